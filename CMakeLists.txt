@@ -1,0 +1,30 @@
+cmake_minimum_required(VERSION 3.18)
+project(salient LANGUAGES CXX)
+
+option(SALIENT_WERROR "Treat compiler warnings as errors" OFF)
+
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Threads REQUIRED)
+if(NOT SKBUILD)
+  execute_process(
+    COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
+    OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+endif()
+find_package(nanobind CONFIG REQUIRED)
+
+# NOMINSIZE: nanobind would otherwise optimise for size.
+nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS
+  csrc/caching.cpp
+  csrc/gather.cpp
+  csrc/indexing.cpp
+  csrc/links.cpp
+  csrc/node_set.cpp
+  csrc/pages.cpp
+  csrc/sampler.cpp
+  csrc/python/module.cpp)
+target_compile_features(_native PRIVATE cxx_std_20)
+target_compile_options(_native PRIVATE
+  -Wall -Wextra -Wpedantic -Wconversion -Wsign-conversion $<$<BOOL:${SALIENT_WERROR}>:-Werror>)
+target_link_libraries(_native PRIVATE Threads::Threads)
+
+install(TARGETS _native LIBRARY DESTINATION salient)

@@ -1,0 +1,248 @@
+// The Python face of the native core; salient/_native.pyi documents it. Each function checks its
+// arrays with the GIL held, then releases it for the work.
+
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include <memory>
+#include <optional>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include "../caching.h"
+#include "../gather.h"
+#include "../indexing.h"
+#include "../links.h"
+#include "../pages.h"
+#include "../sampler.h"
+#include "arrays.h"
+
+namespace salient::python {
+namespace {
+
+using namespace nb::literals;
+
+// Calls a function without the GIL. Its arguments are evaluated first, with the GIL.
+template <auto kFunction, typename... Arguments>
+auto without_gil(Arguments&&... arguments) {
+  const nb::gil_scoped_release released;
+  return kFunction(std::forward<Arguments>(arguments)...);
+}
+
+// Each Bound type keeps alive the arrays that the native object borrows.
+struct BoundCsc {
+  BoundCsc(Input offsets, Input sources, std::optional<Input> edge_ids, int64_t num_sources)
+      : csc{contiguous<const int64_t>(offsets), ids(sources),
+            edge_ids ? ids(*edge_ids, length(sources)) : Ids{}, num_sources},
+        arrays{offsets, sources, edge_ids.value_or(Input{})} {
+    if (csc.offsets.empty()) throw nb::value_error("offsets need at least one entry");
+  }
+
+  Csc csc;
+  std::vector<Input> arrays;
+};
+
+struct BoundRelation {
+  BoundRelation(size_t source_type, size_t target_type, const BoundCsc& index,
+                std::vector<int64_t> fanouts, std::optional<Input> times,
+                std::optional<std::pair<Input, Input>> weights_and_totals)
+      : arrays(index.arrays) {
+    relation.source_type = source_type;
+    relation.target_type = target_type;
+    relation.csc = index.csc;
+    relation.fanouts = std::move(fanouts);
+    if (times) relation.times = contiguous<const int64_t>(arrays.emplace_back(*times));
+    if (weights_and_totals) {
+      const auto& [values, totals] = *weights_and_totals;
+      relation.weights = weights(arrays.emplace_back(values));
+      relation.weight_totals = contiguous<const double>(arrays.emplace_back(totals));
+    }
+  }
+
+  Relation relation;
+  std::vector<Input> arrays;
+};
+
+class BoundSampler {
+ public:
+  BoundSampler(const std::vector<int64_t>& num_nodes, std::vector<BoundRelation> relations,
+               const Options& options)
+      : relations_(std::move(relations)), sampler_(num_nodes, unbound(relations_), options) {}
+
+  auto sample(const std::vector<std::pair<size_t, Input>>& seeds, std::optional<Input> seed_times,
+              const std::vector<std::pair<Input, Input>>& excluded, uint64_t random_key) {
+    Request request;
+    for (const auto& [type, nodes] : seeds) request.seeds.push_back({type, ids(nodes)});
+    if (seed_times) request.seed_times = ids(*seed_times);
+    for (const auto& [sources, targets] : excluded) {
+      request.excluded.push_back(links(sources, targets));
+    }
+    request.random_key = random_key;
+
+    const nb::gil_scoped_release released;
+    sampler_.sample(request);
+    std::vector<std::vector<int64_t>> node_hops, edge_hops;
+    for (const NodeSet& nodes : sampler_.nodes()) node_hops.push_back(nodes.hop_sizes());
+    for (const EdgeSet& edges : sampler_.edges()) edge_hops.push_back(edges.hop_sizes);
+    return std::pair(std::move(node_hops), std::move(edge_hops));
+  }
+
+  void write(const std::vector<std::pair<Output, std::optional<Output>>>& nodes,
+             const std::vector<std::tuple<Output, Output, Output>>& edges,
+             std::optional<Input> tree_labels) const {
+    Destination destination;
+    for (const auto& [node_ids, trees] : nodes) {
+      destination.nodes.push_back({ids(node_ids), trees ? ids(*trees) : MutableIds{}});
+    }
+    for (const auto& [sources, targets, edge_ids] : edges) {
+      destination.edges.push_back({ids(sources), ids(targets), ids(edge_ids)});
+    }
+    if (tree_labels) destination.tree_labels = ids(*tree_labels);
+    const nb::gil_scoped_release released;
+    sampler_.write(destination);
+  }
+
+ private:
+  static std::vector<Relation> unbound(const std::vector<BoundRelation>& bound) {
+    std::vector<Relation> relations;
+    for (const BoundRelation& each : bound) relations.push_back(each.relation);
+    return relations;
+  }
+
+  std::vector<BoundRelation> relations_;
+  Sampler sampler_;
+};
+
+struct BoundRowSource {
+  BoundRowSource(Input rows, size_t axis)
+      : array(rows),
+        source(static_cast<const std::byte*>(rows.data()), static_cast<int64_t>(rows.itemsize()),
+               axes_of(rows), axis) {}
+
+  static std::vector<RowSource::Axis> axes_of(const Input& rows) {
+    std::vector<RowSource::Axis> axes;
+    for (size_t i = 0; i < rows.ndim(); ++i) {
+      axes.push_back({static_cast<int64_t>(rows.shape(i)),
+                      rows.stride(i) * static_cast<int64_t>(rows.itemsize())});
+    }
+    return axes;
+  }
+
+  Input array;
+  RowSource source;
+};
+
+void gather(const std::vector<std::tuple<BoundRowSource*, Input, Output>>& jobs, int threads) {
+  std::vector<std::tuple<RowSource*, Ids, std::byte*>> checked;
+  for (const auto& [bound, rows, out] : jobs) {
+    if (bound == nullptr || std::ssize(bytes(out)) != length(rows) * bound->source.row_bytes()) {
+      throw nb::value_error("an output does not match its rows");
+    }
+    checked.emplace_back(&bound->source, ids(rows), bytes(out).data());
+  }
+  const nb::gil_scoped_release released;
+  for (const auto& [source, rows, out] : checked) source->gather(rows, out, threads);
+}
+
+// A NumPy array that owns `container`.
+template <typename Container>
+auto adopt(Container&& container) {
+  auto owned = std::make_unique<Container>(std::move(container));
+  const nb::capsule owner(owned.get(), [](void* p) noexcept { delete static_cast<Container*>(p); });
+  Container& held = *owned.release();
+  using Element = std::remove_reference_t<decltype(*held.data())>;
+  return nb::ndarray<nb::numpy, Element>(held.data(), {static_cast<size_t>(held.size())}, owner);
+}
+
+void bind_indexing(nb::module_& module) {
+  nb::class_<BoundCsc>(module, "Csc")
+      .def(nb::init<Input, Input, std::optional<Input>, int64_t>(), "offsets"_a, "sources"_a,
+           "edge_ids"_a.none(), "num_sources"_a);
+  module.def("first_descent", [](Input values) { return without_gil<first_descent>(ids(values)); });
+  module.def("group_by_target", [](Input sources, Input targets, Output offsets,
+                                   Output grouped_sources, Output edge_ids, int threads) {
+    const int64_t size = length(sources);
+    if (length(offsets) == 0) throw nb::value_error("offsets need at least one entry");
+    without_gil<group_by_target>(ids(sources), ids(targets, size), contiguous<int64_t>(offsets),
+                                 ids(grouped_sources, size), ids(edge_ids, size), threads);
+  });
+  module.def("order_by_time", [](const BoundCsc& index, Input times, bool by_source, Output sources,
+                                 Output edge_ids, Output ordered_times, int threads) {
+    const int64_t size = index.csc.sources.size();
+    without_gil<order_by_time>(index.csc, ids(times, by_source ? index.csc.num_sources : size),
+                               by_source, ids(sources, size), ids(edge_ids, size),
+                               contiguous<int64_t>(ordered_times, size), threads);
+  });
+  module.def("accumulate_weights",
+             [](const BoundCsc& index, Input values, Output totals, int threads) {
+               const int64_t size = index.csc.sources.size();
+               if (length(values) != size) throw nb::value_error("weights need one entry per edge");
+               without_gil<accumulate_weights>(index.csc, weights(values),
+                                               contiguous<double>(totals, size), threads);
+             });
+}
+
+void bind_links(nb::module_& module) {
+  module.def("find_links", [](const BoundCsc& index, Input sources, Input targets, Output found) {
+    without_gil<find_links>(index.csc, links(sources, targets),
+                            contiguous<bool>(found, length(sources)));
+  });
+  module.def("order_links", [](Input sources, Input targets, int64_t num_targets, bool distinct) {
+    return adopt(without_gil<order_links>(links(sources, targets), num_targets, distinct));
+  });
+}
+
+void bind_sampling(nb::module_& module) {
+  nb::class_<BoundRelation>(module, "Relation")
+      .def(nb::init<size_t, size_t, const BoundCsc&, std::vector<int64_t>, std::optional<Input>,
+                    std::optional<std::pair<Input, Input>>>(),
+           "source_type"_a, "target_type"_a, "index"_a, "fanouts"_a, "times"_a.none(),
+           "weights"_a.none());
+  nb::class_<Options>(module, "Options")
+      .def(nb::init<size_t, bool, bool, bool, bool, bool, std::optional<int64_t>, int64_t>(),
+           nb::kw_only(), "hops"_a, "replace"_a, "disjoint"_a, "induced"_a, "newest"_a,
+           "strict_time"_a, "time_window"_a.none(), "max_size"_a);
+  nb::class_<BoundSampler>(module, "Sampler")
+      .def(nb::init<const std::vector<int64_t>&, std::vector<BoundRelation>, const Options&>())
+      .def("sample", &BoundSampler::sample, "seeds"_a, "seed_times"_a.none(), "excluded"_a,
+           "random_key"_a)
+      .def("write", &BoundSampler::write, "nodes"_a, "edges"_a, "tree_labels"_a.none());
+}
+
+void bind_slicing(nb::module_& module) {
+  nb::class_<BoundRowSource>(module, "RowSource").def(nb::init<Input, size_t>());
+  module.def("gather", &gather);
+  module.def("empty_pages", [](size_t size) { return adopt(Pages(size)); });
+}
+
+void bind_caching(nb::module_& module) {
+  module.def("split_by_cache",
+             [](Input slot_of, Input rows, Output slots, Output miss_positions, Output miss_ids) {
+               const int64_t size = length(rows);
+               return without_gil<split_by_cache>(ids(slot_of), ids(rows), ids(slots, size),
+                                                  ids(miss_positions, size), ids(miss_ids, size));
+             });
+  module.def(
+      "spread_draws", [](const BoundCsc& index, Input expanded, int64_t fanout, Output draws) {
+        without_gil<spread_draws>(index.csc,
+                                  contiguous<const double>(expanded, index.csc.num_targets()),
+                                  fanout, contiguous<double>(draws, index.csc.num_sources));
+      });
+}
+
+}  // namespace
+}  // namespace salient::python
+
+NB_MODULE(_native, module) {
+  // Objects that a user's program still holds at exit are no leak worth a warning.
+  nanobind::set_leak_warnings(false);
+  salient::python::bind_indexing(module);
+  salient::python::bind_links(module);
+  salient::python::bind_sampling(module);
+  salient::python::bind_slicing(module);
+  salient::python::bind_caching(module);
+}

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <array>
+#include <bit>
+#include <cstdint>
+
+namespace salient {
+
+// The high half of a 128-bit product. Maps a uniform `bits` to [0, bound) without a division.
+inline uint64_t scale_to(uint64_t bits, uint64_t bound) {
+  __extension__ using Product = unsigned __int128;
+  return static_cast<uint64_t>((static_cast<Product>(bits) * bound) >> 64);
+}
+
+// xoshiro256++ (Blackman and Vigna). Keys that differ by one give unrelated streams.
+class Random {
+ public:
+  explicit Random(uint64_t key = 0) {
+    for (uint64_t& word : state_) word = split_mix(key += 0x9e3779b97f4a7c15);
+  }
+
+  // Uniform in [0, bound). All 64 bits are used, so the skew is below bound / 2^64.
+  int64_t below(int64_t bound) {
+    return static_cast<int64_t>(scale_to(next(), static_cast<uint64_t>(bound)));
+  }
+
+  // Uniform in [0, 1).
+  double fraction() { return static_cast<double>(next() >> 11) * 0x1p-53; }
+
+  // A generator of its own, for one part of the work.
+  Random fork() { return Random(next()); }
+
+ private:
+  static uint64_t split_mix(uint64_t bits) {
+    bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9;
+    bits = (bits ^ (bits >> 27)) * 0x94d049bb133111eb;
+    return bits ^ (bits >> 31);
+  }
+
+  uint64_t next() {
+    auto& [a, b, c, d] = state_;
+    const uint64_t result = std::rotl(a + d, 23) + a;
+    const uint64_t shifted = b << 17;
+    c ^= a;
+    d ^= b;
+    b ^= c;
+    a ^= d;
+    c ^= shifted;
+    d = std::rotl(d, 45);
+    return result;
+  }
+
+  std::array<uint64_t, 4> state_;
+};
+
+}  // namespace salient

@@ -1,0 +1,116 @@
+"""The native core. Arrays of ids are one-dimensional, int32 or int64, with any stride.
+
+Every call that does work releases the GIL.
+"""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+from numpy.typing import NDArray
+
+_Array: TypeAlias = NDArray[Any]
+
+class Csc:
+    def __init__(
+        self, offsets: _Array, sources: _Array, edge_ids: _Array | None, num_sources: int
+    ) -> None: ...
+
+def first_descent(ids: _Array, /) -> int:
+    """The first i with ids[i] < ids[i - 1], or -1."""
+
+def group_by_target(
+    sources: _Array,
+    targets: _Array,
+    offsets: _Array,
+    grouped_sources: _Array,
+    edge_ids: _Array,
+    threads: int,
+    /,
+) -> None:
+    """Fills the last three arrays by a stable sort on the targets."""
+
+def order_by_time(
+    index: Csc,
+    times: _Array,
+    by_source: bool,
+    ordered_sources: _Array,
+    ordered_edge_ids: _Array,
+    ordered_times: _Array,
+    threads: int,
+    /,
+) -> None:
+    """Fills the last three arrays by a stable sort of each target's edges on their times."""
+
+def accumulate_weights(index: Csc, weights: _Array, totals: _Array, threads: int, /) -> None:
+    """Fills `totals` with the running total of each target's weights."""
+
+def find_links(index: Csc, sources: _Array, targets: _Array, found: _Array, /) -> None:
+    """Fills the booleans `found` with whether each link is an edge."""
+
+def order_links(sources: _Array, targets: _Array, num_targets: int, distinct: bool, /) -> _Array:
+    """Positions by target and then source; with `distinct`, of first copies only."""
+
+class Relation:
+    def __init__(
+        self,
+        source_type: int,
+        target_type: int,
+        index: Csc,
+        fanouts: Sequence[int],
+        times: _Array | None,
+        weights: tuple[_Array, _Array] | None,
+    ) -> None: ...
+
+class Options:
+    def __init__(
+        self,
+        *,
+        hops: int,
+        replace: bool,
+        disjoint: bool,
+        induced: bool,
+        newest: bool,
+        strict_time: bool,
+        time_window: int | None,
+        max_size: int,
+    ) -> None: ...
+
+class Sampler:
+    """Holds scratch space and its last result, so it serves one thread at a time."""
+
+    def __init__(
+        self, num_nodes: Sequence[int], relations: Sequence[Relation], options: Options, /
+    ) -> None: ...
+    def sample(
+        self,
+        seeds: Sequence[tuple[int, _Array]],
+        seed_times: _Array | None,
+        excluded: Sequence[tuple[_Array, _Array]],
+        random_key: int,
+    ) -> tuple[list[list[int]], list[list[int]]]:
+        """Returns the size of each hop, for every node type and for every relation."""
+
+    def write(
+        self,
+        nodes: Sequence[tuple[_Array, _Array | None]],
+        edges: Sequence[tuple[_Array, _Array, _Array]],
+        tree_labels: _Array | None,
+    ) -> None:
+        """Copies the last result to (ids, trees) and (source rows, target rows, edge ids)."""
+
+class RowSource:
+    def __init__(self, array: _Array, axis: int, /) -> None: ...
+
+def gather(jobs: Sequence[tuple[RowSource, _Array, _Array]], threads: int, /) -> None:
+    """For each (source, ids, out), copies those rows to the contiguous `out`."""
+
+def empty_pages(size: int, /) -> _Array:
+    """Uninitialised bytes, on huge pages where the system allows."""
+
+def split_by_cache(
+    slot_of: _Array, ids: _Array, slots: _Array, miss_positions: _Array, miss_ids: _Array, /
+) -> int:
+    """Fills `slots`, with 0 for a miss, and the start of the two lists. Returns their length."""
+
+def spread_draws(index: Csc, expanded: _Array, fanout: int, draws: _Array, /) -> None:
+    """Adds to `draws` so that exp(-draws) is each source's chance of escaping this hop."""
