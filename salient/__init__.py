@@ -1,0 +1,14 @@
+"""Fast drop-in neighbour loaders for PyTorch Geometric.
+
+The names in `__all__` here and in `salient.nn` are the public interface. Every other module is
+private, and may change in any release.
+"""
+
+from salient import nn
+from salient.graph.graph import Graph
+from salient.loader.link_loader import LinkNeighborLoader
+from salient.loader.node_loader import NeighborLoader
+from salient.nn.layer_blocks import blocks
+from salient.sampling.sampler import NeighborSampler
+
+__all__ = ["Graph", "LinkNeighborLoader", "NeighborLoader", "NeighborSampler", "blocks", "nn"]

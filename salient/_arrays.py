@@ -1,0 +1,60 @@
+"""Moving between torch tensors and the NumPy arrays that the native core reads and writes."""
+
+from collections.abc import Hashable
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+Array: TypeAlias = NDArray[Any]
+
+_NUMPY_DTYPES: dict[torch.dtype, np.dtype[Any]] = {
+    getattr(torch, name): np.dtype(name)
+    for name in (
+        *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
+        *("float16", "float32", "float64", "complex64", "complex128"),
+    )
+}
+_TORCH_DTYPES = {numpy_dtype: dtype for dtype, numpy_dtype in _NUMPY_DTYPES.items()}
+# Stand-ins, by size, for what NumPy lacks: bfloat16, the float8s and complex32.
+_STAND_INS = {1: torch.int8, 2: torch.int16, 4: torch.int32}
+
+
+class Output(NamedTuple):
+    """One block of memory, as the user will see it and as the native core fills it."""
+
+    tensor: Tensor
+    array: Array
+
+
+class Allocator(Protocol):
+    def __call__(self, purpose: Hashable, shape: tuple[int, ...], dtype: torch.dtype) -> Output:
+        """Uninitialised, contiguous memory. Requests with one purpose have similar sizes."""
+
+
+def storage_dtype(dtype: torch.dtype) -> np.dtype[Any]:
+    """The NumPy dtype that holds the bytes of `dtype`."""
+    return _NUMPY_DTYPES[dtype if dtype in _NUMPY_DTYPES else _STAND_INS[dtype.itemsize]]
+
+
+def torch_dtype(dtype: np.dtype[Any]) -> torch.dtype | None:
+    return _TORCH_DTYPES.get(dtype)
+
+
+def as_array(tensor: Tensor) -> Array:
+    """A view of a dense CPU tensor's bytes, which keeps them alive."""
+    if tensor.dtype not in _NUMPY_DTYPES:
+        tensor = tensor.view(_STAND_INS[tensor.dtype.itemsize])
+    return tensor.numpy()
+
+
+def as_output(array: Array, dtype: torch.dtype) -> Output:
+    tensor = torch.from_numpy(array)
+    return Output(tensor if dtype in _NUMPY_DTYPES else tensor.view(dtype), array)
+
+
+def allocate_fresh(purpose: Hashable, shape: tuple[int, ...], dtype: torch.dtype) -> Output:
+    """The Allocator that reuses nothing."""
+    return as_output(np.empty(shape, storage_dtype(dtype)), dtype)

@@ -1,0 +1,71 @@
+"""The cores and memory that this process may use."""
+
+import functools
+import math
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+
+_MOST_THREADS = 16
+_CGROUP_ROOT = Path("/sys/fs/cgroup")
+_OWN_CGROUPS = Path("/proc/self/cgroup")
+
+
+def usable_cores() -> list[int]:
+    if hasattr(os, "sched_getaffinity"):
+        return sorted(os.sched_getaffinity(0))
+    return list(range(os.cpu_count() or 1))
+
+
+def default_threads() -> int:
+    """This process's share of the cores that its affinity and its cgroups allow."""
+    cores = min([len(usable_cores()), *(math.ceil(quota) for quota in _cpu_quotas())])
+    return max(1, min(cores // _local_ranks(), _MOST_THREADS))
+
+
+@functools.cache
+def memory_share() -> int:
+    """This process's share, in bytes, of the machine's memory or of its cgroups' limit."""
+    limits = [
+        *_cgroup_numbers("", "memory.max"),
+        *_cgroup_numbers("memory", "memory.limit_in_bytes"),
+    ]
+    return min([psutil.virtual_memory().total, *(limit[0] for limit in limits)]) // _local_ranks()
+
+
+def _local_ranks() -> int:
+    ranks = os.environ.get("LOCAL_WORLD_SIZE", "")
+    return max(1, int(ranks)) if ranks.isdecimal() else 1
+
+
+def _cpu_quotas() -> Iterator[float]:
+    for quota, period in _cgroup_numbers("", "cpu.max"):
+        yield quota / period
+    for quota, period in _cgroup_numbers("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us"):
+        yield quota / period
+
+
+def _cgroup_numbers(controller: str, *names: str) -> Iterator[list[int]]:
+    """The numbers in the named files, for each enclosing cgroup that sets a limit.
+
+    Version 2 cgroups have the empty string as their controller.
+    """
+    for line in _read(_OWN_CGROUPS).splitlines():
+        _, controllers, path = line.split(":", 2)
+        if controller not in controllers.split(","):
+            continue
+        own = Path(path.lstrip("/"))
+        for group in (own, *own.parents):
+            folder = _CGROUP_ROOT / controller / group
+            words = [word for name in names for word in _read(folder / name).split()]
+            if words and all(word.isdecimal() for word in words):  # No limit is "max" or -1.
+                yield [int(word) for word in words]
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text()
+    except OSError:
+        return ""

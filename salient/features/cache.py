@@ -1,0 +1,93 @@
+"""Feature rows that stay on the device, so that the host slices and copies only the others."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from salient import _native
+from salient._arrays import Allocator, Array, Output, allocate_fresh
+from salient._system import default_threads
+from salient.features.rows import GatherJob, NativeRows
+from salient.graph import values
+
+_UPLOAD_BYTES = 64 << 20
+# Rows are merged as plain integers, which torch's indexing supports on every device.
+_BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64, 16: torch.complex128}
+
+
+@dataclass(frozen=True, eq=False)
+class FeatureCache:
+    """A snapshot of some rows of one node attribute."""
+
+    rows: Tensor
+    slot_of: Array | None
+    """For each node, its place in `rows` or -1. None if `rows` is all of them, in order."""
+    dtype: torch.dtype
+
+    @classmethod
+    def fill(
+        cls,
+        source: NativeRows,
+        nodes: Array | None,
+        empty: Callable[[tuple[int, ...], torch.dtype], Tensor],
+    ) -> "FeatureCache":
+        """Copies the rows of `nodes`, or all rows, into memory from `empty`."""
+        num_nodes, *row_shape = source.array.shape
+        slot_of = None
+        if nodes is None:
+            nodes = np.arange(num_nodes)
+        else:
+            slot_of = np.full(num_nodes, -1, np.int32 if len(nodes) < 2**31 else np.int64)
+            slot_of[nodes] = np.arange(len(nodes))
+        bits = _BITS[source.dtype.itemsize]
+        rows = empty((len(nodes), *row_shape), bits)
+        step = max(1, _UPLOAD_BYTES // max(1, math.prod(row_shape) * bits.itemsize))
+        for start in range(0, len(nodes), step):
+            jobs: list[GatherJob] = []
+            piece = source.plan(nodes[start : start + step], allocate_fresh, jobs)
+            _native.gather(jobs, default_threads())
+            rows[start : start + step].copy_(piece.view(bits))  # Blocks until it has arrived.
+        return cls(rows, slot_of, source.dtype)
+
+    def plan(
+        self, source: NativeRows, ids: Output, allocate: Allocator, jobs: list[GatherJob]
+    ) -> "CachedRows":
+        """Like `source.plan`, but only the rows that are not cached are gathered."""
+        if self.slot_of is None:
+            values.check_range("n_id", ids.array, len(self.rows))
+            return CachedRows(self, ids.tensor, None, 0)
+        shape, store = (len(ids.array),), source.attribute.store
+        slots = allocate((store, "cache slots"), shape, _slot_dtype(self.slot_of))
+        positions = allocate((store, "miss positions"), shape, torch.int64)
+        missed = np.empty(shape, ids.array.dtype)
+        count = _native.split_by_cache(
+            self.slot_of, ids.array, slots.array, positions.array, missed
+        )
+        misses = positions.tensor[:count], source.plan(missed[:count], allocate, jobs)
+        return CachedRows(self, slots.tensor, misses, count)
+
+
+@dataclass(frozen=True, slots=True)
+class CachedRows:
+    """Stands in a batch for rows that the device has yet to put together."""
+
+    cache: FeatureCache
+    slots: Tensor
+    misses: tuple[Tensor, Tensor] | None
+    """Their positions in the batch, and their rows."""
+    num_misses: int
+
+    def merge(self, upload: Callable[[Tensor], Tensor]) -> Tensor:
+        rows = self.cache.rows.index_select(0, upload(self.slots))
+        if self.misses is not None and self.num_misses > 0:
+            positions, missed = map(upload, self.misses)
+            rows.index_copy_(0, positions, missed.view(rows.dtype))
+        return rows.view(self.cache.dtype)
+
+
+def _slot_dtype(slot_of: Array) -> torch.dtype:
+    return torch.int32 if slot_of.dtype == np.int32 else torch.int64

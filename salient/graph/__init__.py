@@ -1,0 +1,1 @@
+"""Topology: the index that the sampler reads, and how PyG's graphs become one."""

@@ -1,0 +1,120 @@
+"""The forms in which a PyG store holds its edges: `edge_index`, or a sparse `adj` or `adj_t`."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch_geometric.typing import SparseTensor
+
+from salient._arrays import Array
+from salient.graph import values
+from salient.graph.index import CscIndex
+from salient.graph.sharing import SharedResults
+
+_SPARSE_LAYOUTS = (torch.sparse_coo, torch.sparse_csr, torch.sparse_csc)
+_indexes: SharedResults[CscIndex] = SharedResults()
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """A sparse matrix, torch's or torch-sparse's. An edge's id is its place in storage."""
+
+    name: str
+    """`adj` has a row per source, and `adj_t` a row per target."""
+    value: Any
+
+    @classmethod
+    def of(cls, store: Any, label: str) -> "Matrix | None":
+        found = [cls(name, store[name]) for name in ("adj", "adj_t") if _is_sparse(store.get(name))]
+        if len(found) > 1:
+            raise ValueError(f"{label} has both adj and adj_t. Delete one of them.")
+        return found[0] if found else None
+
+    @property
+    def layout(self) -> torch.layout | None:
+        return self.value.layout if isinstance(self.value, Tensor) else None
+
+    @property
+    def grouped_by_target(self) -> bool:
+        """Whether storage goes target by target, rather than source by source."""
+        return (self.name == "adj_t") != (self.layout == torch.sparse_csc)
+
+    def entries(self) -> Tensor | None:
+        """The stored values, one per edge."""
+        if self.layout is None:
+            return self.value.storage.value()  # type: ignore[no-any-return]
+        return self._stored().values()
+
+    def edges(self) -> Tensor:
+        """The `[2, E]` sources and targets."""
+        if self.layout is None:
+            major, minor, _ = self.value.coo()
+        elif self.layout == torch.sparse_coo:
+            major, minor = self._stored().indices()
+        else:
+            by_row = self.layout == torch.sparse_csr
+            offsets = self.value.crow_indices() if by_row else self.value.ccol_indices()
+            minor = self.value.col_indices() if by_row else self.value.row_indices()
+            major = torch.repeat_interleave(offsets.diff()).to(minor.dtype)
+        return torch.stack([minor, major] if self.grouped_by_target else [major, minor])
+
+    def like(self, edges: Tensor, entries: Tensor | None, size: tuple[int, int]) -> Any:
+        """A matrix of this kind, from edges in its storage order and (sources, targets) counts."""
+        sources, targets = edges.long()
+        rows, columns = (sources, targets) if self.name == "adj" else (targets, sources)
+        shape = size if self.name == "adj" else size[::-1]
+        if self.layout is None:
+            return SparseTensor(
+                rows, None, columns, entries, sparse_sizes=shape, is_sorted=True, trust_data=True
+            )
+        if entries is None:  # Edges that have lost their ids have lost their values too.
+            entries = torch.ones(len(rows), dtype=self.value.dtype, device=edges.device)
+        full_shape = (*shape, *entries.shape[1:])
+        if self.layout == torch.sparse_coo:
+            indices = torch.stack([rows, columns])
+            return torch.sparse_coo_tensor(indices, entries, full_shape, check_invariants=False)
+        major, minor = (targets, sources) if self.grouped_by_target else (sources, targets)
+        bounds = torch.arange(size[self.grouped_by_target] + 1, device=edges.device)
+        offsets = torch.searchsorted(major, bounds)
+        return torch.sparse_compressed_tensor(
+            offsets, minor, entries, full_shape, layout=self.layout, check_invariants=False
+        )
+
+    def _stored(self) -> Tensor:
+        tensor: Tensor = self.value
+        return tensor.coalesce() if self.layout == torch.sparse_coo else tensor
+
+
+def stored_edges(store: Any, label: str) -> tuple[str, Any]:
+    """The name and `[2, E]` ids of the store's edges, which are none if it has no adjacency."""
+    if (matrix := Matrix.of(store, label)) is not None:
+        return f"{label}.{matrix.name}", matrix.edges()
+    if "edge_index" in store:
+        return f"{label}.edge_index", store["edge_index"]
+    for name in ("adj", "adj_t"):
+        if name in store:
+            raise TypeError(
+                f"{label}.{name} must be a SparseTensor or a torch COO, CSR or CSC matrix. "
+                "Convert it, for instance with .to_sparse_csr()."
+            )
+    return f"{label}.edge_index", np.empty((2, 0), np.int64)
+
+
+def index_edges(name: str, edges: Any, size: tuple[int, int], source: Any) -> CscIndex:
+    """Checks and indexes `edges`. All who read them from the same `source` share the result."""
+
+    def build() -> CscIndex:
+        ids: Array = values.link_ids(name, edges, *size)
+        return CscIndex.from_edges(ids, *size)
+
+    # A SparseTensor has no version counter, but its columns do.
+    watched = source.storage.col() if isinstance(source, SparseTensor) else source
+    return _indexes.get(watched, (name.rpartition(".")[2], size), build)
+
+
+def _is_sparse(value: Any) -> bool:
+    if isinstance(value, Tensor):
+        return value.layout in _SPARSE_LAYOUTS and value.dim() - value.dense_dim() == 2
+    return isinstance(value, SparseTensor)

@@ -1,0 +1,78 @@
+"""Which of a PyG object's attributes have a row per node or per edge."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+from torch import Tensor
+from torch_geometric.data import HeteroData
+from torch_geometric.typing import SparseTensor, TensorFrame
+
+from salient.graph.topology import EdgeType, NodeType, Topology, store_label
+
+Level: TypeAlias = Literal["node", "edge"]
+StoreKey: TypeAlias = NodeType | EdgeType
+
+
+@dataclass(frozen=True)
+class Attribute:
+    store: StoreKey
+    name: str
+    value: Any
+    level: Level
+    axis: int
+    """Along which the rows lie."""
+
+    @property
+    def label(self) -> str:
+        return f"{store_label(self.store)}.{self.name}"
+
+
+def stores_of(data: Any) -> dict[StoreKey, Any]:
+    """The node and edge stores of a `Data` or `HeteroData`, by type."""
+    if isinstance(data, HeteroData):
+        return dict(data.node_items() + data.edge_items())
+    return {None: data.stores[0]}
+
+
+def classify(data: Any, topology: Topology) -> Iterator[Attribute]:
+    """The attributes that have a row per node or per edge, by PyG's rule of matching sizes."""
+    for key, store in stores_of(data).items():
+        counts = row_counts(topology, key)
+        for name, value in store.items():
+            found = None if name == "edge_index" else extent(data, store, name, value)
+            if found is None:
+                continue
+            axis, size = found
+            levels = [level for level, count in counts.items() if count == size]
+            if levels:
+                level = "edge" if len(levels) == 2 and "edge" in name else levels[0]
+                yield Attribute(key, name, value, level, axis)
+
+
+def row_counts(topology: Topology, key: Any) -> dict[Level, int]:
+    counts: dict[Level, int] = {}
+    if key in topology.num_nodes:
+        counts["node"] = topology.num_nodes[key]
+    if key in topology.indexes:
+        counts["edge"] = topology.indexes[key].num_edges
+    return counts
+
+
+def extent(data: Any, store: Any, name: str, value: Any) -> tuple[int, int] | None:
+    """The axis along which the value would be sliced and its size there, if it has one."""
+    if isinstance(value, list | tuple | TensorFrame):
+        return 0, len(value)
+    if isinstance(value, SparseTensor):
+        shape = value.sizes()
+    elif isinstance(value, Tensor) and value.is_nested:
+        shape = [value.size(0)]
+    elif isinstance(value, Tensor | np.ndarray):
+        shape = value.shape
+    else:
+        return None
+    axis = data.__cat_dim__(name, value, store)
+    if not shape or not isinstance(axis, int):
+        return None
+    return axis % len(shape), shape[axis]

@@ -1,0 +1,174 @@
+"""An indexed graph with its attributes."""
+
+import copy
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric.data import Data, HeteroData
+
+from salient._checks import brief
+from salient.graph.adjacency import Matrix
+from salient.graph.attributes import stores_of
+from salient.graph.reading import read_topology
+from salient.graph.topology import Topology, store_label
+
+_SPLIT_PREFIXES = {"train": ("train",), "valid": ("val", "valid"), "test": ("test",)}
+_TOPOLOGY_NAMES = ("edge_index", "adj", "adj_t", "num_nodes", "num_edges")
+
+
+class Graph:
+    """A graph whose edges are indexed once, for any number of loaders to take in place of `data`.
+
+    Its attributes are those of a PyG object: `graph.x`, or `graph["paper"].x`. They may be added,
+    replaced and deleted without indexing again. Its edges are fixed. Make one with `from_pyg`.
+
+    Attributes:
+        split: The node ids of `"train"`, `"valid"` and `"test"`, where known. In a heterogeneous
+            graph each is a dict by node type.
+    """
+
+    split: dict[str, Any]
+    _topology: Topology
+    _attributes: Any
+
+    def __init__(self) -> None:
+        raise TypeError("Make a Graph with Graph.from_pyg(data).")
+
+    @classmethod
+    def _from_parts(cls, topology: Topology, attributes: Any, split: dict[str, Any]) -> "Graph":
+        graph = object.__new__(cls)
+        vars(graph).update(_topology=topology, _attributes=attributes, split=split)
+        return graph
+
+    @classmethod
+    def from_pyg(cls, data: Data | HeteroData) -> "Graph":
+        """Indexes `data`, sharing its attributes but not keeping its edges alive.
+
+        `split` comes from the masks `train_mask`, `val_mask` and `test_mask`. The values of a
+        sparse `adj_t` become `edge_weight`, or `edge_attr` if they are vectors.
+        """
+        if not isinstance(data, Data | HeteroData):
+            raise TypeError(f"data must be a Data or a HeteroData, but is {brief(data)}.")
+        topology = read_topology(data)
+        attributes = copy.copy(data)
+        stores = stores_of(attributes)
+        for edge_type in topology.indexes:
+            _remove_edges(stores[edge_type], store_label(edge_type))
+        return cls._from_parts(
+            Topology(topology.num_nodes, topology.indexes), attributes, _read_split(attributes)
+        )
+
+    def to_pyg(self) -> Data | HeteroData:
+        """A PyG object with the same attributes, and the `edge_index` that `e_id` refers to."""
+        data = copy.copy(self._attributes)
+        for edge_type, index in self._topology.indexes.items():
+            store = data if edge_type is None else data[edge_type]
+            store.edge_index = torch.from_numpy(index.to_edges())
+        for node_type, count in self._topology.num_nodes.items():
+            store = data if node_type is None else data[node_type]
+            if "x" not in store:
+                store.num_nodes = count
+        return data
+
+    @property
+    def num_nodes(self) -> int:
+        return sum(self._topology.num_nodes.values())
+
+    @property
+    def num_edges(self) -> int:
+        return sum(index.num_edges for index in self._topology.indexes.values())
+
+    @property
+    def num_classes(self) -> int:
+        """One more than the largest class in `y`, or its width if it has several columns."""
+        labels = [store["y"] for store in self._attributes.node_stores if "y" in store]
+        if len(labels) != 1:
+            raise ValueError(f"num_classes needs y on one node type, but {len(labels)} have it.")
+        y = torch.as_tensor(labels[0])
+        if y.dim() > 1 and y.size(1) > 1:
+            return y.size(1)
+        known = y[~y.isnan()] if y.is_floating_point() else y
+        if y.is_floating_point() and not torch.equal(known, known.round()):
+            raise ValueError("num_classes needs classes in y, but it holds fractions.")
+        return int(known.max()) + 1 if known.numel() > 0 else 0
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        if name in self._own_store():
+            return self._own_store()[name]
+        hint = ": its edges are indexed, and to_pyg() lists them" if name == "edge_index" else ""
+        raise AttributeError(f"The graph has no attribute {name!r}{hint}.")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "split":
+            vars(self)[name] = value
+        else:
+            setattr(self._attributes, self._changeable(name), value)
+
+    def __delattr__(self, name: str) -> None:
+        getattr(self, name)
+        delattr(self._attributes, self._changeable(name))
+
+    def __getitem__(self, key: Any) -> Any:
+        """An attribute by name, or in a heterogeneous graph the attributes of a type."""
+        if isinstance(key, str) and key in self._own_store():
+            return self._own_store()[key]
+        if not self._topology.is_hetero:
+            raise KeyError(key)
+        is_node_type = isinstance(key, str) and key in self._topology.num_nodes
+        return self._attributes[key if is_node_type else self._topology.edge_type("The key", key)]
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._attributes
+
+    def __copy__(self) -> "Graph":
+        return self._from_parts(self._topology, copy.copy(self._attributes), dict(self.split))
+
+    def __repr__(self) -> str:
+        return (
+            f"Graph(num_nodes={self.num_nodes}, num_edges={self.num_edges}, "
+            f"attributes={sorted(self._attributes.keys())})"
+        )
+
+    def _own_store(self) -> Any:
+        return self._attributes.stores[0]
+
+    @staticmethod
+    def _changeable(name: str) -> str:
+        if name in (*_TOPOLOGY_NAMES, "num_classes"):
+            raise AttributeError(f"A graph's {name} cannot be changed. Make a new Graph instead.")
+        return name
+
+
+def _remove_edges(store: Any, label: str) -> None:
+    if (matrix := Matrix.of(store, label)) is not None:
+        if (entries := matrix.entries()) is not None:
+            name = "edge_weight" if entries.dim() == 1 else "edge_attr"
+            if name in store and not torch.equal(store[name], entries):
+                raise ValueError(
+                    f"The values of {label}.{matrix.name} would replace {label}.{name}. "
+                    "Rename or delete it."
+                )
+            store[name] = entries
+        del store[matrix.name]
+    del store["edge_index"]
+
+
+def _read_split(data: Any) -> dict[str, Any]:
+    split: dict[str, Any] = {}
+    for part, prefixes in _SPLIT_PREFIXES.items():
+        found = {
+            key: mask.nonzero().flatten().cpu()
+            for key, store in stores_of(data).items()
+            for prefix in prefixes
+            if not isinstance(key, tuple) and _is_mask(mask := store.get(f"{prefix}_mask"))
+        }
+        if found:
+            split[part] = found.get(None, found)
+    return split
+
+
+def _is_mask(value: Any) -> bool:
+    return isinstance(value, Tensor) and value.dtype == torch.bool and value.dim() == 1

@@ -1,0 +1,128 @@
+"""The edges of one type, grouped by target, as the sampler reads them."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from salient import _native
+from salient._arrays import Array
+from salient._system import default_threads
+
+_NARROW_LIMIT = 2**31
+
+
+@dataclass(frozen=True, eq=False)
+class CscIndex:
+    """Target `t` owns the positions from `offsets[t]` up to `offsets[t + 1]`."""
+
+    offsets: Array
+    sources: Array
+    edge_ids: Array | None
+    """The user's number for the edge at each position, or None if that is the position."""
+    num_sources: int
+
+    @property
+    def num_targets(self) -> int:
+        return len(self.offsets) - 1
+
+    @property
+    def num_edges(self) -> int:
+        return len(self.sources)
+
+    @classmethod
+    def from_edges(cls, edges: Array, num_sources: int, num_targets: int) -> "CscIndex":
+        """Indexes `[2, E]` ids that are in range. Each target's edges keep their order."""
+        sources, targets = edges
+        if _native.first_descent(targets) < 0:
+            bounds = np.arange(num_targets, dtype=np.result_type(targets, _id_dtype(num_targets)))
+            offsets = np.append(np.searchsorted(targets, bounds), len(targets))
+            return cls.from_grouped(offsets, sources, None, num_sources)
+        offsets = np.empty(num_targets + 1, np.int64)
+        grouped, edge_ids = _empty_columns(len(sources), num_sources)
+        _native.group_by_target(sources, targets, offsets, grouped, edge_ids, default_threads())
+        return cls(offsets, grouped, edge_ids, num_sources)
+
+    @classmethod
+    def from_grouped(
+        cls, offsets: Array, sources: Array, edge_ids: Array | None, num_sources: int
+    ) -> "CscIndex":
+        """A compact copy of edges that are already grouped and in range."""
+        offsets = offsets.astype(np.int64)
+        if edge_ids is None:
+            return cls(offsets, sources.astype(_id_dtype(num_sources)), None, num_sources)
+        columns = _empty_columns(len(sources), num_sources)
+        columns[0][:], columns[1][:] = sources, edge_ids
+        return cls(offsets, *columns, num_sources)
+
+    def native(self) -> _native.Csc:
+        return _native.Csc(self.offsets, self.sources, self.edge_ids, self.num_sources)
+
+    def to_edges(self) -> Array:
+        """The `[2, E]` int64 ids, in the user's order."""
+        edges = np.empty((2, self.num_edges), np.int64)
+        places = slice(None) if self.edge_ids is None else self.edge_ids
+        edges[0, places] = self.sources
+        edges[1, places] = np.repeat(np.arange(self.num_targets), np.diff(self.offsets))
+        return edges
+
+    def has_links(self, sources: Array, targets: Array) -> Array:
+        found = np.empty(len(sources), bool)
+        _native.find_links(self.native(), sources, targets, found)
+        return found
+
+    def targets_of(self, source: int) -> Array:
+        """Where the edges from `source` end. This reads every edge."""
+        return np.searchsorted(self.offsets, np.flatnonzero(self.sources == source), "right") - 1
+
+    def order_by_time(self, times: Array, *, by_source: bool) -> "Timeline":
+        """`times` has one entry per source node if `by_source`, and otherwise one per edge."""
+        sources, edge_ids = _empty_columns(self.num_edges, self.num_sources)
+        ordered = np.empty(self.num_edges, np.int64)
+        _native.order_by_time(
+            self.native(), times, by_source, sources, edge_ids, ordered, default_threads()
+        )
+        if self.edge_ids is None and _native.first_descent(edge_ids) < 0:
+            return Timeline(self, ordered)
+        return Timeline(CscIndex(self.offsets, sources, edge_ids, self.num_sources), ordered)
+
+    def weigh(self, weights: Array) -> "EdgeWeights":
+        """`weights` has one entry per edge, in the user's order."""
+        ordered = weights.copy() if self.edge_ids is None else weights[self.edge_ids]
+        totals = np.empty(self.num_edges, np.float64)
+        _native.accumulate_weights(self.native(), ordered, totals, default_threads())
+        return EdgeWeights(ordered, totals)
+
+
+@dataclass(frozen=True, eq=False)
+class Timeline:
+    """An index in which each target's edges go from oldest to newest, and their times."""
+
+    index: CscIndex
+    times: Array
+
+
+@dataclass(frozen=True, eq=False)
+class EdgeWeights:
+    """By position in an index: each weight, and its target's running total."""
+
+    values: Array
+    totals: Array
+
+
+class _Columns(NamedTuple):
+    sources: Array
+    edge_ids: Array
+
+
+def _id_dtype(count: int) -> type[np.integer]:
+    return np.int32 if count <= _NARROW_LIMIT else np.int64
+
+
+def _empty_columns(num_edges: int, num_sources: int) -> _Columns:
+    if _id_dtype(num_sources) is not _id_dtype(num_edges):
+        return _Columns(
+            np.empty(num_edges, _id_dtype(num_sources)), np.empty(num_edges, _id_dtype(num_edges))
+        )
+    # Side by side, so that one cache miss fetches both an edge's source and its id.
+    return _Columns(*np.empty((num_edges, 2), _id_dtype(num_edges)).T)

@@ -1,0 +1,56 @@
+"""The topology of a PyG `Data` or `HeteroData`."""
+
+from typing import Any
+
+import torch
+from torch_geometric.data import HeteroData
+
+from salient._checks import integer
+from salient._system import memory_share
+from salient.graph import values
+from salient.graph.adjacency import Matrix, index_edges, stored_edges
+from salient.graph.attributes import stores_of
+from salient.graph.topology import EdgeType, NodeType, Topology, ends, store_label
+
+_OFFSET_BYTES = 8
+
+
+def read_topology(data: Any) -> Topology:
+    stores = stores_of(data)
+    is_hetero = isinstance(data, HeteroData)
+    node_types: list[NodeType] = data.node_types if is_hetero else [None]
+    edge_types: list[EdgeType] = data.edge_types if is_hetero else [None]
+    edges = {key: stored_edges(stores[key], store_label(key)) for key in edge_types}
+
+    referenced = [end for edge_type in edge_types for end in ends(edge_type)]
+    num_nodes = {
+        key: _count_nodes(key, stores.get(key), edges)
+        for key in dict.fromkeys(node_types + referenced)
+    }
+    indexes = {}
+    for key, (name, ids) in edges.items():
+        source, target = ends(key)
+        matrix = Matrix.of(stores[key], store_label(key))
+        size = num_nodes[source], num_nodes[target]
+        indexes[key] = index_edges(name, ids, size, ids if matrix is None else matrix.value)
+
+    dtypes = {getattr(ids, "dtype", None) for _, ids in edges.values()}
+    return Topology(num_nodes, indexes, torch.int32 if dtypes == {torch.int32} else torch.int64)
+
+
+def _count_nodes(node_type: NodeType, store: Any, edges: dict[EdgeType, tuple[str, Any]]) -> int:
+    count = None if store is None else store.num_nodes
+    if count is None:  # As in PyG, the edges then decide.
+        count = 0
+        for edge_type, (name, ids) in edges.items():
+            array = values.integers(name, ids, "node ids")
+            for end, row in zip(ends(edge_type), array if array.ndim == 2 else (), strict=False):
+                if end == node_type:
+                    count = max(count, int(row.max(initial=-1)) + 1)
+    count = integer(f"{store_label(node_type)}.num_nodes", count, least=0)
+    if count * _OFFSET_BYTES > memory_share():
+        raise MemoryError(
+            f"{store_label(node_type)} has {count} nodes, too many to index in this machine's "
+            "memory. If its ids have gaps, number the nodes from 0."
+        )
+    return count

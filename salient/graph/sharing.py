@@ -1,0 +1,44 @@
+"""Sharing what is derived from a user's tensor among the loaders that use it."""
+
+import weakref
+from collections.abc import Callable, Hashable
+from typing import Any, Generic, TypeVar
+
+from torch import Tensor
+
+T = TypeVar("T")
+
+
+def fingerprint(source: Any) -> Hashable:
+    """Changes when torch writes to a tensor or points it elsewhere. Other writes escape it."""
+    if not isinstance(source, Tensor) or source.is_inference():
+        return None
+    is_plain = type(source) is Tensor and not (source.is_sparse or source.is_sparse_csr)
+    return source._version, source.shape, source.data_ptr() if is_plain else None
+
+
+class SharedResults(Generic[T]):
+    """Results by the identity and fingerprint of their source. It keeps neither of them alive."""
+
+    def __init__(self) -> None:
+        self._entries: dict[Hashable, tuple[weakref.ref[Any], weakref.ref[T]]] = {}
+
+    def find(self, source: Any, variant: Hashable) -> T | None:
+        entry = self._entries.get((id(source), fingerprint(source), variant))
+        return None if entry is None else entry[1]()
+
+    def add(self, source: Any, variant: Hashable, result: T) -> T:
+        key = (id(source), fingerprint(source), variant)
+
+        def forget(_: object) -> None:
+            self._entries.pop(key, None)
+
+        self._entries[key] = weakref.ref(source, forget), weakref.ref(result, forget)
+        return result
+
+    def get(self, source: Any, variant: Hashable, build: Callable[[], T]) -> T:
+        """The shared result, or a private one if writes to `source` could not be noticed."""
+        if fingerprint(source) is None:
+            return build()
+        found = self.find(source, variant)
+        return self.add(source, variant, build()) if found is None else found

@@ -1,0 +1,108 @@
+"""A graph's node types, edge types and indexes.
+
+A homogeneous graph has one node type and one edge type, and both are None.
+"""
+
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+import torch
+
+from salient._checks import brief
+from salient.graph.index import CscIndex
+
+NodeType: TypeAlias = str | None
+EdgeType: TypeAlias = tuple[str, str, str] | None
+
+_REVERSE_PREFIX = "rev_"
+
+
+def ends(edge_type: EdgeType) -> tuple[NodeType, NodeType]:
+    """The source and target types."""
+    return (None, None) if edge_type is None else (edge_type[0], edge_type[2])
+
+
+def store_label(key: NodeType | EdgeType) -> str:
+    """How the user would spell a store."""
+    return "data" if key is None else f"data[{key!r}]"
+
+
+@dataclass(frozen=True, eq=False)
+class Topology:
+    num_nodes: dict[NodeType, int]
+    indexes: dict[EdgeType, CscIndex]
+    id_dtype: torch.dtype = torch.int64
+    """Of the node ids in batches."""
+
+    @property
+    def is_hetero(self) -> bool:
+        return None not in self.num_nodes
+
+    def size(self, edge_type: EdgeType) -> tuple[int, int]:
+        source, target = ends(edge_type)
+        return self.num_nodes[source], self.num_nodes[target]
+
+    def node_type(self, name: str, value: Any) -> str:
+        """Checks a node type that the user named in the argument `name`."""
+        if not isinstance(value, str) or value not in self.num_nodes:
+            raise ValueError(
+                f"{name} names the node type {brief(value)}, but the graph has "
+                f"{list(self.num_nodes)}."
+            )
+        return value
+
+    def edge_type(self, name: str, value: Any, *, may_be_absent: bool = False) -> EdgeType:
+        """Resolves an edge type that the user named in full, by its ends or by its relation."""
+        parts = value.split("__") if isinstance(value, str) else value
+        if isinstance(parts, list | tuple) and all(isinstance(part, str) for part in parts):
+            query = tuple(parts)
+            known = [each for each in self.indexes if each is not None]
+            matches = [each for each in known if query in (each, ends(each), each[1:2])]
+            full = (query[0], "to", query[1]) if len(query) == 2 else query
+            if len(matches) == 1:
+                return matches[0]
+            if full in matches or (may_be_absent and not matches and len(full) == 3):
+                return self.node_type(name, full[0]), full[1], self.node_type(name, full[2])
+            if matches:
+                raise ValueError(f"{name} names {value!r}, which could be any of {matches}.")
+        raise ValueError(
+            f"{name} names the edge type {brief(value)}, but the graph has {list(self.indexes)}."
+        )
+
+    def opposites(self, edge_type: EdgeType) -> list[EdgeType]:
+        """The edge types that run from this one's target type to its source type."""
+        return [each for each in self.indexes if ends(each) == ends(edge_type)[::-1]]
+
+    def named_reverse(self, edge_type: EdgeType) -> EdgeType:
+        """Its partner under PyG's naming of `rel` and `rev_rel`, or None."""
+        if edge_type is None:
+            return None
+        source, relation, target = edge_type
+        for name in (_REVERSE_PREFIX + relation, relation.removeprefix(_REVERSE_PREFIX)):
+            if name != relation and (target, name, source) in self.indexes:
+                return target, name, source
+        return None
+
+    def reverse_types(self, edge_type: EdgeType) -> list[EdgeType]:
+        """Every edge type that may hold the reverses of this type's edges.
+
+        Missing one would leak a link's label, so a doubtful type is included.
+        """
+        source, target = ends(edge_type)
+        named = self.named_reverse(edge_type)
+        if source == target:
+            others = [each for each in self.opposites(edge_type) if each != edge_type]
+            mirrors = [each for each in others if each == named or self._mirrors(each, edge_type)]
+            return [edge_type, *mirrors] if edge_type in self.indexes else mirrors
+        if named is not None:
+            return [named]
+        return [each for each in self.opposites(edge_type) if self.named_reverse(each) is None]
+
+    def _mirrors(self, first: EdgeType, second: EdgeType) -> bool:
+        """Whether each node has as many edges coming in by one type as going out by the other."""
+        one, other = self.indexes[first], self.indexes.get(second)
+        if other is None or one.num_edges != other.num_edges:
+            return False
+        out_degrees = np.bincount(other.sources, minlength=one.num_targets)
+        return np.array_equal(np.diff(one.offsets), out_degrees)

@@ -1,0 +1,1 @@
+"""The two loaders, and the assembly of PyG's batches."""

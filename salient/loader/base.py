@@ -1,0 +1,313 @@
+"""What the node and link loaders share: a `DataLoader` that runs on the native pipeline."""
+
+import contextlib
+import copy
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from torch.utils.data import DataLoader
+from torch_geometric.loader.utils import infer_filter_per_worker
+
+from salient._arrays import Array
+from salient._checks import flag, integer, optional_callable, warn
+from salient._system import default_threads
+from salient.graph.attributes import StoreKey
+from salient.graph.source import Source
+from salient.graph.topology import NodeType, Topology
+from salient.loader.assembly import Assembler
+from salient.loader.epoch import LoaderEpoch
+from salient.loader.options import read_dataloader_options
+from salient.loader.resources import Resources
+from salient.loader.routing import (
+    Hooks,
+    Making,
+    WorkerShare,
+    choose_share,
+    current_making,
+    making_batch,
+    route_for,
+)
+from salient.loader.samplers import engine_of, warn_of_unreachable
+from salient.loader.stages import Sampling, Stages
+from salient.loader.staleness import check_edges_unchanged
+from salient.loader.threads import read_cores
+from salient.pipeline.iterator import EpochIterator
+from salient.pipeline.plan import Randomness, Task, number_tasks, read_positions, split_evenly
+from salient.pipeline.prefetch import Prefetcher
+from salient.pipeline.stats import LoaderStats
+from salient.pipeline.transfer import Transfer
+from salient.sampling.engine import Engine
+from salient.sampling.popularity import propagate
+from salient.sampling.subgraph import Subgraph
+
+
+class ThreadedLoader(DataLoader[Any]):
+    """Goes before one of PyG's loaders in a class's bases, and replaces how it runs.
+
+    Lightning rebuilds a loader from the attributes named like its arguments, so those hold the
+    arguments as they were given.
+    """
+
+    data: Any
+    transform: Any
+    transform_sampler_output: Any
+    filter_per_worker: bool | None
+    custom_cls: Any
+    time_attr: str | None
+    seed: int | None
+    device: Any
+    feature_cache: Any
+    dataset: Any
+    _topology: Topology
+
+    stats: LoaderStats
+    """The costs of the latest epoch, so far."""
+
+    def __iter__(self) -> Any:
+        started = time.perf_counter()
+        resources = self._resources
+        share, stages = self._plan(is_epoch=True)
+        route = route_for(share, self, stages)
+        tasks = self._tasks()
+        workers = None
+        if self.num_workers > 0 and share is not WorkerShare.NOTHING:
+            workers = resources.workers.acquire(
+                self.num_workers, self.persistent_workers, resources.pinner, self.worker_init_fn
+            )
+
+        def release(is_stuck: bool) -> None:
+            if workers is not None:
+                resources.workers.release(workers, patience=0 if is_stuck else None)
+            if not self.persistent_workers:
+                resources.release_buffers()
+                self._release_scratch()
+
+        resources.window.most_batches = self.num_workers * (self.prefetch_factor or 1)
+        prefetcher = Prefetcher(
+            tasks, route.prepare, workers, resources.window, self.timeout or None
+        )
+        self.stats = LoaderStats()
+        epoch = LoaderEpoch(prefetcher, stages, route, release)
+        iterator = EpochIterator(epoch, self._index_sampler, self.stats, started)
+        resources.iterators.add(iterator)
+        prefetcher.fill()
+        self.stats.wait_seconds = self.stats.elapsed_seconds = time.perf_counter() - started
+        return iterator
+
+    def __call__(self, index: Any) -> Any:
+        """The batch of the seeds at the positions `index`."""
+        task = self._lone_task(read_positions("index", index, len(self.dataset)))
+        share, stages = self._plan(is_epoch=False)
+        route = route_for(share, self, stages)
+        return route.deliver(task, route.prepare(task))
+
+    def collate_fn(self, index: Any) -> Any:
+        """Samples around the seeds at `index`, and unless `filter_per_worker=False` slices too."""
+        with self._making() as (_, stages, task):
+            task.positions = read_positions("index", index, len(self.dataset))
+            if stages.sampling is None:
+                output = self._sample_with_foreign(task.positions)
+            else:
+                output = stages.sample(task).to_pyg()
+            return self.filter_fn(output) if self._filters_in_collate_fn else output
+
+    def filter_fn(self, out: Any) -> Any:
+        """Makes the batch from a sampler's output."""
+        with self._making() as (_, stages, task):
+            if self.transform_sampler_output is not None:
+                out = self.transform_sampler_output(out)
+            subgraph = Subgraph.from_pyg(out, self._sampler.edge_permutation)
+            return stages.finish(task, stages.slice(task, subgraph))
+
+    def set_epoch(self, epoch: int) -> None:
+        """Makes the next epoch this one, and tells a `sampler` that has `set_epoch`.
+
+        Epochs count up by themselves, so this is needed only to repeat or to resume one.
+        """
+        epoch = integer("epoch", epoch, least=0)
+        self._randomness.set_epoch(epoch, self.generator)
+        inner = getattr(self.batch_sampler, "sampler", self.sampler)
+        for sampler in (self.batch_sampler, inner):
+            if sampler is not None and hasattr(sampler, "set_epoch"):
+                sampler.set_epoch(epoch)
+
+    def close(self) -> None:
+        """Ends any epoch in progress and frees threads, buffers and caches. It stays usable."""
+        if self._held is not None:
+            self._held.close()
+        self._release_scratch()
+
+    @contextlib.contextmanager
+    def enable_cpu_affinity(self, loader_cores: Any = None) -> Iterator[None]:
+        """Binds each worker that starts within the block to a core, or to a list of cores."""
+        self._require_workers("enable_cpu_affinity")
+        with self._resources.workers.setting("cores", read_cores(loader_cores, self.num_workers)):
+            yield
+
+    @contextlib.contextmanager
+    def enable_multithreading(self, worker_threads: int | None = None) -> Iterator[None]:
+        """Lets each worker slice with several threads, in epochs that start within the block."""
+        self._require_workers("enable_multithreading")
+        if worker_threads is None:
+            worker_threads = max(1, default_threads() // self.num_workers)
+        threads = integer("worker_threads", worker_threads, least=1, most=1024)
+        with self._resources.workers.setting("slicing_threads", threads):
+            yield
+
+    def check_worker_number_rationality(self) -> None:
+        """Replaces torch's warning about too many processes, since idle threads cost little."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_held": None, "_randomness": copy.copy(self._randomness)}
+
+    # What a subclass provides.
+
+    @property
+    def _sampler(self) -> Any:
+        raise NotImplementedError
+
+    def _sampling(self, engine: Engine) -> Sampling:
+        raise NotImplementedError
+
+    def _sample_with_foreign(self, positions: Array) -> Any:
+        raise NotImplementedError
+
+    def _seed_attributes(self, metadata: Any) -> Iterable[tuple[StoreKey, str, Any]]:
+        raise NotImplementedError
+
+    def _seed_counts(self) -> Mapping[NodeType, Array]:
+        """How often each node is expected to be a seed in an epoch."""
+        raise NotImplementedError
+
+    # What a subclass's constructor calls, first and last.
+
+    def _keep_arguments(self, arguments: dict[str, Any]) -> None:
+        vars(self).update({k: v for k, v in arguments.items() if k not in ("self", "kwargs")})
+
+    def _set_up(
+        self, num_seeds: int, seed_types: Iterable[NodeType], given: dict[str, Any]
+    ) -> None:
+        """Takes the place of the constructors of PyG's loader and of `DataLoader`."""
+        for name in ("transform", "transform_sampler_output", "custom_cls"):
+            optional_callable(name, getattr(self, name))
+        if self.filter_per_worker is not None:
+            self.filter_per_worker = flag("filter_per_worker", self.filter_per_worker)
+        if self.filter_per_worker and self.feature_cache is not None:
+            raise ValueError(
+                "filter_per_worker=True finishes batches on the host, but with feature_cache only "
+                "the device has all of x. Leave one of them out."
+            )
+        if self.custom_cls is not None and not Source(self.data).is_remote:
+            warn("custom_cls has no effect here, as in PyG: batches have the class of data.")
+        options = read_dataloader_options(given)
+        self._randomness = Randomness(self.seed, options.get("generator"))
+        self._shuffles = bool(options.get("shuffle"))
+        self._has_own_order = options.get("sampler") is options.get("batch_sampler") is None
+        self._asked_for_workers = bool(given.get("num_workers"))
+        self._held: Resources | None = None
+        self.stats = LoaderStats()
+        DataLoader.__init__(self, range(num_seeds), **options)  # type: ignore[arg-type]
+        del self.collate_fn  # DataLoader's default would hide the method.
+        if (engine := engine_of(self._sampler)) is not None:
+            self._sampling(engine)  # So that conflicting arguments fail now.
+            warn_of_unreachable(engine, seed_types)
+        self._caches(Source(self.data))
+
+    # Running.
+
+    @property
+    def _resources(self) -> Resources:
+        arguments = self.device, self.pin_memory, self.feature_cache
+        if self._held is None or self._held.arguments != arguments:
+            self.close()
+            self._held = Resources(*arguments)
+        return self._held
+
+    @property
+    def _filters_in_collate_fn(self) -> bool:
+        if self.filter_per_worker is None:
+            return bool(infer_filter_per_worker(self.data))
+        return self.filter_per_worker
+
+    def _plan(self, *, is_epoch: bool) -> tuple[WorkerShare, Stages]:
+        """Reads the data's attributes and the loader's own, as they are now."""
+        source, engine, resources = Source(self.data), engine_of(self._sampler), self._resources
+        check_edges_unchanged(source, self._topology)
+        assembler = Assembler(
+            source,
+            self._topology,
+            self._seed_attributes,
+            getattr(self._sampler, "time_attr", self.time_attr),
+            self.custom_cls,
+            self._caches(source),
+        )
+        hooks = Hooks(
+            sampling=engine is None or self._overrides("collate_fn"),
+            slicing=self.transform_sampler_output is not None or self._overrides("filter_fn"),
+            transform=self.transform is not None,
+        )
+        share = choose_share(hooks, self.filter_per_worker, assembler.has_trainable)
+        if share is WorkerShare.NOTHING and is_epoch and self._asked_for_workers:
+            warn(
+                "num_workers has no effect, since a custom sampler or collate_fn runs on the "
+                "consuming thread. If it is thread-safe, pass filter_per_worker=True."
+            )
+        transfer = None
+        if resources.device is not None:
+            transfer = Transfer(resources.device, resources.copy_stream, assembler.shared_ids)
+        is_seen_on_host = share is not WorkerShare.SAMPLING_AND_SLICING
+        return share, Stages(
+            None if engine is None else self._sampling(engine),
+            assembler,
+            resources.allocator(is_reused=is_epoch, is_seen_on_host=is_seen_on_host),
+            resources.workers.slicing_threads,
+            self.transform,
+            resources.pinned,
+            transfer,
+        )
+
+    def _caches(self, source: Source) -> Any:
+        supply = self._resources.cache_supply
+        return {} if supply is None else supply.caches(source, self._topology, self._popularity)
+
+    def _popularity(self) -> Mapping[NodeType, Array]:
+        engine = engine_of(self._sampler)
+        if engine is None:
+            raise ValueError("feature_cache cannot tell which rows a custom sampler will need.")
+        batches = max(len(self), 1)
+        return propagate(engine, {key: each / batches for key, each in self._seed_counts().items()})
+
+    def _overrides(self, hook: str) -> bool:
+        return getattr(getattr(self, hook), "__func__", None) is not getattr(ThreadedLoader, hook)
+
+    def _making(self) -> contextlib.AbstractContextManager[Making]:
+        """The batch in progress, or a new one if a hook was called directly."""
+        making = current_making(self)
+        if making is None:
+            stages = self._plan(is_epoch=False)[1]
+            making = Making(self, stages, self._lone_task(np.empty(0, np.int64)))
+        return making_batch(making)
+
+    def _lone_task(self, positions: Array) -> Task:
+        return Task(positions, self._randomness.next_call(self.generator))
+
+    def _tasks(self) -> Iterator[Task]:
+        shuffle_key, sampling_key = self._randomness.next_epoch(self.generator)
+        count = len(self.dataset)
+        if self._has_own_order:
+            key = shuffle_key if self._shuffles else None
+            batches = split_evenly(count, self.batch_size or 1, self.drop_last, key)
+        else:
+            name = "The sampler's batch"
+            batches = (read_positions(name, each, count) for each in self._index_sampler)
+        return number_tasks(batches, sampling_key)
+
+    def _release_scratch(self) -> None:
+        if (engine := engine_of(self._sampler)) is not None:
+            engine.release()
+
+    def _require_workers(self, name: str) -> None:
+        if self.num_workers == 0:
+            raise ValueError(f"{name} needs worker threads, but num_workers is 0.")

@@ -1,0 +1,141 @@
+"""Choosing, sizing and sharing the feature caches of a loader."""
+
+import numbers
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from salient._arrays import Array
+from salient._checks import brief, byte_size, size_text, warn
+from salient.features.cache import FeatureCache
+from salient.features.rows import NativeRows, is_plain_memory
+from salient.graph.attributes import Attribute, classify
+from salient.graph.sharing import SharedResults
+from salient.graph.source import Source
+from salient.graph.topology import NodeType, Topology
+from salient.pipeline.accelerator import Accelerator
+
+# The model's needs are not known yet, so "auto" leaves it the other half.
+_AUTO_SHARE_OF_FREE_MEMORY = 0.5
+
+
+@dataclass(frozen=True, eq=False)
+class _Shared:
+    cache: FeatureCache | None
+    """None if none of these features made it into the budget."""
+    request: Any
+
+
+_shared: SharedResults[_Shared] = SharedResults()
+
+
+class CacheSupply:
+    """Holds one loader's caches, and makes them again when its features have changed."""
+
+    def __init__(self, request: Any, accelerator: Accelerator) -> None:
+        is_number = isinstance(request, numbers.Real) and not isinstance(request, bool)
+        if is_number and 0 <= request <= 1:
+            self._request: Any = float(request)
+        elif isinstance(request, str):
+            self._request = request if request == "auto" else byte_size("feature_cache", request)
+        else:
+            raise ValueError(
+                "feature_cache must be a size such as '4GB', a fraction from 0 to 1, or 'auto', "
+                f"but is {brief(request)}."
+            )
+        self._accelerator = accelerator
+        self._held: dict[NodeType, _Shared] = {}
+
+    def caches(
+        self,
+        source: Source,
+        topology: Topology,
+        popularity: Callable[[], Mapping[NodeType, Array]],
+    ) -> dict[NodeType, FeatureCache]:
+        features = _features(source, topology)
+        variant = self._accelerator.device
+        found = {key: _shared.find(each.value, variant) for key, each in features.items()}
+        before = self._held
+        if any(
+            s is not None and s is not before.get(k) and s.request != self._request
+            for k, s in found.items()
+        ):
+            warn("feature_cache has no effect on the size of a cache that another loader made.")
+        del before  # Stale caches must go before their successors are measured against free memory.
+        self._held = {key: shared for key, shared in found.items() if shared is not None}
+
+        missing = {key: NativeRows(features[key]) for key in features if key not in self._held}
+        for key, nodes in self._choose(missing, popularity).items():
+            is_empty = nodes is not None and len(nodes) == 0
+            cache = (
+                None
+                if is_empty
+                else FeatureCache.fill(missing[key], nodes, self._accelerator.empty)
+            )
+            self._held[key] = _shared.add(
+                features[key].value, variant, _Shared(cache, self._request)
+            )
+        return {key: each.cache for key, each in self._held.items() if each.cache is not None}
+
+    def release(self) -> None:
+        self._held = {}
+
+    def _choose(
+        self, rows: dict[NodeType, NativeRows], popularity: Callable[[], Mapping[NodeType, Array]]
+    ) -> dict[NodeType, Array | None]:
+        """The nodes of each type to cache, or None for all.
+
+        A cached row saves its own bytes each time it is needed, so the likeliest rows are the best
+        use of the budget, whatever their widths.
+        """
+        if not rows:
+            return {}
+        total = sum(each.array.nbytes for each in rows.values())
+        budget = self._budget(total)
+        if budget >= total:
+            return dict.fromkeys(rows)
+        by_type = popularity()
+        counts = [len(each.array) for each in rows.values()]
+        widths = [each.array[:1].nbytes for each in rows.values()]
+        order = np.argsort(-np.concatenate([by_type[key] for key in rows]), kind="stable")
+        affordable = np.searchsorted(np.cumsum(np.repeat(widths, counts)[order]), budget, "right")
+        chosen = np.zeros(sum(counts), bool)
+        chosen[order[:affordable]] = True
+        masks = np.split(chosen, np.cumsum(counts)[:-1])
+        return {key: np.flatnonzero(mask) for key, mask in zip(rows, masks, strict=True)}
+
+    def _budget(self, total: int) -> int:
+        free = self._accelerator.free_bytes()
+        if self._request == "auto":
+            return int(free * _AUTO_SHARE_OF_FREE_MEMORY)
+        is_fraction = isinstance(self._request, float)
+        budget = min(total, round(total * self._request) if is_fraction else self._request)
+        if budget > free:
+            raise MemoryError(
+                f"feature_cache asks for {size_text(budget)}, but {self._accelerator.device} has "
+                f"{size_text(free)} free. Pass a smaller size, or 'auto'."
+            )
+        return int(budget)
+
+
+def _features(source: Source, topology: Topology) -> dict[NodeType, Attribute]:
+    attributes = () if source.is_remote else classify(source.attributes, topology)
+    features: dict[Any, Attribute] = {
+        each.store: each for each in attributes if each.name == "x" and each.level == "node"
+    }
+    if not features:
+        raise ValueError("feature_cache caches x, but data has no x with a row per node.")
+    for each in features.values():
+        if getattr(each.value, "requires_grad", False):
+            raise ValueError(
+                f"feature_cache takes a snapshot, but {each.label} is trainable. Leave "
+                "feature_cache out, or move the features to the device."
+            )
+        if not is_plain_memory(each.value) or each.axis != 0:
+            raise ValueError(
+                f"feature_cache needs dense features on the CPU, but {each.label} is not. Leave "
+                "feature_cache out."
+            )
+    return features

@@ -1,0 +1,132 @@
+"""The loader for seed nodes."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+import torch_geometric.loader
+
+from salient._arrays import Array
+from salient._checks import brief
+from salient.graph import values
+from salient.graph.attributes import StoreKey
+from salient.graph.topology import NodeType, Topology
+from salient.loader.base import ThreadedLoader
+from salient.loader.samplers import choose_sampler
+from salient.loader.stages import Sampling
+from salient.sampling.engine import Engine
+from salient.sampling.nodes import NodeSampling, NodeSeeds
+
+
+class NeighborLoader(ThreadedLoader, torch_geometric.loader.NeighborLoader):
+    """PyG's `NeighborLoader`, on a native sampler and worker threads.
+
+    It takes PyG's arguments and gives PyG's batches; docs/pyg.md lists the differences. `data` may
+    also be a `salient.Graph`. `num_workers` counts threads, and defaults to the usable cores.
+
+    Args:
+        seed: Makes the batches depend only on this, the epoch and the distributed rank. Without
+            it they follow `generator`, or `torch.manual_seed`.
+        device: Where batches arrive. Copies to a GPU run ahead of the model, on their own stream.
+        feature_cache: How much of `x` stays on `device`: a size such as `"4GB"`, a fraction, or
+            `"auto"`.
+        strict_time: Take only what is earlier than the seed's time, not equal to it.
+        time_window: Take nothing older than the seed's time by more than this.
+    """
+
+    def __init__(
+        self,
+        data: Any,
+        num_neighbors: Any,
+        input_nodes: Any = None,
+        input_time: Any = None,
+        replace: bool = False,
+        subgraph_type: Any = "directional",
+        disjoint: bool = False,
+        temporal_strategy: str = "uniform",
+        time_attr: str | None = None,
+        weight_attr: str | None = None,
+        transform: Callable[[Any], Any] | None = None,
+        transform_sampler_output: Callable[[Any], Any] | None = None,
+        is_sorted: bool = False,
+        filter_per_worker: bool | None = None,
+        neighbor_sampler: Any = None,
+        directed: bool = True,
+        *,
+        input_id: Any = None,
+        custom_cls: Any = None,
+        seed: int | None = None,
+        device: torch.device | str | int | None = None,
+        feature_cache: str | float | None = None,
+        strict_time: bool = False,
+        time_window: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        self._keep_arguments(locals())
+        self.node_sampler, self._topology = choose_sampler(self)
+        node_type, nodes, mask_ids = _read_input_nodes(self._topology, input_nodes)
+        self._seeds = NodeSeeds.read(
+            self._topology, node_type, nodes, input_time, mask_ids if input_id is None else input_id
+        )
+        self._set_up(len(self._seeds), [node_type], kwargs)
+
+    @property
+    def input_data(self) -> Any:
+        """The seeds, as PyG's `NodeSamplerInput`."""
+        return self._seeds.to_pyg()
+
+    @property
+    def _sampler(self) -> Any:
+        return self.node_sampler
+
+    def _sampling(self, engine: Engine) -> Sampling:
+        return NodeSampling(engine, self._seeds)
+
+    def _sample_with_foreign(self, positions: Array) -> Any:
+        return self.node_sampler.sample_from_nodes(self.input_data[torch.from_numpy(positions)])
+
+    def _seed_attributes(self, metadata: Any) -> Iterable[tuple[StoreKey, str, Any]]:
+        key = self._seeds.type
+        input_id, seed_time = metadata[:2]
+        return (
+            (key, "input_id", input_id),
+            (key, "seed_time", seed_time),
+            (key, "batch_size", input_id.shape[0]),
+        )
+
+    def _seed_counts(self) -> Mapping[NodeType, Array]:
+        key = self._seeds.type
+        return {key: np.bincount(self._seeds.nodes, minlength=self._topology.num_nodes[key])}
+
+
+def _read_input_nodes(topology: Topology, input_nodes: Any) -> tuple[NodeType, Any, Array | None]:
+    """The seeds' type and ids, and the ids again if they came as a mask."""
+    node_type, nodes = None, input_nodes
+    if isinstance(input_nodes, str):
+        node_type, nodes = input_nodes, None
+    elif (
+        isinstance(input_nodes, tuple | list)
+        and len(input_nodes) == 2
+        and isinstance(input_nodes[0], str)
+    ):
+        node_type, nodes = input_nodes
+    if topology.is_hetero != (node_type is not None):
+        expected = "a node type or (node type, nodes)" if topology.is_hetero else "ids or a mask"
+        raise ValueError(
+            f"input_nodes must be {expected} for this graph, but is {brief(input_nodes)}."
+        )
+    if node_type is not None:
+        topology.node_type("input_nodes", node_type)
+
+    count = topology.num_nodes[node_type]
+    if nodes is None:
+        return node_type, np.arange(count), None
+    array = values.to_numpy("input_nodes", nodes)
+    if array.dtype != bool:
+        return node_type, nodes, None
+    # OGB's labels have one column, and so do masks made from them.
+    mask = array[:, 0] if array.ndim == 2 and array.shape[1] == 1 else array
+    values.check_vector("A mask as input_nodes", mask, count, "node")
+    ids = np.flatnonzero(mask)
+    return node_type, ids, ids

@@ -1,0 +1,105 @@
+"""A loader's worker threads: how many, how they start, and how long they live."""
+
+import contextlib
+import os
+import random
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from salient._checks import brief, integer
+from salient._system import usable_cores
+from salient.pipeline.accelerator import Accelerator
+from salient.pipeline.workers import Workers
+
+
+class WorkerSupply:
+    """Starts the threads of each epoch, or keeps one set from epoch to epoch."""
+
+    def __init__(self) -> None:
+        self.cores: list[list[int]] | None = None
+        """For each worker, where it may run."""
+        self.slicing_threads = 1
+        self._kept: Workers | None = None
+
+    @contextlib.contextmanager
+    def setting(self, name: str, value: Any) -> Iterator[None]:
+        before = getattr(self, name)
+        setattr(self, name, value)
+        try:
+            yield
+        finally:
+            setattr(self, name, before)
+
+    def acquire(
+        self,
+        count: int,
+        keep: bool,
+        accelerator: Accelerator | None,
+        worker_init_fn: Callable[[int], None] | None,
+    ) -> Workers:
+        if keep and self._kept is not None and self._kept.are_running and len(self._kept) == count:
+            return self._kept
+
+        def initialise(number: int) -> None:
+            if self.cores is not None:
+                os.sched_setaffinity(0, self.cores[number])  # 0 is the calling thread.
+            if accelerator is not None:
+                accelerator.bind_thread()
+            if worker_init_fn is not None:
+                with _generators_restored():
+                    worker_init_fn(number)
+
+        workers = Workers(count, initialise)
+        if keep:
+            self.close()
+            self._kept = workers
+            weakref.finalize(self, workers.stop).atexit = False
+        return workers
+
+    def release(self, workers: Workers, patience: float | None) -> None:
+        if workers is not self._kept:
+            workers.stop(patience)
+
+    def close(self) -> None:
+        kept, self._kept = self._kept, None
+        if kept is not None:
+            kept.stop()
+
+
+def read_cores(loader_cores: Any, num_workers: int) -> list[list[int]]:
+    """The cores of each worker: those given, or an even share of the usable ones."""
+    if not hasattr(os, "sched_setaffinity"):
+        raise NotImplementedError("enable_cpu_affinity needs Linux.")
+    usable = usable_cores()
+    if loader_cores is None:
+        share = len(usable) // num_workers
+        if share == 0:
+            raise ValueError(f"There are more workers ({num_workers}) than cores ({len(usable)}).")
+        return [usable[i * share : (i + 1) * share] for i in range(num_workers)]
+    if not isinstance(loader_cores, Sequence) or len(loader_cores) != num_workers:
+        raise ValueError(
+            f"loader_cores must have an entry per worker ({num_workers}), but is "
+            f"{brief(loader_cores)}."
+        )
+    groups = [each if isinstance(each, Sequence) else [each] for each in loader_cores]
+    cores = [[integer("loader_cores", core) for core in group] for group in groups]
+    if not all(group and set(group) <= set(usable) for group in cores):
+        raise ValueError(f"loader_cores must be among the cores {usable}, but is {loader_cores}.")
+    return cores
+
+
+@contextlib.contextmanager
+def _generators_restored() -> Iterator[None]:
+    """A `worker_init_fn` usually seeds its process, which for a thread is the training loop's."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()  # noqa: NPY002
+    devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
+    try:
+        with torch.random.fork_rng(devices):
+            yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)  # noqa: NPY002

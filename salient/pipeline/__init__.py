@@ -1,0 +1,1 @@
+"""Running an epoch: its plan, worker threads, buffers, device transfer and statistics."""

@@ -1,0 +1,59 @@
+"""Output buffers that are used again once nothing refers to them."""
+
+import math
+import weakref
+from collections import defaultdict, deque
+from collections.abc import Callable, Hashable
+
+import numpy as np
+import torch
+
+from salient import _native
+from salient._arrays import Allocator, Array, Output, as_output, storage_dtype
+
+# Below this, malloc reuses memory by itself.
+_LEAST_POOLED_BYTES = 128 << 10
+
+
+class BufferPool(Allocator):
+    """Spares each batch the page faults of fresh memory, which cost more than filling it.
+
+    Every tensor has a block to itself, and the block returns when the tensor's storage dies. A
+    request never waits: while the user keeps batches, the pool makes new blocks.
+    """
+
+    def __init__(
+        self,
+        new_block: Callable[[int], Array] = _native.empty_pages,
+        least_pooled_bytes: int = _LEAST_POOLED_BYTES,
+    ) -> None:
+        self._new_block = new_block
+        self._least_pooled_bytes = least_pooled_bytes
+        # No lock: a deque's ends are atomic, and blocks may return from within any allocation.
+        self._idle: defaultdict[Hashable, deque[Array]] = defaultdict(deque)
+
+    def __call__(self, purpose: Hashable, shape: tuple[int, ...], dtype: torch.dtype) -> Output:
+        size = math.prod(shape) * dtype.itemsize
+        if size < self._least_pooled_bytes:
+            return as_output(np.empty(shape, storage_dtype(dtype)), dtype)
+        shelf = self._idle[purpose]
+        try:
+            block = shelf.pop()
+        except IndexError:
+            block = None
+        if block is None or not size <= len(block) <= 2 * size:
+            del block  # First, so that the old and the new are never held together.
+            block = self._new_block(size + size // 8)
+        # The tensor's storage holds this very array, so the two die together.
+        lease = np.ndarray(shape, storage_dtype(dtype), block)
+        weakref.finalize(lease, _shelve, weakref.ref(shelf), block).atexit = False
+        return as_output(lease, dtype)
+
+    def release(self) -> None:
+        """Frees the idle blocks now, and the others as they come back."""
+        self._idle = defaultdict(deque)
+
+
+def _shelve(shelf: weakref.ref[deque[Array]], block: Array) -> None:
+    if (blocks := shelf()) is not None:
+        blocks.append(block)

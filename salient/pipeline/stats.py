@@ -1,0 +1,57 @@
+"""What an epoch cost, and where."""
+
+import contextlib
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+_NO_RANGE = contextlib.nullcontext()
+
+
+@dataclass
+class LoaderStats:
+    """Totals over the batches that an epoch has delivered so far.
+
+    Times are in seconds. Those of sampling and slicing add up over the worker threads.
+    """
+
+    batches: int = 0
+    nodes: int = 0
+    edges: int = 0
+    elapsed_seconds: float = 0.0
+    """From `iter(loader)` to the latest request for a batch."""
+    wait_seconds: float = 0.0
+    """The part of that which the loop spent inside the loader."""
+    sample_seconds: float = 0.0
+    slice_seconds: float = 0.0
+    transform_seconds: float = 0.0
+    transfer_seconds: float = 0.0
+    """The host's time to issue copies to the device, which themselves run in the background."""
+    bytes_sliced: int = 0
+    bytes_copied: int = 0
+    """To the device."""
+    cache_lookups: int = 0
+    cache_hits: int = 0
+    peak_pinned_bytes: int = 0
+    """The most pinned memory that the loader held at once, before any rounding up by torch."""
+
+    @property
+    def wait_share(self) -> float:
+        return self.wait_seconds / self.elapsed_seconds if self.elapsed_seconds else 0.0
+
+    @property
+    def cache_hit_rate(self) -> float:
+        return self.cache_hits / self.cache_lookups if self.cache_lookups else 0.0
+
+    def _add(self, other: "LoaderStats") -> None:
+        totals = vars(self)
+        for name, value in vars(other).items():
+            totals[name] += value
+
+
+def profiler_range(name: str) -> contextlib.AbstractContextManager[Any]:
+    """A named range in `torch.profiler` traces. Opening one costs more than a small batch."""
+    if torch.autograd.profiler._is_profiler_enabled:
+        return torch.profiler.record_function(name)
+    return _NO_RANGE

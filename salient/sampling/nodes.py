@@ -1,0 +1,84 @@
+"""Sampling around seed nodes."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch_geometric.sampler import NodeSamplerInput
+
+from salient._arrays import Allocator, Array
+from salient.graph import values
+from salient.graph.topology import NodeType, Topology, store_label
+from salient.sampling.engine import Engine
+from salient.sampling.subgraph import Subgraph
+
+
+@dataclass(frozen=True)
+class NodeSeeds:
+    """Checked int64 copies of the user's arrays, with an entry per seed."""
+
+    type: NodeType
+    nodes: Array
+    times: Array | None
+    input_ids: Array | None
+
+    @classmethod
+    def read(
+        cls, topology: Topology, node_type: NodeType, nodes: Any, times: Any, input_ids: Any
+    ) -> "NodeSeeds":
+        if topology.is_hetero or node_type is not None:
+            topology.node_type("input_nodes", node_type)
+        ids = values.node_ids("input_nodes", nodes, topology.num_nodes[node_type])
+        return cls(
+            node_type,
+            ids.astype(np.int64),
+            values.per_seed("input_time", times, len(ids), "times"),
+            values.per_seed("input_id", input_ids, len(ids), "ids"),
+        )
+
+    def __len__(self) -> int:
+        return len(self.nodes)
+
+    def to_pyg(self) -> Any:
+        input_ids, nodes, times = (
+            None if array is None else torch.from_numpy(array)
+            for array in (self.input_ids, self.nodes, self.times)
+        )
+        return NodeSamplerInput(input_ids, nodes, times, self.type)
+
+
+class NodeSampling:
+    """Samples around any selection of some seeds."""
+
+    def __init__(self, engine: Engine, seeds: NodeSeeds) -> None:
+        self._engine = engine
+        self._seeds = seeds
+        self._own_times = None
+        time_attr = engine.options.time_attr
+        if time_attr is None and seeds.times is not None:
+            raise ValueError("input_time needs time_attr, which is not set.")
+        if time_attr is not None and seeds.times is None:
+            self._own_times = engine.relations.node_times.get(seeds.type)
+            if self._own_times is None:
+                raise ValueError(
+                    f"time_attr is {time_attr!r}, but the nodes of {store_label(seeds.type)} have "
+                    "no time of their own. Pass input_time, with a time for each seed."
+                )
+
+    def __call__(self, positions: Array, random_key: int, allocate: Allocator) -> Subgraph:
+        seeds = self._seeds
+        nodes = seeds.nodes[positions]
+        given_times = None if seeds.times is None else seeds.times[positions]
+        subgraph = self._engine.sample(
+            {seeds.type: nodes},
+            random_key,
+            allocate,
+            seed_times=given_times if self._own_times is None else self._own_times[nodes],
+        )
+        input_ids = positions.copy() if seeds.input_ids is None else seeds.input_ids[positions]
+        subgraph.metadata = (
+            torch.from_numpy(input_ids),
+            None if given_times is None else torch.from_numpy(given_times),
+        )
+        return subgraph

@@ -1,0 +1,112 @@
+"""The arguments that decide how a graph is sampled, checked."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+from torch_geometric.sampler import NumNeighbors
+from torch_geometric.sampler.base import SubgraphType
+
+from salient._checks import brief, choice, flag, integer
+from salient.graph.topology import EdgeType, Topology
+
+_FLAGS = ("replace", "disjoint", "strict_time", "exclude_seed_edges", "filter_negatives")
+
+
+@dataclass(frozen=True)
+class SamplingOptions:
+    """Takes the arguments as users give them, and holds them in one form."""
+
+    num_neighbors: Any
+    subgraph_type: Any = SubgraphType.directional
+    replace: bool = False
+    disjoint: bool = False
+    temporal_strategy: str = "uniform"
+    time_attr: str | None = None
+    weight_attr: str | None = None
+    strict_time: bool = False
+    time_window: int | None = None
+    exclude_seed_edges: bool = False
+    filter_negatives: bool = False
+
+    def __post_init__(self) -> None:
+        checked = {name: flag(name, getattr(self, name)) for name in _FLAGS}
+        vars(self).update(checked, subgraph_type=_subgraph_type(self.subgraph_type))
+        if self.time_window is not None:
+            vars(self)["time_window"] = integer("time_window", self.time_window, least=0)
+        choice("temporal_strategy", self.temporal_strategy, ("uniform", "last"))
+        self._check_conflicts()
+
+    @property
+    def is_temporal(self) -> bool:
+        return self.time_attr is not None
+
+    @property
+    def is_disjoint(self) -> bool:
+        """A node's edges depend on its seed's time, so seeds with times cannot share nodes."""
+        return self.disjoint or self.is_temporal
+
+    def _check_conflicts(self) -> None:
+        needs_time = {
+            "temporal_strategy='last'": self.temporal_strategy == "last",
+            "strict_time": self.strict_time,
+            "time_window": self.time_window is not None,
+        }
+        for option, is_set in needs_time.items():
+            if is_set and not self.is_temporal:
+                raise ValueError(f"{option} needs time_attr, which is not set.")
+        if self.subgraph_type == SubgraphType.induced and self.is_disjoint:
+            other = "time_attr" if self.is_temporal else "disjoint=True"
+            raise ValueError(f"subgraph_type='induced' cannot be combined with {other}.")
+        if self.temporal_strategy == "last" and self.weight_attr is not None:
+            raise ValueError(
+                "temporal_strategy='last' chooses by time alone and would ignore weight_attr. "
+                "Use 'uniform', with time_window to keep to recent edges."
+            )
+
+
+def read_fanouts(num_neighbors: Any, topology: Topology) -> dict[EdgeType, list[int]]:
+    """Every edge type's fanout for each hop."""
+    given, default = num_neighbors, None
+    if isinstance(num_neighbors, NumNeighbors):
+        given, default = num_neighbors.values, num_neighbors.default
+    if not isinstance(given, Mapping):
+        return dict.fromkeys(topology.indexes, _hops("num_neighbors", given))
+    if not topology.is_hetero:
+        raise TypeError("num_neighbors must be a list for a homogeneous graph, but is a dict.")
+
+    named = {
+        topology.edge_type("num_neighbors", key): _hops(f"num_neighbors[{key!r}]", value)
+        for key, value in given.items()
+    }
+    if len(named) != len(given):
+        raise ValueError(f"num_neighbors names an edge type twice among {list(given)}.")
+    missing = [edge_type for edge_type in topology.indexes if edge_type not in named]
+    if missing and default is None:
+        raise ValueError(f"num_neighbors must cover every edge type, but lacks {missing}.")
+    fanouts = {
+        edge_type: named[edge_type] if edge_type in named else _hops("The default fanout", default)
+        for edge_type in topology.indexes
+    }
+    if len({len(hops) for hops in fanouts.values()}) > 1:
+        raise ValueError(
+            f"num_neighbors must give every edge type the same number of hops, but is {fanouts}."
+        )
+    return fanouts
+
+
+def _hops(name: str, value: Any) -> list[int]:
+    hops = value.tolist() if isinstance(value, Tensor | np.ndarray) else value
+    if not isinstance(hops, list | tuple | range):
+        raise TypeError(
+            f"{name} must be a list with an integer for each hop, such as [15, 10] or [-1], but "
+            f"is {brief(value)}."
+        )
+    return [integer(f"{name}[{hop}]", fanout) for hop, fanout in enumerate(hops)]
+
+
+def _subgraph_type(value: Any) -> Any:
+    name = value.value if isinstance(value, SubgraphType) else value
+    return SubgraphType(choice("subgraph_type", name, [each.value for each in SubgraphType]))

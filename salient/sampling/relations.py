@@ -1,0 +1,108 @@
+"""A topology together with the times and weights that sampling follows."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from salient._arrays import Array
+from salient.graph import values
+from salient.graph.attributes import Attribute
+from salient.graph.index import CscIndex, EdgeWeights, Timeline
+from salient.graph.sharing import SharedResults
+from salient.graph.source import Source
+from salient.graph.topology import EdgeType, NodeType, Topology, ends, store_label
+
+_timelines: SharedResults[Timeline] = SharedResults()
+_weights: SharedResults[EdgeWeights] = SharedResults()
+
+
+@dataclass(frozen=True)
+class Relation:
+    index: CscIndex
+    timeline: Timeline | None = None
+    """If there is one, `index` is its index."""
+    weights: EdgeWeights | None = None
+
+
+@dataclass(frozen=True)
+class Relations:
+    """A snapshot: later changes to the user's edges, times and weights do not reach it."""
+
+    topology: Topology
+    by_type: dict[EdgeType, Relation]
+    node_times: dict[NodeType, Array]
+
+    @classmethod
+    def read(
+        cls, source: Source, time_attr: str | None, weight_attr: str | None, is_sorted: bool
+    ) -> "Relations":
+        topology = source.topology()
+        relations = cls(topology, {key: Relation(i) for key, i in topology.indexes.items()}, {})
+        if time_attr is not None:
+            relations._add_times(source.named("time_attr", time_attr, topology))
+        if is_sorted and not source.is_remote:
+            relations._check_sorted()
+        if weight_attr is not None:
+            if source.is_remote:
+                raise ValueError("weight_attr cannot be used with a (FeatureStore, GraphStore).")
+            for attribute in source.named("weight_attr", weight_attr, topology):
+                relations._add_weights(attribute)
+        return relations
+
+    def _add_times(self, attributes: list[Attribute]) -> None:
+        levels = {attribute.level: attribute.label for attribute in attributes}
+        if len(levels) > 1:
+            raise ValueError(
+                f"time_attr must name node times or edge times, but names both {levels['node']} "
+                f"and {levels['edge']}."
+            )
+        for attribute in attributes:
+            key: Any = attribute.store
+            name = f"time_attr ({attribute.label})"
+            if attribute.level == "edge":
+                count = self.topology.indexes[key].num_edges
+                self._order(key, attribute, values.times(name, attribute.value, count, "edge"))
+                continue
+            times = values.times(name, attribute.value, self.topology.num_nodes[key], "node")
+            self.node_times[key] = times.copy()
+            for edge_type in self.by_type:
+                if ends(edge_type)[0] == key:
+                    self._order(edge_type, attribute, times)
+
+    def _order(self, edge_type: EdgeType, attribute: Attribute, times: Array) -> None:
+        index = self.topology.indexes[edge_type]
+        by_source = attribute.level == "node"
+        timeline = _timelines.get(
+            attribute.value,
+            (index, by_source),
+            lambda: index.order_by_time(times, by_source=by_source),
+        )
+        self.by_type[edge_type] = Relation(timeline.index, timeline)
+
+    def _add_weights(self, attribute: Attribute) -> None:
+        key: Any = attribute.store
+        name = f"weight_attr ({attribute.label})"
+        relation = self.by_type.get(key)
+        if relation is None:
+            raise ValueError(f"{name} must have one entry per edge, but belongs to a node type.")
+        index = relation.index
+        weights = _weights.get(
+            attribute.value,
+            index,
+            lambda: index.weigh(values.weights(name, attribute.value, index.num_edges, "edge")),
+        )
+        self.by_type[key] = replace(relation, weights=weights)
+
+    def _check_sorted(self) -> None:
+        for edge_type, relation in self.by_type.items():
+            edge_ids = relation.index.edge_ids
+            if edge_ids is None:
+                continue
+            position = int(np.argmax(edge_ids != np.arange(len(edge_ids))))
+            order = "target" if relation.timeline is None else "target and then time"
+            raise ValueError(
+                f"is_sorted=True promises edges in order of {order}, but in "
+                f"{store_label(edge_type)} edge {edge_ids[position]} belongs before edge "
+                f"{position}. Leave is_sorted out: the order is found without it."
+            )

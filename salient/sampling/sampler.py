@@ -1,0 +1,151 @@
+"""The native sampler as a PyG `BaseSampler`."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+import torch
+from torch_geometric.sampler import BaseSampler, NumNeighbors
+
+from salient._arrays import allocate_fresh
+from salient._checks import INT64_MAX, flag, warn
+from salient.graph.sharing import fingerprint
+from salient.graph.source import Source
+from salient.sampling.engine import Engine
+from salient.sampling.links import LinkSampling, LinkSeeds
+from salient.sampling.negatives import read_neg_sampling
+from salient.sampling.nodes import NodeSampling, NodeSeeds
+from salient.sampling.options import SamplingOptions
+from salient.sampling.relations import Relations
+
+_OPTION_NAMES = frozenset(field.name for field in dataclasses.fields(SamplingOptions))
+_FIXED_NAMES = ("data", "time_attr", "weight_attr", "is_sorted", "directed")
+
+
+def draw_key(generator: torch.Generator | None = None) -> int:
+    """A random key from `generator`, or from torch's global one."""
+    device = "cpu" if generator is None else generator.device
+    return int(torch.randint(INT64_MAX, (), generator=generator, device=device))
+
+
+class NeighborSampler(BaseSampler):
+    """Samples neighbourhoods for PyG's `NodeLoader`, `LinkLoader` and Lightning data modules.
+
+    It takes the arguments of PyG's `NeighborSampler`, and those of `salient.LinkNeighborLoader`
+    that concern sampling. Randomness comes from torch's global generator. Options other than the
+    attribute names may be assigned to later, as `LightningNodeData` does for evaluation.
+    """
+
+    _engine: Engine
+
+    def __init__(
+        self,
+        data: Any,
+        num_neighbors: Any,
+        subgraph_type: Any = "directional",
+        replace: bool = False,
+        disjoint: bool = False,
+        temporal_strategy: str = "uniform",
+        time_attr: str | None = None,
+        weight_attr: str | None = None,
+        is_sorted: bool = False,
+        share_memory: bool = False,
+        directed: bool = True,
+        *,
+        strict_time: bool = False,
+        time_window: int | None = None,
+        exclude_seed_edges: bool = False,
+        filter_negatives: bool = False,
+    ) -> None:
+        flag("share_memory", share_memory)  # Forked workers share the index in any case.
+        if not flag("directed", directed):
+            warn("directed=False is deprecated. Use subgraph_type='induced', which it means.")
+            subgraph_type = "induced"
+        options = SamplingOptions(
+            num_neighbors=num_neighbors,
+            subgraph_type=subgraph_type,
+            replace=replace,
+            disjoint=disjoint,
+            temporal_strategy=temporal_strategy,
+            time_attr=time_attr,
+            weight_attr=weight_attr,
+            strict_time=strict_time,
+            time_window=time_window,
+            exclude_seed_edges=exclude_seed_edges,
+            filter_negatives=filter_negatives,
+        )
+        relations = Relations.read(
+            Source(data), time_attr, weight_attr, flag("is_sorted", is_sorted)
+        )
+        self._engine = Engine(relations, options)
+        self._last_link_sampling: tuple[Any, Any, LinkSampling] | None = None
+
+    def sample_from_nodes(self, index: Any) -> Any:
+        """A `SamplerOutput` or `HeteroSamplerOutput` for a `NodeSamplerInput`."""
+        seeds = NodeSeeds.read(
+            self._engine.topology, index.input_type, index.node, index.time, index.input_id
+        )
+        sample = NodeSampling(self._engine, seeds)
+        return sample(np.arange(len(seeds)), draw_key(), allocate_fresh).to_pyg()
+
+    def sample_from_edges(self, index: Any, neg_sampling: Any = None) -> Any:
+        """A `SamplerOutput` or `HeteroSamplerOutput` for an `EdgeSamplerInput`."""
+        seeds = LinkSeeds.read(
+            self._engine.topology,
+            index.input_type,
+            torch.stack([index.row, index.col]),
+            index.label,
+            index.time,
+            index.input_id,
+        )
+        sample = self._link_sampling(seeds, read_neg_sampling(neg_sampling))
+        return sample(seeds, np.arange(len(seeds)), draw_key(), allocate_fresh).to_pyg()
+
+    @property
+    def num_neighbors(self) -> Any:
+        fanouts = self._engine.fanouts
+        by_type = {key: list(hops) for key, hops in fanouts.items()}
+        given = self._engine.options.num_neighbors
+        if isinstance(getattr(given, "values", None), dict) or isinstance(given, dict):
+            return NumNeighbors(by_type)
+        return NumNeighbors(next(iter(by_type.values()), []))
+
+    @property
+    def disjoint(self) -> bool:
+        return self._engine.options.is_disjoint
+
+    @property
+    def is_temporal(self) -> bool:
+        return self._engine.options.is_temporal
+
+    @property
+    def is_hetero(self) -> bool:
+        return self._engine.topology.is_hetero
+
+    def __getattr__(self, name: str) -> Any:
+        if name in _OPTION_NAMES:
+            return getattr(self._engine.options, name)
+        raise AttributeError(f"{type(self).__name__} has no attribute {name!r}.")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _FIXED_NAMES and type(self) is NeighborSampler:
+            raise AttributeError(f"A sampler's {name} cannot be changed. Make a new sampler.")
+        if name in _OPTION_NAMES and name not in _FIXED_NAMES:
+            options = dataclasses.replace(self._engine.options, **{name: value})
+            name, value = "_engine", Engine(self._engine.relations, options)
+        super().__setattr__(name, value)
+
+    def _link_sampling(self, seeds: LinkSeeds, neg_sampling: Any) -> LinkSampling:
+        """Reused from call to call, since setting up negatives takes a pass over all nodes."""
+        settings = [] if neg_sampling is None else list(vars(neg_sampling).values())
+        key = (
+            self._engine,
+            (seeds.type, seeds.times is None, seeds.labels is None),
+            [(id(value), fingerprint(value)) for value in settings],
+        )
+        last = self._last_link_sampling
+        if last is None or last[0] != key:
+            # Holding the settings keeps their ids from being reused.
+            last = key, settings, LinkSampling(self._engine, seeds, neg_sampling)
+            self._last_link_sampling = last
+        return last[2]
