@@ -1,0 +1,20 @@
+# What `salient train` runs without a config: every key, at its default.
+version: 1
+seed: 0
+device: auto
+data:
+  name: generated
+model:
+  hidden_channels: 128
+  dropout: 0.2
+loader:
+  fanout: [15, 10]
+  eval_fanout: null
+  batch_size: 512
+  num_workers: null
+  feature_cache: null
+train:
+  epochs: 5
+  learning_rate: 0.003
+  weight_decay: 0
+  metric: accuracy

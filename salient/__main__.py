@@ -1,0 +1,3 @@
+from salient.cli.main import main
+
+main()

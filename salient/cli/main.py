@@ -1,0 +1,24 @@
+"""The `salient` command."""
+
+import sys
+
+import typer
+
+from salient.cli.train import train
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app.command()(train)
+
+
+@app.callback()
+def _describe() -> None:
+    """Fast mini-batch training of graph neural networks."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="salient")
+    except (ValueError, OSError, MemoryError) as error:
+        # These name a cause that the user can mend; any other keeps its traceback.
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(1)

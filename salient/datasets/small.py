@@ -1,0 +1,46 @@
+"""Two small public graphs, read from their published files."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch_geometric.data import Data
+from torch_geometric.io import read_planetoid_data
+from torch_geometric.utils import to_undirected
+
+_CORA_PARTS = ("x", "tx", "allx", "y", "ty", "ally", "graph", "test.index")
+
+
+def read_cora(folder: Path) -> Data:
+    """With the split of Yang et al. (2016). The files are pickles, so they must be trusted."""
+    for part in _CORA_PARTS:
+        _require(folder / f"ind.cora.{part}", "github.com/kimiyoung/planetoid, under data/")
+    try:
+        return read_planetoid_data(str(folder), "cora")
+    except Exception as error:  # Unpickling a damaged file can raise anything.
+        raise ValueError(f"The ind.cora.* files in {folder} are damaged: {error!r}") from error
+
+
+def read_tolokers(folder: Path) -> Data:
+    """With the first of the ten splits of Platonov et al. (2023), and standardised features."""
+    path = folder / "tolokers.npz"
+    _require(path, "github.com/yandex-research/heterophilous-graphs, under data/")
+    try:
+        with np.load(path) as file:
+            arrays = {name: torch.from_numpy(file[name]) for name in file.files}
+        x = arrays["node_features"].float()
+        return Data(
+            x=(x - x.mean(0)) / x.std(0),
+            y=arrays["node_labels"].long(),
+            edge_index=to_undirected(arrays["edges"].long().T, num_nodes=len(x)),
+            **{f"{part}_mask": arrays[f"{part}_masks"][0] for part in ("train", "val", "test")},
+        )
+    except Exception as error:  # So can a damaged archive.
+        raise ValueError(f"{path} is damaged, or is not the tolokers graph: {error!r}") from error
+
+
+def _require(path: Path, origin: str) -> None:
+    if not path.is_file():
+        raise FileNotFoundError(
+            f"{path} does not exist. Get it from {origin}, or set data.path to its folder."
+        )

@@ -1,0 +1,1 @@
+"""What `salient train` runs."""

@@ -1,0 +1,70 @@
+"""What a training run is. The defaults are the demo."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from salient._checks import integer
+from salient.datasets.catalogue import DataConfig
+
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class ModelConfig:
+    hidden_channels: int = 128
+    dropout: float = 0.2
+
+    def __post_init__(self) -> None:
+        integer("model.hidden_channels", self.hidden_channels, least=1)
+        if not 0 <= self.dropout < 1:
+            raise ValueError(f"model.dropout must lie in [0, 1), but is {self.dropout}.")
+
+
+@dataclass(frozen=True)
+class LoaderConfig:
+    fanout: list[int] = field(default_factory=lambda: [15, 10])
+    """One entry per layer of the model."""
+    eval_fanout: list[int] | None = None
+    """By default, `fanout`."""
+    batch_size: int = 512
+    num_workers: int | None = None
+    feature_cache: float | str | None = None
+
+    def __post_init__(self) -> None:
+        integer("loader.batch_size", self.batch_size, least=1)
+        if not self.fanout:
+            raise ValueError("loader.fanout must have an entry per layer, but is empty.")
+        if self.eval_fanout is not None and len(self.eval_fanout) != len(self.fanout):
+            raise ValueError(
+                f"loader.eval_fanout must be as long as loader.fanout ({self.fanout}), but is "
+                f"{self.eval_fanout}."
+            )
+
+
+@dataclass(frozen=True)
+class TrainConfig:
+    epochs: int = 5
+    learning_rate: float = 0.003
+    weight_decay: float = 0.0
+    metric: Literal["accuracy", "roc_auc"] = "accuracy"
+
+    def __post_init__(self) -> None:
+        integer("train.epochs", self.epochs, least=1)
+        if self.learning_rate <= 0:
+            raise ValueError(f"train.learning_rate must be above 0, but is {self.learning_rate}.")
+        if self.weight_decay < 0:
+            raise ValueError(f"train.weight_decay must be at least 0, but is {self.weight_decay}.")
+
+
+@dataclass(frozen=True)
+class Config:
+    version: int = VERSION
+    seed: int = 0
+    device: str = "auto"
+    data: DataConfig = field(default_factory=DataConfig)
+    model: ModelConfig = field(default_factory=ModelConfig)
+    loader: LoaderConfig = field(default_factory=LoaderConfig)
+    train: TrainConfig = field(default_factory=TrainConfig)
+
+    def __post_init__(self) -> None:
+        integer("seed", self.seed, least=0)

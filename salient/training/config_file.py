@@ -1,0 +1,147 @@
+"""Reading a config from YAML and from `--set key=value`."""
+
+import dataclasses
+import difflib
+import math
+import re
+import types
+import typing
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, Literal
+
+import yaml
+
+from salient._checks import brief
+from salient.training.config import VERSION, Config
+
+_MISMATCH = object()
+
+
+class _Yaml(yaml.SafeLoader):
+    """Refuses a repeated key, which YAML libraries would let overwrite the first."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    problem = f"the key {key.value!r} is repeated"
+                    raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+# YAML 1.1 takes 1e-3 for text.
+_Yaml.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(r"[-+]?\d+(\.\d*)?[eE][-+]?\d+$"), list("-+0123456789")
+)
+
+
+def load_config(path: Path | None, overrides: Iterable[str] = ()) -> Config:
+    settings = {} if path is None else _read_file(path)
+    for override in overrides:
+        key, equals, text = override.partition("=")
+        if not equals or not key.strip():
+            raise ValueError(
+                f"--set takes key=value, such as train.epochs=3, but got {override!r}."
+            )
+        *sections, name = key.strip().split(".")
+        section = settings
+        for part in sections:
+            if section.get(part) is None:
+                section[part] = {}
+            section = section[part]
+            if not isinstance(section, dict):
+                raise ValueError(f"--set names {key}, but {part} is not a section.")
+        section[name] = _parse(text, f"--set {key}")
+    version = settings.get("version", VERSION)
+    if version != VERSION:
+        raise ValueError(
+            f"The config has version {brief(version)}, but this release reads version {VERSION}."
+        )
+    config: Config = _build(Config, settings, prefix="")
+    return config
+
+
+def _read_file(path: Path) -> dict[str, Any]:
+    raw = path.read_bytes()
+    try:
+        # Windows editors write UTF-16 with a byte-order mark, or the ANSI code page without one.
+        text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    except UnicodeDecodeError:
+        text = raw.decode("cp1252", errors="replace")
+    settings = _parse(text, str(path))
+    if not isinstance(settings, dict):
+        raise ValueError(f"{path} must hold lines of 'key: value', but holds {brief(settings)}.")
+    return settings
+
+
+def _parse(text: str, origin: str) -> Any:
+    try:
+        return yaml.load(text, _Yaml)
+    except yaml.YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        place = origin if mark is None else f"{origin}, line {mark.line + 1},"
+        raise ValueError(
+            f"{place} is not valid YAML: {getattr(error, 'problem', error)}."
+        ) from None
+
+
+def _build(kind: Any, settings: Any, prefix: str) -> Any:
+    if not isinstance(settings, dict | None):
+        raise ValueError(f"{prefix[:-1]} must be a section of keys, but is {brief(settings)}.")
+    hints = typing.get_type_hints(kind)
+    arguments = {}
+    for name, value in (settings or {}).items():
+        key = f"{prefix}{name}"
+        if name not in hints:
+            nearest = max(_keys(Config), key=lambda known: _likeness(key, known))
+            raise ValueError(f"The config has the unknown key {key}. Did you mean {nearest}?")
+        if dataclasses.is_dataclass(hints[name]):
+            arguments[name] = _build(hints[name], value, f"{key}.")
+        elif (converted := _convert(hints[name], value)) is not _MISMATCH:
+            arguments[name] = converted
+        else:
+            raise ValueError(f"{key} must be {_describe(hints[name])}, but is {brief(value)}.")
+    return kind(**arguments)
+
+
+def _keys(kind: Any, prefix: str = "") -> Iterator[str]:
+    for name, hint in typing.get_type_hints(kind).items():
+        yield prefix + name
+        if dataclasses.is_dataclass(hint):
+            yield from _keys(hint, f"{prefix}{name}.")
+
+
+def _likeness(key: str, known: str) -> float:
+    """Counts the last part twice, so that a key in the wrong section finds its own."""
+    pairs = (key, known), (key.rpartition(".")[2], known.rpartition(".")[2])
+    return sum(difflib.SequenceMatcher(None, *pair).ratio() for pair in pairs)
+
+
+def _convert(hint: Any, value: Any) -> Any:
+    origin, parts = typing.get_origin(hint), typing.get_args(hint)
+    if origin in (types.UnionType, typing.Union):
+        converted = (_convert(part, value) for part in parts)
+        return next((each for each in converted if each is not _MISMATCH), _MISMATCH)
+    if origin is Literal:
+        return value if value in parts else _MISMATCH
+    if origin is list:
+        fits = isinstance(value, list) and all(type(item) is parts[0] for item in value)
+        return value if fits else _MISMATCH
+    if hint is float and type(value) in (int, float):
+        return float(value) if math.isfinite(value) else _MISMATCH
+    return value if type(value) is hint else _MISMATCH
+
+
+def _describe(hint: Any) -> str:
+    origin, parts = typing.get_origin(hint), typing.get_args(hint)
+    if origin is Literal:
+        return f"one of {list(parts)}"
+    if origin is list:
+        return f"a list in which each entry is {_describe(parts[0])}"
+    if origin is not None:
+        return " or ".join(map(_describe, parts))
+    names = {int: "an integer", float: "a number", str: "text", bool: "true or false"}
+    return names.get(hint, "null")
