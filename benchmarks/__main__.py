@@ -1,0 +1,43 @@
+"""Runs the named suites, or the loader suite."""
+
+import argparse
+import importlib
+import os
+from pathlib import Path
+
+from benchmarks.harness import Settings, describe_machine
+
+SUITES = {
+    "loader": "the plain path against PyG + pyg-lib",
+    "modes": "weighted, disjoint, temporal, link and heterogeneous sampling against the same",
+    "accuracy": "one model trained through this loader and through PyG's",
+    "overhead": "GIL time per batch, and how cost follows the graph's size",
+    "cache": "the feature cache's hit rate against the best fixed choice",
+    "overlap": "the device pipeline, on a simulated accelerator",
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        prog="python -m benchmarks",
+        epilog="\n".join(f"  {name:10} {about}" for name, about in SUITES.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("suites", nargs="*", metavar="SUITE", default=["loader"])
+    parser.add_argument("--scale", type=float, default=1.0, help="of the yardstick graph")
+    parser.add_argument("--batches", type=int, default=48, help="in each timed pass")
+    parser.add_argument("--rounds", type=int, default=3, help="timed passes; the median counts")
+    parser.add_argument("--work", type=Path, default=Path("build/benchmarks"), help="for graphs")
+    parser.add_argument(
+        "--data", type=Path, default=os.environ.get("SALIENT_TEST_DATA"), help="holds cora/"
+    )
+    arguments = vars(parser.parse_args())
+    suites = arguments.pop("suites")
+    if unknown := [name for name in suites if name not in SUITES]:
+        parser.error(f"there is no suite {unknown[0]!r}; choose from {list(SUITES)}")
+    print(describe_machine())
+    for name in suites:
+        importlib.import_module(f"benchmarks.{name}").run(Settings(**arguments))
+
+
+main()

@@ -1,0 +1,102 @@
+"""Timing contestants in turn, and printing tables."""
+
+import contextlib
+import os
+import platform
+import statistics
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+import torch_geometric
+
+
+@dataclass(frozen=True)
+class Settings:
+    scale: float
+    batches: int
+    rounds: int
+    work: Path
+    data: Path | None
+
+
+class Timing(NamedTuple):
+    """Per batch."""
+
+    milliseconds: float
+    nodes: float
+    edges: float
+
+
+def describe_machine() -> str:
+    processor = platform.machine()
+    with contextlib.suppress(OSError, StopIteration):
+        lines = Path("/proc/cpuinfo").read_text().splitlines()
+        processor = next(line for line in lines if "model name" in line).partition(": ")[2]
+    peer = "no pyg-lib"
+    if torch_geometric.typing.WITH_PYG_LIB:
+        peer = f"pyg-lib {torch_geometric.typing.pyg_lib.__version__}"
+    return (
+        f"{processor}, {os.cpu_count()} cores; torch {torch.__version__}, "
+        f"PyG {torch_geometric.__version__}, {peer}"
+    )
+
+
+def require_peer() -> None:
+    if not torch_geometric.typing.WITH_PYG_LIB:
+        raise SystemExit("This suite needs pyg-lib. `make bench` sets it up.")
+
+
+@contextlib.contextmanager
+def torch_threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def time_epoch(loader: Iterable[Any]) -> Timing:
+    """From `iter()` to the last batch, so that prefetched work counts."""
+    batches = nodes = edges = 0
+    started = time.perf_counter()
+    for batch in loader:
+        batches += 1
+        nodes += sum(store["n_id"].shape[0] for store in batch.node_stores)
+        edges += sum(store["edge_index"].shape[1] for store in batch.edge_stores)
+    seconds = time.perf_counter() - started
+    return Timing(1000 * seconds / batches, nodes / batches, edges / batches)
+
+
+def race(loaders: Mapping[str, Iterable[Any]], rounds: int) -> dict[str, Timing]:
+    """The median epoch of each. They take turns, so that a noisy minute falls on all of them."""
+    timings: dict[str, list[Timing]] = {name: [] for name in loaders}
+    for _ in range(rounds):
+        for name, loader in loaders.items():
+            timings[name].append(time_epoch(loader))
+    return {name: statistics.median_low(each) for name, each in timings.items()}
+
+
+COMPARISON = ("Work", "Peer, ms", "SALIENT, ms", "Ratio", "Nodes per batch", "Edges per batch")
+
+
+def comparison(work: str, peer: Timing, ours: Timing) -> list[str]:
+    """A row under COMPARISON. The counts, the peer's first, show that the work is equal."""
+    return [
+        work,
+        *(f"{each.milliseconds:.{2 if each.milliseconds < 10 else 1}f}" for each in (peer, ours)),
+        f"{peer.milliseconds / ours.milliseconds:.2f}x",
+        f"{peer.nodes:,.0f} / {ours.nodes:,.0f}",
+        f"{peer.edges:,.0f} / {ours.edges:,.0f}",
+    ]
+
+
+def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """As Markdown, each row as soon as it is known."""
+    print(f"\n{title}\n\n| {' | '.join(header)} |\n{'|---' * len(header)}|", flush=True)
+    for row in rows:
+        print(f"| {' | '.join(row)} |", flush=True)

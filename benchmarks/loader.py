@@ -1,0 +1,121 @@
+"""The plain path, against PyG + pyg-lib."""
+
+import gc
+import statistics
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import psutil
+import torch_geometric.loader as pyg
+from torch import Tensor
+from torch_geometric.data import Data
+
+import salient
+from benchmarks import graphs
+from benchmarks.harness import (
+    COMPARISON,
+    Settings,
+    comparison,
+    print_table,
+    race,
+    require_peer,
+    torch_threads,
+)
+from salient.datasets.small import read_cora
+
+_SMALL_ROUNDS = 15
+
+
+def run(settings: Settings) -> None:
+    require_peer()
+    data = graphs.yardstick(settings)
+    seeds = graphs.some_seeds(data, settings)
+    features = Data(x=data.x, y=data.y, edge_index=data.edge_index)
+    scrambled = graphs.topology_of(data).update({"edge_index": graphs.shuffled(data.edge_index)})
+
+    def rows() -> Iterator[list[str]]:
+        yield from _small_batches(settings)
+        yield _sampling("Sampling, 1 thread", graphs.topology_of(data), seeds, settings)
+        yield from _slicing(features, seeds, settings)
+        yield _sampling("Sampling, 1 thread, shuffled edges", scrambled, seeds, settings)
+        in_torch = Data(x=data.x.clone(), y=data.y.clone(), edge_index=data.edge_index)
+        timings = race(_contestants(in_torch, seeds, ours=2, peers=2), settings.rounds)
+        yield comparison("Sampling and slicing, 2 threads, features from torch", *timings.values())
+
+    print_table(f"{data.num_nodes:,} nodes, {data.num_edges:,} edges", COMPARISON, rows())
+    header = ("Indexing shuffled edges", "Seconds", "Ratio", "Bytes kept per edge, less 8 per node")
+    print_table("Constructing a loader, 2 threads", header, _indexing(scrambled, settings))
+
+
+def _contestants(data: Data, seeds: Tensor, ours: int, peers: int) -> dict[str, Any]:
+    """The peer is told when its edges are sorted, and keeps its workers between passes."""
+    common = {"input_nodes": seeds, "batch_size": graphs.BATCH_SIZE, "shuffle": True}
+    is_sorted = bool((data.edge_index[1].diff() >= 0).all())
+    return {
+        "peer": pyg.NeighborLoader(
+            data,
+            graphs.FANOUT,
+            is_sorted=is_sorted,
+            num_workers=peers,
+            persistent_workers=peers > 0,
+            **common,
+        ),
+        "ours": salient.NeighborLoader(data, graphs.FANOUT, num_workers=ours, **common),
+    }
+
+
+def _sampling(work: str, data: Data, seeds: Tensor, settings: Settings) -> list[str]:
+    loaders = _contestants(data, seeds, ours=0, peers=0)
+    with torch_threads(1):
+        return comparison(work, *race(loaders, settings.rounds).values())
+
+
+def _slicing(data: Data, seeds: Tensor, settings: Settings) -> Iterator[list[str]]:
+    loaders = {
+        f"{name} {threads}": loader
+        for threads, peers in ((1, 0), (2, 2))
+        for name, loader in _contestants(data, seeds, ours=threads, peers=peers).items()
+    }
+    with torch_threads(1):
+        timings = race(loaders, settings.rounds)
+    yield comparison("Sampling and slicing, 1 thread", timings["peer 1"], timings["ours 1"])
+    yield comparison("Sampling and slicing, 2 threads", timings["peer 2"], timings["ours 2"])
+    yield comparison("Our 2 threads against our 1", timings["ours 1"], timings["ours 2"])
+
+
+def _small_batches(settings: Settings) -> Iterator[list[str]]:
+    if settings.data is None:
+        yield ["Cora: not run without --data", *[""] * (len(COMPARISON) - 1)]
+        return
+    cora = read_cora(settings.data / "cora")
+    for work, seeds in (("all nodes", None), ("training nodes", cora.train_mask)):
+        arguments = {"input_nodes": seeds, "batch_size": 32, "shuffle": True}
+        loaders = {
+            f"peer {workers}": pyg.NeighborLoader(
+                cora, [10, 10], num_workers=workers, persistent_workers=workers > 0, **arguments
+            )
+            for workers in (0, 1, 2)
+        }
+        loaders["ours"] = salient.NeighborLoader(cora, [10, 10], **arguments)
+        timings = race(loaders, _SMALL_ROUNDS)
+        ours = timings.pop("ours")
+        yield comparison(f"Cora, batch 32, {work}", min(timings.values()), ours)
+
+
+def _indexing(data: Data, settings: Settings) -> Iterator[list[str]]:
+    kinds = {"PyG": pyg.NeighborLoader, "SALIENT": salient.NeighborLoader}
+    runs: dict[str, list[tuple[float, int]]] = {name: [] for name in kinds}
+    for _ in range(settings.rounds):
+        for name, kind in kinds.items():
+            gc.collect()
+            resident, started = psutil.Process().memory_info().rss, time.perf_counter()
+            with torch_threads(2):
+                loader = kind(data, graphs.FANOUT, input_nodes=[0])
+            seconds = time.perf_counter() - started
+            runs[name].append((seconds, psutil.Process().memory_info().rss - resident))
+            del loader
+    medians = {name: statistics.median_low(each) for name, each in runs.items()}
+    for name, (seconds, kept) in medians.items():
+        per_edge = (kept - 8 * data.num_nodes) / data.num_edges
+        yield [name, f"{seconds:.2f}", f"{medians['PyG'][0] / seconds:.2f}x", f"{per_edge:.1f}"]
