@@ -4,9 +4,11 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 from torch import Tensor
-from torch_geometric.data import Data
+from torch_geometric.data import Data, HeteroData
 
 from salient._checks import brief
+
+_EdgeType = tuple[str, str, str]
 
 
 class Block(NamedTuple):
@@ -17,7 +19,15 @@ class Block(NamedTuple):
     """Selects the layer's entries of an edge attribute."""
 
 
-def blocks(batch: Data) -> list[Block]:
+class HeteroBlock(NamedTuple):
+    """The fields of a `Block` for each edge type, which is how `HeteroConv` takes them."""
+
+    edge_index: dict[_EdgeType, Tensor]
+    size: dict[_EdgeType, tuple[int, int]]
+    edge_slice: dict[_EdgeType, slice]
+
+
+def blocks(batch: Data | HeteroData) -> list[Any]:
     """Views of a batch for each layer, input layer first, without copies or device syncs.
 
     A layer needs outputs only for the nodes within the remaining hops of the seeds:
@@ -25,30 +35,59 @@ def blocks(batch: Data) -> list[Block]:
         for conv, (edge_index, size, _) in zip(convs, salient.blocks(batch)):
             x = conv((x, x[: size[1]]), edge_index, size=size)
 
+    For a heterogeneous batch, each of the three fields is a dict by edge type:
+
+        for conv, (edge_index, size, _) in zip(hetero_convs, salient.blocks(batch)):
+            pairs = {key: (x[key[0]], x[key[2]][: size[key][1]]) for key in size}
+            x = conv(pairs, edge_index)
+
     Like PyG's `trim_to_layer`, this changes the result of layers that normalise over the whole
     batch, such as `GCNConv`, or batch norm in training.
     """
-    if not isinstance(batch, Data):
-        raise TypeError(f"blocks needs a homogeneous batch, but got {brief(batch)}.")
-    nodes, edges = _hop_ends(batch, "num_sampled_nodes"), _hop_ends(batch, "num_sampled_edges")
-    if "edge_index" not in batch:
+    if isinstance(batch, Data):
+        return _blocks_between(batch, batch, batch)
+    if not isinstance(batch, HeteroData):
+        raise TypeError(f"blocks needs a loader's Data or HeteroData, but got {brief(batch)}.")
+    by_type = {
+        key: _blocks_between(batch[key[0]], store, batch[key[2]])
+        for key, store in batch.edge_items()
+        if not _holds_only_seed_links(store)
+    }
+    if not by_type:
+        raise ValueError("blocks needs edge_index, but the batch has no edge types.")
+    return [
+        HeteroBlock(*(dict(zip(by_type, field, strict=True)) for field in zip(*layer, strict=True)))
+        for layer in zip(*by_type.values(), strict=True)
+    ]
+
+
+def _blocks_between(sources: Any, links: Any, targets: Any) -> list[Block]:
+    inputs, outputs = (_hop_ends(each, "num_sampled_nodes") for each in (sources, targets))
+    edges = _hop_ends(links, "num_sampled_edges")
+    edge_index = getattr(links, "edge_index", None)
+    if edge_index is None:
         raise ValueError("blocks needs edge_index, but the batch has only a sparse matrix.")
-    edge_index = batch.edge_index
-    if len(nodes) != len(edges) + 1 or edge_index.size(1) != (edges[-1] if edges else 0):
+    if len(inputs) != len(edges) + 1 or edge_index.size(1) != (edges[-1] if edges else 0):
         raise ValueError(
-            f"The hop counts {batch.num_sampled_edges} do not describe the batch's "
+            f"The hop counts {links.num_sampled_edges} do not describe the batch's "
             f"{edge_index.size(1)} edges. Has a transform added or removed some?"
         )
     return [
-        Block(edge_index[:, : edges[hop]], (nodes[hop + 1], nodes[hop]), slice(0, edges[hop]))
+        Block(edge_index[:, : edges[hop]], (inputs[hop + 1], outputs[hop]), slice(0, edges[hop]))
         for hop in reversed(range(len(edges)))
     ]
 
 
+def _holds_only_seed_links(store: Any) -> bool:
+    """A link loader's seeds may have a type that the graph lacks."""
+    return "input_id" in store and not any(name in store for name in ("edge_index", "adj", "adj_t"))
+
+
 def _hop_ends(store: Any, name: str) -> list[int]:
-    if name not in store:
+    counts = getattr(store, name, None)
+    if counts is None:
         raise ValueError(
             f"blocks needs {name}, which only a loader's batches have, and only with "
             "subgraph_type='directional'."
         )
-    return list(accumulate(store[name]))
+    return list(accumulate(counts))

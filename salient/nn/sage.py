@@ -3,38 +3,31 @@
 from itertools import pairwise
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
-from torch_geometric.data import Data
 
-from salient._checks import integer
-from salient.nn.layer_blocks import Block, blocks
+from salient.nn.activation import ReluDropout
+from salient.nn.aggregation import sum_and_own
+from salient.nn.layer_blocks import Block
+from salient.nn.layered import LayeredModel
 
-_UNORDERED = "GraphSAGE needs a batch's edges in the loader's order, by target."
 
-
-class _SageLayer(torch.nn.Module):
+class SageLayer(torch.nn.Module):
     """Its parameters are named as in PyG's `SAGEConv`."""
 
-    def __init__(self, in_channels: int, out_channels: int) -> None:
+    def __init__(self, in_channels: int, out_channels: int, bias: bool = True) -> None:
         super().__init__()
-        self.lin_l = torch.nn.Linear(in_channels, out_channels)
+        self.lin_l = torch.nn.Linear(in_channels, out_channels, bias=bias)
         self.lin_r = torch.nn.Linear(in_channels, out_channels, bias=False)
 
     def forward(self, x: Tensor, block: Block) -> Tensor:
-        sources, targets = block.edge_index
-        count = block.size[1]
-        # A batch's edges ascend by target, so each target's sources are one bag, and no tensor with
-        # a row per edge is ever made.
-        torch._assert_async((targets[1:] >= targets[:-1]).all(), _UNORDERED)
-        bounds = torch.arange(count, dtype=targets.dtype, device=targets.device)
-        starts = torch.searchsorted(targets, bounds, out_int32=targets.dtype == torch.int32)
-        mean = F.embedding_bag(sources, x, starts, mode="mean")
-        out: Tensor = self.lin_l(mean) + self.lin_r(x[:count])
-        return out
+        # Sums are taken in the weights' precision, since in float16 they would overflow.
+        mean, own = sum_and_own(x.to(self.lin_l.weight.dtype), block, mean=True)
+        out: Tensor = self.lin_l(mean)
+        # Autocast leaves in-place operations alone.
+        return out.addmm_(own.to(out.dtype), self.lin_r.weight.to(out.dtype).T)
 
 
-class GraphSAGE(torch.nn.Module):
+class GraphSAGE(LayeredModel):
     """`model(batch)` gives one row per seed.
 
     The batch must have one hop per layer, and its edges in the loader's order. The arguments and
@@ -49,26 +42,12 @@ class GraphSAGE(torch.nn.Module):
         out_channels: int | None = None,
         dropout: float = 0.0,
     ) -> None:
-        super().__init__()
-        hidden = integer("hidden_channels", hidden_channels, least=1)
-        widths = [
-            integer("in_channels", in_channels, least=1),
-            *[hidden] * (integer("num_layers", num_layers, least=1) - 1),
-            hidden if out_channels is None else integer("out_channels", out_channels, least=1),
-        ]
-        self.convs = torch.nn.ModuleList(_SageLayer(*pair) for pair in pairwise(widths))
-        self.dropout = torch.nn.Dropout(dropout)
+        super().__init__(in_channels, hidden_channels, num_layers, out_channels)
+        hidden = [self.hidden_channels] * (self.num_layers - 1)
+        widths = [self.in_channels, *hidden, self.out_channels]
+        self.convs = torch.nn.ModuleList(SageLayer(*pair) for pair in pairwise(widths))
+        self.activation = ReluDropout(dropout)
 
-    def forward(self, batch: Data) -> Tensor:
-        layers = blocks(batch)
-        if len(layers) != len(self.convs):
-            raise ValueError(
-                f"The model has {len(self.convs)} layers, but the batch has {len(layers)} hops. "
-                "Give num_neighbors one entry per layer."
-            )
-        x: Tensor = batch.x
-        for depth, (conv, block) in enumerate(zip(self.convs, layers, strict=True)):
-            if depth > 0:
-                x = self.dropout(x.relu_())
-            x = conv(x, block)
-        return x
+    def forward_layer(self, depth: int, x: Tensor, block: Block) -> Tensor:
+        x = self.convs[depth](x, block)
+        return x if depth == self.num_layers - 1 else self.activation(x)

@@ -1,0 +1,58 @@
+"""GraphSAGE-RI (Kaler et al., 2022): residual layers, and a head that sees all of them."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.nn import Linear, ModuleList, Sequential
+
+from salient.nn.activation import BatchNorm, ReluDropout
+from salient.nn.layer_blocks import Block
+from salient.nn.layered import LayeredModel
+from salient.nn.sage import SageLayer
+
+_SLOPE = 0.01
+
+
+class SAGERI(LayeredModel):
+    """`model(batch)` gives one row per seed.
+
+    Each GraphSAGE layer is followed by batch norm, leaky ReLU and dropout, and then its input is
+    added back. A perceptron over the seed's features and every layer's output gives the result.
+    """
+
+    _head_reads = slice(None)
+
+    def __init__(
+        self,
+        in_channels: int,
+        hidden_channels: int,
+        num_layers: int,
+        out_channels: int | None = None,
+        dropout: float = 0.1,
+    ) -> None:
+        super().__init__(in_channels, hidden_channels, num_layers, out_channels)
+        hidden = self.hidden_channels
+        widths = [self.in_channels, *[hidden] * self.num_layers]
+        self.convs = ModuleList(SageLayer(width, hidden, bias=False) for width in widths[:-1])
+        self.norms = ModuleList(BatchNorm(hidden) for _ in self.convs)
+        self.activation = ReluDropout(dropout, _SLOPE)
+        self.shortcut = Linear(self.in_channels, hidden)
+        self.head = Sequential(
+            Linear(sum(widths), hidden, bias=False),
+            BatchNorm(hidden),
+            ReluDropout(dropout, _SLOPE),
+            Linear(hidden, self.out_channels),
+        )
+
+    def forward_layer(self, depth: int, x: Tensor, block: Block) -> Tensor:
+        x = x.to(self.shortcut.weight.dtype)
+        out: Tensor = self.activation(self.norms[depth](self.convs[depth](x, block)))
+        own = x[: block.size[1]]
+        residual: Tensor = own if depth else self.shortcut(own)
+        return out + residual
+
+    def _forward_head(self, states: Sequence[Tensor]) -> Tensor:
+        dtype = self.shortcut.weight.dtype
+        out: Tensor = self.head(torch.cat([state.to(dtype) for state in states], dim=1))
+        return out
