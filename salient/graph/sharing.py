@@ -4,6 +4,7 @@ import weakref
 from collections.abc import Callable, Hashable
 from typing import Any, Generic, TypeVar
 
+import torch
 from torch import Tensor
 
 T = TypeVar("T")
@@ -13,7 +14,7 @@ def fingerprint(source: Any) -> Hashable:
     """Changes when torch writes to a tensor or points it elsewhere. Other writes escape it."""
     if not isinstance(source, Tensor) or source.is_inference():
         return None
-    is_plain = type(source) is Tensor and not (source.is_sparse or source.is_sparse_csr)
+    is_plain = type(source) is Tensor and source.layout == torch.strided
     return source._version, source.shape, source.data_ptr() if is_plain else None
 
 

@@ -34,7 +34,7 @@ from salient.loader.stages import Sampling, Stages
 from salient.loader.staleness import check_edges_unchanged
 from salient.loader.threads import read_cores
 from salient.pipeline.iterator import EpochIterator
-from salient.pipeline.plan import Randomness, Task, number_tasks, read_positions, split_evenly
+from salient.pipeline.plan import EpochPlan, Order
 from salient.pipeline.prefetch import Prefetcher
 from salient.pipeline.stats import LoaderStats
 from salient.pipeline.transfer import Transfer
@@ -57,6 +57,7 @@ class ThreadedLoader(DataLoader[Any]):
     custom_cls: Any
     time_attr: str | None
     seed: int | None
+    shard: Any
     device: Any
     feature_cache: Any
     dataset: Any
@@ -68,9 +69,9 @@ class ThreadedLoader(DataLoader[Any]):
     def __iter__(self) -> Any:
         started = time.perf_counter()
         resources = self._resources
-        share, stages = self._plan(is_epoch=True)
+        share, stages = self._stages(is_epoch=True)
         route = route_for(share, self, stages)
-        tasks = self._tasks()
+        tasks, progress = self._plan.start_epoch()
         workers = None
         if self.num_workers > 0 and share is not WorkerShare.NOTHING:
             workers = resources.workers.acquire(
@@ -89,24 +90,27 @@ class ThreadedLoader(DataLoader[Any]):
             tasks, route.prepare, workers, resources.window, self.timeout or None
         )
         self.stats = LoaderStats()
-        epoch = LoaderEpoch(prefetcher, stages, route, release)
-        iterator = EpochIterator(epoch, self._index_sampler, self.stats, started)
+        epoch = LoaderEpoch(prefetcher, stages, route, progress, release)
+        iterator = EpochIterator(epoch, self._plan, self.stats, started)
         resources.iterators.add(iterator)
         prefetcher.fill()
         self.stats.wait_seconds = self.stats.elapsed_seconds = time.perf_counter() - started
         return iterator
 
+    def __len__(self) -> int:
+        return len(self._plan)
+
     def __call__(self, index: Any) -> Any:
         """The batch of the seeds at the positions `index`."""
-        task = self._lone_task(read_positions("index", index, len(self.dataset)))
-        share, stages = self._plan(is_epoch=False)
+        task = self._plan.lone_task(self._plan.read_positions("index", index))
+        share, stages = self._stages(is_epoch=False)
         route = route_for(share, self, stages)
         return route.deliver(task, route.prepare(task))
 
     def collate_fn(self, index: Any) -> Any:
         """Samples around the seeds at `index`, and unless `filter_per_worker=False` slices too."""
         with self._making() as (_, stages, task):
-            task.positions = read_positions("index", index, len(self.dataset))
+            task.positions = self._plan.read_positions("index", index)
             if stages.sampling is None:
                 output = self._sample_with_foreign(task.positions)
             else:
@@ -127,11 +131,19 @@ class ThreadedLoader(DataLoader[Any]):
         Epochs count up by themselves, so this is needed only to repeat or to resume one.
         """
         epoch = integer("epoch", epoch, least=0)
-        self._randomness.set_epoch(epoch, self.generator)
+        self._plan.set_epoch(epoch)
         inner = getattr(self.batch_sampler, "sampler", self.sampler)
         for sampler in (self.batch_sampler, inner):
             if sampler is not None and hasattr(sampler, "set_epoch"):
                 sampler.set_epoch(epoch)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The place after the batches delivered so far. It is the same on every sharded rank."""
+        return self._plan.state_dict()
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Makes the next `iter()` carry on from that place, with the same batches."""
+        self._plan.load_state_dict(state_dict)
 
     def close(self) -> None:
         """Ends any epoch in progress and frees threads, buffers and caches. It stays usable."""
@@ -160,7 +172,7 @@ class ThreadedLoader(DataLoader[Any]):
         """Replaces torch's warning about too many processes, since idle threads cost little."""
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_held": None, "_randomness": copy.copy(self._randomness)}
+        return vars(self) | {"_held": None, "_plan": copy.copy(self._plan)}
 
     # What a subclass provides.
 
@@ -202,14 +214,20 @@ class ThreadedLoader(DataLoader[Any]):
         if self.custom_cls is not None and not Source(self.data).is_remote:
             warn("custom_cls has no effect here, as in PyG: batches have the class of data.")
         options = read_dataloader_options(given)
-        self._randomness = Randomness(self.seed, options.get("generator"))
-        self._shuffles = bool(options.get("shuffle"))
-        self._has_own_order = options.get("sampler") is options.get("batch_sampler") is None
         self._asked_for_workers = bool(given.get("num_workers"))
         self._held: Resources | None = None
         self.stats = LoaderStats()
         DataLoader.__init__(self, range(num_seeds), **options)  # type: ignore[arg-type]
         del self.collate_fn  # DataLoader's default would hide the method.
+        has_sampler = any(options.get(name) is not None for name in ("sampler", "batch_sampler"))
+        order = Order(
+            num_seeds,
+            self.batch_size or 1,
+            bool(options.get("shuffle")),
+            self.drop_last,
+            self._index_sampler if has_sampler else None,
+        )
+        self._plan = EpochPlan(order, self.seed, self.generator, self.shard)
         if (engine := engine_of(self._sampler)) is not None:
             self._sampling(engine)  # So that conflicting arguments fail now.
             warn_of_unreachable(engine, seed_types)
@@ -231,7 +249,7 @@ class ThreadedLoader(DataLoader[Any]):
             return bool(infer_filter_per_worker(self.data))
         return self.filter_per_worker
 
-    def _plan(self, *, is_epoch: bool) -> tuple[WorkerShare, Stages]:
+    def _stages(self, *, is_epoch: bool) -> tuple[WorkerShare, Stages]:
         """Reads the data's attributes and the loader's own, as they are now."""
         source, engine, resources = Source(self.data), engine_of(self._sampler), self._resources
         check_edges_unchanged(source, self._topology)
@@ -286,23 +304,9 @@ class ThreadedLoader(DataLoader[Any]):
         """The batch in progress, or a new one if a hook was called directly."""
         making = current_making(self)
         if making is None:
-            stages = self._plan(is_epoch=False)[1]
-            making = Making(self, stages, self._lone_task(np.empty(0, np.int64)))
+            stages = self._stages(is_epoch=False)[1]
+            making = Making(self, stages, self._plan.lone_task(np.empty(0, np.int64)))
         return making_batch(making)
-
-    def _lone_task(self, positions: Array) -> Task:
-        return Task(positions, self._randomness.next_call(self.generator))
-
-    def _tasks(self) -> Iterator[Task]:
-        shuffle_key, sampling_key = self._randomness.next_epoch(self.generator)
-        count = len(self.dataset)
-        if self._has_own_order:
-            key = shuffle_key if self._shuffles else None
-            batches = split_evenly(count, self.batch_size or 1, self.drop_last, key)
-        else:
-            name = "The sampler's batch"
-            batches = (read_positions(name, each, count) for each in self._index_sampler)
-        return number_tasks(batches, sampling_key)
 
     def _release_scratch(self) -> None:
         if (engine := engine_of(self._sampler)) is not None:

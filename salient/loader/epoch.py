@@ -7,9 +7,10 @@ from typing import Any
 from salient.loader.routing import Route
 from salient.loader.stages import Parcel, Stages
 from salient.pipeline.iterator import END
-from salient.pipeline.plan import Task
+from salient.pipeline.plan import Progress
 from salient.pipeline.prefetch import Prefetcher
 from salient.pipeline.stats import LoaderStats
+from salient.pipeline.task import Task
 from salient.pipeline.transfer import BATCHES_AHEAD
 
 
@@ -21,12 +22,14 @@ class LoaderEpoch:
         prefetcher: Prefetcher[Any],
         stages: Stages,
         route: Route,
+        progress: Progress,
         release: Callable[[bool], None],
     ) -> None:
         """`release` frees threads and memory, and is told whether a worker seems to be stuck."""
         self._prefetcher = prefetcher
         self._stages = stages
         self._route = route
+        self._progress = progress
         self._release = release
         self._ahead: deque[tuple[Task, Any]] = deque()
 
@@ -36,6 +39,7 @@ class LoaderEpoch:
 
     def next_batch(self, stats: LoaderStats) -> Any:
         if not self._ahead and not self._take():
+            self._progress.is_complete = True
             return END
         task, prepared = self._ahead.popleft()
         if self._stages.transfer is not None and isinstance(prepared, Parcel):
@@ -44,8 +48,10 @@ class LoaderEpoch:
         batch = self._route.deliver(task, prepared)
         stats._add(task.stats)
         stats.batches += 1
+        self._progress.delivered += 1
         if self._stages.pinned is not None:
             stats.peak_pinned_bytes = self._stages.pinned.peak_bytes
+        self._progress.is_complete = self.is_exhausted
         return batch
 
     def close(self) -> None:

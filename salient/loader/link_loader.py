@@ -58,6 +58,7 @@ class LinkNeighborLoader(ThreadedLoader, torch_geometric.loader.LinkNeighborLoad
         input_id: Any = None,
         custom_cls: Any = None,
         seed: int | None = None,
+        shard: bool | tuple[int, int] = False,
         device: torch.device | str | int | None = None,
         feature_cache: str | float | None = None,
         strict_time: bool = False,

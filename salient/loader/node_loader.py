@@ -28,6 +28,9 @@ class NeighborLoader(ThreadedLoader, torch_geometric.loader.NeighborLoader):
     Args:
         seed: Makes the batches depend only on this, the epoch and the distributed rank. Without
             it they follow `generator`, or `torch.manual_seed`.
+        shard: Divides the seeds among the ranks of the `torch.distributed` group, or as
+            `(rank, world_size)` says. Every rank takes the same number of steps; where seeds are
+            too few for that, a filler batch has `is_padding` set.
         device: Where batches arrive. Copies to a GPU run ahead of the model, on their own stream.
         feature_cache: How much of `x` stays on `device`: a size such as `"4GB"`, a fraction, or
             `"auto"`.
@@ -57,6 +60,7 @@ class NeighborLoader(ThreadedLoader, torch_geometric.loader.NeighborLoader):
         input_id: Any = None,
         custom_cls: Any = None,
         seed: int | None = None,
+        shard: bool | tuple[int, int] = False,
         device: torch.device | str | int | None = None,
         feature_cache: str | float | None = None,
         strict_time: bool = False,

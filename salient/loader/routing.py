@@ -12,7 +12,7 @@ from torch_geometric.sampler import HeteroSamplerOutput, SamplerOutput
 
 from salient._checks import warn
 from salient.loader.stages import Parcel, Stages
-from salient.pipeline.plan import Task
+from salient.pipeline.task import Task
 from salient.sampling.subgraph import Subgraph
 
 

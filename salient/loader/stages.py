@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 from salient._arrays import Allocator, Array
 from salient.loader.assembly import Assembler, Draft
 from salient.pipeline.pinning import PinnedMemory
-from salient.pipeline.plan import Task
 from salient.pipeline.stats import profiler_range
+from salient.pipeline.task import Task
 from salient.pipeline.transfer import Shipment, Transfer
 from salient.sampling.subgraph import Subgraph
 
@@ -53,6 +53,8 @@ class Stages:
         started = time.perf_counter()
         with profiler_range("salient.slice"):
             draft = self.assembler.draft(subgraph, self.allocate, self.slicing_threads)
+            if task.is_padding is not None:
+                draft.batch.is_padding = task.is_padding
             parcel = self.pack(draft.batch, subgraph)
         _count(task, draft, subgraph)
         task.stats.slice_seconds += time.perf_counter() - started

@@ -1,7 +1,8 @@
-"""Which seeds each batch of an epoch gets, and its randomness."""
+"""Which seeds and what randomness each batch of each epoch gets, and how far a loader has come."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+import itertools
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,83 +11,207 @@ import torch
 from salient._arrays import Array
 from salient._checks import brief, integer
 from salient.graph import values
-from salient.pipeline.stats import LoaderStats
+from salient.pipeline.sharding import Batching, Shard, from_first_rank, group_shard, read_shard
+from salient.pipeline.task import Task
 from salient.sampling.sampler import draw_key
 
+STATE_VERSION = 1
 _KEY_LIMIT = 2**64
+# What a key is for. A saved state resumes exactly only while these and `_derive` stay the same.
 _SHUFFLING, _SAMPLING, _CALLING = range(3)
 
 
-@dataclass(slots=True)
-class Task:
-    """One batch to make. Its result depends on nothing else, whichever thread makes it."""
+@dataclass(frozen=True)
+class Order:
+    """The `DataLoader` arguments that decide each batch's seeds."""
 
-    positions: Array
-    """Among the loader's seeds."""
-    random_key: int
-    stats: LoaderStats = field(default_factory=LoaderStats)
-    bytes_held: int = 0
-    """By the batch while it waits to be delivered."""
+    num_seeds: int
+    batch_size: int
+    shuffle: bool
+    drop_last: bool
+    batches: Iterable[Any] | None
+    """The user's sampler, in batches, which then decides alone."""
 
 
-class Randomness:
-    """Derives each epoch's keys from (seed, epoch, rank), or else draws them from a generator."""
+@dataclass
+class Progress:
+    """A place in an epoch."""
 
-    def __init__(self, seed: Any, generator: Any) -> None:
+    epoch: int
+    entropy: tuple[int, int]
+    """A seed and a count, from which all of the epoch's keys derive."""
+    delivered: int = 0
+    is_complete: bool = False
+
+
+class EpochPlan:
+    """Keys derive from (seed, epoch, rank, batch). Without a seed, each epoch draws its own."""
+
+    def __init__(self, order: Order, seed: Any, generator: Any, shard: Any) -> None:
         if generator is not None and not isinstance(generator, torch.Generator):
             raise TypeError(f"generator must be a torch.Generator, but is {brief(generator)}.")
         if seed is not None and generator is not None:
             raise ValueError("seed and generator both decide the batches. Pass only one of them.")
+        self._order = order
+        self._generator = generator
         self._seed = None if seed is None else integer("seed", seed, least=0, most=_KEY_LIMIT - 1)
-        self._epoch = 0
+        self._shard = read_shard(shard)
+        if self._shard and order.batches is not None:
+            raise ValueError(
+                "shard divides the seeds itself, so it cannot be combined with a DistributedSampler "
+                "or any other sampler or batch_sampler. Leave one of them out."
+            )
+        if isinstance(self._shard, Shard) and order.shuffle and seed is None:
+            raise ValueError("shard=(rank, world_size) needs seed, so that ranks shuffle alike.")
+        self._must_agree = self._shard is True
+        self._next_epoch = 0
         self._calls = 0
+        self._latest: Progress | None = None
+        self._resumed: Progress | None = None
 
-    def set_epoch(self, epoch: int, generator: torch.Generator | None) -> None:
-        self._epoch = epoch
-        if self._seed is None:  # From here on an epoch's number decides its batches.
-            self._seed = draw_key(generator)
+    def __len__(self) -> int:
+        batches: Any = self._order.batches
+        return len(self._batching() if batches is None else batches)
 
-    def next_epoch(self, generator: torch.Generator | None) -> tuple[int, int]:
-        """The keys for shuffling and for sampling."""
-        seed, epoch = (draw_key(generator), 0) if self._seed is None else (self._seed, self._epoch)
-        self._epoch += 1
-        return _derive(seed, _SHUFFLING, epoch), _derive(seed, _SAMPLING, epoch)
+    def set_epoch(self, epoch: int) -> None:
+        if self._seed is None:  # From here on, an epoch's number decides its batches.
+            self._seed = draw_key(self._generator)
+        if self._resumed is not None and self._resumed.epoch != epoch:
+            self._resumed = None
+        self._next_epoch, self._latest = epoch, None
 
-    def next_call(self, generator: torch.Generator | None) -> int:
-        """The key of a batch that is made outside any epoch."""
+    def start_epoch(self) -> tuple[Iterator[Task], Progress]:
+        """The next epoch's tasks, and its progress for the caller to keep up."""
+        rank = self._place().rank
+        if self._must_agree:
+            own = draw_key(self._generator) if self._seed is None else self._seed
+            self._seed, self._must_agree = from_first_rank(own), False
+        progress, self._resumed = self._resumed, None
+        if progress is None:
+            epoch = self._next_epoch
+            entropy = (draw_key(self._generator), 0) if self._seed is None else (self._seed, epoch)
+            progress = Progress(epoch, entropy)
+        self._next_epoch, self._latest = progress.epoch + 1, progress
+
+        if self._order.batches is None:
+            batches = self._own_batches(progress.entropy, progress.delivered)
+        else:
+            given = itertools.islice(self._order.batches, progress.delivered, None)
+            batches = (self.read_positions("The sampler's batch", each) for each in given)
+        first_key = _derive(*progress.entropy, _SAMPLING, rank) + progress.delivered
+        return map(self._task, batches, itertools.count(first_key)), progress
+
+    def lone_task(self, positions: Array) -> Task:
+        """For a batch that is made outside any epoch."""
         self._calls += 1
         if self._seed is None:
-            return draw_key(generator)
-        return _derive(self._seed, _CALLING, self._calls)
+            key = draw_key(self._generator)
+        else:
+            key = _derive(self._seed, self._calls, _CALLING, 0)
+        return Task(positions, key, False if self._shard else None)
+
+    def read_positions(self, name: str, index: Any) -> Array:
+        what = "positions among the seeds"
+        positions = np.atleast_1d(values.integers(name, index, what))
+        values.check_vector(name, positions)
+        values.check_range(name, positions, self._order.num_seeds, what)
+        return positions.astype(np.int64)
+
+    def state_dict(self) -> dict[str, Any]:
+        state: dict[str, Any] = {"version": STATE_VERSION, "epoch": self._next_epoch, "batch": 0}
+        if self._seed is not None:
+            state["seed"] = self._seed
+        if self._generator is not None:
+            state["generator"] = self._generator.get_state()
+        progress = self._resumed or self._latest
+        if progress is not None and not self._is_over(progress):
+            state |= {"epoch": progress.epoch, "batch": progress.delivered}
+            state |= {"epoch_seed": progress.entropy[0], "epoch_count": progress.entropy[1]}
+        return state | self._layout()
+
+    def load_state_dict(self, state: Any) -> None:
+        if not isinstance(state, Mapping) or state.get("version") != STATE_VERSION:
+            raise ValueError(
+                f"This release loads states of version {STATE_VERSION} from a loader's "
+                f"state_dict(), but got {brief(state)}."
+            )
+
+        def number(name: str) -> int:
+            return integer(f"The state's {name}", state.get(name), least=0, most=_KEY_LIMIT - 1)
+
+        epoch, delivered = number("epoch"), number("batch")
+        seed = number("seed") if "seed" in state else None
+        resumed = None
+        if delivered > 0 or "epoch_seed" in state:
+            resumed = Progress(epoch, (number("epoch_seed"), number("epoch_count")), delivered)
+        for name, value in self._layout().items():
+            if delivered > 0 and number(name) != value:
+                raise ValueError(
+                    f"The state was saved in mid-epoch with {name} {state[name]}, but this loader "
+                    f"has {value}. Resume with the same, or from the end of an epoch."
+                )
+        if "generator" in state and self._generator is not None:
+            self._generator.set_state(state["generator"].cpu())
+        self._seed = self._seed if seed is None else seed
+        self._next_epoch, self._latest, self._resumed = epoch, None, resumed
+
+    def _is_over(self, progress: Progress) -> bool:
+        try:
+            return progress.is_complete or progress.delivered >= len(self)
+        except TypeError:  # A sampler need not have a length.
+            return False
+
+    def _layout(self) -> dict[str, int]:
+        """What must be the same for a batch's number to mean the same seeds."""
+        order = self._order
+        return {
+            "world_size": self._batching().world_size,
+            "num_seeds": order.num_seeds,
+            "batch_size": order.batch_size,
+            "shuffle": int(order.shuffle),
+            "drop_last": int(order.drop_last),
+        }
+
+    def _place(self) -> Shard:
+        if isinstance(self._shard, Shard):
+            return self._shard
+        place = group_shard()
+        if place is None and self._shard:
+            raise RuntimeError(
+                "shard=True needs a process group. Call torch.distributed.init_process_group "
+                "first, or pass shard=(rank, world_size) and seed."
+            )
+        return place or Shard(0, 1)
+
+    def _batching(self) -> Batching:
+        world_size = self._place().world_size if self._shard else 1
+        order = self._order
+        return Batching(order.num_seeds, order.batch_size, order.drop_last, world_size)
+
+    def _own_batches(self, entropy: tuple[int, int], first_step: int) -> Iterator[Array]:
+        """What torch's own samplers would yield, without a Python integer for every seed."""
+        batching, rank = self._batching(), self._place().rank if self._shard else 0
+        shuffled = None
+        if self._order.shuffle:
+            random = np.random.default_rng(_derive(*entropy, _SHUFFLING, 0))
+            shuffled = random.permutation(batching.num_seeds)
+        for step in range(first_step, len(batching)):
+            span = batching.span(step, rank)
+            yield (
+                np.arange(span.start, span.stop)
+                if shuffled is None
+                else shuffled[span.start : span.stop]
+            )
+
+    def _task(self, positions: Array, key: int) -> Task:
+        if not self._shard:
+            return Task(positions, key % _KEY_LIMIT)
+        is_padding = len(positions) == 0
+        return Task(
+            np.zeros(1, np.int64) if is_padding else positions, key % _KEY_LIMIT, is_padding
+        )
 
 
-def split_evenly(
-    num_seeds: int, batch_size: int, drop_last: bool, shuffle_key: int | None
-) -> Iterator[Array]:
-    """What torch's default samplers yield, without a Python integer for every seed."""
-    order = (
-        None if shuffle_key is None else np.random.default_rng(shuffle_key).permutation(num_seeds)
-    )
-    stop = num_seeds - num_seeds % batch_size if drop_last else num_seeds
-    for start in range(0, stop, batch_size):
-        end = min(start + batch_size, stop)
-        yield np.arange(start, end) if order is None else order[start:end]
-
-
-def read_positions(name: str, index: Any, num_seeds: int) -> Array:
-    positions = np.atleast_1d(values.integers(name, index, "positions among the seeds"))
-    values.check_vector(name, positions)
-    values.check_range(name, positions, num_seeds, "positions among the seeds")
-    return positions.astype(np.int64)
-
-
-def number_tasks(batches: Iterable[Array], sampling_key: int) -> Iterator[Task]:
-    for number, positions in enumerate(batches):
-        yield Task(positions, (sampling_key + number) % _KEY_LIMIT)
-
-
-def _derive(seed: int, use: int, count: int) -> int:
-    distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
-    rank = torch.distributed.get_rank() if distributed else 0
+def _derive(seed: int, count: int, use: int, rank: int) -> int:
     sequence = np.random.SeedSequence(seed, spawn_key=(use, rank, count))
     return int(sequence.generate_state(1, np.uint64)[0])

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Generic, NoReturn, TypeVar
 
 from salient._system import memory_share
-from salient.pipeline.plan import Task
+from salient.pipeline.task import Task
 from salient.pipeline.workers import Job, Workers
 
 T = TypeVar("T")

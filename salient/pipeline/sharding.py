@@ -1,0 +1,75 @@
+"""Dividing each epoch's seeds among distributed ranks."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+import torch.distributed as dist
+
+from salient._checks import brief, integer
+
+
+class Shard(NamedTuple):
+    rank: int
+    world_size: int
+
+
+@dataclass(frozen=True)
+class Batching:
+    """Where each rank's batch of each step lies in an epoch's order of the seeds.
+
+    All ranks take the same number of steps, and every seed is in one batch unless `drop_last`
+    drops the tail.
+    """
+
+    num_seeds: int
+    batch_size: int
+    drop_last: bool
+    world_size: int
+
+    def __len__(self) -> int:
+        steps, tail = divmod(self.num_seeds, self.batch_size * self.world_size)
+        return steps + (tail > 0 and not self.drop_last)
+
+    def span(self, step: int, rank: int) -> range:
+        """Empty only where the seeds are too few to go round."""
+        start, stop = self._start(step), self._start(step + 1)
+        size, extra = divmod(stop - start, self.world_size)
+        first = start + rank * size + min(rank, extra)
+        return range(first, first + size + (rank < extra))
+
+    def _start(self, step: int) -> int:
+        full = self.batch_size * self.world_size
+        start = min(step * full, self.num_seeds)
+        is_tail_too_short = step == len(self) - 1 and self.num_seeds - start < self.world_size
+        if is_tail_too_short and step > 0 and self.batch_size > 1:
+            # The last two steps share their seeds evenly, so that every rank has some in both.
+            return self.num_seeds - (self.num_seeds - start + full) // 2
+        return start
+
+
+def read_shard(value: Any) -> Shard | bool:
+    """True stands for this process's place in the process group, which may not exist yet."""
+    if value is None or isinstance(value, bool | np.bool_):
+        return bool(value)
+    if not isinstance(value, tuple | list) or len(value) != 2:
+        raise TypeError(f"shard must be True, False or (rank, world_size), but is {brief(value)}.")
+    world_size = integer("shard's world_size", value[1], least=1)
+    return Shard(integer("shard's rank", value[0], least=0, most=world_size - 1), world_size)
+
+
+def group_shard() -> Shard | None:
+    """This process's place in the default process group, if there is one."""
+    if dist.is_available() and dist.is_initialized():
+        return Shard(dist.get_rank(), dist.get_world_size())
+    return None
+
+
+def from_first_rank(number: int) -> int:
+    """Rank 0's value of an unsigned 64-bit number, by one broadcast."""
+    tensor = torch.from_numpy(np.array([number], np.uint64).view(np.int64))
+    if dist.get_backend() in ("nccl", "xccl"):  # These cannot send from the CPU.
+        tensor = tensor.to(torch.accelerator.current_accelerator())
+    dist.broadcast(tensor, src=0)
+    return int(tensor) % 2**64
