@@ -1,0 +1,44 @@
+import gc
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from torch_geometric.typing import WITH_PYG_LIB, WITH_TORCH_SPARSE
+
+from tests.support import worker_threads
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture
+def real_data():
+    """The folder of public graphs that docs/contributing.md describes."""
+    folder = os.environ.get("SALIENT_TEST_DATA")
+    if not folder:
+        pytest.skip("needs real graphs: set SALIENT_TEST_DATA to their folder")
+    return Path(folder)
+
+
+@pytest.fixture
+def peer():
+    """PyG's own loaders, backed by pyg-lib and torch-sparse."""
+    if not (WITH_PYG_LIB and WITH_TORCH_SPARSE):
+        if os.environ.get("SALIENT_REQUIRE_PEER"):
+            pytest.fail("pyg-lib or torch-sparse does not import in the peer environment")
+        pytest.skip("needs pyg-lib and torch-sparse: run `make test-peer`")
+    import torch_geometric.loader
+
+    return torch_geometric.loader
+
+
+@pytest.fixture(autouse=True)
+def _seeded_and_leaving_no_threads():
+    torch.manual_seed(0)
+    yield
+    if worker_threads():
+        gc.collect()
+    assert not worker_threads()
