@@ -5,10 +5,21 @@ private, and may change in any release.
 """
 
 from salient import nn
+from salient.datasets.store.loading import load
+from salient.datasets.store.saving import save
 from salient.graph.graph import Graph
 from salient.loader.link_loader import LinkNeighborLoader
 from salient.loader.node_loader import NeighborLoader
 from salient.nn.layer_blocks import blocks
 from salient.sampling.sampler import NeighborSampler
 
-__all__ = ["Graph", "LinkNeighborLoader", "NeighborLoader", "NeighborSampler", "blocks", "nn"]
+__all__ = [
+    "Graph",
+    "LinkNeighborLoader",
+    "NeighborLoader",
+    "NeighborSampler",
+    "blocks",
+    "load",
+    "nn",
+    "save",
+]

@@ -21,24 +21,33 @@ class Graph:
     """A graph whose edges are indexed once, for any number of loaders to take in place of `data`.
 
     Its attributes are those of a PyG object: `graph.x`, or `graph["paper"].x`. They may be added,
-    replaced and deleted without indexing again. Its edges are fixed. Make one with `from_pyg`.
+    replaced and deleted without indexing again. Its edges are fixed. Make one with `from_pyg`
+    or `salient.load`.
 
     Attributes:
         split: The node ids of `"train"`, `"valid"` and `"test"`, where known. In a heterogeneous
             graph each is a dict by node type.
+        original_ids: The id that each node had in the files that it was converted from, as in
+            `graph.original_ids[batch.n_id]`, or None if those are the graph's own ids. In a
+            heterogeneous graph it is a dict by node type.
     """
 
     split: dict[str, Any]
+    original_ids: Any
     _topology: Topology
     _attributes: Any
 
     def __init__(self) -> None:
-        raise TypeError("Make a Graph with Graph.from_pyg(data).")
+        raise TypeError("Make a Graph with Graph.from_pyg(data) or salient.load(path).")
 
     @classmethod
-    def _from_parts(cls, topology: Topology, attributes: Any, split: dict[str, Any]) -> "Graph":
+    def _from_parts(
+        cls, topology: Topology, attributes: Any, split: dict[str, Any], original_ids: Any = None
+    ) -> "Graph":
         graph = object.__new__(cls)
-        vars(graph).update(_topology=topology, _attributes=attributes, split=split)
+        vars(graph).update(
+            _topology=topology, _attributes=attributes, split=split, original_ids=original_ids
+        )
         return graph
 
     @classmethod
@@ -102,7 +111,7 @@ class Graph:
         raise AttributeError(f"The graph has no attribute {name!r}{hint}.")
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name == "split":
+        if name in ("split", "original_ids"):
             vars(self)[name] = value
         else:
             setattr(self._attributes, self._changeable(name), value)
@@ -124,7 +133,8 @@ class Graph:
         return name in self._attributes
 
     def __copy__(self) -> "Graph":
-        return self._from_parts(self._topology, copy.copy(self._attributes), dict(self.split))
+        attributes = copy.copy(self._attributes)
+        return self._from_parts(self._topology, attributes, dict(self.split), self.original_ids)
 
     def __repr__(self) -> str:
         return (

@@ -1,0 +1,153 @@
+"""Opening a store as a `Graph`."""
+
+import copy
+import os
+from collections.abc import Hashable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
+from torch_geometric.data import Data, HeteroData
+
+from salient._checks import brief
+from salient.datasets.store.manifest import Manifest, read_manifest
+from salient.datasets.store.mapping import StoredArray
+from salient.datasets.store.original_ids import OriginalIds
+from salient.datasets.store.publishing import identity
+from salient.graph.graph import Graph
+from salient.graph.index import CscIndex
+from salient.graph.sharing import fingerprint
+from salient.graph.topology import Topology, ends
+
+
+def load(path: str | os.PathLike[str]) -> Graph:
+    """Opens the store at `path` without reading its arrays.
+
+    The graph's memory is the system's page cache, which all processes on the machine share. Its
+    tensors may be written to: that changes them in this process, and never the store.
+
+    Raises:
+        FileNotFoundError: If the store or one of its files is missing.
+        ValueError: If its manifest, its version or the size of a file is wrong.
+    """
+    folder = as_path(path).resolve()
+    while True:  # Again if the store was replaced meanwhile, so as not to mix two of them.
+        opened = identity(folder)
+        try:
+            graph = _map_graph(folder, read_manifest(folder))
+        except (OSError, ValueError):
+            if identity(folder) == opened:
+                raise
+        else:
+            if identity(folder) == opened:
+                return graph
+
+
+def as_path(path: Any) -> Path:
+    if not isinstance(path, str | os.PathLike) or path == "":
+        raise TypeError(f"path must be the path of a folder, but is {brief(path)}.")
+    return Path(path).expanduser()
+
+
+class MappedGraph(Graph):
+    """Pickles as references to its files, and the values of only what has changed."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        attributes = copy.copy(self._attributes)
+        for store in attributes.stores:
+            for name, value in list(store.items()):
+                store[name] = _by_reference(value)
+        parts = self._topology, attributes, _by_reference(self.split), self.original_ids
+        return self._from_parts, parts
+
+
+@dataclass(frozen=True, eq=False)
+class _MappedIndex(CscIndex):
+    files: tuple[StoredArray, StoredArray, StoredArray | None]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _map_index, (*self.files, self.num_sources)
+
+
+@dataclass(frozen=True)
+class _TensorOrigin:
+    """Unpickles as the tensor itself."""
+
+    stored: StoredArray
+    fingerprint: Hashable
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _map_tensor, (self.stored,)
+
+
+_origins = WeakIdKeyDictionary()
+
+
+def _by_reference(value: Any) -> Any:
+    if type(value) is dict:
+        return {key: _by_reference(each) for key, each in value.items()}
+    origin = _origins.get(value) if isinstance(value, Tensor) else None
+    if origin is None or origin.fingerprint is None or value.requires_grad:
+        return value
+    return origin if origin.fingerprint == fingerprint(value) else value
+
+
+def _map_tensor(stored: StoredArray) -> Tensor:
+    tensor = stored.tensor()
+    _origins[tensor] = _TensorOrigin(stored, fingerprint(tensor))
+    return tensor
+
+
+def _map_index(
+    offsets: StoredArray, sources: StoredArray, edge_ids: StoredArray | None, num_sources: int
+) -> CscIndex:
+    arrays = offsets.array(), sources.array(), None if edge_ids is None else edge_ids.array()
+    index = _MappedIndex(*arrays, num_sources, (offsets, sources, edge_ids))
+    if index.offsets[0] != 0 or index.offsets[-1] != index.num_edges:
+        raise ValueError(f"{offsets.path} is damaged: it must run from 0 to {index.num_edges}.")
+    return index
+
+
+def _map_graph(folder: Path, manifest: Manifest) -> Graph:
+    counts = {nodes.type: nodes.count for nodes in manifest.nodes}
+    data = Data() if None in counts else HeteroData()
+
+    def stored(entry: Any) -> Any:
+        return None if entry is None else StoredArray(folder, entry)
+
+    def store_of(key: Any) -> Any:
+        if key is None:
+            return data.stores[0]
+        return data.get_node_store(key) if isinstance(key, str) else data.get_edge_store(*key)
+
+    split: dict[str, Any] = {}
+    ids: dict[Any, OriginalIds] = {}
+    for nodes in manifest.nodes:
+        store = store_of(nodes.type)
+        store.update({name: _map_tensor(stored(each)) for name, each in nodes.attributes.items()})
+        if "x" not in store:
+            store.num_nodes = nodes.count
+        for part, entry in nodes.split.items():
+            split.setdefault(part, {})[nodes.type] = _map_tensor(stored(entry))
+        if (files := nodes.original_ids) is not None:
+            ids[nodes.type] = OriginalIds(stored(files.values), stored(files.offsets))
+    indexes = {}
+    for edges in manifest.edges:
+        store = store_of(edges.type)
+        store.update({name: _map_tensor(stored(each)) for name, each in edges.attributes.items()})
+        indexes[edges.type] = _map_index(
+            stored(edges.offsets),
+            stored(edges.sources),
+            stored(edges.edge_ids),
+            counts[ends(edges.type)[0]],
+        )
+    for extra in manifest.extras:
+        value = extra.value if extra.array is None else _map_tensor(stored(extra.array))
+        store_of(extra.owner)[extra.name] = value
+
+    split = {part: by_type.get(None, by_type) for part, by_type in split.items()}
+    return MappedGraph._from_parts(
+        Topology(counts, indexes), data, split, ids.get(None, ids or None)
+    )

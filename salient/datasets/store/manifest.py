@@ -1,0 +1,221 @@
+"""A store's table of contents."""
+
+import dataclasses
+import json
+import math
+import re
+import types
+import typing
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+import xxhash
+
+from salient._checks import brief
+from salient.graph.topology import ends
+
+FILE_NAME = "manifest.json"
+FORMAT = "salient-store"
+VERSION = 1
+
+DTYPES: dict[str, torch.dtype] = {
+    name: getattr(torch, name)
+    for name in (
+        *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
+        *("float16", "bfloat16", "float32", "float64", "complex64", "complex128"),
+    )
+}
+_ID_DTYPES = ("int32", "int64")
+_PLAIN_NAME = re.compile(r"\w[\w.-]*", re.ASCII)
+
+
+@dataclass(frozen=True)
+class ArrayFile:
+    """Little-endian values in row-major order, with nothing before or after them."""
+
+    file: str
+    dtype: str
+    shape: list[int]
+    checksum: str
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape) * DTYPES[self.dtype].itemsize
+
+
+@dataclass(frozen=True)
+class IdFiles:
+    values: ArrayFile
+    """The integers, or the UTF-8 bytes of all the strings."""
+    offsets: ArrayFile | None
+    """Where each string starts, and where the last one ends."""
+
+
+@dataclass(frozen=True)
+class Nodes:
+    type: str | None
+    count: int
+    attributes: dict[str, ArrayFile]
+    split: dict[str, ArrayFile]
+    original_ids: IdFiles | None
+
+
+@dataclass(frozen=True)
+class Edges:
+    type: tuple[str, str, str] | None
+    count: int
+    offsets: ArrayFile
+    sources: ArrayFile
+    edge_ids: ArrayFile | None
+    attributes: dict[str, ArrayFile]
+
+
+@dataclass(frozen=True)
+class Extra:
+    """An attribute without a row per node or per edge: an array, or else a JSON value."""
+
+    owner: str | tuple[str, str, str] | None
+    name: str
+    array: ArrayFile | None
+    value: Any
+
+
+@dataclass(frozen=True)
+class Manifest:
+    made: dict[str, Any]
+    nodes: list[Nodes]
+    edges: list[Edges]
+    extras: list[Extra] = field(default_factory=list)
+
+    def arrays(self) -> Iterator[ArrayFile]:
+        for nodes in self.nodes:
+            yield from (*nodes.attributes.values(), *nodes.split.values())
+            if (ids := nodes.original_ids) is not None:
+                yield from filter(None, (ids.values, ids.offsets))
+        for edges in self.edges:
+            yield from filter(None, (edges.offsets, edges.sources, edges.edge_ids))
+            yield from edges.attributes.values()
+        yield from filter(None, (extra.array for extra in self.extras))
+
+    def to_text(self) -> str:
+        document = {"format": FORMAT, "version": VERSION, **dataclasses.asdict(self)}
+        return json.dumps(document | {"checksum": checksum_of(document)}, indent=1) + "\n"
+
+
+def checksum_of(document: dict[str, Any]) -> str:
+    """Of everything in a manifest but its own checksum."""
+    content = {key: value for key, value in document.items() if key != "checksum"}
+    return xxhash.xxh3_64_hexdigest(
+        json.dumps(content, sort_keys=True, separators=(",", ":")).encode()
+    )
+
+
+def read_document(folder: Path) -> dict[str, Any]:
+    """The manifest of a store of any version, as plain JSON."""
+    path = folder / FILE_NAME
+    if not folder.exists():
+        raise FileNotFoundError(
+            f"{folder} does not exist. Make a store with `salient convert` or salient.save."
+        )
+    if not path.is_file():
+        raise ValueError(f"{folder} is not a store: there is no {path}.")
+    try:
+        document = json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"{path} is damaged: it is not valid JSON ({error}).") from None
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise ValueError(f"{folder} is not a store: {path} does not have the format {FORMAT!r}.")
+    return document
+
+
+def read_manifest(folder: Path) -> Manifest:
+    """A manifest that agrees with itself. The files that it names are not looked at."""
+    document, path = read_document(folder), folder / FILE_NAME
+    version = document.get("version")
+    if type(version) is not int or version != VERSION:
+        advice = " Upgrade salient." if type(version) is int and version > VERSION else ""
+        raise ValueError(
+            f"{path} has version {brief(version)}, but this release reads version {VERSION}."
+            + advice
+        )
+    try:
+        manifest: Manifest = _parse(Manifest, document, "")
+        _check(manifest)
+    except ValueError as error:
+        raise ValueError(f"{path} is damaged: {error}.") from None
+    return manifest
+
+
+def _parse(hint: Any, value: Any, where: str) -> Any:
+    origin, parts = typing.get_origin(hint), typing.get_args(hint)
+    if hint is Any or (type(value) is hint and not (hint is int and value < 0)):
+        return value
+    if origin is types.UnionType:
+        if type(value) in parts:
+            return value
+        return _parse(next((part for part in parts if part is not str), str), value, where)
+    if origin is list and isinstance(value, list):
+        return [_parse(parts[0], item, f"{where}[{i}]") for i, item in enumerate(value)]
+    if origin is tuple and isinstance(value, list) and len(value) == len(parts):
+        return tuple(_parse(part, item, where) for part, item in zip(parts, value, strict=True))
+    if origin is dict and isinstance(value, dict):
+        return {key: _parse(parts[1], item, f"{where}.{key}") for key, item in value.items()}
+    if isinstance(hint, type) and dataclasses.is_dataclass(hint) and isinstance(value, dict):
+        arguments = {}
+        for each in dataclasses.fields(hint):
+            place = f"{where}.{each.name}".lstrip(".")
+            _require(each.name in value, f"{place} is missing")
+            arguments[each.name] = _parse(each.type, value[each.name], place)
+        return hint(**arguments)
+    raise ValueError(f"{where} cannot be {brief(value)}")
+
+
+def _check(manifest: Manifest) -> None:
+    for array in manifest.arrays():
+        _require(_PLAIN_NAME.fullmatch(array.file), f"{array.file!r} is not a plain file name")
+        _require(array.dtype in DTYPES, f"{array.file} has the unknown dtype {array.dtype!r}")
+
+    counts = {nodes.type: nodes.count for nodes in manifest.nodes}
+    edge_types = [edges.type for edges in manifest.edges]
+    _require(len(counts) == len(manifest.nodes), "a node type is repeated")
+    _require(len(set(edge_types)) == len(edge_types), "an edge type is repeated")
+    if None in counts:
+        _require(len(counts) == 1 and edge_types == [None], "only some of its types have names")
+
+    for nodes in manifest.nodes:
+        _check_rows(nodes.attributes, nodes.count)
+        for array in nodes.split.values():
+            _check_vector(array, ("int64",))
+        if (ids := nodes.original_ids) is not None and ids.offsets is not None:
+            _check_vector(ids.values, ("uint8",))
+            _check_vector(ids.offsets, ("int64",), nodes.count + 1)
+        elif ids is not None:
+            _check_vector(ids.values, ("int64",), nodes.count)
+    for edges in manifest.edges:
+        source, target = ends(edges.type)
+        _require({source, target} <= counts.keys(), f"{edges.type} joins unknown node types")
+        _check_vector(edges.offsets, ("int64",), counts[target] + 1)
+        for array in filter(None, (edges.sources, edges.edge_ids)):
+            _check_vector(array, _ID_DTYPES, edges.count)
+        _check_rows(edges.attributes, edges.count)
+    for extra in manifest.extras:
+        _require(extra.owner in (None, *counts, *edge_types), f"{extra.name} has an unknown owner")
+
+
+def _check_rows(attributes: dict[str, ArrayFile], count: int) -> None:
+    for array in attributes.values():
+        _require(array.shape[:1] == [count], f"{array.file} must have {count} rows")
+
+
+def _check_vector(array: ArrayFile, dtypes: tuple[str, ...], length: int | None = None) -> None:
+    _require(array.dtype in dtypes, f"{array.file} must hold {' or '.join(dtypes)}")
+    _require(len(array.shape) == 1, f"{array.file} must have one dimension")
+    _require(length in (None, array.shape[0]), f"{array.file} must have {length} entries")
+
+
+def _require(condition: object, problem: str) -> None:
+    if not condition:
+        raise ValueError(problem)
