@@ -5,8 +5,10 @@ device: auto
 data:
   name: generated
 model:
+  name: GraphSAGE
   hidden_channels: 128
   dropout: 0.2
+  args: null
 loader:
   fanout: [15, 10]
   eval_fanout: null
@@ -17,4 +19,8 @@ train:
   epochs: 5
   learning_rate: 0.003
   weight_decay: 0
-  metric: accuracy
+  task: null
+  metric: null
+  precision: float32
+  compile: false
+  checkpoint_steps: 1000

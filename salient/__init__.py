@@ -8,6 +8,7 @@ from salient import nn
 from salient.datasets.store.loading import load
 from salient.datasets.store.saving import save
 from salient.graph.graph import Graph
+from salient.inference.api import infer
 from salient.loader.link_loader import LinkNeighborLoader
 from salient.loader.node_loader import NeighborLoader
 from salient.nn.layer_blocks import blocks
@@ -18,7 +19,7 @@ __all__ = [
     "LinkNeighborLoader",
     "NeighborLoader",
     "NeighborSampler",
-    "blocks",
+    "blocks", "infer",
     "load",
     "nn",
     "save",

@@ -4,10 +4,12 @@ import sys
 
 import typer
 
+from salient.cli.infer import infer
 from salient.cli.train import train
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command()(train)
+app.command()(infer)
 
 
 @app.callback()

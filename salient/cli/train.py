@@ -1,52 +1,133 @@
 """`salient train`."""
 
-from collections.abc import Iterable
+import contextlib
+import dataclasses
+import functools
+import shlex
+import signal
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
-from rich.console import Console
-from rich.progress import track
 
+from salient._ranks import Ranks
+from salient.cli.display import Display
 from salient.datasets.catalogue import open_dataset
+from salient.graph.graph import Graph
 from salient.training.baseline import features_only_accuracy
+from salient.training.config import Config
 from salient.training.config_file import load_config
-from salient.training.trainer import EpochResult, Trainer
+from salient.training.history import EpochResult
+from salient.training.launch import join_job, launcher_id
+from salient.training.models import find_model_class
+from salient.training.placement import Placement, Request, new_folder, place
+from salient.training.recorder import Recorder
+from salient.training.run_folder import RunFolder
+from salient.training.stopping import StopRequest
+from salient.training.trainer import Hooks, Trainer
+
+Overrides = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Change a setting, as in device=cpu."),
+]
 
 
 def train(
     config: Annotated[
         Path | None, typer.Argument(help="A YAML config. Without one, this runs the demo.")
     ] = None,
-    overrides: Annotated[
-        list[str] | None,
-        typer.Option("--set", metavar="KEY=VALUE", help="Change a setting, as in train.epochs=3."),
+    overrides: Overrides = None,
+    out: Annotated[
+        Path | None, typer.Option(help="The run folder. By default, a new one under runs/.")
     ] = None,
+    resume: Annotated[
+        bool,
+        typer.Option("--resume", help="Carry on the run in --out, or this config's latest run."),
+    ] = False,
 ) -> None:
-    """Train GraphSAGE and report its test score."""
-    settings = load_config(config, overrides or ())
-    graph = open_dataset(settings.data)
-    trainer = Trainer(graph, settings)
-    console = Console(highlight=False, markup=False, soft_wrap=True)
-    metric = settings.train.metric
-    console.print(
-        f"Training on {settings.data.name} ({graph.num_nodes:,} nodes, {graph.num_edges:,} edges), "
-        f"device {trainer.device}"
+    """Train a model and report its test score. Under torchrun, on many devices."""
+    with join_job() as ranks:
+        launchers = frozenset(filter(None, ranks.share(launcher_id())))
+        request = Request(config, overrides or (), out, resume, launchers)
+        placement = ranks.from_first(lambda: place(request))
+        if config is not None and not ranks.is_first:  # Its paths may differ on this machine.
+            own = load_config(config, request.overrides)
+            placement = dataclasses.replace(placement, config=own)
+        status = _run(request, placement, ranks)
+    raise typer.Exit(status)
+
+
+def _run(request: Request, placement: Placement, ranks: Ranks) -> int:
+    config, display = placement.config, Display(ranks)
+    find_model_class(config.model.name)  # Before the data, which may take hours to convert.
+    graph = open_dataset(config.data)
+    ranks.wait()
+    trainer = Trainer(graph, config, ranks)
+    folder = placement.folder or ranks.from_first(lambda: new_folder(request.name))
+    recorder = Recorder(folder)
+    with contextlib.ExitStack() as stack:
+        ranks.from_first(lambda: stack.enter_context(folder.locked()))
+        if placement.resumes:
+            checkpoint = ranks.from_first(lambda: folder.load_checkpoint("last"))
+            trainer.load_checkpoint(checkpoint)
+            ranks.from_first(lambda: recorder.derive(checkpoint))
+        ranks.from_first(lambda: folder.start(config, request.launchers))
+        stop = stack.enter_context(StopRequest())
+        _announce(display, trainer, graph, config, folder, ranks)
+        if placement.resumes:
+            display.say(f"Resuming {_position(trainer)}")
+        elif request.resume:
+            display.say("There is no checkpoint to resume, so this starts from the beginning")
+        report = functools.partial(_report_epoch, display, trainer, config)
+        with display:
+            score = trainer.run(
+                Hooks(lambda: stop.signal is not None, recorder.save, display.progress, report)
+            )
+        ranks.from_first(lambda: recorder.finish(trainer.history, score))
+    if score is None:
+        command = shlex.join(["salient", "train", "--resume", "--out", str(folder.path)])
+        display.say(f"Stopped and saved {_position(trainer)}. To carry on: {command}")
+        return 128 + (stop.signal or signal.SIGTERM)
+    if ranks.is_first:
+        _report_result(display, trainer, graph, config, score)
+    return 0
+
+
+def _announce(
+    display: Display,
+    trainer: Trainer,
+    graph: Graph,
+    config: Config,
+    folder: RunFolder,
+    ranks: Ranks,
+) -> None:
+    where = f"{ranks.count} {trainer.device.type} ranks" if ranks.count > 1 else trainer.device
+    display.say(
+        f"Training {config.model.name} on {config.data.name} ({graph.num_nodes:,} nodes, "
+        f"{graph.num_edges:,} edges, {trainer.task.name}), on {where}"
+    )
+    counts = ", ".join(f"{count:,} {part}" for part, count in trainer.labelled_counts.items())
+    display.say(f"Labelled nodes: {counts}")
+    display.say(f"Run folder: {folder.path}")
+
+
+def _position(trainer: Trainer) -> str:
+    done, steps = len(trainer.history.epochs), trainer.history.current.steps
+    return f"after step {steps} of epoch {done + 1}" if steps else f"after epoch {done}"
+
+
+def _report_epoch(display: Display, trainer: Trainer, config: Config, result: EpochResult) -> None:
+    display.say(
+        f"Epoch {result.epoch}/{config.train.epochs}: loss {result.loss:.4f}, "
+        f"valid {result.metric} {trainer.metric.text(result.valid_score)}, {result.seconds:.1f} s"
     )
 
-    def show_progress(batches: Iterable[Any], epoch: int) -> Iterable[Any]:
-        if not console.is_terminal:
-            return batches
-        return track(batches, f"Epoch {epoch}", console=console, transient=True)
 
-    def show_epoch(epoch: EpochResult) -> None:
-        console.print(
-            f"Epoch {epoch.number}/{settings.train.epochs}: loss {epoch.loss:.4f}, "
-            f"valid {metric} {epoch.valid_score:.2%}, {epoch.seconds:.1f} s"
-        )
-
-    result = trainer.run(show_progress, show_epoch)
-    if settings.data.name == "generated":
-        console.print(f"Test accuracy from the features alone: {features_only_accuracy(graph):.2%}")
-    console.print(f"Test {metric}: {result.test_score:.2%} (epoch {result.best.number})")
-    console.print(f"Time spent waiting for data: {result.wait_share:.1%}")
+def _report_result(
+    display: Display, trainer: Trainer, graph: Graph, config: Config, score: float
+) -> None:
+    metric, history = trainer.metric, trainer.history
+    if config.data.name == "generated" and metric.name == "accuracy":
+        display.say(f"Test accuracy from the features alone: {features_only_accuracy(graph):.2%}")
+    display.say(f"Test {metric.name}: {metric.text(score)} (epoch {history.best_epoch})")
+    display.say(f"Time spent waiting for data: {history.wait_share:.1%}")

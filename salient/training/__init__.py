@@ -1,1 +1,1 @@
-"""What `salient train` runs."""
+"""What `salient train` runs, and the run folder that `salient infer` reads."""

@@ -1,18 +1,25 @@
 """What a training run is. The defaults are the demo."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from salient._checks import integer
 from salient.datasets.catalogue import DataConfig
 
 VERSION = 1
 
+TaskName = Literal["single_label", "multi_label", "regression"]
+MetricName = Literal["accuracy", "roc_auc", "micro_f1", "mae", "rmse"]
+
 
 @dataclass(frozen=True)
 class ModelConfig:
+    name: str = "GraphSAGE"
+    """A class in `salient.nn`, or the user's as `module:Class` or `file.py:Class`."""
     hidden_channels: int = 128
     dropout: float = 0.2
+    args: dict[str, Any] | None = None
+    """Further keyword arguments of the class."""
 
     def __post_init__(self) -> None:
         integer("model.hidden_channels", self.hidden_channels, least=1)
@@ -32,6 +39,8 @@ class LoaderConfig:
 
     def __post_init__(self) -> None:
         integer("loader.batch_size", self.batch_size, least=1)
+        if self.num_workers is not None:
+            integer("loader.num_workers", self.num_workers, least=0)
         if not self.fanout:
             raise ValueError("loader.fanout must have an entry per layer, but is empty.")
         if self.eval_fanout is not None and len(self.eval_fanout) != len(self.fanout):
@@ -46,10 +55,17 @@ class TrainConfig:
     epochs: int = 5
     learning_rate: float = 0.003
     weight_decay: float = 0.0
-    metric: Literal["accuracy", "roc_auc"] = "accuracy"
+    task: TaskName | None = None
+    """By default, what the labels look like."""
+    metric: MetricName | None = None
+    """By default, the dataset's own or else the task's."""
+    precision: Literal["float32", "bfloat16", "float16"] = "float32"
+    compile: bool = False
+    checkpoint_steps: int = 1000
 
     def __post_init__(self) -> None:
         integer("train.epochs", self.epochs, least=1)
+        integer("train.checkpoint_steps", self.checkpoint_steps, least=1)
         if self.learning_rate <= 0:
             raise ValueError(f"train.learning_rate must be above 0, but is {self.learning_rate}.")
         if self.weight_decay < 0:

@@ -1,4 +1,4 @@
-"""Reading a config from YAML and from `--set key=value`."""
+"""Reading a config from YAML and from `--set key=value`, and writing it back."""
 
 import dataclasses
 import difflib
@@ -7,6 +7,7 @@ import re
 import types
 import typing
 from collections.abc import Iterable, Iterator
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, Literal
 
@@ -32,13 +33,21 @@ class _Yaml(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
+class _Dumper(yaml.SafeDumper):
+    """Quotes the text that `_Yaml` would take for a number."""
+
+
 # YAML 1.1 takes 1e-3 for text.
-_Yaml.add_implicit_resolver(
-    "tag:yaml.org,2002:float", re.compile(r"[-+]?\d+(\.\d*)?[eE][-+]?\d+$"), list("-+0123456789")
-)
+for _side in (_Yaml, _Dumper):
+    _side.add_implicit_resolver(
+        "tag:yaml.org,2002:float",
+        re.compile(r"[-+]?\d+(\.\d*)?[eE][-+]?\d+$"),
+        list("-+0123456789"),
+    )
 
 
 def load_config(path: Path | None, overrides: Iterable[str] = ()) -> Config:
+    """Its paths are absolute, so that it means the same from any folder."""
     settings = {} if path is None else _read_file(path)
     for override in overrides:
         key, equals, text = override.partition("=")
@@ -61,7 +70,27 @@ def load_config(path: Path | None, overrides: Iterable[str] = ()) -> Config:
             f"The config has version {brief(version)}, but this release reads version {VERSION}."
         )
     config: Config = _build(Config, settings, prefix="")
-    return config
+    return _with_absolute_paths(config)
+
+
+def dump_config(config: Config) -> str:
+    return yaml.dump(dataclasses.asdict(config), Dumper=_Dumper, sort_keys=False)
+
+
+def flatten(config: Config) -> dict[str, Any]:
+    """Every setting, by its dotted key."""
+    values = {key: attrgetter(key)(config) for key in _keys(Config)}
+    return {key: value for key, value in values.items() if not dataclasses.is_dataclass(value)}
+
+
+def _with_absolute_paths(config: Config) -> Config:
+    data, model = config.data, config.model
+    if data.path is not None:
+        data = dataclasses.replace(data, path=str(Path(data.path).expanduser().absolute()))
+    module, _, name = model.name.rpartition(":")
+    if module.endswith(".py"):
+        model = dataclasses.replace(model, name=f"{Path(module).expanduser().absolute()}:{name}")
+    return dataclasses.replace(config, data=data, model=model)
 
 
 def _read_file(path: Path) -> dict[str, Any]:
@@ -130,6 +159,9 @@ def _convert(hint: Any, value: Any) -> Any:
     if origin is list:
         fits = isinstance(value, list) and all(type(item) is parts[0] for item in value)
         return value if fits else _MISMATCH
+    if origin is dict:
+        fits = isinstance(value, dict) and all(isinstance(key, str) for key in value)
+        return value if fits else _MISMATCH
     if hint is float and type(value) in (int, float):
         return float(value) if math.isfinite(value) else _MISMATCH
     return value if type(value) is hint else _MISMATCH
@@ -141,6 +173,8 @@ def _describe(hint: Any) -> str:
         return f"one of {list(parts)}"
     if origin is list:
         return f"a list in which each entry is {_describe(parts[0])}"
+    if origin is dict:
+        return "a section of keys"
     if origin is not None:
         return " or ".join(map(_describe, parts))
     names = {int: "an integer", float: "a number", str: "text", bool: "true or false"}

@@ -1,117 +1,234 @@
-"""Training GraphSAGE for node classification."""
+"""The training loop, the same on one process and on every rank of a job."""
 
-import copy
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+import contextlib
+import math
+import time
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import torch
-import torch.nn.functional as F
+from torch import Tensor
 
+from salient._checks import brief
+from salient._ranks import Ranks
 from salient.graph.graph import Graph
 from salient.loader.node_loader import NeighborLoader
-from salient.nn import GraphSAGE
+from salient.training import randomness
 from salient.training.config import Config
-from salient.training.metrics import METRICS
+from salient.training.history import EpochResult, History, Tally
+from salient.training.launch import choose_device
+from salient.training.learner import Learner
+from salient.training.models import build_model
+from salient.training.supervision import PARTS, Supervision
+from salient.training.task import Task
+
+
+def _ignore(*_: Any) -> None:
+    pass
 
 
 @dataclass(frozen=True)
-class EpochResult:
-    number: int
-    loss: float
-    valid_score: float
-    seconds: float
-    wait_seconds: float
+class Hooks:
+    wants_stop: Callable[[], bool] = lambda: False
+    """Asked at every step. If any rank says so, all stop after that step."""
+    save: Callable[[dict[str, Any]], None] = _ignore
+    """Gets each checkpoint, on the first rank."""
+    progress: Callable[[str, int, int], None] = _ignore
+    """Hears a pass's name, the steps done and the steps to do."""
+    report: Callable[[EpochResult], None] = _ignore
 
 
-@dataclass(frozen=True)
-class RunResult:
-    epochs: list[EpochResult]
-    best: EpochResult
-    test_score: float
-    """Of the weights after the best epoch."""
-
-    @property
-    def wait_share(self) -> float:
-        return sum(e.wait_seconds for e in self.epochs) / sum(e.seconds for e in self.epochs)
+class _StoppedError(Exception):
+    """Raised on all ranks at the same step."""
 
 
 class Trainer:
-    def __init__(self, graph: Graph, config: Config) -> None:
+    def __init__(self, graph: Graph, config: Config, ranks: Ranks) -> None:
         self._config = config
-        self.device = _choose_device(config.device)
-        self._loaders = {part: self._loader(graph, part) for part in ("train", "valid", "test")}
+        self._ranks = ranks
+        self._supervision = Supervision(graph)
+        self.device = choose_device(config.device)
+        self.task = Task.of(self._supervision.y, config.train.task)
+        self.metric = self.task.metric(config)
+        self._loaders = {part: self._loader(part) for part in PARTS}
         torch.manual_seed(config.seed)
-        self.model = GraphSAGE(
-            graph.x.size(1),
-            config.model.hidden_channels,
-            len(config.loader.fanout),
-            graph.num_classes,
-            config.model.dropout,
-        ).to(self.device)
-        self._optimizer = torch.optim.Adam(
-            self.model.parameters(),
-            lr=config.train.learning_rate,
-            weight_decay=config.train.weight_decay,
-        )
+        model = build_model(config, graph, self.task.width)
+        self.learner = Learner(model, config.train, self.device, ranks)
+        self.history = History()
+        self._best_weights: dict[str, Any] = {}
+        self._resumed_generators: dict[str, Tensor] = {}
+        self._hooks = Hooks()
 
-    def run(
-        self,
-        track: Callable[[NeighborLoader, int], Iterable[Any]] = lambda loader, _: loader,
-        report: Callable[[EpochResult], None] = lambda _: None,
-    ) -> RunResult:
-        """`track` wraps each epoch's batches, and `report` hears of each epoch's end."""
-        loader = self._loaders["train"]
-        epochs: list[EpochResult] = []
-        for number in range(1, self._config.train.epochs + 1):
-            loss = self._train_on(track(loader, number))
-            stats = loader.stats
-            result = EpochResult(
-                number, loss, self._score("valid"), stats.elapsed_seconds, stats.wait_seconds
-            )
-            if all(result.valid_score > earlier.valid_score for earlier in epochs):
-                best, best_weights = result, copy.deepcopy(self.model.state_dict())
-            epochs.append(result)
-            report(result)
-        self.model.load_state_dict(best_weights)
-        return RunResult(epochs, best, self._score("test"))
+    @property
+    def labelled_counts(self) -> dict[str, int]:
+        return {part: len(loader.dataset) for part, loader in self._loaders.items()}
 
-    def _loader(self, graph: Graph, part: str) -> NeighborLoader:
+    def run(self, hooks: Hooks) -> float | None:
+        """The best epoch's test score, or None if the run was asked to stop."""
+        self._hooks = hooks
+        with contextlib.suppress(_StoppedError):
+            self._run_epochs()
+            self.learner.model.load_state_dict(self._best_weights)
+            return self._score("test")
+        return None
+
+    def load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self._loaders["train"].load_state_dict(checkpoint["loader"])
+        self.learner.load_state_dict(checkpoint)
+        self.history = History.from_state_dict(checkpoint["history"])
+        self._best_weights = checkpoint["best_model"]
+        if self.history.current.steps > 0 and not self.history.current.is_trained:
+            self._resumed_generators = checkpoint["generators"][self._ranks.rank]
+
+    def _loader(self, part: str) -> NeighborLoader:
         options, is_training = self._config.loader, part == "train"
         return NeighborLoader(
-            graph,
+            self._supervision.graph,
             options.fanout if is_training else options.eval_fanout or options.fanout,
-            graph.split[part],
+            self._supervision.as_input(self._supervision.labelled_nodes(part, self.task)),
             batch_size=options.batch_size,
             shuffle=is_training,
             num_workers=options.num_workers,
             seed=self._config.seed,
+            shard=(self._ranks.rank, self._ranks.count),
             device=self.device,
             feature_cache=options.feature_cache,
         )
 
-    def _train_on(self, batches: Iterable[Any]) -> float:
-        self.model.train()
-        # Summed on the device, since reading a loss would make the host wait at every step.
-        total, seeds = torch.zeros((), device=self.device), 0
-        for batch in batches:
-            self._optimizer.zero_grad()
-            loss = F.cross_entropy(self.model(batch), batch.y[: batch.batch_size])
-            loss.backward()
-            self._optimizer.step()
-            total += loss.detach() * batch.batch_size
-            seeds += batch.batch_size
-        return float(total) / seeds
+    def _run_epochs(self) -> None:
+        while len(self.history.epochs) < self._config.train.epochs:
+            try:
+                if not self.history.current.is_trained:
+                    self._train()
+                self._close_epoch(self._score("valid"))
+            except _StoppedError:
+                self._save()
+                raise
+            self._save()
+            self._hooks.report(self.history.epochs[-1])
 
-    @torch.no_grad()
+    def _train(self) -> None:
+        """What remains of the current epoch."""
+        loader, tally = self._loaders["train"], self.history.current
+        number = len(self.history.epochs) + 1
+        randomness.seed_epoch(self._config.seed, number, self._ranks.rank)
+        if tally.steps > 0:
+            randomness.restore_generators(self._resumed_generators, self.device)
+        self.learner.model.train()
+        meter = _Meter(loader, self.device)
+        for batch in loader:
+            loss_sum, seeds, stops = self._step(batch)
+            meter.loss_sum += loss_sum
+            tally.steps += 1
+            tally.seeds += seeds
+            tally.is_trained = tally.steps == len(loader)
+            self._hooks.progress(f"Epoch {number}", tally.steps, len(loader))
+            is_due = tally.steps % self._config.train.checkpoint_steps == 0
+            if stops or is_due or tally.is_trained:
+                meter.add_to(tally, self._ranks)
+                _check_finite(tally.loss_sum, number)
+            if stops:
+                raise _StoppedError
+            if is_due and not tally.is_trained:
+                self._save()
+
+    def _step(self, batch: Any) -> tuple[Tensor, int, bool]:
+        """This rank's summed loss, all ranks' real seeds, and whether any rank wants to stop."""
+        own = 0 if batch.is_padding else self._supervision.store_of(batch).batch_size
+        totals = self._ranks.start_sum(own, self._hooks.wants_stop())
+        out, labels = self._paired(self.learner.forward(batch), batch)
+        loss_sum = self.task.losses(out, labels)[:own].sum()
+        seeds, stops = totals()
+        # DDP averages over ranks, which this makes an average over seeds.
+        self.learner.step(loss_sum * (self._ranks.count / seeds))
+        return loss_sum.detach(), int(seeds), stops > 0
+
+    def _paired(self, out: Any, batch: Any) -> tuple[Tensor, Tensor]:
+        seeds = self._supervision.store_of(batch)
+        shape = seeds.batch_size, self.task.width
+        if not isinstance(out, Tensor) or out.shape != shape:
+            raise ValueError(
+                f"The model must return a row of out_channels for each seed, here {list(shape)}, "
+                f"but returned {brief(out)}."
+            )
+        return out, self.task.labels(seeds.y[: seeds.batch_size])
+
     def _score(self, part: str) -> float:
-        self.model.eval()
-        pairs = [(self.model(batch), batch.y[: batch.batch_size]) for batch in self._loaders[part]]
-        logits, labels = (torch.cat(column) for column in zip(*pairs, strict=True))
-        return METRICS[self._config.train.metric](logits, labels)
+        loader = self._loaders[part]
+        loader.set_epoch(0)  # The same samples each time, so that scores differ by the weights.
+        self.learner.take_first_ranks_buffers()
+        self.learner.model.eval()
+        pairs = []
+        for step, batch in enumerate(loader, 1):
+            stops = self._ranks.start_sum(self._hooks.wants_stop())
+            if not batch.is_padding:
+                out, labels = self._paired(self.learner.predict(batch), batch)
+                # Copies, since a view would keep a row for every node of the batch.
+                pairs.append((out.to(torch.float32, copy=True), labels.clone()))
+            self._hooks.progress(f"Scoring {part}", step, len(loader))
+            if stops()[0] > 0:
+                raise _StoppedError
+        own = [torch.cat(column).cpu() for column in zip(*pairs, strict=True)]
+        # A score such as ROC AUC cannot be put together from the ranks' scores.
+        columns = zip(*filter(None, self._ranks.collect(own)), strict=True)
+        return self._ranks.from_first(lambda: self.metric.score(*map(torch.cat, columns)))
+
+    def _close_epoch(self, score: float) -> None:
+        history, tally = self.history, self.history.current
+        number = len(history.epochs) + 1
+        _check_finite(score, number)
+        if not history.epochs or self.metric.improves(score, on=history.best.valid_score):
+            history.best_epoch, self._best_weights = number, self.learner.weights()
+        loss, wait_share = tally.loss_sum / tally.seeds, tally.wait_seconds / tally.seconds
+        history.epochs.append(
+            EpochResult(
+                number, loss, self.metric.name, score, tally.seeds, tally.seconds, wait_share
+            )
+        )
+        history.current = Tally()
+
+    def _save(self) -> None:
+        generators = self._ranks.collect(randomness.generator_states(self.device))
+
+        def save() -> None:
+            checkpoint = self.learner.state_dict() | {
+                "best_model": self._best_weights,
+                "task": asdict(self.task),
+                "history": self.history.state_dict(),
+                "loader": self._loaders["train"].state_dict(),
+                "generators": generators,
+            }
+            self._hooks.save(checkpoint)
+
+        self._ranks.from_first(save)
 
 
-def _choose_device(name: str) -> str:
-    if name == "auto":
-        return "cuda" if torch.cuda.is_available() else "cpu"
-    return name
+class _Meter:
+    """What this rank has done since it last told the others."""
+
+    def __init__(self, loader: NeighborLoader, device: torch.device) -> None:
+        # Summed on the device, since reading a loss would make the host wait at every step.
+        self.loss_sum = torch.zeros((), dtype=torch.float64, device=device)
+        self._loader = loader
+        self._waited = 0.0
+        self._told_at = time.perf_counter()
+
+    def add_to(self, tally: Tally, ranks: Ranks) -> None:
+        own_loss = float(self.loss_sum)  # First, so that the time includes the device's work.
+        now, waited = time.perf_counter(), self._loader.stats.wait_seconds
+        totals = ranks.start_sum(own_loss, now - self._told_at, waited - self._waited)
+        loss_sum, seconds, wait_seconds = totals()
+        tally.loss_sum += loss_sum
+        tally.seconds += seconds / ranks.count
+        tally.wait_seconds += wait_seconds / ranks.count
+        self.loss_sum.zero_()
+        self._told_at, self._waited = now, waited
+
+
+def _check_finite(value: float, epoch: int) -> None:
+    if not math.isfinite(value):
+        raise ValueError(
+            f"The loss or the score became {value} in epoch {epoch}. Look for NaN or huge values "
+            "in x, or lower train.learning_rate."
+        )

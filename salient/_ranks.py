@@ -1,0 +1,90 @@
+"""What the processes of a distributed job tell each other, on the host."""
+
+import contextlib
+import datetime
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+T = TypeVar("T")
+
+# Converting a large dataset takes hours. A rank that dies ends the wait at once all the same.
+_LONGEST_WAIT = datetime.timedelta(days=2)
+
+
+class Ranks:
+    """Talks over gloo, so that no exchange waits for a GPU. A lone process has no group."""
+
+    def __init__(self, group: Any = None, patient_group: Any = None) -> None:
+        self._group = group
+        self._patient_group = patient_group
+        self.rank = 0 if group is None else dist.get_rank(group)
+        self.count = 1 if group is None else dist.get_world_size(group)
+
+    @classmethod
+    @contextlib.contextmanager
+    def of_default_group(cls) -> Iterator["Ranks"]:
+        groups = [dist.new_group(backend="gloo", timeout=each) for each in (None, _LONGEST_WAIT)]
+        try:
+            yield cls(*groups)
+        finally:
+            for group in groups:
+                dist.destroy_process_group(group)
+
+    @property
+    def is_first(self) -> bool:
+        return self.rank == 0
+
+    def wait(self) -> None:
+        """For the others to get here, which may take them far longer than a step."""
+        if self.count > 1:
+            dist.barrier(self._patient_group)
+
+    def start_sum(self, *values: float) -> Callable[[], list[float]]:
+        """Starts adding these up over the ranks. The result waits for the totals."""
+        if self.count == 1:
+            return lambda: list(values)
+        totals = torch.tensor(values, dtype=torch.float64, device="cpu")
+        work = dist.all_reduce(totals, group=self._group, async_op=True)
+
+        def finish() -> list[float]:
+            work.wait()
+            return totals.tolist()
+
+        return finish
+
+    def broadcast(self, tensor: Tensor, source: int) -> None:
+        dist.broadcast(tensor, source, self._group)
+
+    def share(self, value: T) -> list[T]:
+        """Every rank's value, on every rank."""
+        values = [value] * self.count
+        if self.count > 1:
+            dist.all_gather_object(values, value, self._group)
+        return values
+
+    def collect(self, value: T) -> list[T]:
+        """Every rank's value on the first rank, and nothing on the others."""
+        values = [value] * self.count if self.is_first else []
+        if self.count > 1:
+            dist.gather_object(value, values or None, 0, self._group)
+        return values
+
+    def from_first(self, action: Callable[[], T]) -> T:
+        """Runs `action` on the first rank. Every rank gets its result, or its complaint."""
+        if self.count == 1:
+            return action()
+        outcome: list[Any] = [None, None]
+        if self.is_first:
+            try:
+                outcome[0] = action()
+            except (ValueError, OSError) as error:
+                outcome[1] = error
+        dist.broadcast_object_list(outcome, 0, self._group)
+        if outcome[1] is not None:
+            raise outcome[1]
+        result: T = outcome[0]
+        return result

@@ -1,0 +1,122 @@
+"""`salient.infer`."""
+
+import contextlib
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from salient._checks import brief, flag, integer, optional_callable
+from salient._ranks import Ranks
+from salient.graph import values
+from salient.graph.graph import Graph
+from salient.inference.exact import infer_exact
+from salient.inference.job import Job, Progress, evaluating
+from salient.inference.layers import embedding_depth, unwrap
+from salient.inference.sampled import infer_sampled
+from salient.inference.tables import Tables
+from salient.loader.node_loader import _read_input_nodes
+from salient.pipeline.accelerator import open_device
+
+DEFAULT_FANOUT = 20
+_DEFAULT_HOPS = 3
+
+
+def infer(
+    model: torch.nn.Module,
+    data: Any,
+    num_neighbors: Any = None,
+    input_nodes: Any = None,
+    *,
+    exact: bool = False,
+    embeddings: bool = False,
+    batch_size: int = 1024,
+    num_workers: int | None = None,
+    seed: int | None = None,
+    feature_cache: str | float | None = None,
+    shard: bool = False,
+    spill: str | os.PathLike[str] | None = None,
+    progress: Progress | None = None,
+) -> Tensor:
+    """The model's output for each of `input_nodes`, in their order, as a CPU tensor.
+
+    The model runs where its parameters are, in evaluation mode. `model(batch)` must give one row
+    per seed. `data` and the arguments that a `NeighborLoader` has too mean what they do there.
+
+    Args:
+        num_neighbors: By default, 20 for each of the model's layers.
+        exact: Use every neighbour, computing one layer at a time for the whole graph. The model
+            needs `num_layers` and `forward_layer(depth, x, block)`, as those in `salient.nn` have.
+        embeddings: Give the last hidden state in place of the output. This needs those two as well.
+        shard: Split the nodes over the ranks of `torch.distributed`. All must make the same call,
+            and all get the whole result.
+        spill: A folder in which the layers and the result are kept, mapped, in place of memory.
+        progress: Called after each batch with the pass's name, the rows done and the rows to do.
+    """
+    if not isinstance(model, torch.nn.Module):
+        raise TypeError(f"model must be a torch.nn.Module, but is {brief(model)}.")
+    exact, embeddings = flag("exact", exact), flag("embeddings", embeddings)
+    batch_size = integer("batch_size", batch_size, least=1)
+    optional_callable("progress", progress)
+    sampling = {"num_neighbors": num_neighbors, "seed": seed, "feature_cache": feature_cache}
+    if exact and (given := [name for name, value in sampling.items() if value is not None]):
+        raise ValueError(f"Exact inference samples nothing, so leave {given[0]} out.")
+
+    graph = data if isinstance(data, Graph) else Graph.from_pyg(data)
+    node_type, nodes, _ = _read_input_nodes(graph._topology, input_nodes)
+    nodes = values.node_ids("input_nodes", nodes, graph._topology.num_nodes[node_type]).copy()
+    if len(nodes) == 0:
+        raise ValueError("input_nodes holds no nodes.")
+    if (exact or embeddings) and (node_type is not None or "x" not in graph):
+        raise ValueError("Exact inference and embeddings need a homogeneous graph with x.")
+
+    model = unwrap(model)
+    with _ranks(flag("shard", shard)) as ranks, evaluating(model):
+        job = Job(
+            ranks,
+            Tables(ranks, _spill_folder(spill)),
+            open_device(next((each.device for each in model.parameters()), "cpu")),
+            batch_size,
+            num_workers,
+            progress or (lambda *_: None),
+        )
+        if exact:
+            return infer_exact(job, model, graph, nodes, embeddings=embeddings)
+        sampling["num_neighbors"] = _fanout(model, num_neighbors, embeddings)
+        return infer_sampled(job, model, graph, node_type, nodes, embeddings=embeddings, **sampling)
+
+
+def _ranks(shard: bool) -> contextlib.AbstractContextManager[Ranks]:
+    if not shard:
+        return contextlib.nullcontext(Ranks())
+    if not (dist.is_available() and dist.is_initialized()):
+        raise ValueError("shard=True needs a process group. Call init_process_group first.")
+    return Ranks.of_default_group()
+
+
+def _spill_folder(spill: Any) -> Path | None:
+    if spill is None:
+        return None
+    if not isinstance(spill, str | os.PathLike):
+        raise TypeError(f"spill must be a folder's path, but is {brief(spill)}.")
+    folder = Path(spill).expanduser().resolve()
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def _fanout(model: Any, given: Any, embeddings: bool) -> Any:
+    layers = getattr(model, "num_layers", _DEFAULT_HOPS)
+    fanout = [DEFAULT_FANOUT] * layers if given is None else given
+    if not embeddings:
+        return fanout
+    depth = embedding_depth(model)
+    if not isinstance(fanout, Sequence) or len(fanout) != layers:
+        raise ValueError(
+            f"num_neighbors must be a list with an entry per layer ({layers}), but is "
+            f"{brief(given)}."
+        )
+    return fanout[:depth]

@@ -1,0 +1,98 @@
+"""Writing a row per node to `.npy`, Parquet or CSV, a piece at a time, under the user's ids."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from torch import Tensor
+
+from salient._arrays import Array
+from salient._atomic import replacing
+
+_SUFFIXES = (".csv", ".parquet", ".npy")
+_PIECE_BYTES = 32 << 20
+# A spreadsheet runs a cell that starts like this, even in quotes. It leaves a number alone.
+_FORMULA = re.compile(r"(?![-+]?[0-9.]+\Z)(?:\s*[-=+@\uff0d\uff1d\uff0b\uff20]|[\t\r\n])")
+
+
+@dataclass(frozen=True)
+class Rows:
+    nodes: Array
+    original_ids: Any
+    """Takes an array of nodes. None if the nodes' numbers are their ids."""
+    outputs: Tensor
+    finish: Callable[[Tensor], Tensor]
+    """From some of `outputs` to the float32 matrix to write."""
+    column: str
+    """What that matrix's columns are called, before their numbers."""
+    has_class: bool = False
+    """Whether a table also gets the position of each row's largest value."""
+
+    def pieces(self) -> Iterator[tuple[Array, Array]]:
+        """Ids and values."""
+        step = max(1, _PIECE_BYTES // (4 * self.outputs[0].numel()))
+        for start in range(0, len(self.nodes), step):
+            nodes = self.nodes[start : start + step]
+            ids = nodes if self.original_ids is None else np.asarray(self.original_ids[nodes])
+            yield ids, self.finish(self.outputs[start : start + step]).numpy()
+
+
+def files_for(path: Path) -> list[Path]:
+    """What writing to `path` makes. An array has no place for ids, so they go beside it."""
+    if path.suffix.lower() not in _SUFFIXES:
+        raise ValueError(f"The output's name must end in one of {list(_SUFFIXES)}, but is {path}.")
+    return [path, path.with_suffix(".ids.npy")] if path.suffix.lower() == ".npy" else [path]
+
+
+def write_rows(path: Path, rows: Rows) -> None:
+    paths = files_for(path)
+    with replacing(path) as file:
+        if path.suffix.lower() != ".npy":
+            _write_table(file, rows, is_csv=path.suffix.lower() == ".csv")
+            return
+        with replacing(paths[1]) as id_file:
+            _write_arrays(file, id_file, rows)
+
+
+def _write_arrays(file: IO[bytes], id_file: IO[bytes], rows: Rows) -> None:
+    all_ids: list[Array] = []
+    for ids, values in rows.pieces():
+        if not all_ids:
+            shape = len(rows.nodes), values.shape[1]
+            header = {"descr": values.dtype.str, "fortran_order": False, "shape": shape}
+            np.lib.format.write_array_header_1_0(file, header)
+        file.write(values.tobytes())
+        all_ids.append(ids.astype(str) if ids.dtype == object else ids)  # Objects need pickle.
+    np.save(id_file, np.concatenate(all_ids), allow_pickle=False)
+
+
+def _write_table(file: IO[bytes], rows: Rows, *, is_csv: bool) -> None:
+    import pyarrow as pa
+    import pyarrow.csv
+    import pyarrow.parquet
+
+    def tables() -> Iterator[Any]:
+        for ids, values in rows.pieces():
+            is_text = ids.dtype.kind in "OU"
+            columns = {"id": [_inert(each) for each in ids] if is_csv and is_text else ids}
+            if rows.has_class:
+                columns["prediction"] = values.argmax(1)
+            names = [f"{rows.column}_{number}" for number in range(values.shape[1])]
+            names = [rows.column] if len(names) == 1 else names
+            yield pa.table(columns | dict(zip(names, values.T, strict=True)))
+
+    remaining = tables()
+    first = next(remaining)
+    kind = pyarrow.csv.CSVWriter if is_csv else pyarrow.parquet.ParquetWriter
+    with kind(file, first.schema) as writer:
+        writer.write_table(first)
+        for table in remaining:
+            writer.write_table(table)
+
+
+def _inert(text: str) -> str:
+    """An id that starts with an apostrophe gets one too, so that removing one restores any id."""
+    return f"'{text}" if text.startswith("'") or _FORMULA.match(text) else text

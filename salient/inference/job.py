@@ -1,0 +1,67 @@
+"""What sampled and exact inference share: one pass of a function over batches, into a table."""
+
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any, TypeAlias
+
+import torch
+from torch import Tensor
+
+from salient._ranks import Ranks
+from salient.inference.tables import Tables
+from salient.inference.write_back import WriteBack
+from salient.pipeline.accelerator import Accelerator
+
+Progress: TypeAlias = Callable[[str, int, int], None]
+"""Hears a pass's name, how many of this rank's rows are done, and how many there are."""
+
+
+@dataclass(frozen=True)
+class Job:
+    ranks: Ranks
+    tables: Tables
+    accelerator: Accelerator
+    batch_size: int
+    num_workers: int | None
+    progress: Progress
+
+    @property
+    def loader_options(self) -> dict[str, Any]:
+        return {"device": self.accelerator.device, "num_workers": self.num_workers}
+
+    def even_shares(self, count: int) -> list[int]:
+        return [count * rank // self.ranks.count for rank in range(self.ranks.count + 1)]
+
+    def own(self, shares: Sequence[int]) -> slice:
+        return slice(shares[self.ranks.rank], shares[self.ranks.rank + 1])
+
+    def fill(self, name: str, outputs: Iterable[Tensor], shares: Sequence[int]) -> Tensor:
+        """The table of all ranks' rows, given this rank's in order."""
+        outputs, own = iter(outputs), self.own(shares)
+        first = next(outputs, None)
+        # A rank may have no nodes, and so not know what the rows look like.
+        forms = self.ranks.share(None if first is None else (first.shape[1:], first.dtype))
+        row_shape, dtype = next(form for form in forms if form is not None)
+        table, done = self.tables.new((shares[-1], *row_shape), dtype), 0
+        with WriteBack(table, own.start, self.accelerator) as write_back:
+            for rows in () if first is None else chain([first], outputs):
+                write_back.append(rows)
+                done += len(rows)
+                self.progress(name, done, own.stop - own.start)
+        self.tables.complete(table, shares)
+        return table
+
+
+@contextlib.contextmanager
+def evaluating(model: torch.nn.Module) -> Iterator[None]:
+    """Restores each module's own mode, since a user may have frozen some."""
+    modes = [(module, module.training) for module in model.modules()]
+    model.eval()
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        for module, was_training in modes:
+            module.training = was_training

@@ -1,0 +1,86 @@
+"""Where a layer's rows are kept, and how the ranks that computed them put them together."""
+
+import contextlib
+import math
+import os
+import shutil
+import socket
+import tempfile
+from collections.abc import Sequence
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+import psutil
+import torch
+from torch import Tensor
+
+from salient._arrays import allocate_fresh
+from salient._checks import size_text
+from salient._ranks import Ranks
+
+_EXCHANGE_BYTES = 16 << 20
+
+
+class Tables:
+    """Makes tensors in memory, or in files under `spill` that a machine's ranks share.
+
+    Every rank must make the same calls. A file has no name once it is mapped, so its space comes
+    back when its tensor dies, however the process ends.
+    """
+
+    def __init__(self, ranks: Ranks, spill: Path | None) -> None:
+        self._ranks = ranks
+        self._spill = spill
+        # Mappings of one file are coherent only within a machine, even on a shared disk.
+        machine = socket.gethostname(), os.environ.get("GROUP_RANK"), spill
+        places = ranks.share(ranks.rank if spill is None else machine)
+        self._keepers = [places.index(place) for place in places]
+        """For each rank, the first of those that hold the same copy of a table."""
+
+    def new(self, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+        size = math.prod(shape) * dtype.itemsize
+        if self._spill is None or size == 0:
+            if size > psutil.virtual_memory().available:
+                raise MemoryError(
+                    f"A layer's output of shape {list(shape)} needs {size_text(size)}, which is "
+                    "more memory than is free. Name a folder as spill, to keep it on disk."
+                )
+            return allocate_fresh(None, shape, dtype).tensor
+        keeper = self._keepers[self._ranks.rank]
+        with contextlib.ExitStack() as stack:
+            name = None
+            if keeper == self._ranks.rank:
+                file = stack.enter_context(
+                    tempfile.NamedTemporaryFile(prefix="salient-", dir=self._spill)
+                )
+                _reserve(file.fileno(), size, self._spill)
+                name = file.name
+            mapped = np.memmap(str(self._ranks.share(name)[keeper]), np.uint8, "r+", shape=(size,))
+            self._ranks.wait()
+        return torch.from_numpy(mapped).view(dtype).view(shape)
+
+    def complete(self, table: Tensor, shares: Sequence[int]) -> None:
+        """Rank `r` has written the rows from `shares[r]` to `shares[r + 1]`; now all have all."""
+        self._ranks.wait()
+        if len(set(self._keepers)) == 1:
+            return
+        rank = self._ranks.rank
+        for source, (start, stop) in enumerate(pairwise(shares)):
+            is_needed = self._keepers[rank] == rank != self._keepers[source]
+            for piece in table[start:stop].view(-1).view(torch.uint8).split(_EXCHANGE_BYTES):
+                is_in_place = is_needed or source == rank
+                self._ranks.broadcast(piece if is_in_place else torch.empty_like(piece), source)
+        self._ranks.wait()
+
+
+def _reserve(descriptor: int, size: int, folder: Path) -> None:
+    """Claims the space now, since writing to a mapping on a full disk kills the process."""
+    if size > (free := shutil.disk_usage(folder).free):
+        raise OSError(
+            f"A layer's output needs {size_text(size)}, but {folder} has {size_text(free)} free."
+        )
+    if hasattr(os, "posix_fallocate"):
+        os.posix_fallocate(descriptor, 0, size)
+    else:
+        os.ftruncate(descriptor, size)

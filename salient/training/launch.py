@@ -1,0 +1,73 @@
+"""This process's place in a job: its ranks, its device and its cores."""
+
+import contextlib
+import hashlib
+import os
+import socket
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+import torch
+import torch.distributed as dist
+
+from salient._ranks import Ranks
+from salient._system import default_threads
+from salient.pipeline.accelerator import open_device
+
+
+@contextlib.contextmanager
+def join_job() -> Iterator[Ranks]:
+    """The ranks that torchrun started, or this process alone."""
+    if not {"RANK", "WORLD_SIZE", "MASTER_ADDR"} <= os.environ.keys():
+        yield Ranks()
+        return
+    _take_share_of_cores()
+    dist.init_process_group("gloo")
+    try:
+        with Ranks.of_default_group() as ranks:
+            yield ranks
+    except BaseException:
+        # Closing NCCL waits for the other ranks, which may be what failed.
+        if not torch.cuda.is_initialized():
+            dist.destroy_process_group()
+        raise
+    dist.destroy_process_group()
+
+
+def choose_device(name: str) -> torch.device:
+    """Gives each rank of a machine its own accelerator, and makes it current."""
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    device = open_device(name).device
+    if device.type == "cpu":
+        return device
+    if ":" not in name and "LOCAL_RANK" in os.environ:
+        device = open_device(f"{name}:{os.environ['LOCAL_RANK']}").device
+    elif os.environ.get("LOCAL_WORLD_SIZE", "1") != "1":
+        raise ValueError(f"device is {name}, which ranks cannot share. Set it to {device.type}.")
+    torch.accelerator.set_device_index(device.index)
+    return device
+
+
+def launcher_id() -> str | None:
+    """Names the torchrun that started this process. It stays the same when that restarts it.
+
+    Torchrun's run id may be the same for every job, and its count of restarts misses those that
+    another machine caused. But each launcher makes itself a new log folder.
+    """
+    error_file = Path(os.environ.get("TORCHELASTIC_ERROR_FILE", ""))
+    attempts = [folder for folder in error_file.parents if folder.name.startswith("attempt_")]
+    if not attempts:
+        return None
+    return hashlib.sha256(f"{socket.gethostname()}:{attempts[0].parent}".encode()).hexdigest()[:16]
+
+
+def _take_share_of_cores() -> None:
+    """Torchrun gives each rank one thread, unless the user set OMP_NUM_THREADS for it."""
+    with contextlib.suppress(psutil.Error):
+        launcher = psutil.Process().parent()
+        if launcher is not None and "OMP_NUM_THREADS" in launcher.environ():
+            return
+    if os.environ.get("OMP_NUM_THREADS", "1") == "1":
+        torch.set_num_threads(default_threads())

@@ -1,0 +1,101 @@
+"""A model with its optimiser, on one rank of a data-parallel job."""
+
+import contextlib
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+from torch.nn.parallel import DistributedDataParallel
+
+from salient._ranks import Ranks
+from salient.nn.layered import LayeredModel
+from salient.training.config import TrainConfig
+
+
+class Learner:
+    def __init__(
+        self, model: torch.nn.Module, options: TrainConfig, device: torch.device, ranks: Ranks
+    ) -> None:
+        self.model = model.to(device)
+        self._options = options
+        self._device = device
+        self._group = None
+        self._replica: Any = self.model
+        if ranks.count > 1:
+            self._group = dist.new_group(backend=dist.get_default_backend_for_device(device))
+            self._replica = DistributedDataParallel(
+                self.model,
+                device_ids=None if device.type == "cpu" else [device.index],
+                process_group=self._group,
+                gradient_as_bucket_view=True,
+                # A heterogeneous model's last layer has weights that reach no seed.
+                find_unused_parameters=not isinstance(model, LayeredModel),
+            )
+        if options.compile:
+            self._replica = torch.compile(self._replica, dynamic=True)
+        # Fused, it can skip a step that overflowed in float16 without the host waiting to know.
+        self._optimizer = torch.optim.Adam(
+            self.model.parameters(),
+            lr=options.learning_rate,
+            weight_decay=options.weight_decay,
+            fused=True,
+        )
+        self._scaler = torch.GradScaler(device.type, enabled=options.precision == "float16")
+
+    def forward(self, batch: Any) -> Any:
+        """For a training step, which all ranks take together."""
+        with autocast(self._options, self._device):
+            return self._replica(batch)
+
+    def predict(self, batch: Any) -> Any:
+        with torch.no_grad(), autocast(self._options, self._device):
+            return self.model(batch)
+
+    def step(self, loss: Tensor) -> None:
+        """Descends along the mean of the ranks' gradients."""
+        self._optimizer.zero_grad()
+        self._scaler.scale(loss).backward()
+        self._scaler.step(self._optimizer)
+        self._scaler.update()
+
+    def take_first_ranks_buffers(self) -> None:
+        """Batch norm's statistics differ by the last batch, and it is these that are saved."""
+        if self._group is not None:
+            for buffer in self.model.buffers():
+                dist.broadcast(buffer, 0, self._group)
+
+    def weights(self) -> dict[str, Any]:
+        """A copy on the CPU."""
+        state: dict[str, Any] = _copy_to_host(self.model.state_dict())
+        return state
+
+    def state_dict(self) -> dict[str, Any]:
+        optimizer, scaler = _copy_to_host(self._optimizer.state_dict()), self._scaler.state_dict()
+        return {"model": self.weights(), "optimizer": optimizer, "scaler": scaler}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        load_weights(self.model, state["model"])
+        self._optimizer.load_state_dict(state["optimizer"])
+        self._scaler.load_state_dict(state["scaler"])
+
+
+def autocast(options: TrainConfig, device: torch.device) -> contextlib.AbstractContextManager[Any]:
+    if options.precision == "float32":
+        return contextlib.nullcontext()
+    return torch.autocast(device.type, getattr(torch, options.precision))
+
+
+def load_weights(model: torch.nn.Module, weights: dict[str, Any]) -> None:
+    try:
+        model.load_state_dict(weights)
+    except RuntimeError as error:
+        raise ValueError(f"The checkpoint does not fit this model and data. {error}") from None
+
+
+def _copy_to_host(value: Any) -> Any:
+    if isinstance(value, Tensor):
+        return value.detach().to("cpu", copy=True)
+    if isinstance(value, dict):
+        return {key: _copy_to_host(each) for key, each in value.items()}
+    return value

@@ -1,0 +1,121 @@
+"""Which folder a job trains in, and whether it carries on from a checkpoint there."""
+
+import contextlib
+import itertools
+import os
+import re
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from salient.training.config import Config
+from salient.training.config_file import flatten, load_config
+from salient.training.run_folder import RunFolder
+
+_RUNS = Path("runs")
+# The rest would make the second part of a run a different experiment from the first.
+_FREE_ON_RESUME = (
+    *("device", "data.path", "loader.num_workers", "loader.feature_cache"),
+    *("train.epochs", "train.compile", "train.checkpoint_steps"),
+)
+
+
+@dataclass(frozen=True)
+class Request:
+    """The command line, and who ran it."""
+
+    config_path: Path | None
+    overrides: Sequence[str]
+    out: Path | None
+    resume: bool
+    launchers: frozenset[str]
+
+    @property
+    def name(self) -> str:
+        return "demo" if self.config_path is None else self.config_path.stem
+
+
+@dataclass(frozen=True)
+class Placement:
+    config: Config
+    folder: RunFolder | None
+    """None stands for a new folder under `runs`."""
+    resumes: bool = False
+
+
+def place(request: Request) -> Placement:
+    """Decides without writing, so that a job which fails to start leaves nothing behind."""
+    config = load_config(request.config_path, request.overrides)
+    if request.out is None:
+        earlier = _numbered_runs(request.name)
+    else:
+        earlier = [folder] if (folder := RunFolder(request.out)).holds_run else []
+        if not earlier and not folder.is_vacant:
+            raise ValueError(f"--out must be a new or an empty folder, but {request.out} is not.")
+
+    restarted = (each for each in earlier if _is_restart(each, config, request.launchers))
+    chosen = next(iter(earlier) if request.resume else restarted, None)
+    if chosen is None:
+        if request.out is not None and folder.has_checkpoint("last"):
+            raise ValueError(
+                f"{request.out} holds a run already. Carry it on with --resume, or choose another "
+                "--out."
+            )
+        return Placement(config, None if request.out is None else folder)
+    if request.resume and request.config_path is None and (chosen.path / "config.yaml").exists():
+        config = chosen.config(request.overrides)
+    if not chosen.has_checkpoint("last"):
+        return Placement(config, chosen)
+    if change := _first_change(chosen.config(), config):
+        raise ValueError(
+            f"{change} in {chosen.path}. A resumed run can change only {list(_FREE_ON_RESUME)}."
+        )
+    return Placement(config, chosen, resumes=True)
+
+
+def new_folder(name: str) -> RunFolder:
+    """The next of `runs/name-1`, `runs/name-2` and so on, which no other job can then take."""
+    root = _root()
+    root.mkdir(exist_ok=True)
+    last = max((number for number, _ in _numbered(name)), default=0)
+    for number in itertools.count(last + 1):
+        with contextlib.suppress(FileExistsError):
+            (path := root / f"{name}-{number}").mkdir()
+            break
+    return RunFolder(path)
+
+
+def _root() -> Path:
+    """The demo must run from a folder that is read-only too."""
+    is_usable = os.access(_RUNS, os.W_OK) if _RUNS.is_dir() else os.access(".", os.W_OK)
+    if is_usable and not _RUNS.is_file():
+        return _RUNS
+    return Path(tempfile.gettempdir()) / f"salient-runs-{os.getuid()}"
+
+
+def _numbered(name: str) -> Iterator[tuple[int, Path]]:
+    for path in _root().glob("*"):
+        if match := re.fullmatch(rf"{re.escape(name)}-([0-9]+)", path.name):
+            yield int(match[1]), path
+
+
+def _numbered_runs(name: str) -> list[RunFolder]:
+    """The newest first."""
+    folders = (RunFolder(path) for _, path in sorted(_numbered(name), reverse=True))
+    return [folder for folder in folders if folder.holds_run]
+
+
+def _is_restart(folder: RunFolder, config: Config, launchers: frozenset[str]) -> bool:
+    try:
+        return bool(launchers and launchers & folder.launchers()) and not (
+            folder.has_checkpoint("last") and _first_change(folder.config(), config)
+        )
+    except (ValueError, OSError):  # Another release's run, or a damaged one, is not this job's.
+        return False
+
+
+def _first_change(saved: Config, given: Config) -> str | None:
+    before, now = flatten(saved), flatten(given)
+    changed = (key for key in now if key not in _FREE_ON_RESUME and now[key] != before[key])
+    return next((f"{key} is {now[key]}, but was {before[key]}" for key in changed), None)

@@ -1,0 +1,57 @@
+"""Keeping the run folder in step with training."""
+
+import time
+from typing import Any
+
+from salient.training.history import History
+from salient.training.run_folder import RunFolder
+
+_SECONDS_BETWEEN_PLOTS = 30
+
+
+class Recorder:
+    """`last.pt` is the record. The other files follow from it, and are written after it.
+
+    So whenever a job is killed, resuming from `last.pt` puts them all right again.
+    """
+
+    def __init__(self, folder: RunFolder) -> None:
+        self._folder = folder
+        self._best_epoch = 0
+        self._plotted_at = time.monotonic()
+
+    def save(self, checkpoint: dict[str, Any]) -> None:
+        self._folder.save_checkpoint("last", checkpoint)
+        self.derive(checkpoint)
+
+    def derive(self, checkpoint: dict[str, Any]) -> None:
+        history = History.from_state_dict(checkpoint["history"])
+        if history.best_epoch != self._best_epoch:
+            best = {
+                "model": checkpoint["best_model"],
+                "task": checkpoint["task"],
+                "epoch": history.best_epoch,
+                "valid_score": history.best.valid_score,
+            }
+            self._folder.save_checkpoint("best", best)
+            self._best_epoch = history.best_epoch
+        self._folder.write_metrics(history.epochs)
+        # Drawing takes longer than an epoch on a small graph.
+        if time.monotonic() - self._plotted_at > _SECONDS_BETWEEN_PLOTS:
+            self._folder.write_plot(history.epochs)
+            self._plotted_at = time.monotonic()
+
+    def finish(self, history: History, test_score: float | None) -> None:
+        """There is no score if the run was stopped."""
+        self._folder.write_plot(history.epochs)
+        if test_score is not None:
+            best = history.best
+            self._folder.write_result(
+                {
+                    "metric": best.metric,
+                    "best_epoch": best.epoch,
+                    "valid_score": best.valid_score,
+                    "test_score": test_score,
+                    "wait_share": history.wait_share,
+                }
+            )

@@ -1,0 +1,107 @@
+"""What a model's outputs mean: classes, several labels at once, or quantities."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from salient._checks import brief
+from salient.datasets.catalogue import official_metric
+from salient.training.config import Config, TaskName
+from salient.training.metrics import METRICS, Metric
+
+# The first of each is the default.
+_METRICS_BY_TASK = {
+    "single_label": ("accuracy", "roc_auc"),
+    "multi_label": ("micro_f1", "roc_auc"),
+    "regression": ("rmse", "mae"),
+}
+_MOST_CLASSES = 10**6
+
+
+@dataclass(frozen=True)
+class Task:
+    name: TaskName
+    width: int
+    """Of the model's output."""
+
+    @classmethod
+    def of(cls, y: Any, name: TaskName | None) -> "Task":
+        """Checks that the labels suit the task `name`. Without one, they decide it."""
+        y = torch.as_tensor(y)
+        if y.dim() not in (1, 2) or y.is_complex() or y.numel() == 0:
+            raise ValueError(f"y must have a label or a row of labels per node, but is {brief(y)}.")
+        columns = 1 if y.dim() == 1 else y.size(1)
+        if y.is_floating_point() and y.isinf().any():
+            raise ValueError("y holds an infinite value. Mark an unknown label with NaN.")
+        if name is None and columns == 1:
+            name = "regression" if y.is_floating_point() else "single_label"
+        elif name is None:
+            name = "multi_label" if _are_flags(y) else "regression"
+        if name == "multi_label" and not _are_flags(y):
+            raise ValueError(
+                "The task multi_label needs 0 or 1 in y, with -1 or NaN where a label is unknown, "
+                "but y holds other values."
+            )
+        return cls(name, _count_classes(y) if name == "single_label" else columns)
+
+    def labels(self, y: Tensor) -> Tensor:
+        """Rows of `y`, as int64 classes with -1 for unknown, or as a float matrix with NaN."""
+        if self.name == "single_label":
+            return (y.nan_to_num(-1) if y.is_floating_point() else y).reshape(-1).long()
+        matrix = y.reshape(len(y), self.width).float()
+        return matrix.masked_fill(matrix < 0, torch.nan) if self.name == "multi_label" else matrix
+
+    def is_labelled(self, y: Tensor) -> Tensor:
+        labels = self.labels(y)
+        return labels >= 0 if self.name == "single_label" else ~labels.isnan().all(1)
+
+    def losses(self, out: Tensor, labels: Tensor) -> Tensor:
+        """One per labelled node, as the mean over what is known of it."""
+        if self.name == "single_label":
+            return F.cross_entropy(out.float(), labels, reduction="none")
+        loss = F.binary_cross_entropy_with_logits if self.name == "multi_label" else F.mse_loss
+        known = ~labels.isnan()
+        each: Tensor = loss(out.float(), labels.nan_to_num(0), reduction="none")
+        return (each * known).sum(1) / known.sum(1)
+
+    def predictions(self, out: Tensor) -> Tensor:
+        """Probabilities, or for regression the values."""
+        if self.name == "regression":
+            return out.float()
+        return out.float().softmax(1) if self.name == "single_label" else out.float().sigmoid()
+
+    def metric(self, config: Config) -> Metric:
+        allowed = _METRICS_BY_TASK[self.name]
+        name = config.train.metric or allowed[0]
+        if name not in allowed:
+            raise ValueError(
+                f"train.metric is {name}, but the task {self.name} has {list(allowed)}. If y is "
+                "meant for another task, set train.task."
+            )
+        if (name, self.name) == ("roc_auc", "single_label") and self.width != 2:
+            raise ValueError(f"train.metric roc_auc needs two classes, but there are {self.width}.")
+        # Every dataset with a scorer of its own is judged by accuracy.
+        official = official_metric(config.data) if name == "accuracy" else None
+        return METRICS[name] if official is None else Metric(name, official)
+
+
+def _are_flags(y: Tensor) -> bool:
+    return bool(((y == 0) | (y == 1) | (y.float() == -1) | y.isnan()).all())
+
+
+def _count_classes(y: Tensor) -> int:
+    if y.dim() == 2 and y.size(1) > 1:
+        raise ValueError(f"The task single_label needs one class per node, but y is {brief(y)}.")
+    known = y[~y.isnan()] if y.is_floating_point() else y
+    if y.is_floating_point() and not torch.equal(known, known.round()):
+        raise ValueError("The task single_label needs classes in y, but it holds fractions.")
+    count = int(known.max()) + 1 if known.numel() > 0 else 0
+    if not 2 <= count <= _MOST_CLASSES:
+        raise ValueError(
+            f"The task single_label needs two classes or more, numbered from 0, but the largest in "
+            f"y is {count - 1}. If y holds quantities, set train.task=regression."
+        )
+    return count

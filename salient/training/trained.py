@@ -1,0 +1,94 @@
+"""A run's model on its data, ready to apply."""
+
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+
+from salient._ranks import Ranks
+from salient.graph.graph import Graph
+from salient.inference.api import infer
+from salient.inference.files import Rows
+from salient.inference.job import Progress
+from salient.training.config import Config
+from salient.training.launch import choose_device
+from salient.training.learner import autocast, load_weights
+from salient.training.models import build_model
+from salient.training.supervision import Supervision
+from salient.training.task import Task
+
+
+@dataclass(frozen=True)
+class Inference:
+    nodes: Tensor
+    outputs: Tensor
+    seconds: float
+
+
+class TrainedModel:
+    def __init__(
+        self,
+        config: Config,
+        checkpoint: dict[str, Any],
+        graph: Graph,
+        ranks: Ranks,
+        spill: Path | None,
+        progress: Progress,
+    ) -> None:
+        self.supervision = Supervision(graph)
+        self.task = Task(**checkpoint["task"])
+        self.metric = self.task.metric(config)
+        self._config = config
+        self._device = choose_device(config.device)
+        self.model = build_model(config, graph, self.task.width)
+        load_weights(self.model, checkpoint["model"])
+        self.model.to(self._device)
+        self._options: dict[str, Any] = {
+            "batch_size": config.loader.batch_size,
+            "num_workers": config.loader.num_workers,
+            "shard": ranks.count > 1,
+            "spill": spill,
+            "progress": progress,
+        }
+
+    def apply(
+        self, nodes: Tensor, fanout: list[int] | None, *, embeddings: bool = False
+    ) -> Inference:
+        """Exactly, if there is no fanout."""
+        sampling = {"seed": self._config.seed, "feature_cache": self._config.loader.feature_cache}
+        started = time.perf_counter()
+        with autocast(self._config.train, self._device):
+            outputs = infer(
+                self.model,
+                self.supervision.graph,
+                fanout,
+                self.supervision.as_input(nodes),
+                embeddings=embeddings,
+                **({"exact": True} if fanout is None else sampling),
+                **self._options,
+            )
+        return Inference(nodes, outputs, time.perf_counter() - started)
+
+    def has_labels(self, nodes: Tensor) -> bool:
+        has_y = "y" in self.supervision.store_of(self.supervision.graph)
+        return has_y and bool(self.task.is_labelled(self.supervision.y[nodes]).any())
+
+    def score(self, inference: Inference) -> float:
+        """Over those of its nodes that have labels."""
+        y = self.supervision.y[inference.nodes]
+        known = self.task.is_labelled(y)
+        if not known.any():
+            raise ValueError(f"None of the {len(y)} nodes has a label to score against.")
+        return self.metric.score(inference.outputs[known].float(), self.task.labels(y[known]))
+
+    def rows(self, inference: Inference, *, embeddings: bool) -> Rows:
+        ids, node_type = self.supervision.graph.original_ids, self.supervision.node_type
+        if ids is not None and node_type is not None:
+            ids = ids.get(node_type)
+        common = inference.nodes.numpy(), ids, inference.outputs
+        if embeddings:
+            return Rows(*common, Tensor.float, "embedding")
+        column = "prediction" if self.task.name == "regression" else "probability"
+        return Rows(*common, self.task.predictions, column, self.task.name == "single_label")

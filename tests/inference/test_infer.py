@@ -1,0 +1,178 @@
+import shutil
+import threading
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import torch
+from torch.testing import assert_close
+from torch_geometric.data import Data
+from torch_geometric.nn import GraphSAGE
+
+import salient
+from salient import infer
+from tests.nn.graphs import MODELS, NUM_NODES, awkward_graph, make_model, reference_forward
+from tests.support import random_hetero, star
+from tests.training.user_models import PygLayers, Untrimmed
+
+every_model = pytest.mark.parametrize("name", MODELS)
+every_way = pytest.mark.parametrize(
+    "way", [{"exact": True}, {"num_neighbors": [-1, -1, -1]}], ids=["exact", "sampled"]
+)
+
+
+def assert_near(actual, expected):
+    assert_close(actual, expected, atol=1e-4, rtol=1e-4)
+
+
+def whole_graph(model, data):
+    return reference_forward(model.eval(), data.x, data.edge_index).detach()
+
+
+@every_model
+@every_way
+@pytest.mark.parametrize("batch_size", [1, 7, 1024])
+def test_equals_a_whole_graph_forward_pass(name, way, batch_size):
+    model, data = make_model(name, dropout=0.5), awkward_graph()
+    assert_near(infer(model, data, batch_size=batch_size, **way), whole_graph(model, data))
+
+
+@every_model
+@pytest.mark.parametrize("nodes", [[119, 3, 7], [3, 9, 3, 0, 3], torch.arange(NUM_NODES) % 5 == 0])
+def test_rows_follow_input_nodes(name, nodes):
+    model, data = make_model(name), awkward_graph()
+    assert_near(infer(model, data, None, nodes, exact=True), whole_graph(model, data)[nodes])
+
+
+@every_model
+@every_way
+def test_spilled_layers_are_mapped_and_leave_no_files(name, way, tmp_path):
+    model, data = make_model(name), awkward_graph()
+    salient.save(data, tmp_path / "store")
+    out = infer(model, salient.load(tmp_path / "store"), spill=tmp_path / "spill", **way)
+    assert_near(out, whole_graph(model, data))
+    assert not list((tmp_path / "spill").iterdir())
+    if (maps := Path("/proc/self/maps")).exists():
+        assert maps.read_text().count(str(tmp_path / "spill")) == 1  # The result, and no layer.
+
+
+@every_way
+def test_embeddings_are_the_last_hidden_state(way):
+    model, data = make_model("GraphSAGE"), awkward_graph()
+    twin = GraphSAGE(6, 8, 2)
+    twin.load_state_dict(model.state_dict(), strict=False)
+    assert_near(infer(model, data, embeddings=True, **way), twin(data.x, data.edge_index).relu())
+    model = make_model("GIN").eval()
+    assert_near(model.head(infer(model, data, embeddings=True, **way)), whole_graph(model, data))
+
+
+@every_way
+def test_a_users_own_layers(way):
+    model, data = PygLayers(6, 8, 3, 4, 0.0), awkward_graph()
+    ours = salient.nn.GraphSAGE(6, 8, 3, 4)
+    ours.load_state_dict(model.state_dict())
+    assert_near(infer(model, data, **way), whole_graph(ours, data))
+
+
+@every_model
+@every_way
+def test_half_features_under_autocast(name, way):
+    model, data = make_model(name), awkward_graph()
+    expected = whole_graph(model, data)
+    with torch.autocast("cpu", torch.bfloat16):
+        out = infer(model, data.update({"x": data.x.half()}), **way)
+    assert_close(out.float(), expected, atol=0.1, rtol=0.05)
+
+
+class Recorded(salient.nn.GraphSAGE):
+    def forward_layer(self, depth, x, block):
+        self.blocks.append(block)
+        return super().forward_layer(depth, x, block)
+
+
+def test_the_default_fanout_is_20_and_a_seed_repeats_it():
+    model, data = Recorded(2, 4, 1), star(50, x=torch.randn(51, 2))
+    model.blocks = []
+    first, again, other = (infer(model, data, input_nodes=[0], seed=seed) for seed in (1, 1, 2))
+    assert [block.edge_index.size(1) for block in model.blocks] == [20] * 3
+    assert torch.equal(first, again)
+    assert not torch.equal(first, other)
+
+
+def test_exact_batches_are_bounded_by_their_edges():
+    edges = torch.cartesian_prod(torch.arange(200), torch.arange(200)).T
+    model = Recorded(2, 4, 1)
+    model.blocks = []
+    infer(model, Data(x=torch.randn(200, 2), edge_index=edges), exact=True, batch_size=16)
+    assert sum(block.size[1] for block in model.blocks) == 200
+    assert 16 * 32 < max(block.edge_index.size(1) for block in model.blocks) <= 16 * 64
+
+
+def test_a_heterogeneous_graph():
+    class Features(torch.nn.Module):
+        def forward(self, batch):
+            return batch["author"].x[: batch["author"].batch_size]
+
+    data = random_hetero()
+    assert_close(infer(Features(), data, [2], "author", batch_size=4), data["author"].x)
+    with pytest.raises(ValueError, match="homogeneous"):
+        infer(Features(), data, input_nodes="author", exact=True)
+
+
+@every_way
+def test_the_model_and_the_data_are_left_as_they_were(way):
+    model, data, heard = make_model("SAGERI"), awkward_graph(), []
+    model.norms[0].eval()
+    state = {key: value.clone() for key, value in model.state_dict().items()}
+    out = infer(model, data, batch_size=50, progress=lambda *news: heard.append(news), **way)
+    assert not out.requires_grad
+    assert [norm.training for norm in model.norms] == [False, True, True]
+    assert_close(model.state_dict(), state, rtol=0, atol=0)
+    assert torch.equal(data.x, awkward_graph().x)
+    assert [news[1:] for news in heard[-3:]] == [(50, 120), (100, 120), (120, 120)]
+
+
+@every_way
+def test_an_error_in_mid_pass_leaves_no_threads(way):
+    def interrupt(name, done, total):
+        if done > 10:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        infer(make_model("GIN"), awkward_graph(), batch_size=4, progress=interrupt, **way)
+    assert not [thread for thread in threading.enumerate() if thread.name.startswith("salient")]
+
+
+def test_too_little_memory_or_disk(tmp_path, monkeypatch):
+    model, data = make_model("GraphSAGE"), awkward_graph()
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=1000))
+    with pytest.raises(OSError, match=r"needs 3\.84 KB, but .* has 1 KB free"):
+        infer(model, data, exact=True, spill=tmp_path)
+    assert not list(tmp_path.iterdir())
+    free = SimpleNamespace(virtual_memory=lambda: SimpleNamespace(available=1000))
+    monkeypatch.setattr("salient.inference.tables.psutil", free)
+    with pytest.raises(MemoryError, match="Name a folder as spill"):
+        infer(model, data, exact=True)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"exact": True, "num_neighbors": [5, 5, 5]}, "leave num_neighbors out"),
+        ({"exact": True, "input_nodes": [120]}, "input_nodes holds 120"),
+        ({"input_nodes": []}, "holds no nodes"),
+        ({"num_neighbors": [5]}, "3 layers, but the batch has 1 hops"),
+        ({"num_neighbors": [5], "embeddings": True}, "an entry per layer"),
+        ({"batch_size": 0}, "batch_size must be at least 1"),
+        ({"shard": True}, "needs a process group"),
+        ({"spill": 3}, "spill must be a folder's path"),
+        ({"model": "net"}, "must be a torch.nn.Module"),
+        ({"model": torch.nn.Linear(1, 1), "exact": True}, "Linear lacks them"),
+        ({"model": Untrimmed(6, 8, 3), "input_nodes": [7]}, "one row for each of the 1 nodes"),
+        ({"model": salient.nn.GraphSAGE(6, 8, 1), "embeddings": True}, "no hidden state"),
+        ({"model": salient.nn.GraphSAGE(5, 8, 1), "exact": True}, "x with 5 columns"),
+    ],
+)
+def test_bad_arguments(options, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        infer(**{"model": make_model("GraphSAGE"), "data": awkward_graph()} | options)

@@ -1,0 +1,121 @@
+import csv
+import re
+from pathlib import Path
+
+import numpy as np
+import pyarrow.parquet
+import pytest
+import torch
+from torch.testing import assert_close
+
+import salient
+from tests.nn.graphs import reference_forward
+from tests.training.runs import checkpoint, cli, learnable_graph, result, settings, write_config
+
+FORMULAS = ["=1+1", "+cmd|'/c calc'!A0", "-2+3", "@SUM(A1)", "\t=1", " =1", "'quoted"]
+HARMLESS = ["-5", "007", 'a,"b"', "two\nlines", "Zoë"]
+IDS = [*FORMULAS, *HARMLESS, *(f"node {number}" for number in range(168))]
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    monkeypatch.setattr("salient.inference.files._PIECE_BYTES", 600)
+    graph = salient.Graph.from_pyg(learnable_graph())
+    graph.original_ids = IDS
+    changes = settings("loader.eval_fanout=[-1,-1]", "train.epochs=1")
+    cli("train", write_config(tmp_path, graph), "--out", "run", *changes)
+    return Path("run")
+
+
+def probabilities(run):
+    model, data = salient.nn.GraphSAGE(6, 16, 2, 3).eval(), learnable_graph()
+    model.load_state_dict(checkpoint(run, "best")["model"])
+    return reference_forward(model, data.x, data.edge_index).softmax(1).detach()
+
+
+def read_csv(path):
+    with Path(path).open(newline="", encoding="utf-8") as file:
+        return list(csv.reader(file))
+
+
+def test_csv_by_default_under_ids_that_no_spreadsheet_runs(run):
+    cli("infer", run)  # No node has more than 20 neighbours.
+    header, *rows = read_csv(run / "predictions.csv")
+    assert header == ["id", "prediction", "probability_0", "probability_1", "probability_2"]
+    assert [row[0] for row in rows] == [f"'{each}" for each in FORMULAS] + IDS[len(FORMULAS) :]
+    assert [int(row[1]) for row in rows] == probabilities(run).argmax(1).tolist()
+    assert_close(torch.tensor([list(map(float, row[2:])) for row in rows]), probabilities(run))
+
+
+def test_parquet_keeps_ids_as_they_are(run):
+    cli("infer", run, "--exact", "--spill", "scratch", "--out", "new/out.parquet")
+    table = pyarrow.parquet.read_table("new/out.parquet").to_pydict()
+    assert table["id"] == IDS
+    assert_close(torch.tensor(table["probability_2"]), probabilities(run)[:, 2])
+
+
+def test_npy_for_one_split(run):
+    output = cli("infer", run, "--exact", "--nodes", "test", "--out", "out.npy")
+    assert f"Test accuracy: {result(run)['test_score']:.2%}" in output
+    assert np.load("out.ids.npy").tolist() == IDS[140:]
+    assert_close(torch.from_numpy(np.load("out.npy")), probabilities(run)[140:])
+
+
+def test_embeddings(run):
+    cli("infer", run, "--embeddings")
+    header, *rows = read_csv(run / "embeddings.csv")
+    assert (header[1:], len(rows)) == ([f"embedding_{number}" for number in range(16)], 180)
+
+
+def test_regression_on_another_graph_without_labels_from_another_folder(tmp_path, monkeypatch):
+    data = learnable_graph()
+    write_config(tmp_path, data.update({"y": data.y * 10.0}))
+    cli("train", "small.yaml", "--out", "run", *settings("data.path=small-store", "train.epochs=9"))
+    salient.save(type(data)(x=data.x, edge_index=data.edge_index), tmp_path / "new-store")
+    monkeypatch.chdir("run")
+    cli("infer", ".", "--out", "own.csv")
+    cli("infer", ".", *settings("data.path=../new-store"))
+    header, *rows = read_csv("predictions.csv")
+    assert read_csv("own.csv") == [header, *rows]
+    assert (header, [int(row[0]) for row in rows]) == (["id", "prediction"], list(range(180)))
+    assert (torch.tensor([float(row[1]) for row in rows]) - data.y).abs().mean() < 4
+
+
+def test_sweep(run):
+    rows = re.findall(r"(\S+) +([\d.]+)% +[\d.]+\n", cli("infer", run, "--sweep", "0,6"))
+    exact = f"{result(run)['test_score'] * 100:.2f}"
+    assert rows[1:] == [("6,6", exact), ("exact", exact)]
+    assert rows[0][0] == "0,0"
+    assert float(rows[0][1]) < float(exact)
+    assert not (run / "predictions.csv").exists()
+
+
+def test_an_output_is_replaced_only_on_request(run):
+    Path("out.ids.npy").write_text("mine")
+    with pytest.raises(ValueError, match=r"out\.ids\.npy exists"):
+        cli("infer", run, "--out", "out.npy")
+    assert Path("out.ids.npy").read_text() == "mine"
+    cli("infer", run, "--out", "out.npy", "--overwrite")
+    assert len(np.load("out.ids.npy")) == 180
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["--out", "out.xlsx"], "must end in one of"),
+        (["--fanout", "5"], "a number for each of 2 layers"),
+        (["--fanout", "5;5"], "takes integers"),
+        (["--fanout", "5,5", "--exact"], "--exact cannot be combined with --fanout"),
+        (["--sweep", "5", "--out", "out.csv"], "--sweep cannot be combined with --out"),
+        (settings("loader.fanout=[5,5]"), "cannot change loader.fanout"),
+        (settings("model.name=GIN"), "does not fit this model"),
+    ],
+)
+def test_bad_options(run, words, message):
+    with pytest.raises(ValueError, match=message):
+        cli("infer", run, *words)
+
+
+def test_a_folder_that_is_not_a_run():
+    with pytest.raises(FileNotFoundError, match="not a run folder"):
+        cli("infer", ".")
