@@ -14,6 +14,10 @@ SUITES = {
     "overhead": "GIL time per batch, and how cost follows the graph's size",
     "cache": "the feature cache's hit rate against the best fixed choice",
     "overlap": "the device pipeline, on a simulated accelerator",
+    "training": "a whole training step against PyG + pyg-lib",
+    "inference": "exact inference against PyG's layer-wise loop",
+    "scaling": "two ranks against one, in time and in memory",
+    "scores": "each model on Cora and tolokers, and against the inference fanout",
 }
 
 

@@ -23,7 +23,13 @@ def main(store: str) -> None:
 
     graph = salient.load(store)
     loader = salient.NeighborLoader(
-        graph, [15, 10], graph.split["train"], batch_size=256, shuffle=True, shard=True, device=device
+        graph,
+        [15, 10],
+        graph.split["train"],
+        batch_size=256,
+        shuffle=True,
+        shard=True,
+        device=device,
     )
     model = salient.nn.GraphSAGE(graph.x.shape[1], 128, 2, graph.num_classes, dropout=0.2)
     replica = DistributedDataParallel(model.to(device))

@@ -129,7 +129,9 @@ def _prepare_output(path: Path, overwrite: bool) -> None:
 
 def _chosen(trained: TrainedModel, part: Nodes) -> torch.Tensor:
     supervision = trained.supervision
-    return torch.arange(supervision.num_nodes) if part is Nodes.ALL else supervision.nodes(part.value)
+    return (
+        torch.arange(supervision.num_nodes) if part is Nodes.ALL else supervision.nodes(part.value)
+    )
 
 
 def _describe(fanout: list[int] | None) -> str:

@@ -41,7 +41,9 @@ def infer_sampled(
     def outputs() -> Iterator[Tensor]:
         for batch in loader:
             count = (batch if node_type is None else batch[node_type]).batch_size
-            yield checked_rows(_embed(model, batch) if embeddings else model(batch), count, "The model")
+            yield checked_rows(
+                _embed(model, batch) if embeddings else model(batch), count, "The model"
+            )
 
     with contextlib.closing(loader):
         return job.fill("Nodes", outputs(), shares)

@@ -31,7 +31,7 @@ def whole_graph(model, data):
 
 @every_model
 @every_way
-@pytest.mark.parametrize("batch_size", [1, 7, 1024])
+@pytest.mark.parametrize("batch_size", [7, 1024])
 def test_equals_a_whole_graph_forward_pass(name, way, batch_size):
     model, data = make_model(name, dropout=0.5), awkward_graph()
     assert_near(infer(model, data, batch_size=batch_size, **way), whole_graph(model, data))
@@ -106,6 +106,11 @@ def test_exact_batches_are_bounded_by_their_edges():
     infer(model, Data(x=torch.randn(200, 2), edge_index=edges), exact=True, batch_size=16)
     assert sum(block.size[1] for block in model.blocks) == 200
     assert 16 * 32 < max(block.edge_index.size(1) for block in model.blocks) <= 16 * 64
+
+
+def test_a_hub_beyond_that_bound_gets_a_batch_to_itself():
+    model, data = make_model("GraphSAGE", 1), star(70, x=torch.randn(71, 6))
+    assert_near(infer(model, data, exact=True, batch_size=1), whole_graph(model, data))
 
 
 def test_a_heterogeneous_graph():

@@ -40,7 +40,7 @@ def make_model(name, layers=3, **options):
 
 
 def pyg_twin(model):
-    arguments = FEATURES, 8, model.num_layers, CLASSES
+    arguments = model.in_channels, model.hidden_channels, model.num_layers, model.out_channels
     twin = pyg.GAT(*arguments, heads=2) if isinstance(model, nn.GAT) else pyg.GraphSAGE(*arguments)
     twin.load_state_dict(model.state_dict())
     return twin.train(model.training)

@@ -90,12 +90,13 @@ def free_port():
 
 
 @contextlib.contextmanager
-def started(*words, **environment):
+def started(*words, cwd=None, **environment):
     """Python with these arguments. Whatever of it still runs at the end is killed."""
     loopback = "lo0" if sys.platform == "darwin" else "lo"
     fixed = {"PYTHONPATH": str(ROOT), "GLOO_SOCKET_IFNAME": loopback}
     with subprocess.Popen(
         [sys.executable, *map(str, words)],
+        cwd=cwd,
         env=os.environ | fixed | environment,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,

@@ -18,15 +18,17 @@ from tests.training.runs import (
     started,
 )
 
-# With dropout and batch norm. An epoch has 7 steps, and scoring has 3.
+# With dropout and batch norm. An epoch has 7 steps, and scoring has 3. A signal that comes
+# within a step is answered after the next one.
 WATCHED = settings(f"model.name={USER_MODELS}:Watched")
 
 
 @pytest.mark.parametrize(
     ("moment", "position"),
     [
-        ("TERM train 1", "step 1 of epoch 1"),
-        ("INT train 10", "step 3 of epoch 2"),
+        ("TERM train 1", "step 2 of epoch 1"),
+        ("INT train 10", "step 4 of epoch 2"),
+        ("TERM train 13", "step 7 of epoch 2"),
         ("TERM train 14", "step 7 of epoch 2"),
         ("TERM eval 2", "step 7 of epoch 1"),
         ("INT eval 10", "after epoch 3"),

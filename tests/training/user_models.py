@@ -12,7 +12,9 @@ import salient
 
 
 class PygLayers(torch.nn.Module):
-    def __init__(self, in_channels, hidden_channels, num_layers, out_channels, dropout, aggr="mean"):
+    def __init__(
+        self, in_channels, hidden_channels, num_layers, out_channels, dropout, aggr="mean"
+    ):
         super().__init__()
         self.num_layers = num_layers
         widths = [in_channels, *[hidden_channels] * (num_layers - 1), out_channels]
@@ -55,7 +57,7 @@ class Untrimmed(salient.nn.GraphSAGE):
         return batch.x[:, : self.out_channels]
 
 
-class Watched(salient.nn.SAGERI):
+class Watching:
     """Logs its batches' seeds under WATCH_FOLDER. With WATCH_SIGNAL="TERM train 5 1", it sends
     itself that signal at the fifth training batch on rank 1, in the first process to get there.
     """
@@ -77,3 +79,11 @@ class Watched(salient.nn.SAGERI):
             (folder / "sent").touch()
             signal.raise_signal(getattr(signal, f"SIG{name}"))
         return super().forward(batch)
+
+
+class Watched(Watching, salient.nn.SAGERI):
+    pass
+
+
+class WatchedSAGE(Watching, salient.nn.GraphSAGE):
+    pass

@@ -1,0 +1,111 @@
+"""Two ranks of one core each against one, on the yardstick as a store.
+
+Torchrun starts this module again as each rank.
+"""
+
+import ctypes
+import gc
+import json
+import os
+import socket
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import psutil
+
+import salient
+from benchmarks import graphs
+from benchmarks.harness import Settings, print_table
+from benchmarks.training import DROPOUT, HIDDEN
+from salient._ranks import Ranks
+from salient._system import usable_cores
+from salient.datasets.synthetic import generate
+from salient.graph.graph import Graph
+from salient.training.config import Config, LoaderConfig, ModelConfig, TrainConfig
+from salient.training.launch import join_job
+from salient.training.trainer import Hooks, Trainer
+
+_BATCHES_PER_STEP = 4
+_HELD_OUT = 16
+
+
+def run(settings: Settings) -> None:
+    if sys.platform != "linux" or len(usable_cores()) < 2:
+        raise SystemExit("This suite needs Linux and two cores.")
+    steps = max(2, settings.batches // _BATCHES_PER_STEP)
+    settings.work.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=settings.work) as folder:
+        store = Path(folder) / "store"
+        salient.save(graphs.yardstick(settings), store)
+        size = sum(path.stat().st_size for path in store.rglob("*"))
+        one, two = (_launch(ranks, store, steps, settings.rounds) for ranks in (1, 2))
+    rows = [["Epoch, s", *(f"{each['seconds']:.2f}" for each in (one, two))]]
+    rows[0].append(f"{one['seconds'] / two['seconds']:.2f}x faster")
+    for key, name in (("graph", "for the graph"), ("total", "with Python and torch")):
+        added = f"{(two[key] - one[key]) / size:+.1%} of the store"
+        rows.append([f"PSS {name}, MB", *(f"{each[key] / 1e6:,.0f}" for each in (one, two)), added])
+    title = f"{steps * graphs.BATCH_SIZE:,} seeds, a store of {size / 1e6:,.0f} MB"
+    print_table(title, ("", "1 rank", "2 ranks", "The second rank"), rows)
+
+
+def _launch(ranks: int, store: Path, steps: int, epochs: int) -> dict[str, float]:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    command = [
+        *(sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", ranks),
+        *("--master-addr", "127.0.0.1", "--master-port", port),
+        *("-m", __name__, store, steps, epochs),
+    ]
+    environment = os.environ | {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
+    output = subprocess.check_output(list(map(str, command)), env=environment, text=True)
+    return json.loads(output.splitlines()[-1])
+
+
+def _as_rank(store: str, steps: int, epochs: int) -> None:
+    os.sched_setaffinity(0, [usable_cores()[int(os.environ["LOCAL_RANK"])]])
+    with join_job() as ranks:
+        # Whatever torch loads or keeps on its first step is not the graph's.
+        _train(_tiny_graph(), ranks, seeds=64, epochs=1)
+        bare = _machines_pss(ranks)
+        graph = salient.load(store)
+        trainer = _train(graph, ranks, steps * graphs.BATCH_SIZE, epochs)
+        # As a long run would, each rank reads every page.
+        graph.x.sum(), graph._topology.indexes[None].sources.sum()
+        total = _machines_pss(ranks)
+        seconds = statistics.median(each.seconds for each in trainer.history.epochs)
+        if ranks.is_first:
+            print(json.dumps({"seconds": seconds, "graph": total - bare, "total": total}))
+
+
+def _tiny_graph() -> Graph:
+    return Graph.from_pyg(generate(graphs.yardstick_recipe(0.001)))
+
+
+def _train(graph: Graph, ranks: Ranks, seeds: int, epochs: int) -> Trainer:
+    nodes = graphs.shuffled(graph.split["train"])
+    graph.split = {"train": nodes[:seeds], "valid": nodes[-_HELD_OUT:], "test": nodes[-_HELD_OUT:]}
+    config = Config(
+        device="cpu",
+        model=ModelConfig(hidden_channels=HIDDEN, dropout=DROPOUT),
+        loader=LoaderConfig(graphs.FANOUT, batch_size=graphs.BATCH_SIZE),
+        train=TrainConfig(epochs, task="single_label"),
+    )
+    trainer = Trainer(graph, config, ranks)
+    trainer.run(Hooks())
+    return trainer
+
+
+def _machines_pss(ranks: Ranks) -> float:
+    """Between epochs, with the memory that batches used given back."""
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)
+    ranks.wait()
+    return ranks.start_sum(psutil.Process().memory_full_info().pss)()[0]
+
+
+if __name__ == "__main__":
+    _as_rank(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]))
