@@ -4,10 +4,14 @@ import sys
 
 import typer
 
+from salient.cli.convert import convert
+from salient.cli.info import info
 from salient.cli.train import train
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command()(train)
+app.command()(convert)
+app.command()(info)
 
 
 @app.callback()

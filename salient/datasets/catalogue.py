@@ -1,15 +1,21 @@
 """The datasets that a config can name."""
 
+import contextlib
+import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from torch import Tensor
 
-from salient._checks import choice
+from salient._checks import byte_size, choice
 from salient.datasets import small, synthetic
+from salient.datasets.convert.options import ConvertOptions
 from salient.datasets.ogb import registry
 from salient.datasets.store.loading import load
+from salient.datasets.store.manifest import read_manifest
+from salient.datasets.store.publishing import StoreExistsError, is_vacant
 from salient.graph.graph import Graph
 
 _READERS = {"cora": small.read_cora, "tolokers": small.read_tolokers}
@@ -17,24 +23,68 @@ _READERS = {"cora": small.read_cora, "tolokers": small.read_tolokers}
 
 @dataclass(frozen=True)
 class DataConfig:
-    """The `data` section of a config."""
+    """The `data` section of a config. The keys after `path` are for OGB's datasets."""
 
     name: str = "generated"
     path: str | None = None
+    """The store, or for cora and tolokers the folder of their files."""
+    source: str | None = None
+    """The archive or `ogb` folder, if it is not where `salient convert` looks by itself."""
+    undirected: bool = False
+    self_loops: bool = False
+    dtype: Literal["float32", "float16", "bfloat16"] = "float32"
+    max_memory: str | None = None
+
+    def __post_init__(self) -> None:
+        choice("data.name", self.name, ["generated", "store", *_READERS, *registry.NAMES])
+        if self.max_memory is not None:
+            byte_size("data.max_memory", self.max_memory)
+        for key in () if self.name in registry.NAMES else dataclasses.fields(self):
+            if key.name not in ("name", "path") and getattr(self, key.name) != key.default:
+                raise ValueError(
+                    f"data.{key.name} says how to convert an OGB dataset, but data.name is "
+                    f"{self.name}. Leave it out."
+                )
 
 
 def open_dataset(config: DataConfig) -> Graph:
-    name = choice("data.name", config.name, ["generated", "store", *_READERS, *registry.NAMES])
-    if name == "generated":
+    """Any number of processes may call this at once: one converts, and the others wait for it."""
+    if config.name == "generated":
         if config.path is not None:
             raise ValueError("data.path is set, but the generated graph reads no files.")
         return Graph.from_pyg(synthetic.generate(synthetic.DEMO))
     if config.path is None:
-        raise ValueError(f"data.path must be the folder that holds {name}, but is not set.")
+        raise ValueError(f"data.path must be the folder that holds {config.name}, but is not set.")
     path = Path(config.path).expanduser()
-    return Graph.from_pyg(_READERS[name](path)) if name in _READERS else load(path)
+    if config.name in _READERS:
+        return Graph.from_pyg(_READERS[config.name](path))
+    if config.name in registry.NAMES:
+        _ensure_converted(config, path)
+    return load(path)
 
 
 def official_metric(config: DataConfig) -> Callable[[Tensor, Tensor], float] | None:
     """The scorer of logits against labels that the dataset's authors prescribe, if any."""
     return registry.scorer(config.name) if config.name in registry.NAMES else None
+
+
+def _ensure_converted(config: DataConfig, path: Path) -> None:
+    from salient.datasets.ogb.conversion import command_for, convert_ogb  # It imports pyarrow.
+
+    options = ConvertOptions(config.undirected, config.self_loops, config.dtype, config.max_memory)
+    source = config.source or config.name
+    if (path / "raw").is_dir():
+        raise ValueError(
+            f"data.path is where the store goes, but {path} is an ogb folder. Name that as "
+            "data.source, and a new folder as data.path."
+        )
+    if is_vacant(path):
+        with contextlib.suppress(StoreExistsError):
+            convert_ogb(source, path, options, expected=config.name)
+    made = read_manifest(path).made
+    if (made.get("source"), made.get("options")) != (config.name, options.outcome):
+        raise ValueError(
+            f"{path} was made from {made.get('source')} with {made.get('options')}, but the config "
+            f"asks for {config.name} with {options.outcome}. Change data.path, or run:\n"
+            f"  {command_for(source, path, options, '--overwrite')}"
+        )

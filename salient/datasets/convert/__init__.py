@@ -1,0 +1,1 @@
+"""Turning streams of nodes and edges into a store, in bounded memory."""

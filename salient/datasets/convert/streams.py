@@ -1,0 +1,91 @@
+"""Reading files from start to end: compressed or not, on disk or inside an archive."""
+
+import collections
+import contextlib
+import gzip
+import io
+import zipfile
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import IO, Any, TypeAlias, TypeVar
+
+from isal import igzip, isal_zlib
+
+from salient._system import default_threads
+
+Location: TypeAlias = Path | zipfile.Path
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+GZIP_MAGIC = b"\x1f\x8b"
+# zipfile raises NotImplementedError for a compression method that it lacks.
+_DAMAGE: tuple[type[Exception], ...] = (
+    *(EOFError, zlib.error, isal_zlib.error, gzip.BadGzipFile, igzip.BadGzipFile),
+    *(zipfile.BadZipFile, NotImplementedError),
+)
+
+
+@contextlib.contextmanager
+def naming_damage(location: object) -> Iterator[None]:
+    try:
+        yield
+    except _DAMAGE as error:
+        raise ValueError(f"{location} is damaged or cut short: {error}") from error
+
+
+@contextlib.contextmanager
+def open_bytes(location: Location) -> Iterator[IO[bytes]]:
+    """The file's content, which is inflated if it is gzipped."""
+    if not location.is_file():
+        raise FileNotFoundError(f"{location} does not exist, or is not a file.")
+    with naming_damage(location), location.open("rb") as file:
+        source: Any = file
+        if source.peek(2)[:2] == GZIP_MAGIC:
+            source = igzip.IGzipFile(fileobj=source)
+        yield source
+
+
+def whole_lines(file: IO[bytes], size: int) -> Iterator[bytes]:
+    """Blocks of about `size` bytes that end where a line does."""
+    while block := file.read(size):
+        yield block + file.readline()
+
+
+def expansion(path: Path) -> float:
+    """Roughly how many bytes of content each byte of the file holds."""
+    with path.open("rb") as file:
+        start = file.read(1 << 16)
+    if not start.startswith(GZIP_MAGIC):
+        return 1
+    with naming_damage(path):
+        return len(zlib.decompressobj(zlib.MAX_WBITS | 16).decompress(start)) / len(start)
+
+
+def read_exactly(file: IO[bytes], size: int) -> bytes:
+    content = file.read(size)
+    if len(content) < size:
+        raise EOFError("it ends before its last value.")
+    return content
+
+
+def skip(file: IO[bytes], size: int) -> None:
+    """Reads rather than seeks, so that an archive's checksum still covers every byte."""
+    step = 128 * io.DEFAULT_BUFFER_SIZE
+    for done in range(0, size, step):
+        read_exactly(file, min(step, size - done))
+
+
+def map_in_threads(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    """In order, and only a few items ahead of the caller."""
+    threads = default_threads()
+    pending: collections.deque[Future[R]] = collections.deque()
+    with ThreadPoolExecutor(threads, "salient-convert") as pool:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > 2 * threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()

@@ -1,0 +1,1 @@
+"""Graphs from users' own files: a table of edges, and perhaps one of nodes."""

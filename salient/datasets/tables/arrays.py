@@ -1,0 +1,158 @@
+"""NumPy's `.npy` and `.npz` files, as tables."""
+
+import functools
+import zipfile
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from salient._arrays import Array
+from salient.datasets.convert.npy import NpyFile
+from salient.datasets.convert.workspace import Workspace
+from salient.datasets.tables.names import simplify
+from salient.datasets.tables.table import Table
+
+_EDGE_NAMES = ("edgeindex", "edges", "edgelist")
+_SCIPY_NAMES = {"format", "shape", "data"}
+
+
+class _Column(NamedTuple):
+    name: str
+    blocks: Callable[[int], Iterator[Array]]
+    """From a number of rows to `[rows, width]` blocks. The columns of one array share it."""
+    part: slice
+    width: int = 1
+
+
+class ArrayTable(Table):
+    starts_with_ids = False
+
+    def __init__(self, path: Path, columns: list[_Column], rows: int, workspace: Workspace) -> None:
+        self.path, self._columns, self._workspace = path, columns, workspace
+        self.names, self.estimated_rows = [column.name for column in columns], rows
+
+    def width_of(self, column: int) -> int:
+        return self._columns[column].width
+
+    def read(self, columns: Sequence[int]) -> Iterator[tuple[Array, list[pa.Array]]]:
+        rows = self._workspace.rows_per_block(8 * sum(each.width for each in self._columns))
+        chosen = [self._columns[column] for column in columns]
+        streams = {each.blocks: each.blocks(rows) for each in chosen}
+        for number, blocks in enumerate(zip(*streams.values(), strict=True)):
+            by_source = dict(zip(streams, blocks, strict=True))
+            places = number * rows + np.arange(1, 1 + len(blocks[0]))
+            yield places, [self._to_arrow(by_source[each.blocks][:, each.part]) for each in chosen]
+
+    def _to_arrow(self, block: Array) -> pa.Array:
+        flat = block.ravel()
+        if flat.dtype.kind not in "biufUSM" or flat.dtype == np.longdouble:
+            raise ValueError(f"{self.path} holds {flat.dtype}, which cannot be converted.")
+        values = pa.array(flat.astype(np.float32) if flat.dtype == np.float16 else flat)
+        if flat.dtype.kind in "US":
+            values = values.cast(pa.string())
+        width = block.shape[1]
+        return values if width == 1 else pa.FixedSizeListArray.from_arrays(values, width)
+
+
+def edge_table(path: Path, archive: zipfile.ZipFile | None, workspace: Workspace) -> ArrayTable:
+    files = _arrays_in(path, archive)
+    if files.keys() > _SCIPY_NAMES:
+        return _sparse_matrix(path, files, workspace)
+    name = next((name for name in files if simplify(name) in _EDGE_NAMES or len(files) == 1), None)
+    if name is None:
+        lengths = [file.shape[0] for file in files.values() if len(file.shape) == 1]
+        return _aligned(path, [], files, max(lengths, default=0), workspace)
+    pairs = _by_edge(files.pop(name), name)
+    columns = _each_column(pairs, workspace)
+    return _aligned(path, columns, files, pairs.shape[0], workspace)
+
+
+def node_table(
+    path: Path, archive: zipfile.ZipFile | None, by_column: bool, workspace: Workspace
+) -> ArrayTable:
+    """A lone matrix is one column of vectors, unless its columns are wanted `by_column`."""
+    files = _arrays_in(path, archive)
+    if files.keys() > _SCIPY_NAMES:
+        raise ValueError(f"{path} is a sparse matrix, but features must be dense. Use toarray().")
+    files = {name: file for name, file in files.items() if simplify(name) not in _EDGE_NAMES}
+    shaped = [file for file in files.values() if file.shape]
+    rows = max(shaped, key=lambda file: np.prod(file.shape)).shape[0] if shaped else 0
+    if archive is None and by_column and shaped:
+        return ArrayTable(path, _each_column(shaped[0], workspace), rows, workspace)
+    return _aligned(path, [], files, rows, workspace)
+
+
+def _arrays_in(path: Path, archive: zipfile.ZipFile | None) -> dict[str, NpyFile]:
+    if archive is None:
+        return {"": NpyFile.at(path)}
+    names = [name for name in archive.namelist() if name.endswith(".npy")]
+    if not names:
+        raise ValueError(
+            f"{path} is a zip archive or a workbook, not a .npz. Unpack it, or save it as CSV."
+        )
+    return {name.removesuffix(".npy"): NpyFile.at(zipfile.Path(archive, name)) for name in names}
+
+
+def _by_edge(file: NpyFile, name: str) -> NpyFile:
+    """With a row per edge, whether it was saved so or as PyG's `[2, E]`."""
+    if len(file.shape) != 2 or (
+        file.shape[0] != 2 and not 2 <= file.shape[1] <= max(file.shape[0], 4)
+    ):
+        raise ValueError(
+            f"{file.location} must have the shape [2, edges] or [edges, 2 or more], but has "
+            f"{list(file.shape)}."
+        )
+    if file.shape == (2, 2) and simplify(name) != "edgeindex":
+        raise ValueError(
+            f"{file.location} has the shape [2, 2], so its edges could be its rows or its columns. "
+            "Save it in a .npz, as edge_index or as src and dst."
+        )
+    return file.transposed if file.shape[0] == 2 else file
+
+
+def _each_column(file: NpyFile, workspace: Workspace) -> list[_Column]:
+    blocks = functools.partial(file.blocks, workspace)
+    return [_Column("", blocks, slice(number, number + 1)) for number in range(file.width)]
+
+
+def _aligned(
+    path: Path, columns: list[_Column], files: dict[str, NpyFile], rows: int, workspace: Workspace
+) -> ArrayTable:
+    """Adds every array that has this many rows."""
+    for name, file in files.items():
+        if file.shape[:1] == (rows,):
+            blocks = functools.partial(file.blocks, workspace)
+            columns.append(_Column(name, blocks, slice(None), file.width))
+        else:
+            shape = list(file.shape)
+            workspace.report.note(f"{path}: {name} {shape} does not have {rows} rows; not used.")
+    if not columns:
+        raise ValueError(f"{path} has no array that could be its table.")
+    return ArrayTable(path, columns, rows, workspace)
+
+
+def _sparse_matrix(path: Path, files: dict[str, NpyFile], workspace: Workspace) -> ArrayTable:
+    """As `scipy.sparse.save_npz` writes it."""
+    with np.load(path) as whole:
+        layout, size = str(whole["format"].astype(str)), whole["shape"].tolist()
+        offsets = whole["indptr"].astype(np.int64) if "indptr" in files else np.zeros(1, np.int64)
+    count, major = files["data"].shape[0], []
+    if layout in ("csr", "csc") and "indices" in files and offsets[-1] == count:
+
+        def owners(rows: int) -> Iterator[Array]:
+            for start in range(0, count, rows):
+                positions = np.arange(start, min(start + rows, count))
+                yield np.searchsorted(offsets, positions, "right")[:, None] - 1
+
+        first, second = ("source", "target") if layout == "csr" else ("target", "source")
+        major, arrays = [_Column(first, owners, slice(None))], {second: files["indices"]}
+    elif layout == "coo" and files.keys() >= {"row", "col"}:
+        arrays = {"source": files["row"], "target": files["col"]}
+    else:
+        raise ValueError(f"{path} must be a CSR, CSC or COO matrix, but is {layout} or damaged.")
+    table = _aligned(path, major, arrays | {"weight": files["data"]}, count, workspace)
+    table.size = size[0], size[-1]
+    return table

@@ -1,0 +1,122 @@
+"""Telling a text file's title and header from its data."""
+
+import re
+from collections import Counter
+from collections.abc import Collection
+from typing import NamedTuple
+
+from salient.datasets.tables.names import simplify
+from salient.datasets.tables.records import Record, Splitter
+
+# Numbers and most dates, however they are spelt.
+_NUMERIC = re.compile(r"[-+\u2212]?[.,]?\d[-+\d\s.,:/'eETZ]*")
+_MOST_TITLE_ROWS = 30
+
+
+class Heading(NamedTuple):
+    names: list[str]
+    """One per column, and empty where it has none."""
+    first_line: int
+    """Where the data starts."""
+    titles: list[Record]
+
+
+class HeadingFinder:
+    def __init__(self, splitter: Splitter, records: list[Record], known: Collection[str]) -> None:
+        self._splitter, self._records, self._known = splitter, records, known
+        self._rows = [record for record in records if record.comment is None]
+        self._body = self._rows[len(self._rows) // 2 :]
+        widths = Counter(len(row.cells) for row in self._body)
+        self._width = max(widths, key=lambda width: (widths[width], width))
+        self._numeric = [
+            column
+            for column in range(self._width)
+            if 2 * sum(_is_numeric(row, column) for row in self._body) >= len(self._body)
+        ]
+
+    def find(self, has_header: bool | None) -> Heading:
+        if has_header is False:
+            return Heading([""] * self._width, 1, [])
+        header = self._evident_header()
+        if header is None and has_header is None and (heading := self._commented_header()):
+            return heading
+        first = next((row for row in self._rows if not self._is_title(row)), self._rows[0])
+        if header is None and not has_header:
+            self._check_is_data(first)
+            titles = self._rows[: self._rows.index(first)]
+            return Heading([""] * self._width, titles[-1].line + 1 if titles else 1, titles)
+        header = header or first
+        last_line = header.line + sum(cell.count("\n") for cell in header.cells)
+        return Heading(self._names(header), last_line + 1, self._rows[: self._rows.index(header)])
+
+    def _evident_header(self) -> Record | None:
+        header = None
+        for row in self._rows[:_MOST_TITLE_ROWS]:
+            if self._has_known_names(row) or self._is_numbering(row):
+                return row
+            if self._is_full(row):
+                numbers = [_is_numeric(row, column) for column in self._numeric]
+                if all(numbers):
+                    break
+                if not any(numbers):
+                    header = row
+            elif row.filled > 1 and all(_NUMERIC.fullmatch(cell) for cell in row.cells if cell):
+                break
+        return header
+
+    def _commented_header(self) -> Heading | None:
+        """As SNAP and `numpy.savetxt` write it: the last comment before the data."""
+        position = self._records.index(self._rows[0])
+        if position == 0:
+            return None
+        record = self._records[position - 1]
+        names = self._splitter.split((record.comment or "").strip())
+        known = sum(simplify(name) in self._known for name in names)
+        if len(names) == self._width and (known > 1 or simplify(names[0]) in self._known):
+            return Heading(names, record.line + 1, [])
+        return None
+
+    def _names(self, header: Record) -> list[str]:
+        names = header.cells
+        rows = [row for row in self._rows if row.line > header.line]
+        counts_rows = all(row.cells[0] == str(number) for number, row in enumerate(rows, 1))
+        if len(names) == self._width - 1 and counts_rows:  # R leaves its row numbers unnamed.
+            return ["", *names]
+        while not names[-1] and not any(any(row.cells[len(names) - 1 :]) for row in rows):
+            names = names[:-1]
+        return names
+
+    def _check_is_data(self, row: Record) -> None:
+        later = {cell for each in self._rows if each.line > row.line for cell in each.cells}
+        if not self._numeric and later and later.isdisjoint(row.cells):
+            raise ValueError(
+                f"{self._splitter.path}, line {row.line}: {row.cells[:4]} could be the names of "
+                "the columns or a row of data. Pass --header or --no-header."
+            )
+
+    def _has_known_names(self, row: Record) -> bool:
+        known = [simplify(cell) in self._known for cell in row.cells]
+        if sum(known) > 1:
+            return True
+        is_wordy = not any(_is_numeric(row, column) for column in self._numeric)
+        return self._is_full(row) and any(known) and (known[0] or is_wordy)
+
+    def _is_numbering(self, row: Record) -> bool:
+        """Whether it is the 0, 1, 2 that pandas calls columns without names."""
+        cells = row.cells if row.cells[0] else row.cells[1:]
+        is_telling = len(cells) > 3 or (len(cells) > 1 and not row.cells[0])
+        return is_telling and cells == [str(number) for number in range(len(cells))]
+
+    def _is_full(self, row: Record) -> bool:
+        return len(row.cells) == self._width and row.filled >= min(2, self._width)
+
+    def _is_title(self, row: Record) -> bool:
+        """Words, and not in the shape of a row. A row that lacks a cell must not pass for one."""
+        has_words = row.filled > self._width or " " in row.cells[0] or bool(self._numeric)
+        return (
+            not self._is_full(row) and has_words and not _is_numeric(row, 0) and bool(row.cells[0])
+        )
+
+
+def _is_numeric(row: Record, column: int) -> bool:
+    return column < len(row.cells) and _NUMERIC.fullmatch(row.cells[column]) is not None

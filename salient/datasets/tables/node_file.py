@@ -1,0 +1,134 @@
+"""Reading the table that has a row per node."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from salient._arrays import Array
+from salient._checks import brief
+from salient.datasets.convert.builder import Builder
+from salient.datasets.tables import labels, numbers
+from salient.datasets.tables.ids import IdMap, IdReader, join_ids, memory_for
+from salient.datasets.tables.names import ColumnPicker
+from salient.datasets.tables.options import ColumnOptions
+from salient.datasets.tables.table import Cells, Table, join_cells
+from salient.datasets.tables.times import TimeReader
+
+# Each row's place, and what is derived from the columns that are kept whole.
+_BYTES_PER_ROW = 48
+
+
+@dataclass(frozen=True)
+class NodeRows:
+    count: int
+    ids: IdMap | None
+    """None if the file has no column of ids."""
+    split: dict[str, Array]
+
+
+class NodeFile:
+    def __init__(self, table: Table, options: ColumnOptions, time: str | None) -> None:
+        """`time` names its column of times, as in `ColumnOptions`."""
+        self.table = table
+        self._picker = picker = ColumnPicker(table)
+        self._id = picker.one("--id", options.id)
+        self._labels = picker.named("--label", options.label)
+        self._split = picker.one("--split", options.split)
+        self._time = picker.one("--time", time)
+        self._features = picker.named("--features", options.features)
+
+        if options.label is None and (label := picker.usual("--label")) is not None:
+            self._labels = [label]
+        if options.split is None:
+            self._split = picker.usual("--split")
+        if time is None:
+            self._time = picker.usual("--time")
+        self._masks: dict[str, int] = {}
+        for part, names in labels.PART_NAMES.items() if options.split is None else ():
+            if self._split is None:
+                mask = picker.usual("--split", {f"{name}mask" for name in names})
+                self._masks |= {} if mask is None else {part: mask}
+        if options.id is None:
+            self._id = picker.usual("--id")
+            if self._id is not None:
+                picker.skip_row_numbers()
+            elif table.starts_with_ids and 0 in picker.free and table.width_of(0) == 1:
+                self._id = picker.first_free("--id")
+        if options.features is None:
+            self._features = picker.take("--features", self._numeric_columns())
+
+    @property
+    def num_features(self) -> int:
+        return sum(map(self.table.width_of, self._features))
+
+    def describe(self) -> str:
+        return self._picker.summary()
+
+    def read(self, builder: Builder, id_reader: IdReader, times: TimeReader) -> NodeRows:
+        """Gives `builder` the attributes. Features stream through, and the rest is kept whole."""
+        others = self._split, self._time, *self._labels, *self._masks.values()
+        kept: dict[int, list[Cells]] = {column: [] for column in others if column is not None}
+        ids: list[pa.Array] = []
+        places: list[Array] = []
+
+        def features() -> Iterator[Array]:
+            held = 0
+            wanted = [*self._features, *kept, *([] if self._id is None else [self._id])]
+            for batch in self.table.batches(wanted or [0]):
+                places.append(next(iter(batch.values())).places)
+                held += _BYTES_PER_ROW * len(places[-1])
+                for column, stretches in kept.items():
+                    stretches.append(batch[column])
+                    held += 4 * batch[column].values.nbytes
+                if self._id is not None:
+                    ids.append(id_reader.read(batch[self._id]))
+                    held += memory_for(ids[-1])
+                builder.require_memory(held, f"The ids and labels of {self.table.path}")
+                if self._features:
+                    yield numbers.read_finite([batch[c] for c in self._features], "features")
+
+        builder.add_features(str(self.table.path), features(), self.table.estimated_rows)
+        if not places:
+            raise ValueError(f"{self.table.path} has no rows.")
+        whole = {column: join_cells(stretches) for column, stretches in kept.items()}
+        if self._labels:
+            y, class_names = labels.read_labels([whole[column] for column in self._labels])
+            builder.add_attribute("y", y.dtype.name, [y])
+            builder.workspace.report.note(f"{self.table.path}: {_describe_labels(y)}.")
+            if class_names is not None:
+                builder.record(class_names=class_names)
+        if self._time is not None:
+            builder.add_attribute("node_time", "int64", [times.read(whole[self._time])])
+        split = {part: labels.read_mask(whole[column]) for part, column in self._masks.items()}
+        if self._split is not None:
+            split = labels.read_split(whole[self._split])
+        id_map = self._map(join_ids(ids), np.concatenate(places), id_reader) if ids else None
+        return NodeRows(sum(map(len, places)), id_map, split)
+
+    def _numeric_columns(self) -> list[int]:
+        """Those that are free, but for any whose first rows hold no number at all."""
+        free = self._picker.free
+        first = next(self.table.batches(free), {}) if free else {}
+        return [column for column, cells in first.items() if numbers.looks_numeric(cells).any()]
+
+    def _map(self, ids: pa.Array, places: Array, id_reader: IdReader) -> IdMap:
+        id_map = IdMap(ids)
+        rows = id_map.find(ids)
+        if (repeats := np.flatnonzero(rows != np.arange(len(ids)))).size > 0:
+            first, second = np.flatnonzero(rows == rows[repeats[0]])[:2]
+            raise self.table.fault(
+                int(places[second]),
+                f"the id {brief(ids[first].as_py())} is on {self.table.unit} {places[first]} too. "
+                "If this column is not the ids, name another with --id, or pass --id ''.",
+            )
+        id_reader.check(ids)
+        return id_map
+
+
+def _describe_labels(y: Array) -> str:
+    if y.dtype != np.int64:
+        return "the labels are not classes from 0 up, so they are stored as float32 targets"
+    unlabelled = np.count_nonzero(y == labels.UNLABELLED)
+    return f"{y.max() + 1:,} classes; {unlabelled:,} nodes have no label, or the label -1"
