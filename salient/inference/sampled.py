@@ -41,9 +41,8 @@ def infer_sampled(
     def outputs() -> Iterator[Tensor]:
         for batch in loader:
             count = (batch if node_type is None else batch[node_type]).batch_size
-            yield checked_rows(
-                _embed(model, batch) if embeddings else model(batch), count, "The model"
-            )
+            out = _embed(model, batch) if embeddings else model(batch)
+            yield checked_rows(out, count, "The model")
 
     with contextlib.closing(loader):
         return job.fill("Nodes", outputs(), shares)

@@ -100,7 +100,7 @@ def _feature_width(store: Any) -> int:
     x = store.x if "x" in store else None
     if x is None or x.ndim != 2:
         raise ValueError(
-            f"The model needs x, with a row of features per node, but x is {brief(x)}."
+            f"The model needs x, with a row per node, but x is {brief(x)}."
         )
     return int(x.shape[1])
 

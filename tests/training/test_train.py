@@ -138,6 +138,7 @@ def with_gaps(y, filler):
 
 
 CLASSES = learnable_graph().y
+AS_IN_OGB = with_gaps(CLASSES.float(), torch.nan)[:, None]
 FLAGS = torch.stack([CLASSES == 0, CLASSES != 1, CLASSES == 2], dim=1)
 
 
@@ -145,7 +146,7 @@ FLAGS = torch.stack([CLASSES == 0, CLASSES != 1, CLASSES == 2], dim=1)
     ("y", "changes", "metric", "seeds", "low", "high"),
     [
         (with_gaps(CLASSES, -1), [], "accuracy", 75, 0.85, 1),
-        (with_gaps(CLASSES.float(), torch.nan)[:, None], ["train.task=single_label"], "accuracy", 75, 0.85, 1),
+        (AS_IN_OGB, ["train.task=single_label"], "accuracy", 75, 0.85, 1),
         (CLASSES == 0, ["train.metric=roc_auc"], "roc_auc", 100, 0.95, 1),
         (FLAGS, [], "micro_f1", 100, 0.85, 1),
         (with_gaps(FLAGS.long(), -1), ["train.metric=roc_auc"], "roc_auc", 100, 0.95, 1),
@@ -153,7 +154,7 @@ FLAGS = torch.stack([CLASSES == 0, CLASSES != 1, CLASSES == 2], dim=1)
         (with_gaps(CLASSES - 1.0, torch.nan), [], "rmse", 75, 0, 0.55),
         (with_gaps(FLAGS * 1.5, torch.nan), ["train.metric=mae"], "mae", 100, 0, 0.45),
     ],
-)  # fmt: skip
+)
 def test_kinds_of_target(tmp_path, y, changes, metric, seeds, low, high):
     config = write_config(tmp_path, learnable_graph().update({"y": y}))
     cli("train", config, "--out", "run", *settings("train.epochs=5", *changes))
