@@ -27,9 +27,9 @@ class Rows:
     finish: Callable[[Tensor], Tensor]
     """From some of `outputs` to the float32 matrix to write."""
     column: str
-    """What that matrix's columns are called, before their numbers."""
-    has_class: bool = False
-    """Whether a table also gets the position of each row's largest value."""
+    """What that matrix's columns are called, before their numbers or classes."""
+    classes: Array | None = None
+    """Names for the columns. A table then also gets the name of each row's largest."""
 
     def pieces(self) -> Iterator[tuple[Array, Array]]:
         """Ids and values."""
@@ -74,14 +74,17 @@ def _write_table(file: IO[bytes], rows: Rows, *, is_csv: bool) -> None:
     import pyarrow.csv
     import pyarrow.parquet
 
+    def cells(array: Array) -> Array:
+        is_text = array.dtype.kind in "OU"
+        return np.array(list(map(_inert, array.tolist())), object) if is_csv and is_text else array
+
     def tables() -> Iterator[Any]:
         for ids, values in rows.pieces():
-            is_text = ids.dtype.kind in "OU"
-            columns = {"id": [_inert(each) for each in ids] if is_csv and is_text else ids}
-            if rows.has_class:
-                columns["prediction"] = values.argmax(1)
-            names = [f"{rows.column}_{number}" for number in range(values.shape[1])]
-            names = [rows.column] if len(names) == 1 else names
+            columns = {"id": cells(ids)}
+            if rows.classes is not None:
+                columns["prediction"] = cells(rows.classes)[values.argmax(1)]
+            ends = range(values.shape[1]) if rows.classes is None else rows.classes.tolist()
+            names = [f"{rows.column}_{end}" for end in ends] if len(ends) > 1 else [rows.column]
             yield pa.table(columns | dict(zip(names, values.T, strict=True)))
 
     remaining = tables()
@@ -94,5 +97,5 @@ def _write_table(file: IO[bytes], rows: Rows, *, is_csv: bool) -> None:
 
 
 def _inert(text: str) -> str:
-    """An id that starts with an apostrophe gets one too, so that removing one restores any id."""
+    """Text that starts with an apostrophe gets one too, so that removing one restores any text."""
     return f"'{text}" if text.startswith("'") or _FORMULA.match(text) else text

@@ -3,6 +3,7 @@
 import dataclasses
 import difflib
 import math
+import os
 import re
 import types
 import typing
@@ -86,11 +87,18 @@ def flatten(config: Config) -> dict[str, Any]:
 def _with_absolute_paths(config: Config) -> Config:
     data, model = config.data, config.model
     if data.path is not None:
-        data = dataclasses.replace(data, path=str(Path(data.path).expanduser().absolute()))
+        data = dataclasses.replace(data, path=_absolute(data.path))
+    if data.source not in (None, data.name):
+        data = dataclasses.replace(data, source=_absolute(str(data.source)))
     module, _, name = model.name.rpartition(":")
     if module.endswith(".py"):
-        model = dataclasses.replace(model, name=f"{Path(module).expanduser().absolute()}:{name}")
+        model = dataclasses.replace(model, name=f"{_absolute(module)}:{name}")
     return dataclasses.replace(config, data=data, model=model)
+
+
+def _absolute(path: str) -> str:
+    # Path.expanduser would raise for a name such as ~old.
+    return str(Path(os.path.expanduser(path)).absolute())  # noqa: PTH111
 
 
 def _read_file(path: Path) -> dict[str, Any]:

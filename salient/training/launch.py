@@ -4,6 +4,8 @@ import contextlib
 import hashlib
 import os
 import socket
+import time
+import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -15,6 +17,8 @@ from salient._ranks import Ranks
 from salient._system import default_threads
 from salient.pipeline.accelerator import open_device
 
+_POLL_SECONDS = 0.02
+
 
 @contextlib.contextmanager
 def join_job() -> Iterator[Ranks]:
@@ -23,7 +27,9 @@ def join_job() -> Iterator[Ranks]:
         yield Ranks()
         return
     _take_share_of_cores()
-    dist.init_process_group("gloo")
+    store, rank, count = next(dist.rendezvous("env://"))
+    store = dist.PrefixStore(_name_attempt(store, rank, count), store)
+    dist.init_process_group("gloo", store=store, rank=rank, world_size=count)
     try:
         with Ranks.of_default_group() as ranks:
             yield ranks
@@ -61,6 +67,30 @@ def launcher_id() -> str | None:
     if not attempts:
         return None
     return hashlib.sha256(f"{socket.gethostname()}:{attempts[0].parent}".encode()).hexdigest()[:16]
+
+
+def _name_attempt(store: dist.Store, rank: int, count: int) -> str:
+    """A new name that the ranks agree on, to keep their keys apart from an earlier attempt's.
+
+    Torchrun's store outlives a restart, so ranks would read the addresses of dead ones in it. Here
+    each waits for the answer to a question that was never asked before.
+    """
+    fresh = uuid.uuid4().hex
+    if rank > 0:
+        store.set(f"salient/question/{rank}", fresh)
+        name = store.get(f"salient/answer/{fresh}").decode()
+        store.set(f"salient/{name}/heard/{rank}", "")
+        return name
+    deadline = time.monotonic() + store.timeout.total_seconds()
+    waiting = list(range(1, count))
+    while waiting:
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"The ranks {waiting} did not start within {store.timeout}.")
+        for other in waiting:
+            store.set(f"salient/answer/{store.get(f'salient/question/{other}').decode()}", fresh)
+        time.sleep(_POLL_SECONDS)
+        waiting = [each for each in waiting if not store.check([f"salient/{fresh}/heard/{each}"])]
+    return fresh
 
 
 def _take_share_of_cores() -> None:

@@ -1,14 +1,15 @@
 """What a model's outputs mean: classes, several labels at once, or quantities."""
 
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from salient._checks import brief
-from salient.datasets.catalogue import official_metric
+from salient.datasets.catalogue import DataConfig, official_metric
+from salient.datasets.store.manifest import read_manifest
 from salient.training.config import Config, TaskName
 from salient.training.metrics import METRICS, Metric
 
@@ -26,11 +27,13 @@ class Task:
     name: TaskName
     width: int
     """Of the model's output."""
+    class_names: list[str] | None = None
+    """If the labels were words in the files that the store was converted from."""
 
     @classmethod
-    def of(cls, y: Any, name: TaskName | None) -> "Task":
-        """Checks that the labels suit the task `name`. Without one, they decide it."""
-        y = torch.as_tensor(y)
+    def of(cls, y: Tensor, config: Config) -> "Task":
+        """Checks that the labels suit the config's task. Without one, they decide it."""
+        name = config.train.task
         if y.dim() not in (1, 2) or y.is_complex() or y.numel() == 0:
             raise ValueError(f"y must have a label or a row of labels per node, but is {brief(y)}.")
         columns = 1 if y.dim() == 1 else y.size(1)
@@ -45,7 +48,9 @@ class Task:
                 "The task multi_label needs 0 or 1 in y, with -1 or NaN where a label is unknown, "
                 "but y holds other values."
             )
-        return cls(name, _count_classes(y) if name == "single_label" else columns)
+        if name != "single_label":
+            return cls(name, columns)
+        return cls(name, _count_classes(y), _class_names(config.data))
 
     def labels(self, y: Tensor) -> Tensor:
         """Rows of `y`, as int64 classes with -1 for unknown, or as a float matrix with NaN."""
@@ -86,6 +91,12 @@ class Task:
         # Every dataset with a scorer of its own is judged by accuracy.
         official = official_metric(config.data) if name == "accuracy" else None
         return METRICS[name] if official is None else Metric(name, official)
+
+
+def _class_names(data: DataConfig) -> list[str] | None:
+    if data.name != "store" or data.path is None:
+        return None
+    return read_manifest(Path(data.path)).made.get("class_names")
 
 
 def _are_flags(y: Tensor) -> bool:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 
 from salient._ranks import Ranks
@@ -90,5 +91,9 @@ class TrainedModel:
         common = inference.nodes.numpy(), ids, inference.outputs
         if embeddings:
             return Rows(*common, Tensor.float, "embedding")
-        column = "prediction" if self.task.name == "regression" else "probability"
-        return Rows(*common, self.task.predictions, column, self.task.name == "single_label")
+        task = self.task
+        if task.name == "single_label":
+            classes = np.array(task.class_names or range(task.width))
+            return Rows(*common, task.predictions, "probability", classes)
+        column = "prediction" if task.name == "regression" else "probability"
+        return Rows(*common, task.predictions, column)

@@ -49,7 +49,7 @@ class Trainer:
         self._ranks = ranks
         self._supervision = Supervision(graph)
         self.device = choose_device(config.device)
-        self.task = Task.of(self._supervision.y, config.train.task)
+        self.task = Task.of(self._supervision.y, config)
         self.metric = self.task.metric(config)
         self._loaders = {part: self._loader(part) for part in PARTS}
         torch.manual_seed(config.seed)

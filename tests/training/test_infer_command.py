@@ -81,6 +81,25 @@ def test_regression_on_another_graph_without_labels_from_another_folder(tmp_path
     assert (torch.tensor([float(row[1]) for row in rows]) - data.y).abs().mean() < 4
 
 
+def test_from_a_users_tables_back_to_their_ids_and_class_names():
+    data, names = learnable_graph(), ["cat", "=dog", "owl"]
+    parts = ["train"] * 100 + ["valid"] * 40 + ["test"] * 40
+    nodes = zip(data.x.tolist(), data.y.tolist(), parts, strict=True)
+    lines = [f"n{i},{x[0]},{x[1]},{x[2]},{names[y]},{part}" for i, (x, y, part) in enumerate(nodes)]
+    Path("nodes.csv").write_text("\n".join(["id,a,b,c,label,split", *lines]))
+    links = [f"n{source},n{target}" for source, target in data.edge_index.T.tolist()]
+    Path("edges.csv").write_text("\n".join(["source,target", *links]))
+    columns = "--label", "label", "--split", "split", "--features", "a,b,c"
+    cli("convert", "--edges", "edges.csv", "--nodes", "nodes.csv", *columns, "store")
+    changes = settings("data={name: store, path: store}", "train.learning_rate=0.02")
+    cli("train", "--out", "run", *changes)
+    cli("infer", "run")
+    header, *rows = read_csv("run/predictions.csv")
+    assert header[2:] == ["probability_=dog", "probability_cat", "probability_owl"]
+    right = [row[1] == ["cat", "'=dog", "owl"][int(row[0][1:]) % 3] for row in rows]
+    assert sum(right) > 0.9 * 180
+
+
 def test_sweep(run):
     rows = re.findall(r"(\S+) +([\d.]+)% +[\d.]+\n", cli("infer", run, "--sweep", "0,6"))
     exact = f"{result(run)['test_score'] * 100:.2f}"
