@@ -37,7 +37,7 @@ bench: $(PEER)/.package
 
 # For a GPU machine's own environment, which may have no network.
 gpu-check:
-	$(PYTHON) benchmarks/gpu_check.py $(ARGS)
+	$(PYTHON) -m benchmarks.gpu_check $(ARGS)
 
 clean:
 	rm -rf $(VENV) $(PEER) build

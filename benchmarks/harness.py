@@ -1,6 +1,8 @@
 """Timing contestants in turn, and printing tables."""
 
 import contextlib
+import ctypes
+import gc
 import os
 import platform
 import statistics
@@ -10,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import psutil
 import torch
 import torch_geometric
 
@@ -58,6 +61,12 @@ def torch_threads(count: int) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
+
+
+def resident_bytes() -> int:
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)  # Or memory that malloc merely holds on to would count.
+    return psutil.Process().memory_info().rss
 
 
 def time_epoch(loader: Iterable[Any]) -> Timing:

@@ -1,12 +1,10 @@
 """The plain path, against PyG + pyg-lib."""
 
-import gc
 import statistics
 import time
 from collections.abc import Iterator
 from typing import Any
 
-import psutil
 import torch_geometric.loader as pyg
 from torch import Tensor
 from torch_geometric.data import Data
@@ -20,6 +18,7 @@ from benchmarks.harness import (
     print_table,
     race,
     require_peer,
+    resident_bytes,
     torch_threads,
 )
 from salient.datasets.small import read_cora
@@ -38,6 +37,7 @@ def run(settings: Settings) -> None:
         yield from _small_batches(settings)
         yield _sampling("Sampling, 1 thread", graphs.topology_of(data), seeds, settings)
         yield from _slicing(features, seeds, settings)
+        yield _scaling(features, data.train_mask, settings)
         yield _sampling("Sampling, 1 thread, shuffled edges", scrambled, seeds, settings)
         in_torch = Data(x=data.x.clone(), y=data.y.clone(), edge_index=data.edge_index)
         timings = race(_contestants(in_torch, seeds, ours=2, peers=2), settings.rounds)
@@ -81,7 +81,16 @@ def _slicing(data: Data, seeds: Tensor, settings: Settings) -> Iterator[list[str
         timings = race(loaders, settings.rounds)
     yield comparison("Sampling and slicing, 1 thread", timings["peer 1"], timings["ours 1"])
     yield comparison("Sampling and slicing, 2 threads", timings["peer 2"], timings["ours 2"])
-    yield comparison("Our 2 threads against our 1", timings["ours 1"], timings["ours 2"])
+
+
+def _scaling(data: Data, seeds: Tensor, settings: Settings) -> list[str]:
+    options = {"input_nodes": seeds, "batch_size": graphs.BATCH_SIZE, "shuffle": True}
+    loaders = {
+        str(threads): salient.NeighborLoader(data, graphs.FANOUT, num_workers=threads, **options)
+        for threads in (1, 2)
+    }
+    work = "Our 2 threads against our 1, a whole epoch"
+    return comparison(work, *race(loaders, settings.rounds).values())
 
 
 def _small_batches(settings: Settings) -> Iterator[list[str]]:
@@ -108,12 +117,11 @@ def _indexing(data: Data, settings: Settings) -> Iterator[list[str]]:
     runs: dict[str, list[tuple[float, int]]] = {name: [] for name in kinds}
     for _ in range(settings.rounds):
         for name, kind in kinds.items():
-            gc.collect()
-            resident, started = psutil.Process().memory_info().rss, time.perf_counter()
+            resident, started = resident_bytes(), time.perf_counter()
             with torch_threads(2):
                 loader = kind(data, graphs.FANOUT, input_nodes=[0])
             seconds = time.perf_counter() - started
-            runs[name].append((seconds, psutil.Process().memory_info().rss - resident))
+            runs[name].append((seconds, resident_bytes() - resident))
             del loader
     medians = {name: statistics.median_low(each) for name, each in runs.items()}
     for name, (seconds, kept) in medians.items():

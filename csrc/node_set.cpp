@@ -9,7 +9,7 @@
 namespace salient {
 namespace {
 
-constexpr int64_t kLookahead = 24;
+constexpr int64_t kLookahead = 64;
 
 template <typename Key>
 Key key_for(const NodeTable<Key>&, int64_t key) {

@@ -13,7 +13,7 @@
 namespace salient {
 namespace {
 
-constexpr int64_t kReadLookahead = 32;
+constexpr int64_t kReadLookahead = 96;
 constexpr int64_t kPickLookahead = 3;
 
 // A bad_alloc, so that Python sees a MemoryError.

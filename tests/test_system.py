@@ -45,6 +45,7 @@ def test_importing_salient_adds_no_heavy_library_to_pygs():
         import sys, torch_geometric
         before = set(sys.modules)
         import salient
-        print(*{"numba", "pyarrow", "ogb", "typer", "yaml", "matplotlib"} & (set(sys.modules) - before))
+        added = set(sys.modules) - before
+        print(*added & {"numba", "pyarrow", "ogb", "typer", "yaml", "matplotlib"})
     """)
     assert (result.returncode, result.stdout.strip()) == (0, "")

@@ -214,6 +214,8 @@ class ThreadedLoader(DataLoader[Any]):
         if self.custom_cls is not None and not Source(self.data).is_remote:
             warn("custom_cls has no effect here, as in PyG: batches have the class of data.")
         options = read_dataloader_options(given)
+        if num_seeds == 0:  # torch refuses to shuffle nothing.
+            options["shuffle"] = False
         self._asked_for_workers = bool(given.get("num_workers"))
         self._held: Resources | None = None
         self.stats = LoaderStats()

@@ -13,6 +13,12 @@ from salient._arrays import Allocator, Array, Output, as_output, storage_dtype
 
 # Below this, malloc reuses memory by itself.
 _LEAST_POOLED_BYTES = 128 << 10
+# Below this, malloc usually still has the last epoch's blocks, which a short epoch notices.
+_LEAST_MAPPED_BYTES = 8 << 20
+
+
+def _host_block(size: int) -> Array:
+    return np.empty(size, np.uint8) if size < _LEAST_MAPPED_BYTES else _native.empty_pages(size)
 
 
 class BufferPool(Allocator):
@@ -24,7 +30,7 @@ class BufferPool(Allocator):
 
     def __init__(
         self,
-        new_block: Callable[[int], Array] = _native.empty_pages,
+        new_block: Callable[[int], Array] = _host_block,
         least_pooled_bytes: int = _LEAST_POOLED_BYTES,
     ) -> None:
         self._new_block = new_block

@@ -58,8 +58,8 @@ class EpochPlan:
         self._shard = read_shard(shard)
         if self._shard and order.batches is not None:
             raise ValueError(
-                "shard divides the seeds itself, so it cannot be combined with a DistributedSampler "
-                "or any other sampler or batch_sampler. Leave one of them out."
+                "shard divides the seeds itself, so it cannot be combined with a "
+                "DistributedSampler or any other sampler or batch_sampler. Leave one out."
             )
         if isinstance(self._shard, Shard) and order.shuffle and seed is None:
             raise ValueError("shard=(rank, world_size) needs seed, so that ranks shuffle alike.")

@@ -52,9 +52,6 @@ class Transfer:
         sources: list[Tensor] = []
 
         def upload(value: Any) -> Any:
-            if isinstance(value, CachedRows):
-                shipment.tensors.append(value.merge(upload))
-                return shipment.tensors[-1]
             if not is_bytes_on_host(value) or self._accelerator.holds(value):
                 return value
             copies = self._shared_copies if id(value) in self._shared else shipment.uploaded
@@ -65,9 +62,15 @@ class Transfer:
             shipment.tensors.append(copies[id(value)])
             return shipment.tensors[-1]
 
+        def upload_or_merge(value: Any) -> Any:
+            if not isinstance(value, CachedRows):
+                return upload(value)
+            shipment.tensors.append(value.merge(upload))
+            return shipment.tensors[-1]
+
         try:
             with self._accelerator.use(self._stream):
-                shipment.batch = map_leaves(batch, upload)
+                shipment.batch = map_leaves(batch, upload_or_merge)
         finally:  # Even after a failure, some copies may be under way.
             shipment.event = self._stream.record_event()
             self._hold(shipment.event, sources)

@@ -1,0 +1,77 @@
+"""The same promises as on the simulated accelerator, on a real one."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from salient import NeighborLoader
+from salient.nn import GraphSAGE
+from tests.device.cases import LOADERS
+from tests.support import assert_same_batches, random_graph
+
+pytestmark = pytest.mark.gpu
+
+SLOW_KERNEL_CYCLES = 10_000_000
+
+
+def read_behind_a_slow_kernel(batches):
+    seen = []
+    for batch in batches:
+        torch.cuda._sleep(SLOW_KERNEL_CYCLES)
+        assert all(v.is_cuda for s in batch.stores for v in s.values() if torch.is_tensor(v))
+        seen.append(batch.clone())
+        del batch
+    return [batch.cpu() for batch in seen]
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"num_workers": 0}, {"feature_cache": 0.4}, {"feature_cache": 1.0}], ids=str
+)
+@pytest.mark.parametrize("kind", LOADERS)
+def test_batches_equal_the_cpu_path(kind, options):
+    seen = read_behind_a_slow_kernel(LOADERS[kind](100, device="cuda", **options))
+    assert_same_batches(seen, LOADERS[kind](100))
+
+
+def test_a_consumer_on_its_own_stream():
+    with torch.cuda.stream(torch.cuda.Stream()):
+        seen = read_behind_a_slow_kernel(LOADERS["nodes"](100, device="cuda"))
+    assert_same_batches(seen, LOADERS["nodes"](100))
+
+
+def test_a_user_may_copy_a_pinned_batch_and_drop_it():
+    def copy(batch):
+        assert batch.x.is_pinned()
+        return batch.to("cuda", non_blocking=True)
+
+    seen = read_behind_a_slow_kernel(map(copy, LOADERS["nodes"](200, pin_memory=True)))
+    assert_same_batches(seen, LOADERS["nodes"](200))
+
+
+@pytest.mark.parametrize("options", [{}, {"device": "cuda"}], ids=str)
+def test_data_that_is_already_on_the_gpu(options):
+    loader = NeighborLoader(random_graph().cuda(), [3, 3], batch_size=8, seed=0, **options)
+    batches = list(loader)
+    assert batches[0].x.is_cuda
+    assert batches[0].edge_index.is_cuda
+    assert batches[0].n_id.is_cuda == bool(options)
+    expected = NeighborLoader(random_graph(), [3, 3], batch_size=8, seed=0)
+    assert_same_batches([batch.cpu() for batch in batches], expected)
+
+
+@pytest.mark.parametrize("feature_cache", [None, 0.3])
+def test_training_never_makes_the_host_wait(feature_cache):
+    options = {"batch_size": 64, "device": "cuda", "feature_cache": feature_cache}
+    loader = NeighborLoader(random_graph(4000, 60_000), [5, 5], **options)
+    model = GraphSAGE(5, 16, 2, 3, dropout=0.5).cuda()
+    optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
+    before = [parameter.clone() for parameter in model.parameters()]
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        for batch in loader:
+            optimizer.zero_grad()
+            F.cross_entropy(model(batch), batch.y[: batch.batch_size] % 3).backward()
+            optimizer.step()
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert not any(map(torch.equal, before, model.parameters()))

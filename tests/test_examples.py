@@ -1,0 +1,54 @@
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from benchmarks import gpu, gpu_check
+from benchmarks.harness import Settings
+
+EXAMPLES = Path(__file__).parent.parent / "examples"
+
+
+@pytest.fixture
+def score_of(monkeypatch, capsys):
+    def run(path, *arguments):
+        monkeypatch.setattr(sys, "argv", [str(path), *map(str, arguments)])
+        runpy.run_path(str(path), run_name="__main__")
+        return float(capsys.readouterr().out.split()[-1])
+
+    return run
+
+
+@pytest.mark.parametrize("name", ["node_classification.py", "heterogeneous_nodes.py"])
+def test_node_examples_learn(score_of, name):
+    assert score_of(EXAMPLES / name) > 0.85
+
+
+def test_the_first_example_runs_on_pygs_loader_too(peer, score_of, tmp_path):
+    source = (EXAMPLES / "node_classification.py").read_text()
+    (tmp_path / "pyg.py").write_text(
+        source.replace("from salient ", "from torch_geometric.loader ")
+    )
+    assert score_of(tmp_path / "pyg.py") > 0.85
+
+
+@pytest.mark.slow
+def test_the_link_example_learns(score_of, real_data):
+    folder = real_data / "movielens_small"
+    assert score_of(EXAMPLES / "temporal_links.py", folder, "--epochs", 1) > 0.75
+
+
+@pytest.mark.slow
+def test_the_gpu_benchmark_runs_with_the_cpu_as_its_device(tmp_path):
+    results = gpu.measure(Settings(0.001, 0, 1, tmp_path, None), torch.device("cpu"))
+    assert list(results) == ["resident", "blocking", "pipeline", "pipeline_with_cache"]
+    assert results["pipeline_with_cache"]["cache_hit_rate"] >= 0.19
+
+
+def test_the_gpu_check_fails_without_a_gpu(monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["gpu_check"])
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    with pytest.raises(SystemExit, match="No GPU"):
+        gpu_check.main()
