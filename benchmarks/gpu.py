@@ -29,7 +29,7 @@ class _Blocking:
 
 
 def measure(settings: Settings, device: torch.device) -> dict[str, dict[str, float]]:
-    """`wait_share` is the part of an epoch that is gone when its batches are already on the device."""
+    """`wait_share` is the part of an epoch that goes if its batches are already on the device."""
     full = graphs.yardstick(settings)
     data = Data(x=full.x, y=full.y, edge_index=full.edge_index)
 

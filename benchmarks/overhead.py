@@ -23,14 +23,19 @@ def run(settings: Settings) -> None:
     data = graphs.yardstick(settings)
     seeds = graphs.some_seeds(data, settings)
     del data.train_mask
-    header = ("Threads", "Processor time outside the GIL-free calls, ms per batch")
-    rows = ([str(n), f"{_gil_milliseconds(data, seeds, n, settings):.2f}"] for n in (0, 2))
-    print_table("An upper bound on the time that a batch holds the GIL", header, rows)
+    header = ("Batches", "Processor time outside the GIL-free calls, ms per batch")
+    work = {"The yardstick's": graphs.FANOUT, "Fanout 1,1,1, which leaves the caches warm": [1] * 3}
+    rows = (
+        [name, f"{_gil_milliseconds(data, seeds, f, settings):.2f}"] for name, f in work.items()
+    )
+    print_table("An upper bound on the time that a batch holds the GIL, 2 threads", header, rows)
     header = ("Nodes in the graph", "Sampling, ms per batch", "Memory in mid-epoch, MB")
     print_table("The same batches, among more nodes", header, _padded(data, seeds, settings))
 
 
-def _gil_milliseconds(data: Data, seeds: torch.Tensor, threads: int, settings: Settings) -> float:
+def _gil_milliseconds(
+    data: Data, seeds: torch.Tensor, fanout: list[int], settings: Settings
+) -> float:
     """All threads' processor time, less that inside the native calls."""
     native: list[float] = []
 
@@ -43,10 +48,8 @@ def _gil_milliseconds(data: Data, seeds: torch.Tensor, threads: int, settings: S
 
         return call
 
-    options = {"num_workers": threads, "persistent_workers": threads > 0}
-    loader = salient.NeighborLoader(
-        data, graphs.FANOUT, seeds, batch_size=graphs.BATCH_SIZE, **options
-    )
+    options = {"num_workers": 2, "persistent_workers": True}
+    loader = salient.NeighborLoader(data, fanout, seeds, batch_size=graphs.BATCH_SIZE, **options)
     runs = []
     with contextlib.ExitStack() as patches:
         for owner, name in _GIL_FREE_CALLS:

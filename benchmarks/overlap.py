@@ -18,7 +18,7 @@ from salient.pipeline import accelerator
 from tests.device.simulated import SimulatedAccelerator
 
 # Copy and compute times, as multiples of the loader's own.
-_CASES = {"Loading": (0.7, 0.7), "Copying": (1.5, 1.0), "Computing": (1.0, 1.5)}
+_CASES = {"Loading": (0.4, 0.7), "Copying": (1.5, 1.0), "Computing": (1.0, 1.5)}
 _BATCH_SIZE = 256
 
 

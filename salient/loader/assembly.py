@@ -126,9 +126,11 @@ class Assembler:
             elif ids is not None:
                 sliced = rows.plan(ids.array, allocate, jobs)
             stores[attribute.store][attribute.name] = sliced
-        _native.gather(jobs, threads)
         self._describe(batch, stores, subgraph)
-        return Draft(batch, sum(out.nbytes for _, _, out in jobs), cached)
+        draft = Draft(batch, sum(out.nbytes for _, _, out in jobs), cached)
+        # Last, since it flushes the caches, and Python code that runs cold holds the GIL longer.
+        _native.gather(jobs, threads)
+        return draft
 
     def finish(self, batch: Any, subgraph: Subgraph, uploaded: Mapping[int, Tensor]) -> Any:
         """`uploaded` has the device's copies of host tensors, by the `id` of those."""

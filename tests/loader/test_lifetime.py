@@ -45,13 +45,13 @@ def test_kept_batches_stay_intact():
 def test_views_keep_their_memory_but_not_the_features():
     data = wide_graph()
     kept, addresses = [], set()
-    for batch in loader_of(data, batch_size=4000, num_workers=0):
+    for batch in loader_of(data, input_nodes=range(32_000), batch_size=4000, num_workers=0):
         assert batch.y.untyped_storage().nbytes() == batch.y.nbytes
         kept.append((batch.y[:4000], batch.n_id.numpy()))
         addresses.add(batch.x.data_ptr())
-    assert len(addresses) <= 3
-    assert torch.equal(torch.cat([y for y, _ in kept]), data.y)
-    assert np.array_equal(np.concatenate([ids[:4000] for _, ids in kept]), data.y)
+    assert len(addresses) == 2
+    assert torch.equal(torch.cat([y for y, _ in kept]), data.y[:32_000])
+    assert np.array_equal(np.concatenate([ids[:4000] for _, ids in kept]), data.y[:32_000])
 
 
 def test_a_pool_reuses_a_block_only_once_it_is_free_and_gives_it_back():
