@@ -14,6 +14,8 @@ SUITES = {
     "overhead": "GIL time per batch, and how cost follows the graph's size",
     "cache": "the feature cache's hit rate against the best fixed choice",
     "overlap": "the device pipeline, on a simulated accelerator",
+    "convert": "converting a products-sized CSV dataset, against ogb's reader and PyG's indexing",
+    "convert_scale": "converting a tenth of papers100M under a memory cap, and training on it",
 }
 
 

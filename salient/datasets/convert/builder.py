@@ -24,6 +24,8 @@ from salient.graph.topology import NodeType
 
 # A label, a year or time, and a place in a split.
 _OTHER_BYTES_PER_NODE = 24
+# torch casts this many on the calling thread. Its own threads would fight the parser's for cores.
+_SERIAL_VALUES = 1 << 15
 
 
 @contextlib.contextmanager
@@ -147,7 +149,10 @@ def _narrow(origin: str, block: Array, dtype: str) -> Array:
     if block.dtype == np.float32 and dtype == "float32":
         return block
     wide = np.require(block, np.float32 if block.dtype == np.float32 else np.float64, ["C", "W"])
-    narrow = torch.from_numpy(wide).to(DTYPES[dtype])
+    narrow = torch.empty(wide.shape, dtype=DTYPES[dtype])
+    pieces = (each.flatten().split(_SERIAL_VALUES) for each in (narrow, torch.from_numpy(wide)))
+    for target, source in zip(*pieces, strict=True):
+        target.copy_(source)
     largest = torch.finfo(narrow.dtype).max
     # Comparing the extremes is far cheaper than looking for infinities. NaN fails it too.
     if wide.size > 0 and not -largest <= wide.min() <= wide.max() <= largest:

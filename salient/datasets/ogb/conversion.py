@@ -122,7 +122,7 @@ def _dataset_root(path: Path, stack: contextlib.ExitStack) -> Location:
 
 def _recognise(root: Location) -> Dataset:
     """By its layout, since folders get renamed."""
-    is_binary = (root / "raw" / "data.npz").exists()
+    is_binary = any(each.name.endswith(".npz") for each in (root / "raw").iterdir())
     is_hetero = (root / "raw" / "triplet-type-list.csv.gz").exists()
     for dataset in map(describe, NAMES):
         fits = (dataset.is_binary, dataset.is_hetero) == (is_binary, is_hetero)

@@ -51,7 +51,9 @@ class CsvMatrix:
         converting = pa.csv.ConvertOptions(column_types=kinds, null_values=missing)
 
         def parse(text: bytes) -> Array:
-            reading = pa.csv.ReadOptions(False, len(text) + 1, column_names=names)
+            reading = pa.csv.ReadOptions(
+                use_threads=False, block_size=len(text) + 1, column_names=names
+            )
             table = pa.csv.read_csv(pa.py_buffer(text), reading, convert_options=converting)
             return np.stack([column.to_numpy() for column in table.columns]).T
 

@@ -105,6 +105,11 @@ def _by_edge(file: NpyFile, name: str) -> NpyFile:
             f"{file.location} must have the shape [2, edges] or [edges, 2 or more], but has "
             f"{list(file.shape)}."
         )
+    if file.shape[0] == file.shape[1] > 4:
+        raise ValueError(
+            f"{file.location} is square, like an adjacency matrix. Save its edges instead, as "
+            "numpy.argwhere(matrix) gives them."
+        )
     if file.shape == (2, 2) and simplify(name) != "edgeindex":
         raise ValueError(
             f"{file.location} has the shape [2, 2], so its edges could be its rows or its columns. "

@@ -63,11 +63,14 @@ def _find_delimiter(lines: Sequence[str], markers: tuple[str, ...], known: Colle
     }
     if 2 * spaced > len(rows):
         shares[","] = 0
+    by_space = _agreement([len(row.split()) - 1 for row in rows])
+    if by_space > shares["\t"]:  # Tabs and spaces are mixed.
+        shares["\t"] = 0
     best = max(shares.values())
-    if best >= 0.5 or (best > 0 and _agreement([len(row.split()) - 1 for row in rows]) < best):
+    if best >= 0.5 or best > by_space:
         return next(each for each in _DELIMITERS if shares[each] >= 0.8 * best)
     # A lone column of names may have spaces in it.
-    return SPACE if _agreement([len(row.split()) - 1 for row in rows]) >= 0.5 else "\t"
+    return SPACE if by_space >= 0.5 else "\t"
 
 
 def _agreement(counts: list[int]) -> float:

@@ -52,7 +52,7 @@ class HeadingFinder:
     def _evident_header(self) -> Record | None:
         header = None
         for row in self._rows[:_MOST_TITLE_ROWS]:
-            if self._has_known_names(row) or self._is_numbering(row):
+            if self._has_known_names(row) or self._is_numbering(row) or self._heads_r_table(row):
                 return row
             if self._is_full(row):
                 numbers = [_is_numeric(row, column) for column in self._numeric]
@@ -79,8 +79,7 @@ class HeadingFinder:
     def _names(self, header: Record) -> list[str]:
         names = header.cells
         rows = [row for row in self._rows if row.line > header.line]
-        counts_rows = all(row.cells[0] == str(number) for number, row in enumerate(rows, 1))
-        if len(names) == self._width - 1 and counts_rows:  # R leaves its row numbers unnamed.
+        if self._heads_r_table(header):
             return ["", *names]
         while not names[-1] and not any(any(row.cells[len(names) - 1 :]) for row in rows):
             names = names[:-1]
@@ -106,6 +105,15 @@ class HeadingFinder:
         cells = row.cells if row.cells[0] else row.cells[1:]
         is_telling = len(cells) > 3 or (len(cells) > 1 and not row.cells[0])
         return is_telling and cells == [str(number) for number in range(len(cells))]
+
+    def _heads_r_table(self, header: Record) -> bool:
+        """R numbers the rows from 1, and leaves that column out of the header."""
+        if not 1 < header.filled == len(header.cells) == self._width - 1:
+            return False
+        rows = [row for row in self._rows if row.line > header.line]
+        is_named = any(simplify(cell) in self._known for cell in header.cells) or len(rows) > 9
+        is_counted = all(row.cells[0] == str(number) for number, row in enumerate(rows, 1))
+        return is_counted and is_named and not _is_numeric(header, 0)
 
     def _is_full(self, row: Record) -> bool:
         return len(row.cells) == self._width and row.filled >= min(2, self._width)

@@ -28,7 +28,7 @@ class IdReader:
 
     def read(self, cells: Cells) -> pa.Array:
         values = cells.values
-        cells.require(pc.invert(values.is_null(True)), "but an id is needed.")
+        cells.require(pc.invert(values.is_null(nan_is_null=True)), "but an id is needed.")
         if not cells.is_text:
             values = _from_numbers(cells)
             return values.cast(pa.string()) if self._as_text else values

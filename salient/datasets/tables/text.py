@@ -100,8 +100,10 @@ class TextTable(Table):
         try:
             table = pa.csv.read_csv(
                 pa.py_buffer(block.replace(b"\t", b" ") if is_spaced else block),
-                pa.csv.ReadOptions(False, len(block) + 1, column_names=names),
-                pa.csv.ParseOptions(delimiter, newlines_in_values=has_quotes),
+                pa.csv.ReadOptions(
+                    use_threads=False, block_size=len(block) + 1, column_names=names
+                ),
+                pa.csv.ParseOptions(delimiter=delimiter, newlines_in_values=has_quotes),
                 pa.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
             )
         except pa.ArrowInvalid:

@@ -33,7 +33,9 @@ class TimeReader:
 
     def read(self, cells: Cells) -> Array:
         values = cells.values
-        missing = is_missing(values) if cells.is_text else np.asarray(values.is_null(True))
+        missing = (
+            is_missing(values) if cells.is_text else np.asarray(values.is_null(nan_is_null=True))
+        )
         cells.require(~missing, "but every row needs a time.")
         if pa.types.is_timestamp(values.type):
             return self._seconds(cells, values)

@@ -1,0 +1,35 @@
+import pytest
+
+import salient
+from salient.datasets.convert import builder
+from tests.datasets.support import run
+
+
+@pytest.fixture(autouse=True)
+def _in_a_folder_of_its_own(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(params=["ample", "scarce"])
+def any_memory(request, monkeypatch):
+    """With scarce memory, even a small graph takes many blocks and many sorted runs."""
+    if request.param == "scarce":
+        monkeypatch.setattr(builder, "working_memory", lambda _: 20_000)
+
+
+@pytest.fixture
+def convert(tmp_path):
+    """Converts the given contents of an edge file and a node file, and loads the store."""
+
+    def convert(edges, *flags, nodes=None):
+        arguments = []
+        for name, content in (("edges", edges), ("nodes", nodes)):
+            path = content
+            if isinstance(content, str | bytes):
+                path = tmp_path / f"{name}.csv"
+                path.write_bytes(content.encode() if isinstance(content, str) else content)
+            arguments += [] if path is None else [f"--{name}", path]
+        run("convert", *arguments, *flags, "--overwrite", tmp_path / "store")
+        return salient.load(tmp_path / "store")
+
+    return convert

@@ -1,0 +1,160 @@
+"""A store appears whole or not at all."""
+
+import errno
+import itertools
+import multiprocessing
+import os
+import resource
+import shutil
+import signal
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+import salient
+from salient.datasets.store import loading, publishing
+from tests.datasets.support import contents, ogb_folder, run
+from tests.support import random_graph
+
+STORE = Path("out/store")
+pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+
+
+def in_child(function):
+    child = multiprocessing.get_context("fork").Process(target=function)
+    child.start()
+    child.join()
+    return child.exitcode
+
+
+def neighbours():
+    return [path.name for path in STORE.parent.iterdir()]
+
+
+def test_store_is_replaced_only_when_asked(tmp_path):
+    salient.save(random_graph(), STORE)
+    source = ogb_folder(tmp_path, "ogbn-arxiv")
+    with pytest.raises(FileExistsError, match="overwrite=True"):
+        salient.save(random_graph(30), STORE)
+    with pytest.raises(FileExistsError, match="--overwrite"):
+        run("convert", source, STORE)
+    assert salient.load(STORE).num_nodes == 60
+    run("convert", source, STORE, "--overwrite")
+    assert salient.load(STORE).num_nodes == 300
+    assert neighbours() == ["store"]
+
+
+@pytest.mark.parametrize("name", ["notes.txt", "manifest.json"])
+def test_other_folders_and_files_are_never_replaced(name):
+    STORE.mkdir(parents=True)
+    (STORE / name).write_text("{}")
+    for destination in (STORE, STORE / name):
+        with pytest.raises(FileExistsError, match="not a store"):
+            salient.save(random_graph(), destination, overwrite=True)
+    assert contents(STORE) == {name: b"{}"}
+
+
+def test_file_that_the_user_put_in_a_store_is_not_deleted():
+    salient.save(random_graph(), STORE)
+    (STORE / "notes.txt").write_text("mine")
+    with pytest.raises(FileExistsError, match=r"notes\.txt is no part of the store"):
+        salient.save(random_graph(), STORE, overwrite=True)
+
+
+def test_link_to_a_store_stays_a_link():
+    salient.save(random_graph(), STORE)
+    Path("link").symlink_to(STORE)
+    salient.save(random_graph(30), "link", overwrite=True)
+    assert Path("link").is_symlink()
+    assert salient.load(STORE).num_nodes == 30
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("can_exchange", [True, False])
+def test_kill_before_any_change_to_the_disk_leaves_a_whole_store(can_exchange, monkeypatch):
+    Path("edges.csv").write_text("1,2\n2,3\n")
+    if not can_exchange:
+        monkeypatch.setattr(publishing, "_exchange", lambda *_: False)
+    command = "convert", "--edges", "edges.csv", "--overwrite"
+    run(*command, "new")
+    old = random_graph()
+    salient.save(old, "old")
+    outcomes = []
+    for step in itertools.count():
+
+        def convert_and_die(step=step):
+            changes = itertools.count()
+
+            def watch(event, arguments):
+                writes = event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR)
+                moves = event in ("os.rename", "os.mkdir", "os.rmdir", "shutil.rmtree")
+                if (writes or moves) and next(changes) == step:
+                    os.kill(os.getpid(), signal.SIGKILL)
+
+            sys.addaudithook(watch)
+            run(*command, STORE)
+
+        salient.save(old, STORE, overwrite=True)
+        assert neighbours() == ["store"]  # Whatever the last kill left has been cleared.
+        if (status := in_child(convert_and_die)) == 0:
+            break
+        assert status == -signal.SIGKILL
+        if not STORE.exists():  # Between two renames. The next writer puts the old store back.
+            assert not can_exchange or sys.platform != "linux"
+            with pytest.raises(FileExistsError):
+                salient.save(old, STORE)
+        outcomes += [name for name in ("old", "new") if contents(STORE) == contents(Path(name))]
+        assert len(outcomes) == step + 1
+    assert set(outcomes) == {"old", "new"}
+
+
+def test_running_out_of_room_leaves_the_old_store(tmp_path):
+    source = ogb_folder(tmp_path, "ogbn-arxiv")
+    salient.save(random_graph(), STORE)
+    before = contents(STORE)
+
+    def convert_without_room():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (8000, 8000))
+        with pytest.raises(OSError, match="no room to write") as error:
+            run("convert", source, STORE, "--overwrite")
+        assert error.value.errno == errno.EFBIG
+
+    assert in_child(convert_without_room) == 0
+    assert contents(STORE) == before
+    assert neighbours() == ["store"]
+
+
+def test_conversion_does_not_start_without_the_disk_it_needs(tmp_path, monkeypatch):
+    usage = shutil.disk_usage(tmp_path)._replace(free=1000)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
+    with pytest.raises(OSError, match=r"needs [\d.]+ KB of disk, but only 1 KB is free"):
+        run("convert", ogb_folder(tmp_path, "ogbn-arxiv"), STORE)
+    assert neighbours() == []
+
+
+@pytest.mark.parametrize("flags", [[], ["--overwrite"]])
+def test_conversions_started_together_give_one_good_store(flags, tmp_path):
+    source = ogb_folder(tmp_path, "ogbn-arxiv")
+    with ThreadPoolExecutor(4) as pool:
+        runs = [pool.submit(run, "convert", source, STORE, *flags) for _ in range(4)]
+    errors = [each.exception() for each in runs if each.exception()]
+    assert len(errors) == (0 if flags else 3)
+    assert all("already a store" in str(error) for error in errors)
+    run("info", STORE, "--verify")
+    assert neighbours() == ["store"]
+
+
+def test_load_does_not_mix_a_store_with_its_replacement(monkeypatch):
+    salient.save(random_graph(), STORE)
+    replacements, read_manifest = [random_graph(30)], loading.read_manifest
+
+    def read_and_replace(folder):
+        manifest = read_manifest(folder)
+        if replacements:
+            salient.save(replacements.pop(), STORE, overwrite=True)
+        return manifest
+
+    monkeypatch.setattr(loading, "read_manifest", read_and_replace)
+    assert salient.load(STORE).x.shape == (30, 5)
