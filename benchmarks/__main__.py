@@ -18,6 +18,8 @@ SUITES = {
     "inference": "exact inference against PyG's layer-wise loop",
     "scaling": "two ranks against one, in time and in memory",
     "scores": "each model on Cora and tolokers, and against the inference fanout",
+    "convert": "converting a products-sized CSV dataset, against ogb's reader and PyG's indexing",
+    "convert_scale": "converting a tenth of papers100M under a memory cap, and training on it",
 }
 
 
