@@ -7,7 +7,7 @@ model:
   dropout: 0.2
 loader:
   fanout: [15, 10]
-  eval_fanout: [-1, -1]
+  eval_fanout: [20, 20]
   batch_size: 256
 train:
   epochs: 30

@@ -86,7 +86,8 @@ def _run(request: Request, placement: Placement, ranks: Ranks) -> int:
         ranks.from_first(lambda: recorder.finish(trainer.history, score))
     if score is None:
         command = shlex.join(["salient", "train", "--resume", "--out", str(folder.path)])
-        display.say(f"Stopped and saved {_position(trainer)}. To carry on: {command}")
+        how = f"under torchrun, on {ranks.count} ranks" if ranks.count > 1 else "from there"
+        display.say(f"Stopped and saved {_position(trainer)}. To carry on {how}: {command}")
         return 128 + (stop.signal or signal.SIGTERM)
     if ranks.is_first:
         _report_result(display, trainer, graph, config, score)

@@ -45,7 +45,8 @@ def infer(
     """The model's output for each of `input_nodes`, in their order, as a CPU tensor.
 
     The model runs where its parameters are, in evaluation mode. `model(batch)` must give one row
-    per seed. `data` and the arguments that a `NeighborLoader` has too mean what they do there.
+    per seed. `data` is a `Data`, a `HeteroData` or a `Graph`. The arguments that are not listed
+    below are those of `NeighborLoader`.
 
     Args:
         num_neighbors: By default, 20 for each of the model's layers.

@@ -99,9 +99,7 @@ def _import(place: str) -> ModuleType:
 def _feature_width(store: Any) -> int:
     x = store.x if "x" in store else None
     if x is None or x.ndim != 2:
-        raise ValueError(
-            f"The model needs x, with a row per node, but x is {brief(x)}."
-        )
+        raise ValueError(f"The model needs x, with a row per node, but x is {brief(x)}.")
     return int(x.shape[1])
 
 

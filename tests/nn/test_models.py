@@ -3,7 +3,6 @@ import copy
 import pytest
 import torch
 import torch.nn.functional as F
-from torch._dynamo.testing import CompileCounterWithBackend
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch_geometric.data import HeteroData
@@ -150,16 +149,17 @@ def test_one_seed_without_neighbours_trains(name):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("name", "backend"), [("GraphSAGE", "inductor"), *((name, "aot_eager") for name in MODELS)]
+    ("name", "backend"),
+    [(name, "inductor" if name == "GraphSAGE" else "aot_eager") for name in MODELS],
 )
-def test_one_compiled_graph_serves_every_batch(name, backend):
+def test_one_compiled_graph_serves_every_batch(name, backend, monkeypatch):
     torch.compiler.reset()
-    model, counter = make_model(name, 2, dropout=0.0), CompileCounterWithBackend(backend)
-    compiled = torch.compile(model, dynamic=True, fullgraph=True, backend=counter)
+    monkeypatch.setattr("torch._dynamo.config.error_on_recompile", True)
+    model = make_model(name, 2, dropout=0.0)
+    compiled = torch.compile(model, dynamic=True, fullgraph=True, backend=backend)
     for batch in batches((4, 3), batch_size=25):
         expected = gradients(model, model(batch), batch)
         assert_close(gradients(model, compiled(batch), batch), expected, atol=1e-4, rtol=1e-3)
-    assert counter.frame_count == 1
 
 
 @every_model
