@@ -82,7 +82,7 @@ def _as_rank(store: str, steps: int, epochs: int) -> None:
 
 
 def _tiny_graph() -> Graph:
-    return Graph.from_pyg(generate(graphs.yardstick_recipe(0.001)))
+    return Graph.from_pyg(generate(graphs.yardstick_recipe(0.005)))
 
 
 def _train(graph: Graph, ranks: Ranks, seeds: int, epochs: int) -> Trainer:

@@ -1,6 +1,5 @@
 """What lies between layers: dropout that is cheap on a CPU, and batch norm for any batch."""
 
-import numbers
 from typing import Any
 
 import numpy as np
@@ -23,7 +22,7 @@ class ReluDropout(torch.nn.Module):
 
     def __init__(self, p: float, slope: float = 0.0) -> None:
         super().__init__()
-        if isinstance(p, bool) or not isinstance(p, numbers.Real) or not 0 <= p <= 1:
+        if isinstance(p, bool) or not isinstance(p, int | float | np.floating) or not 0 <= float(p) <= 1:
             raise ValueError(f"dropout must be a number from 0 to 1, but is {brief(p)}.")
         self.p = float(p)
         self.slope = slope

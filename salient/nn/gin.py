@@ -1,6 +1,7 @@
 """The graph isomorphism network (Xu et al., 2019)."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -48,7 +49,8 @@ class GIN(LayeredModel):
         )
 
     def forward_layer(self, depth: int, x: Tensor, block: Block) -> Tensor:
-        total, own = sum_and_own(x.to(self.head[0].weight.dtype), block, mean=False)
+        first: Any = self.head[0]
+        total, own = sum_and_own(x.to(first.weight.dtype), block, mean=False)
         out: Tensor = self.convs[depth](total.add_(own))
         return out
 

@@ -50,4 +50,6 @@ class GraphSAGE(LayeredModel):
 
     def forward_layer(self, depth: int, x: Tensor, block: Block) -> Tensor:
         x = self.convs[depth](x, block)
-        return x if depth == self.num_layers - 1 else self.activation(x)
+        if depth < self.num_layers - 1:
+            x = self.activation(x)
+        return x

@@ -1,5 +1,6 @@
 """Reading a config from YAML and from `--set key=value`, and writing it back."""
 
+import contextlib
 import dataclasses
 import difflib
 import math
@@ -18,6 +19,8 @@ from salient._checks import brief
 from salient.training.config import VERSION, Config
 
 _MISMATCH = object()
+# Text pasted from a web page has no-break spaces where YAML needs plain ones.
+_PASTED_SPACES = re.compile(r"(?:^|(?<=[:,-]))[ \xa0]+", re.MULTILINE)
 
 
 class _Yaml(yaml.SafeLoader):
@@ -66,7 +69,7 @@ def load_config(path: Path | None, overrides: Iterable[str] = ()) -> Config:
                 raise ValueError(f"--set names {key}, but {part} is not a section.")
         section[name] = _parse(text, f"--set {key}")
     version = settings.get("version", VERSION)
-    if version != VERSION:
+    if _convert(int, version) != VERSION:
         raise ValueError(
             f"The config has version {brief(version)}, but this release reads version {VERSION}."
         )
@@ -108,7 +111,7 @@ def _read_file(path: Path) -> dict[str, Any]:
         text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
     except UnicodeDecodeError:
         text = raw.decode("cp1252", errors="replace")
-    settings = _parse(text, str(path))
+    settings = _parse(_PASTED_SPACES.sub(lambda run: " " * len(run[0]), text), str(path))
     if not isinstance(settings, dict):
         raise ValueError(f"{path} must hold lines of 'key: value', but holds {brief(settings)}.")
     return settings
@@ -165,11 +168,14 @@ def _convert(hint: Any, value: Any) -> Any:
     if origin is Literal:
         return value if value in parts else _MISMATCH
     if origin is list:
-        fits = isinstance(value, list) and all(type(item) is parts[0] for item in value)
-        return value if fits else _MISMATCH
+        items = [_convert(parts[0], item) for item in value] if isinstance(value, list) else None
+        return _MISMATCH if items is None or _MISMATCH in items else items
     if origin is dict:
         fits = isinstance(value, dict) and all(isinstance(key, str) for key in value)
         return value if fits else _MISMATCH
+    if hint in (int, float) and isinstance(value, str):  # Templates put numbers in quotes.
+        with contextlib.suppress(ValueError):
+            value = hint(value)
     if hint is float and type(value) in (int, float):
         return float(value) if math.isfinite(value) else _MISMATCH
     return value if type(value) is hint else _MISMATCH

@@ -8,10 +8,12 @@ import time
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import psutil
 import torch
 import torch.distributed as dist
+from torch.distributed.rendezvous import rendezvous
 
 from salient._ranks import Ranks
 from salient._system import default_threads
@@ -27,8 +29,9 @@ def join_job() -> Iterator[Ranks]:
         yield Ranks()
         return
     _take_share_of_cores()
-    store, rank, count = next(dist.rendezvous("env://"))
-    store = dist.PrefixStore(_name_attempt(store, rank, count), store)
+    store, rank, count = next(rendezvous("env://"))
+    attempt = _name_attempt(store, rank, count)
+    store = dist.PrefixStore(attempt, store)  # type: ignore[attr-defined]
     dist.init_process_group("gloo", store=store, rank=rank, world_size=count)
     try:
         with Ranks.of_default_group() as ranks:
@@ -69,7 +72,7 @@ def launcher_id() -> str | None:
     return hashlib.sha256(f"{socket.gethostname()}:{attempts[0].parent}".encode()).hexdigest()[:16]
 
 
-def _name_attempt(store: dist.Store, rank: int, count: int) -> str:
+def _name_attempt(store: Any, rank: int, count: int) -> str:
     """A new name that the ranks agree on, to keep their keys apart from an earlier attempt's.
 
     Torchrun's store outlives a restart, so ranks would read the addresses of dead ones in it. Here
@@ -78,7 +81,7 @@ def _name_attempt(store: dist.Store, rank: int, count: int) -> str:
     fresh = uuid.uuid4().hex
     if rank > 0:
         store.set(f"salient/question/{rank}", fresh)
-        name = store.get(f"salient/answer/{fresh}").decode()
+        name: str = store.get(f"salient/answer/{fresh}").decode()
         store.set(f"salient/{name}/heard/{rank}", "")
         return name
     deadline = time.monotonic() + store.timeout.total_seconds()

@@ -41,6 +41,12 @@ def test_files_as_editors_save_them(encoding, newline):
     assert config.loader.fanout == [4, 2]
 
 
+def test_pasted_spaces_and_quoted_numbers():
+    assert read(TEXT.replace(" ", "\xa0")) == read(TEXT)
+    quoted = 'version: "1"\ntrain: {epochs: "7", learning_rate: "1e-3"}\nloader: {fanout: ["4", 2]}'
+    assert read(quoted) == read(TEXT)
+
+
 def test_overrides_win_and_paths_become_absolute(tmp_path):
     config = read(TEXT, "train.epochs=2", "data.path=here", "model.name=nets/mine.py:Net")
     assert (config.train.epochs, config.train.learning_rate) == (2, 0.001)
@@ -55,6 +61,7 @@ def test_overrides_win_and_paths_become_absolute(tmp_path):
         ("train: {batch_size: 3}", r"Did you mean loader\.batch_size\?"),
         ("modle: {}", r"Did you mean model\?"),
         ("train: {epochs: 2.5}", "train.epochs must be an integer, but is 2.5"),
+        ("train: {epochs: '2.5'}", "train.epochs must be an integer"),
         ("train: {epochs: true}", "train.epochs must be an integer"),
         ("train: {epochs: 0}", "train.epochs must be at least 1"),
         ("train: {learning_rate: .nan}", "must be a number"),
