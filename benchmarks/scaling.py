@@ -4,6 +4,7 @@ Torchrun starts this module again as each rank.
 """
 
 import ctypes
+import functools
 import gc
 import json
 import os
@@ -12,6 +13,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
@@ -41,9 +43,17 @@ def run(settings: Settings) -> None:
         store = Path(folder) / "store"
         salient.save(graphs.yardstick(settings), store)
         size = sum(path.stat().st_size for path in store.rglob("*"))
-        one, two = (_launch(ranks, store, steps, settings.rounds) for ranks in (1, 2))
-    rows = [["Epoch, s", *(f"{each['seconds']:.2f}" for each in (one, two))]]
-    rows[0].append(f"{one['seconds'] / two['seconds']:.2f}x faster")
+        launch = functools.partial(_launch, store=store, epochs=settings.rounds)
+        one, two = (launch(ranks, 0, steps=steps) for ranks in (1, 2))
+        # What the machine allows: the same work on both cores, with nothing to exchange.
+        with ThreadPoolExecutor() as pool:
+            jobs = pool.map(lambda core: launch(1, core, steps=steps // 2)["seconds"], (0, 1))
+            apart = max(jobs) * steps / (steps // 2 * 2)
+    alone = one["seconds"]
+    rows = [
+        [name, f"{alone:.2f}", f"{seconds:.2f}", f"{alone / seconds:.2f}x faster"]
+        for name, seconds in (("Epoch, s", two["seconds"]), ("As two separate jobs, s", apart))
+    ]
     for key, name in (("graph", "for the graph"), ("total", "with Python and torch")):
         added = f"{(two[key] - one[key]) / size:+.1%} of the store"
         rows.append([f"PSS {name}, MB", *(f"{each[key] / 1e6:,.0f}" for each in (one, two)), added])
@@ -51,22 +61,22 @@ def run(settings: Settings) -> None:
     print_table(title, ("", "1 rank", "2 ranks", "The second rank"), rows)
 
 
-def _launch(ranks: int, store: Path, steps: int, epochs: int) -> dict[str, float]:
+def _launch(ranks: int, first_core: int, store: Path, steps: int, epochs: int) -> dict[str, float]:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     command = [
         *(sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", ranks),
         *("--master-addr", "127.0.0.1", "--master-port", port),
-        *("-m", __name__, store, steps, epochs),
+        *("-m", __name__, store, first_core, steps, epochs),
     ]
     environment = os.environ | {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
     output = subprocess.check_output(list(map(str, command)), env=environment, text=True)
     return json.loads(output.splitlines()[-1])
 
 
-def _as_rank(store: str, steps: int, epochs: int) -> None:
-    os.sched_setaffinity(0, [usable_cores()[int(os.environ["LOCAL_RANK"])]])
+def _as_rank(store: str, first_core: int, steps: int, epochs: int) -> None:
+    os.sched_setaffinity(0, [usable_cores()[first_core + int(os.environ["LOCAL_RANK"])]])
     with join_job() as ranks:
         # Whatever torch loads or keeps on its first step is not the graph's.
         _train(_tiny_graph(), ranks, seeds=64, epochs=1)
@@ -108,4 +118,4 @@ def _machines_pss(ranks: Ranks) -> float:
 
 
 if __name__ == "__main__":
-    _as_rank(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]))
+    _as_rank(sys.argv[1], *map(int, sys.argv[2:]))

@@ -107,6 +107,5 @@ class GAT(LayeredModel):
 
     def forward_layer(self, depth: int, x: Tensor, block: Block) -> Tensor:
         x = self.convs[depth](x, block)
-        if depth < self.num_layers - 1:
-            x = self.activation(x)
-        return x
+        out: Tensor = x if depth == self.num_layers - 1 else self.activation(x)
+        return out

@@ -152,14 +152,15 @@ def test_one_seed_without_neighbours_trains(name):
     ("name", "backend"),
     [(name, "inductor" if name == "GraphSAGE" else "aot_eager") for name in MODELS],
 )
-def test_one_compiled_graph_serves_every_batch(name, backend, monkeypatch):
+def test_one_compiled_graph_serves_every_batch(name, backend):
     torch.compiler.reset()
-    monkeypatch.setattr("torch._dynamo.config.error_on_recompile", True)
     model = make_model(name, 2, dropout=0.0)
     compiled = torch.compile(model, dynamic=True, fullgraph=True, backend=backend)
-    for batch in batches((4, 3), batch_size=25):
+    for number, batch in enumerate(batches((4, 3), batch_size=25)):
         expected = gradients(model, model(batch), batch)
-        assert_close(gradients(model, compiled(batch), batch), expected, atol=1e-4, rtol=1e-3)
+        with torch.compiler.set_stance("fail_on_recompile" if number else "default"):
+            out = compiled(batch)
+        assert_close(gradients(model, out, batch), expected, atol=1e-4, rtol=1e-3)
 
 
 @every_model
