@@ -37,7 +37,7 @@ def integer(name: str, value: Any, least: int = -INT64_MAX, most: int = INT64_MA
 
 
 def flag(name: str, value: Any) -> bool:
-    if not isinstance(value, int | np.bool_) or value not in (0, 1):
+    if not isinstance(value, int | np.bool_ | None) or value not in (None, 0, 1):
         raise TypeError(f"{name} must be True or False, but is {brief(value)}.")
     return bool(value)
 

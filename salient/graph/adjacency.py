@@ -109,9 +109,7 @@ def index_edges(name: str, edges: Any, size: tuple[int, int], source: Any) -> Cs
         ids: Array = values.link_ids(name, edges, *size)
         return CscIndex.from_edges(ids, *size)
 
-    # A SparseTensor has no version counter, but its columns do.
-    watched = source.storage.col() if isinstance(source, SparseTensor) else source
-    return _indexes.get(watched, (name.rpartition(".")[2], size), build)
+    return _indexes.get(source, (name.rpartition(".")[2], size), build)
 
 
 def _is_sparse(value: Any) -> bool:

@@ -39,16 +39,27 @@ def stores_of(data: Any) -> dict[StoreKey, Any]:
 def classify(data: Any, topology: Topology) -> Iterator[Attribute]:
     """The attributes that have a row per node or per edge, by PyG's rule of matching sizes."""
     for key, store in stores_of(data).items():
-        counts = row_counts(topology, key)
+        counts = list(row_counts(topology, key).items())
+        # Rows added since the indexing, such as one for padding, belong to nodes without edges.
+        if key in topology.num_nodes and (stated := stated_num_nodes(data, store)) is not None:
+            counts += [("node", stated)] if stated > counts[0][1] else []
         for name, value in store.items():
             found = None if name == "edge_index" else extent(data, store, name, value)
             if found is None:
                 continue
             axis, size = found
-            levels = [level for level, count in counts.items() if count == size]
+            levels = [level for level, count in counts if count == size]
             if levels:
-                level = "edge" if len(levels) == 2 and "edge" in name else levels[0]
-                yield Attribute(key, name, value, level, axis)
+                is_edge = "node" not in levels or ("edge" in levels and "edge" in name)
+                yield Attribute(key, name, value, "edge" if is_edge else "node", axis)
+
+
+def stated_num_nodes(data: Any, store: Any) -> int | None:
+    """The count that `num_nodes`, or else `x`, gives now."""
+    if "num_nodes" in store:
+        return int(store["num_nodes"])
+    found = extent(data, store, "x", store.get("x"))
+    return None if found is None else found[1]
 
 
 def row_counts(topology: Topology, key: Any) -> dict[Level, int]:

@@ -1,11 +1,12 @@
 """Sharing what is derived from a user's tensor among the loaders that use it."""
 
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Collection, Hashable, Iterable
 from typing import Any, Generic, TypeVar
 
 import torch
 from torch import Tensor
+from torch_geometric import EdgeIndex, Index
 
 T = TypeVar("T")
 
@@ -14,8 +15,23 @@ def fingerprint(source: Any) -> Hashable:
     """Changes when torch writes to a tensor or points it elsewhere. Other writes escape it."""
     if not isinstance(source, Tensor) or source.is_inference():
         return None
+    if isinstance(source, EdgeIndex | Index):  # The tensor within has a counter of its own.
+        return source._version, fingerprint(source.as_tensor())
     is_plain = type(source) is Tensor and source.layout == torch.strided
     return source._version, source.shape, source.data_ptr() if is_plain else None
+
+
+class Snapshot:
+    """Tells whether some values are still the same objects, unwritten."""
+
+    def __init__(self, values: Iterable[Any]) -> None:
+        self._seen = [(value, fingerprint(value)) for value in values]
+
+    def matches(self, values: Collection[Any]) -> bool:
+        return len(values) == len(self._seen) and all(
+            value is seen and fingerprint(value) == mark
+            for value, (seen, mark) in zip(values, self._seen, strict=True)
+        )
 
 
 class SharedResults(Generic[T]):

@@ -16,6 +16,7 @@ NodeType: TypeAlias = str | None
 EdgeType: TypeAlias = tuple[str, str, str] | None
 
 _REVERSE_PREFIX = "rev_"
+_PROBES = 1000
 
 
 def ends(edge_type: EdgeType) -> tuple[NodeType, NodeType]:
@@ -100,9 +101,14 @@ class Topology:
         return [each for each in self.opposites(edge_type) if self.named_reverse(each) is None]
 
     def _mirrors(self, first: EdgeType, second: EdgeType) -> bool:
-        """Whether each node has as many edges coming in by one type as going out by the other."""
+        """Whether most of one type's edges appear reversed in the other, or nothing can tell."""
         one, other = self.indexes[first], self.indexes.get(second)
-        if other is None or one.num_edges != other.num_edges:
-            return False
-        out_degrees = np.bincount(other.sources, minlength=one.num_targets)
-        return np.array_equal(np.diff(one.offsets), out_degrees)
+        if other is None or other.num_edges == 0:
+            return True
+        return max(_share_reversed(one, other), _share_reversed(other, one)) > 0.5
+
+
+def _share_reversed(index: CscIndex, within: CscIndex) -> float:
+    positions = np.arange(0, index.num_edges, index.num_edges // _PROBES + 1)
+    targets = np.searchsorted(index.offsets, positions, "right") - 1
+    return float(within.has_links(targets, index.sources[positions]).sum() / max(len(positions), 1))

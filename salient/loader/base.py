@@ -14,6 +14,7 @@ from salient._arrays import Array
 from salient._checks import flag, integer, optional_callable, warn
 from salient._system import default_threads
 from salient.graph.attributes import StoreKey
+from salient.graph.sharing import Snapshot
 from salient.graph.source import Source
 from salient.graph.topology import NodeType, Topology
 from salient.loader.assembly import Assembler
@@ -31,7 +32,7 @@ from salient.loader.routing import (
 )
 from salient.loader.samplers import engine_of, warn_of_unreachable
 from salient.loader.stages import Sampling, Stages
-from salient.loader.staleness import check_edges_unchanged
+from salient.loader.staleness import check_sizes
 from salient.loader.threads import read_cores
 from salient.pipeline.iterator import EpochIterator
 from salient.pipeline.plan import EpochPlan, Order
@@ -41,6 +42,8 @@ from salient.pipeline.transfer import Transfer
 from salient.sampling.engine import Engine
 from salient.sampling.popularity import propagate
 from salient.sampling.subgraph import Subgraph
+
+_ADDITIONS = ("seed", "shard", "device", "feature_cache")
 
 
 class ThreadedLoader(DataLoader[Any]):
@@ -56,10 +59,7 @@ class ThreadedLoader(DataLoader[Any]):
     filter_per_worker: bool | None
     custom_cls: Any
     time_attr: str | None
-    seed: int | None
-    shard: Any
-    device: Any
-    feature_cache: Any
+    input_data: Any
     dataset: Any
     _topology: Topology
 
@@ -180,6 +180,10 @@ class ThreadedLoader(DataLoader[Any]):
     def _sampler(self) -> Any:
         raise NotImplementedError
 
+    def _read_seeds(self, inputs: Any) -> Any:
+        """The checked form of PyG's `input_data`."""
+        raise NotImplementedError
+
     def _sampling(self, engine: Engine) -> Sampling:
         raise NotImplementedError
 
@@ -196,17 +200,22 @@ class ThreadedLoader(DataLoader[Any]):
     # What a subclass's constructor calls, first and last.
 
     def _keep_arguments(self, arguments: dict[str, Any]) -> None:
-        vars(self).update({k: v for k, v in arguments.items() if k not in ("self", "kwargs")})
+        # A subclass written for PyG may use these names for its own ends, and keeps them.
+        self._additions = {name: arguments[name] for name in _ADDITIONS}
+        for name, value in arguments.items():
+            if name not in ("self", "kwargs") and not (name in _ADDITIONS and name in vars(self)):
+                vars(self)[name] = value
 
-    def _set_up(
-        self, num_seeds: int, seed_types: Iterable[NodeType], given: dict[str, Any]
-    ) -> None:
+    def _set_up(self, seeds: Any, seed_types: Iterable[NodeType], given: dict[str, Any]) -> None:
         """Takes the place of the constructors of PyG's loader and of `DataLoader`."""
+        num_seeds = len(seeds)
+        self._seeds, self.input_data = seeds, seeds.to_pyg()
+        self._seeds_read_from = Snapshot(vars(self.input_data).values())
         for name in ("transform", "transform_sampler_output", "custom_cls"):
             optional_callable(name, getattr(self, name))
         if self.filter_per_worker is not None:
             self.filter_per_worker = flag("filter_per_worker", self.filter_per_worker)
-        if self.filter_per_worker and self.feature_cache is not None:
+        if self.filter_per_worker and self._additions["feature_cache"] is not None:
             raise ValueError(
                 "filter_per_worker=True finishes batches on the host, but with feature_cache only "
                 "the device has all of x. Leave one of them out."
@@ -229,7 +238,9 @@ class ThreadedLoader(DataLoader[Any]):
             self.drop_last,
             self._index_sampler if has_sampler else None,
         )
-        self._plan = EpochPlan(order, self.seed, self.generator, self.shard)
+        self._plan = EpochPlan(
+            order, self._additions["seed"], self.generator, self._additions["shard"]
+        )
         if (engine := engine_of(self._sampler)) is not None:
             self._sampling(engine)  # So that conflicting arguments fail now.
             warn_of_unreachable(engine, seed_types)
@@ -239,7 +250,7 @@ class ThreadedLoader(DataLoader[Any]):
 
     @property
     def _resources(self) -> Resources:
-        arguments = self.device, self.pin_memory, self.feature_cache
+        arguments = self._additions["device"], self.pin_memory, self._additions["feature_cache"]
         if self._held is None or self._held.arguments != arguments:
             self.close()
             self._held = Resources(*arguments)
@@ -254,7 +265,8 @@ class ThreadedLoader(DataLoader[Any]):
     def _stages(self, *, is_epoch: bool) -> tuple[WorkerShare, Stages]:
         """Reads the data's attributes and the loader's own, as they are now."""
         source, engine, resources = Source(self.data), engine_of(self._sampler), self._resources
-        check_edges_unchanged(source, self._topology)
+        self._refresh_seeds()
+        check_sizes(source, self._topology)
         assembler = Assembler(
             source,
             self._topology,
@@ -287,6 +299,18 @@ class ThreadedLoader(DataLoader[Any]):
             resources.pinned,
             transfer,
         )
+
+    def _refresh_seeds(self) -> None:
+        """As in PyG, changing `input_data` changes the seeds."""
+        fields = vars(self.input_data).values()
+        if not self._seeds_read_from.matches(fields):
+            seeds = self._read_seeds(self.input_data)
+            if len(seeds) != len(self._seeds):
+                raise ValueError(
+                    f"input_data has {len(seeds)} seeds, but the loader was made for "
+                    f"{len(self._seeds)}. Make a new loader."
+                )
+            self._seeds, self._seeds_read_from = seeds, Snapshot(fields)
 
     def _caches(self, source: Source) -> Any:
         supply = self._resources.cache_supply

@@ -33,6 +33,8 @@ class LinkNeighborLoader(ThreadedLoader, torch_geometric.loader.LinkNeighborLoad
         filter_negatives: No negative is an edge of the graph, or one of `edge_label_index`.
     """
 
+    _seeds: LinkSeeds
+
     def __init__(
         self,
         data: Any,
@@ -83,17 +85,14 @@ class LinkNeighborLoader(ThreadedLoader, torch_geometric.loader.LinkNeighborLoad
         is_binary = self.neg_sampling is not None and self.neg_sampling.is_binary()
         if is_binary and labels is not None and labels.numel() > 0 and labels.min() == 0:
             seeds = dataclasses.replace(seeds, labels=_leave_zero_to_negatives(labels))
-        self._seeds = seeds
-        self._set_up(len(seeds), ends(seeds.type), kwargs)
-
-    @property
-    def input_data(self) -> Any:
-        """The seeds, as PyG's `EdgeSamplerInput`."""
-        return self._seeds.to_pyg()
+        self._set_up(seeds, ends(seeds.type), kwargs)
 
     @property
     def _sampler(self) -> Any:
         return self.link_sampler
+
+    def _read_seeds(self, inputs: Any) -> LinkSeeds:
+        return LinkSeeds.from_pyg(self._topology, inputs)
 
     def _sampling(self, engine: Engine) -> Sampling:
         sampling = self.link_sampler._link_sampling(

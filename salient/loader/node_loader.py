@@ -38,6 +38,8 @@ class NeighborLoader(ThreadedLoader, torch_geometric.loader.NeighborLoader):
         time_window: Take nothing older than the seed's time by more than this.
     """
 
+    _seeds: NodeSeeds
+
     def __init__(
         self,
         data: Any,
@@ -70,19 +72,17 @@ class NeighborLoader(ThreadedLoader, torch_geometric.loader.NeighborLoader):
         self._keep_arguments(locals())
         self.node_sampler, self._topology = choose_sampler(self)
         node_type, nodes, mask_ids = _read_input_nodes(self._topology, input_nodes)
-        self._seeds = NodeSeeds.read(
+        seeds = NodeSeeds.read(
             self._topology, node_type, nodes, input_time, mask_ids if input_id is None else input_id
         )
-        self._set_up(len(self._seeds), [node_type], kwargs)
-
-    @property
-    def input_data(self) -> Any:
-        """The seeds, as PyG's `NodeSamplerInput`."""
-        return self._seeds.to_pyg()
+        self._set_up(seeds, [node_type], kwargs)
 
     @property
     def _sampler(self) -> Any:
         return self.node_sampler
+
+    def _read_seeds(self, inputs: Any) -> NodeSeeds:
+        return NodeSeeds.from_pyg(self._topology, inputs)
 
     def _sampling(self, engine: Engine) -> Sampling:
         return NodeSampling(engine, self._seeds)
@@ -127,10 +127,10 @@ def _read_input_nodes(topology: Topology, input_nodes: Any) -> tuple[NodeType, A
     if nodes is None:
         return node_type, np.arange(count), None
     array = values.to_numpy("input_nodes", nodes)
+    if array.ndim == 2 and array.shape[1] == 1:  # As from nonzero(), or from OGB's labels.
+        array = array[:, 0]
     if array.dtype != bool:
-        return node_type, nodes, None
-    # OGB's labels have one column, and so do masks made from them.
-    mask = array[:, 0] if array.ndim == 2 and array.shape[1] == 1 else array
-    values.check_vector("A mask as input_nodes", mask, count, "node")
-    ids = np.flatnonzero(mask)
+        return node_type, array, None
+    values.check_vector("A mask as input_nodes", array, count, "node")
+    ids = np.flatnonzero(array)
     return node_type, ids, ids

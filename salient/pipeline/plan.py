@@ -78,7 +78,7 @@ class EpochPlan:
             self._seed = draw_key(self._generator)
         if self._resumed is not None and self._resumed.epoch != epoch:
             self._resumed = None
-        self._next_epoch, self._latest = epoch, None
+        self._next_epoch, self._latest, self._calls = epoch, None, 0
 
     def start_epoch(self) -> tuple[Iterator[Task], Progress]:
         """The next epoch's tasks, and its progress for the caller to keep up."""
@@ -104,10 +104,14 @@ class EpochPlan:
     def lone_task(self, positions: Array) -> Task:
         """For a batch that is made outside any epoch."""
         self._calls += 1
-        if self._seed is None:
+        if torch.utils.data.get_worker_info() is not None:
+            # A copy in another loader's worker process, as under PyG's ZipLoader, would repeat the
+            # draws of its siblings. torch seeds that process afresh.
+            key = draw_key()
+        elif self._seed is None:
             key = draw_key(self._generator)
         else:
-            key = _derive(self._seed, self._calls, _CALLING, 0)
+            key = _derive(self._seed, self._calls, _CALLING, self._next_epoch)
         return Task(positions, key, False if self._shard else None)
 
     def read_positions(self, name: str, index: Any) -> Array:
@@ -212,6 +216,6 @@ class EpochPlan:
         )
 
 
-def _derive(seed: int, count: int, use: int, rank: int) -> int:
-    sequence = np.random.SeedSequence(seed, spawn_key=(use, rank, count))
+def _derive(seed: int, count: int, use: int, variant: int) -> int:
+    sequence = np.random.SeedSequence(seed, spawn_key=(use, variant, count))
     return int(sequence.generate_state(1, np.uint64)[0])

@@ -54,6 +54,13 @@ class LinkSeeds:
             size,
         )
 
+    @classmethod
+    def from_pyg(cls, topology: Topology, inputs: Any) -> "LinkSeeds":
+        links = torch.stack([inputs.row, inputs.col])
+        return cls.read(
+            topology, inputs.input_type, links, inputs.label, inputs.time, inputs.input_id
+        )
+
     def __len__(self) -> int:
         return int(self.links.shape[1])
 

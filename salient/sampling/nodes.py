@@ -37,6 +37,10 @@ class NodeSeeds:
             values.per_seed("input_id", input_ids, len(ids), "ids"),
         )
 
+    @classmethod
+    def from_pyg(cls, topology: Topology, inputs: Any) -> "NodeSeeds":
+        return cls.read(topology, inputs.input_type, inputs.node, inputs.time, inputs.input_id)
+
     def __len__(self) -> int:
         return len(self.nodes)
 

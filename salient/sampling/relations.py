@@ -46,7 +46,9 @@ class Relations:
         if weight_attr is not None:
             if source.is_remote:
                 raise ValueError("weight_attr cannot be used with a (FeatureStore, GraphStore).")
-            for attribute in source.named("weight_attr", weight_attr, topology):
+            named = source.named("weight_attr", weight_attr, topology)
+            # Node types may have an attribute of that name for another purpose.
+            for attribute in [each for each in named if each.level == "edge"] or named:
                 relations._add_weights(attribute)
         return relations
 

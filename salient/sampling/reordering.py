@@ -7,7 +7,7 @@ from salient import _native
 from salient._arrays import Allocator, Array, Output
 from salient._checks import warn
 from salient.graph.topology import EdgeType, Topology, ends
-from salient.sampling.subgraph import SampledEdges, Subgraph
+from salient.sampling.subgraph import SampledEdges, SampledNodes, Subgraph
 
 
 def bidirectional_partners(topology: Topology) -> dict[EdgeType, EdgeType]:
@@ -34,6 +34,7 @@ def make_bidirectional(
     subgraph: Subgraph, partners: dict[EdgeType, EdgeType], allocate: Allocator
 ) -> None:
     sampled = subgraph.edges
+    firsts = {key: _first_rows(each) for key, each in subgraph.nodes.items()}
     subgraph.nodes = {key: each._replace(hop_sizes=None) for key, each in subgraph.nodes.items()}
     subgraph.edges = {key: each._replace(hop_sizes=None) for key, each in sampled.items()}
     for edge_type, partner in partners.items():
@@ -41,11 +42,37 @@ def make_bidirectional(
         rows = np.concatenate([own.rows.array, sampled[partner].rows.array[::-1]], axis=1)
         # Own edges come first, so they keep their ids; a new reverse borrows its original's.
         ids = np.tile(own.ids.array, 2) if edge_type is None and own.ids is not None else None
-        num_targets = len(subgraph.nodes[ends(edge_type)[1]].ids.array)
-        order = _native.order_links(rows[0], rows[1], num_targets, True)
-        subgraph.edges[edge_type] = SampledEdges(
-            *_take(edge_type, rows, own.rows.tensor.dtype, ids, order, allocate), None
-        )
+        source, target = ends(edge_type)
+        for side, first in zip(rows, (firsts[source], firsts[target]), strict=True):
+            if first is not None:
+                side[:] = first[side]
+        order = _native.order_links(rows[0], rows[1], len(subgraph.nodes[target].ids.array), True)
+        targets = None
+        if (first := firsts[target]) is not None:
+            order, targets = _repeat_for_copies(order, rows[1, order], first)
+        taken, taken_ids = _take(edge_type, rows, own.rows.tensor.dtype, ids, order, allocate)
+        if targets is not None:
+            taken.array[1] = targets
+        subgraph.edges[edge_type] = SampledEdges(taken, taken_ids, None)
+
+
+def _first_rows(nodes: SampledNodes) -> Array | None:
+    """For each row, the first row of the same node. None unless a seed is repeated."""
+    if nodes.trees is not None or not nodes.hop_sizes:
+        return None
+    seeds = nodes.ids.array[: nodes.hop_sizes[0]]
+    _, first, inverse = np.unique(seeds, return_index=True, return_inverse=True)
+    if len(first) == len(seeds):
+        return None
+    return np.concatenate([first[inverse], np.arange(len(seeds), len(nodes.ids.array))])
+
+
+def _repeat_for_copies(order: Array, targets: Array, first: Array) -> tuple[Array, Array]:
+    """Gives every copy of a seed the edges into its first row. `targets` ascend."""
+    starts = np.searchsorted(targets, first, "left")
+    counts = np.searchsorted(targets, first, "right") - starts
+    shifts = np.repeat(starts - (np.cumsum(counts) - counts), counts)
+    return order[np.arange(len(shifts)) + shifts], np.repeat(np.arange(len(first)), counts)
 
 
 def sort_edges(

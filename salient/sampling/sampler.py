@@ -9,7 +9,7 @@ from torch_geometric.sampler import BaseSampler, NumNeighbors
 
 from salient._arrays import allocate_fresh
 from salient._checks import INT64_MAX, flag, warn
-from salient.graph.sharing import fingerprint
+from salient.graph.sharing import Snapshot
 from salient.graph.source import Source
 from salient.sampling.engine import Engine
 from salient.sampling.links import LinkSampling, LinkSeeds
@@ -78,26 +78,17 @@ class NeighborSampler(BaseSampler):
             Source(data), time_attr, weight_attr, flag("is_sorted", is_sorted)
         )
         self._engine = Engine(relations, options)
-        self._last_link_sampling: tuple[Any, Any, LinkSampling] | None = None
+        self._last_link_sampling: tuple[Any, Snapshot, LinkSampling] | None = None
 
-    def sample_from_nodes(self, index: Any) -> Any:
+    def sample_from_nodes(self, inputs: Any) -> Any:
         """A `SamplerOutput` or `HeteroSamplerOutput` for a `NodeSamplerInput`."""
-        seeds = NodeSeeds.read(
-            self._engine.topology, index.input_type, index.node, index.time, index.input_id
-        )
+        seeds = NodeSeeds.from_pyg(self._engine.topology, inputs)
         sample = NodeSampling(self._engine, seeds)
         return sample(np.arange(len(seeds)), draw_key(), allocate_fresh).to_pyg()
 
-    def sample_from_edges(self, index: Any, neg_sampling: Any = None) -> Any:
+    def sample_from_edges(self, inputs: Any, neg_sampling: Any = None) -> Any:
         """A `SamplerOutput` or `HeteroSamplerOutput` for an `EdgeSamplerInput`."""
-        seeds = LinkSeeds.read(
-            self._engine.topology,
-            index.input_type,
-            torch.stack([index.row, index.col]),
-            index.label,
-            index.time,
-            index.input_id,
-        )
+        seeds = LinkSeeds.from_pyg(self._engine.topology, inputs)
         sample = self._link_sampling(seeds, read_neg_sampling(neg_sampling))
         return sample(seeds, np.arange(len(seeds)), draw_key(), allocate_fresh).to_pyg()
 
@@ -122,6 +113,20 @@ class NeighborSampler(BaseSampler):
     def is_hetero(self) -> bool:
         return self._engine.topology.is_hetero
 
+    @property
+    def num_nodes(self) -> Any:
+        """A dict by node type if the graph is heterogeneous."""
+        counts = self._engine.topology.num_nodes
+        return counts.get(None, dict(counts))
+
+    @property
+    def node_types(self) -> list[Any]:
+        return list(self._engine.topology.num_nodes)
+
+    @property
+    def edge_types(self) -> list[Any]:
+        return list(self._engine.topology.indexes)
+
     def __getattr__(self, name: str) -> Any:
         if name in _OPTION_NAMES:
             return getattr(self._engine.options, name)
@@ -138,14 +143,9 @@ class NeighborSampler(BaseSampler):
     def _link_sampling(self, seeds: LinkSeeds, neg_sampling: Any) -> LinkSampling:
         """Reused from call to call, since setting up negatives takes a pass over all nodes."""
         settings = [] if neg_sampling is None else list(vars(neg_sampling).values())
-        key = (
-            self._engine,
-            (seeds.type, seeds.times is None, seeds.labels is None),
-            [(id(value), fingerprint(value)) for value in settings],
-        )
-        last = self._last_link_sampling
-        if last is None or last[0] != key:
-            # Holding the settings keeps their ids from being reused.
-            last = key, settings, LinkSampling(self._engine, seeds, neg_sampling)
+        kind = seeds.type, seeds.times is None, seeds.labels is None
+        inputs, last = [self._engine, *settings], self._last_link_sampling
+        if last is None or last[0] != kind or not last[1].matches(inputs):
+            last = kind, Snapshot(inputs), LinkSampling(self._engine, seeds, neg_sampling)
             self._last_link_sampling = last
         return last[2]

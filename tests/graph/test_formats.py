@@ -111,3 +111,19 @@ def test_a_store_with_bad_edges_is_refused():
     )
     with pytest.raises(ValueError, match="colptr must rise"):
         NeighborLoader((features, edges), [1], [0])
+
+
+def test_a_write_to_the_tensor_within_an_edge_index_is_noticed():
+    raw = torch.tensor([[1], [0]])
+    data = Data(edge_index=EdgeIndex(raw), num_nodes=3)
+    before = NeighborLoader(data, [-1])
+    raw[0, 0] = 2
+    assert (before([0]).n_id[1], NeighborLoader(data, [-1])([0]).n_id[1]) == (1, 2)
+
+
+def test_a_node_type_may_have_an_attribute_named_like_the_weights():
+    data = random_hetero()
+    expected = NeighborLoader(data, [2], "paper", weight_attr="edge_weight", seed=0)(range(9))
+    data["author"].edge_weight = torch.ones(25)
+    batch = NeighborLoader(data, [2], "paper", weight_attr="edge_weight", seed=0)(range(9))
+    assert torch.equal(batch[WRITES].e_id, expected[WRITES].e_id)

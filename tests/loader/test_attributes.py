@@ -186,3 +186,19 @@ def test_empty_types_have_shapes_and_full_hop_counts():
     for store in batch.edge_stores:
         assert (store.edge_index.shape, store.edge_attr.shape) == ((2, 0), (0, 2))
         assert store.num_sampled_edges == [0, 0]
+
+
+def test_features_with_another_number_of_rows():
+    data = random_graph()
+    loader = NeighborLoader(data, [2], batch_size=9)
+    data.x = torch.rand(61, 2)
+    batch = next(iter(loader))
+    assert torch.equal(batch.x, data.x[batch.n_id])
+    assert torch.equal(batch.y, batch.n_id)
+    data.num_nodes = 60
+    with pytest.warns(UserWarning, match="x has 61 rows for 60 nodes"):
+        iter(loader)
+    del data.num_nodes
+    data.x = data.x[:59]
+    with pytest.raises(ValueError, match=r"has 59 nodes .* graph has 60"):
+        iter(loader)

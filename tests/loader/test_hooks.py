@@ -148,3 +148,26 @@ def test_the_memory_log(caplog):
     with caplog.at_level(logging.DEBUG), loader.enable_memory_log():
         list(loader)
     assert sum("Worker" in record.message for record in caplog.records) == 2
+
+
+def test_a_subclass_keeps_its_own_device_and_seed():
+    class Mine(NeighborLoader):
+        def __init__(self, *arguments, **options):
+            self.device = "meta"
+            super().__init__(*arguments, **options)
+            self.seed = "mine"
+
+    loader = loader_of(Mine)
+    assert_same_batches(loader, loader_of())
+    assert (loader.device, loader.seed) == ("meta", "mine")
+
+
+def test_changing_input_data_changes_the_seeds():
+    loader = loader_of(input_nodes=[1, 2])
+    loader.input_data.node = torch.tensor([7, 8])
+    assert next(iter(loader)).n_id[:2].tolist() == [7, 8]
+    loader.input_data.node += 1
+    assert next(iter(loader)).n_id[:2].tolist() == [8, 9]
+    loader.input_data.node = torch.tensor([7])
+    with pytest.raises(ValueError, match="has 1 seeds, but the loader was made for 2"):
+        iter(loader)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from torch.utils.data import BatchSampler, DistributedSampler, SequentialSampler
+from torch_geometric.loader import ZipLoader
 
 from salient import LinkNeighborLoader, NeighborLoader
 from tests.support import assert_same_batches, random_graph, random_hetero
@@ -30,6 +31,7 @@ MASK = [node in IDS for node in range(60)]
     [
         *[(kind(IDS), [0, 1, 2]) for kind in (list, tuple, torch.tensor, np.array, np.uint8)],
         (torch.tensor(IDS, dtype=torch.int32), [0, 1, 2]),
+        (torch.tensor(MASK).nonzero(), [0, 1, 2]),
         *[(kind(MASK), IDS) for kind in (list, torch.tensor, np.array)],
         (torch.tensor(MASK).view(-1, 1), IDS),
     ],
@@ -140,3 +142,17 @@ def test_set_epoch_repeats_an_epoch(options):
     _, fifth = edges_of(loader), edges_of(loader)
     loader.set_epoch(5)
     assert edges_of(loader) == fifth
+
+
+def test_set_epoch_repeats_direct_calls():
+    loader, runs = loader_of(seed=1), []
+    for epoch in (0, 0, 1):
+        loader.set_epoch(epoch)
+        runs.append([loader(range(20)).e_id.tolist() for _ in range(2)])
+    assert runs[0] == runs[1] != runs[2]
+    assert runs[0][0] != runs[0][1]
+
+
+def test_copies_in_worker_processes_do_not_repeat_each_other():
+    zipped = ZipLoader([loader_of(input_nodes=[3] * 40, seed=1)], batch_size=20, num_workers=2)
+    assert len({tuple(batch.e_id.tolist()) for _ in range(2) for (batch,) in zipped}) == 4

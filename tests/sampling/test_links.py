@@ -168,8 +168,8 @@ def test_exclusion_finds_reverse_types_that_are_not_named_rev():
     data["user", "views", "item"].edge_index = link
     data["item", "rev_views", "user"].edge_index = back
     data["user", "follows", "user"].edge_index = link
-    data["user", "followed_by", "user"].edge_index = back
-    data["user", "blocks", "user"].edge_index = back.repeat(1, 2)
+    data["user", "followed_by", "user"].edge_index = back.repeat(1, 2)
+    data["user", "blocks", "user"].edge_index = link
 
     def without_edges(relation):
         batch = whole(data, [-1, -1], relation, exclude_seed_edges=True)

@@ -93,3 +93,16 @@ def test_directed_false_warns_and_means_induced():
     with pytest.warns(UserWarning, match="directed=False is deprecated"):
         loader = NeighborLoader(random_graph(), [2], directed=False)
     assert loader.node_sampler.subgraph_type.value == "induced"
+
+
+@pytest.mark.parametrize("subgraph_type", ["bidirectional", "induced"])
+def test_a_repeated_seed_receives_all_its_messages_and_sends_them_once(subgraph_type):
+    def two_sums(seeds):
+        loader = NeighborLoader(random_graph(), [-1, -1], seeds, subgraph_type=subgraph_type)
+        batch = loader(range(len(seeds)))
+        values, (sources, targets) = batch.y + 1, batch.edge_index
+        for _ in range(2):
+            values = torch.zeros_like(values).index_add(0, targets, values[sources])
+        return values[: len(seeds)]
+
+    assert torch.equal(two_sums([4, 9, 4, 4, 9]), two_sums([4, 9])[[0, 1, 0, 0, 1]])
