@@ -273,6 +273,7 @@ def test_importing_and_loading_need_no_converter():
         before = set(sys.modules)
         import salient
         salient.load({str(VERSION_1)!r})
-        print(*{{"isal", "ogb", "pyarrow", "rich", "typer"}} & (sys.modules.keys() - before))
+        added = sys.modules.keys() - before
+        print(*added & {{"isal", "numba", "ogb", "pyarrow", "rich", "typer", "yaml"}})
     """)
     assert (result.returncode, result.stdout.strip()) == (0, "")

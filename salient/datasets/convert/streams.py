@@ -48,6 +48,12 @@ def open_bytes(location: Location) -> Iterator[IO[bytes]]:
         yield source
 
 
+def size_of(location: Location) -> int:
+    if isinstance(location, zipfile.Path):
+        return location.root.getinfo(location.at).file_size
+    return location.stat().st_size
+
+
 def whole_lines(file: IO[bytes], size: int) -> Iterator[bytes]:
     """Blocks of about `size` bytes that end where a line does."""
     while block := file.read(size):

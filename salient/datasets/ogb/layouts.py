@@ -10,7 +10,7 @@ import numpy as np
 from salient._checks import size_text
 from salient.datasets.convert.edges import EdgeShape, Reverses
 from salient.datasets.convert.npy import NpyFile
-from salient.datasets.convert.streams import Location, naming_damage, open_bytes
+from salient.datasets.convert.streams import Location, naming_damage, open_bytes, size_of
 from salient.datasets.convert.workspace import Workspace, require_disk
 from salient.datasets.ogb.matrices import CsvMatrix, Matrix, read_small_table
 from salient.datasets.ogb.registry import Dataset
@@ -121,7 +121,7 @@ def _open_npz(
         if isinstance(location, zipfile.Path):
             # An archive is read out of order, which a member of another archive cannot be.
             path = workspace.scratch / location.name
-            size = location.root.getinfo(location.at).file_size
+            size = size_of(location)
             require_disk(workspace.scratch, size, f"Unpacking {location}")
             title = f"Unpacking {location.name}, which needs {size_text(size)} of disk"
             with path.open("wb") as copy, workspace.report.step(title, size) as advance:

@@ -12,8 +12,18 @@ import pyarrow.csv
 
 from salient._arrays import Array
 from salient._checks import brief
-from salient.datasets.convert.streams import Location, map_in_threads, open_bytes, whole_lines
+from salient.datasets.convert.streams import (
+    Location,
+    map_in_threads,
+    open_bytes,
+    size_of,
+    whole_lines,
+)
 from salient.datasets.convert.workspace import Workspace
+
+# In bytes. numba takes a second or two, and memory that a tight cap cannot spare.
+_WORTH_COMPILING = 1 << 26
+_ROOM_FOR_COMPILER = 1 << 29
 
 
 class Matrix(Protocol):
@@ -50,7 +60,13 @@ class CsvMatrix:
         missing = [""] if np.issubdtype(self.dtype, np.floating) else []
         converting = pa.csv.ConvertOptions(column_types=kinds, null_values=missing)
 
+        parse_plain = None
+        if size_of(self.location) >= _WORTH_COMPILING and workspace.memory >= _ROOM_FOR_COMPILER:
+            from salient.datasets.ogb.plain_numbers import parse_plain
+
         def parse(text: bytes) -> Array:
+            if parse_plain and (values := parse_plain(text, len(names), self.dtype)) is not None:
+                return values
             reading = pa.csv.ReadOptions(
                 use_threads=False, block_size=len(text) + 1, column_names=names
             )

@@ -15,6 +15,8 @@ from salient._arrays import Array
 from salient.datasets.store.manifest import FILE_NAME, ArrayFile, IdFiles, Manifest
 
 _LONGEST_STEM = 100
+# Linux can cache a whole, aligned write of this size as one huge page, which maps in one fault.
+_HUGE_PAGE = 2 << 20
 
 
 class ArrayWriter:
@@ -23,15 +25,25 @@ class ArrayWriter:
     def __init__(self, file: BinaryIO, dtype: str, row_shape: Sequence[int]) -> None:
         self._file, self._dtype, self._row_shape = file, dtype, list(row_shape)
         self._hash = xxhash.xxh3_64()
+        self._page, self._filled = np.empty(_HUGE_PAGE, np.uint8).data, 0
         self.rows = 0
 
     def append(self, block: Array) -> None:
         """bfloat16 comes as int16, since NumPy lacks it. Other dtypes are cast."""
         stored = np.dtype("int16" if self._dtype == "bfloat16" else self._dtype).newbyteorder("<")
         content = np.ascontiguousarray(block, stored).reshape(-1).view(np.uint8).data
-        self._file.write(content)
         self._hash.update(content)
         self.rows += len(block)
+        while content:
+            size = min(len(content), _HUGE_PAGE - self._filled)
+            self._page[self._filled : self._filled + size] = content[:size]
+            self._filled, content = self._filled + size, content[size:]
+            if self._filled == _HUGE_PAGE:
+                self.flush()
+
+    def flush(self) -> None:
+        self._file.write(self._page[: self._filled])
+        self._filled = 0
 
     @property
     def entry(self) -> ArrayFile:
@@ -52,7 +64,9 @@ class StoreWriter:
         while (path := self._folder / f"{stem}.bin").exists():
             stem += "_"
         with path.open("xb") as file:
-            yield ArrayWriter(file, dtype, row_shape)
+            writer = ArrayWriter(file, dtype, row_shape)
+            yield writer
+            writer.flush()
 
     def write(
         self, name: str, dtype: str, blocks: Iterable[Array], row_shape: Sequence[int] = ()
