@@ -108,6 +108,8 @@ def test_nodes_without_ids_are_numbered_from_zero(convert):
         (EDGES, NODES, ["--label", "f1", "--features", "f*"], "--label and --features both"),
         (EDGES, None, ["--label", "y"], "--label is about --nodes"),
         (EDGES, None, ["--dtype", "float16"], "there are none"),
+        (EDGES, None, ["--date-format", "%Y"], "needs a column of times"),
+        (MATRIX, None, ["--delimiter", ";"], "is about delimited text"),
         (EDGES, None, ["--download"], "for OGB datasets"),
         (EDGES, None, ["--encoding", "klingon"], "not a known encoding"),
         (EDGES, NODES, ["--edge-type", "a,r,b"], "Say with --node-type"),

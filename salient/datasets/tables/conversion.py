@@ -10,13 +10,14 @@ import pyarrow as pa
 from salient.datasets.convert.builder import Builder, build_store
 from salient.datasets.convert.edges import MOST_NODES, EdgeShape, Reverses
 from salient.datasets.convert.options import ConvertOptions
-from salient.datasets.tables.edge_file import EdgeFile
+from salient.datasets.tables.edge_file import TIME, EdgeFile
 from salient.datasets.tables.formats import open_table
 from salient.datasets.tables.ids import DistinctIds, IdMap, IdReader, memory_for
 from salient.datasets.tables.names import ColumnPicker
 from salient.datasets.tables.node_file import NodeFile, NodeRows
 from salient.datasets.tables.options import ColumnOptions, TextOptions
 from salient.datasets.tables.table import Table
+from salient.datasets.tables.text import TextTable
 from salient.datasets.tables.times import TimeReader
 from salient.graph.topology import NodeType, ends
 
@@ -36,6 +37,7 @@ def convert_tables(
         reading = columns, text, builder.workspace, stack
         edge_table = open_table(edges.expanduser(), "edges", *reading)
         node_table = None if nodes is None else open_table(nodes.expanduser(), "nodes", *reading)
+        _check_text_options(text, [edge_table, node_table])
         given = {
             key: value
             for key, value in (dataclasses.asdict(columns) | dataclasses.asdict(text)).items()
@@ -51,6 +53,15 @@ def _check_options(columns: ColumnOptions, has_nodes: bool) -> None:
             raise ValueError(f"--{name.replace('_', '-')} is about --nodes, which is not given.")
     if has_nodes and len(set(ends(columns.relation))) > 1 and columns.node_type is None:
         raise ValueError("Say with --node-type which end of --edge-type the rows of --nodes are.")
+
+
+def _check_text_options(text: TextOptions, tables: list[Table | None]) -> None:
+    if not any(type(table) is TextTable for table in tables):
+        for name in ("header", "delimiter", "comment"):
+            if getattr(text, name) is not None:
+                raise ValueError(f"--{name} is about delimited text, but no file is that.")
+    if text.encoding is not None and not any(isinstance(table, TextTable) for table in tables):
+        raise ValueError("--encoding is about text, but no file is that.")
 
 
 class _Conversion:
@@ -102,6 +113,9 @@ class _Conversion:
         width = 0 if nodes is None else nodes.num_features
         if width == 0 and self._builder.options.dtype != "float32":
             raise ValueError("--dtype is the type of the features, but there are none.")
+        has_times = TIME in edges.dtypes or (nodes is not None and nodes.has_times)
+        if self._text.date_format is not None and not has_times:
+            raise ValueError("--date-format needs a column of times. Name it with --time.")
         self._report.note(edges.describe())
         if nodes is not None:
             self._report.note(nodes.describe())

@@ -63,6 +63,10 @@ class NodeFile:
     def num_features(self) -> int:
         return sum(map(self.table.width_of, self._features))
 
+    @property
+    def has_times(self) -> bool:
+        return self._time is not None
+
     def describe(self) -> str:
         return self._picker.summary()
 

@@ -1,7 +1,6 @@
 """Parquet files."""
 
 import contextlib
-import functools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -26,7 +25,10 @@ class ParquetTable(Table):
         self.names = ["" if name == _PANDAS_INDEX else name for name in self._schema.names]
         if len(set(self.names)) < len(self.names):
             raise ValueError(f"{path} has several columns of one name: {self.names}.")
-        self.width_of = functools.cache(self._measure)  # type: ignore[method-assign]
+        self._widths = [self._measure(column) for column in range(len(self.names))]
+
+    def width_of(self, column: int) -> int:
+        return self._widths[column]
 
     def read(self, columns: Sequence[int]) -> Iterator[tuple[Array, list[pa.Array]]]:
         rows = self._workspace.rows_per_block(8 * sum(map(self.width_of, columns)))
