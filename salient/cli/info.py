@@ -52,4 +52,4 @@ def describe(path: Path, summary: dict[str, Any]) -> Iterator[str]:
                 yield f"  original_ids: {ids}s"
     if summary["extras"]:
         yield "Other attributes: " + ", ".join(extra["name"] for extra in summary["extras"])
-    yield f"Made with {json.dumps(summary['made'], ensure_ascii=False)}"
+    yield f"Made with {json.dumps(summary['made'])}"

@@ -81,6 +81,14 @@ def test_kinds_of_label(nodes, flags, labels, convert):
     torch.testing.assert_close(convert("1,2\n", *flags, nodes=nodes).y, labels, equal_nan=True)
 
 
+def test_likely_slips_are_warned_of(convert, capsys):
+    convert("src,dst,date\na,b,45376\n", nodes="id,label\na,cat\nb,Cat.\nTotal,\n")
+    said = capsys.readouterr().err
+    assert "both 'Cat.' and 'cat' as labels" in said
+    assert "line 4: 'Total' is taken for a node" in said
+    assert "column 'date' holds numbers" in said
+
+
 def test_time_may_belong_to_the_nodes(convert):
     graph = convert("1,2\n", "--time", "born", nodes="id,born\n2,1970-01-02\n1,1970-01-01\n")
     assert graph.node_time.tolist() == [86400, 0]

@@ -16,6 +16,7 @@ SAME_AS_CLEAN = {
         name: CLEAN.encode(name)
         for name in ("utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252")
     },
+    "an accent apart": CLEAN.replace("ë", "e\u0308", 1),
     "CRLF": CLEAN.replace("\n", "\r\n"),
     "CR": CLEAN.replace("\n", "\r"),
     "no last line end": CLEAN.strip(),
@@ -135,6 +136,8 @@ LONG = "src,dst,weight\n" + "".join(f"{i},{i + 1},0.5\n" for i in range(100))
         (f"{LONG}7,,1\n", "line 102: column 'dst' is empty"),
         (f"{LONG}7,NA,1\n", "line 102: column 'dst' holds 'NA', but other ids are integers"),
         (f"{LONG}7,8.5,1\n", "line 102: .* but other ids are integers"),
+        (f'{LONG}7,"4,000",1\n', "line 102: .* but other ids are integers"),
+        (f"{LONG}1E+15,8,1\n", "line 102: .* spreadsheet rounds"),
         (f"{LONG}007,8,1\n", "line 102: .* leading zeros"),
         (f"{LONG}1.23457E+15,8,1\n", "line 102: .* spreadsheet rounds"),
         (f"{LONG}7,8,heavy\n", "line 102: column 'weight' holds 'heavy', which is not a number"),

@@ -22,7 +22,7 @@ R = TypeVar("R")
 
 GZIP_MAGIC = b"\x1f\x8b"
 # zipfile raises NotImplementedError for a compression method that it lacks.
-_DAMAGE: tuple[type[Exception], ...] = (
+_DAMAGE: tuple[Any, ...] = (
     *(EOFError, zlib.error, isal_zlib.error, gzip.BadGzipFile, igzip.BadGzipFile),
     *(zipfile.BadZipFile, NotImplementedError),
 )

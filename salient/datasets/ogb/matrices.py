@@ -60,12 +60,12 @@ class CsvMatrix:
         missing = [""] if np.issubdtype(self.dtype, np.floating) else []
         converting = pa.csv.ConvertOptions(column_types=kinds, null_values=missing)
 
-        parse_plain = None
-        if size_of(self.location) >= _WORTH_COMPILING and workspace.memory >= _ROOM_FOR_COMPILER:
+        is_large = size_of(self.location) >= _WORTH_COMPILING
+        if compiles := is_large and workspace.memory >= _ROOM_FOR_COMPILER:
             from salient.datasets.ogb.plain_numbers import parse_plain
 
         def parse(text: bytes) -> Array:
-            if parse_plain and (values := parse_plain(text, len(names), self.dtype)) is not None:
+            if compiles and (values := parse_plain(text, len(names), self.dtype)) is not None:
                 return values
             reading = pa.csv.ReadOptions(
                 use_threads=False, block_size=len(text) + 1, column_names=names

@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -66,9 +67,11 @@ def _read_lines(text: io.TextIOWrapper, size: int) -> str:
 
 def _as_utf8(path: Path, block: str, line: int, encoding: str | None, report: Reporter) -> bytes:
     try:
-        return block.encode()
+        block.encode()
     except UnicodeEncodeError as error:
         position = error.start
+    else:  # macOS may write an accent apart from its letter, which must not make another id.
+        return unicodedata.normalize("NFC", block).encode()
     if encoding is None:
         try:
             lines = block.encode(errors="surrogateescape").splitlines(keepends=True)

@@ -41,7 +41,7 @@ def open_table(
         return ParquetTable(path, workspace)
 
     _, head = next(text_blocks(path, text.encoding, 256, workspace.report), (1, b""))
-    if head.decode().lstrip().lower().startswith((BANNER, BANNER[1:])):
+    if BANNER in head.decode().lstrip().partition("\n")[0].lower():
         if rows == "nodes":
             raise ValueError(f"{path} is a Matrix Market file, which can only hold the edges.")
         return MatrixMarketTable(path, text, (), workspace)

@@ -11,9 +11,10 @@ from salient.datasets.tables.table import Cells
 
 _PLAIN_INTEGER = r"^(0|-?[1-9][0-9]*)$"
 _DIGITS = r"^-?[0-9]+$"
-# How pandas, a spreadsheet or numpy.savetxt writes an integer that it held as a float.
-_FLOAT_INTEGER = r"^-?((0|[1-9][0-9]*)[.,]0+|[0-9]\.[0-9]{15,}e\+[0-9]+)$"
-_ROUNDED = r"^[0-9][.,][0-9]{1,6}E\+[0-9]+$"
+# How pandas, a spreadsheet or numpy.savetxt writes an integer that it held as a float. 4,000 and
+# 4.000 are left out, since they may be thousands.
+_FLOAT_INTEGER = r"^-?((0|[1-9][0-9]*)[.,](0{1,2}|0{4,})|[0-9]\.[0-9]{15,}e\+[0-9]+)$"
+_ROUNDED = r"^[0-9]([.,][0-9]{1,6})?E\+[0-9]+$"
 _ADVICE = "Mend it, or pass --text-ids to take every id as it is written."
 
 

@@ -1,5 +1,6 @@
 """Reading what is to be predicted, and which nodes to train and test on."""
 
+import unicodedata
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -42,6 +43,16 @@ def read_labels(columns: Sequence[Cells]) -> Labels:
     if ((known == known.round()) & (known >= UNLABELLED) & (known < 2**31)).all():
         return Labels(np.nan_to_num(targets, nan=UNLABELLED).astype(np.int64))
     return Labels(targets.astype(np.float32))
+
+
+def lookalikes(class_names: list[str]) -> list[str]:
+    """The first two that differ only in letter case, letter width or a full stop."""
+    seen: dict[str, str] = {}
+    for name in class_names:
+        plain = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
+        if seen.setdefault(plain, name) != name:
+            return [seen[plain], name]
+    return []
 
 
 def read_split(cells: Cells) -> dict[str, Array]:

@@ -11,7 +11,7 @@ from salient.datasets.tables.header import Heading
 from salient.datasets.tables.records import SPACE, Splitter
 from salient.datasets.tables.text import TextTable
 
-BANNER = "%%matrixmarket"
+BANNER = "%matrixmarket"
 _FIELDS = ("pattern", "real", "double", "integer")
 
 

@@ -18,6 +18,7 @@ from salient.datasets.tables.times import TimeReader
 
 # Each row's place, and what is derived from the columns that are kept whole.
 _BYTES_PER_ROW = 48
+_FOOTERS = ("total", "totals", "grand total", "sum")
 
 
 @dataclass(frozen=True)
@@ -103,11 +104,21 @@ class NodeFile:
             builder.workspace.report.note(f"{self.table.path}: {_describe_labels(y)}.")
             if class_names is not None:
                 builder.record(class_names=class_names)
+                if alike := labels.lookalikes(class_names):
+                    builder.workspace.report.note(
+                        f"Warning: {self.table.path} has both {alike[0]!r} and {alike[1]!r} as "
+                        "labels, which are taken for two classes."
+                    )
         if self._time is not None:
             builder.add_attribute("node_time", "int64", [times.read(whole[self._time])])
         split = {part: labels.read_mask(whole[column]) for part, column in self._masks.items()}
         if self._split is not None:
             split = labels.read_split(whole[self._split])
+        if ids and str(last := ids[-1][-1].as_py()).casefold().rstrip(":") in _FOOTERS:
+            builder.workspace.report.note(
+                f"Warning: {self.table.path}, {self.table.unit} {places[-1][-1]}: {last!r} is "
+                "taken for a node. If it sums up the table, delete it."
+            )
         id_map = self._map(join_ids(ids), np.concatenate(places), id_reader) if ids else None
         return NodeRows(sum(map(len, places)), id_map, split)
 

@@ -43,6 +43,11 @@ class TimeReader:
             return self._seconds(cells, values.cast(pa.timestamp("ms")))
         if self._has_dates is None:
             self._has_dates = cells.is_text and not looks_numeric(cells)[0]
+        if not self._has_dates and "date" in cells.table.names[cells.column].casefold():
+            self._report.note(
+                f"{cells.table.path}: column {cells.table.title(cells.column)} holds numbers, "
+                "which are kept as they are and not read as dates. See --date-format."
+            )
         return self._dates(cells) if self._has_dates else self._numbers(cells)
 
     def _numbers(self, cells: Cells) -> Array:
