@@ -22,7 +22,7 @@ R = TypeVar("R")
 
 GZIP_MAGIC = b"\x1f\x8b"
 # zipfile raises NotImplementedError for a compression method that it lacks.
-_DAMAGE: tuple[type[Exception], ...] = (
+_DAMAGE: tuple[Any, ...] = (
     *(EOFError, zlib.error, isal_zlib.error, gzip.BadGzipFile, igzip.BadGzipFile),
     *(zipfile.BadZipFile, NotImplementedError),
 )
@@ -46,6 +46,12 @@ def open_bytes(location: Location) -> Iterator[IO[bytes]]:
         if source.peek(2)[:2] == GZIP_MAGIC:
             source = igzip.IGzipFile(fileobj=source)
         yield source
+
+
+def size_of(location: Location) -> int:
+    if isinstance(location, zipfile.Path):
+        return location.root.getinfo(location.at).file_size
+    return location.stat().st_size
 
 
 def whole_lines(file: IO[bytes], size: int) -> Iterator[bytes]:
