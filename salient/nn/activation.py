@@ -22,7 +22,8 @@ class ReluDropout(torch.nn.Module):
 
     def __init__(self, p: float, slope: float = 0.0) -> None:
         super().__init__()
-        if isinstance(p, bool) or not isinstance(p, int | float | np.floating) or not 0 <= float(p) <= 1:
+        is_number = isinstance(p, int | float | np.floating) and not isinstance(p, bool)
+        if not is_number or not 0 <= float(p) <= 1:
             raise ValueError(f"dropout must be a number from 0 to 1, but is {brief(p)}.")
         self.p = float(p)
         self.slope = slope
