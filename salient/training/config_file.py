@@ -51,7 +51,6 @@ for _side in (_Yaml, _Dumper):
 
 
 def load_config(path: Path | None, overrides: Iterable[str] = ()) -> Config:
-    """Its paths are absolute, so that it means the same from any folder."""
     settings = {} if path is None else _read_file(path)
     for override in overrides:
         key, equals, text = override.partition("=")
@@ -74,15 +73,18 @@ def load_config(path: Path | None, overrides: Iterable[str] = ()) -> Config:
             f"The config has version {brief(version)}, but this release reads version {VERSION}."
         )
     config: Config = _build(Config, settings, prefix="")
-    return _with_absolute_paths(config)
+    return config
 
 
 def dump_config(config: Config) -> str:
-    return yaml.dump(dataclasses.asdict(config), Dumper=_Dumper, sort_keys=False)
+    """With absolute paths, so that it means the same from any folder."""
+    settings = dataclasses.asdict(_with_absolute_paths(config))
+    return yaml.dump(settings, Dumper=_Dumper, sort_keys=False)
 
 
 def flatten(config: Config) -> dict[str, Any]:
-    """Every setting, by its dotted key."""
+    """Every setting, by its dotted key, as it would be written."""
+    config = _with_absolute_paths(config)
     values = {key: attrgetter(key)(config) for key in _keys(Config)}
     return {key: value for key, value in values.items() if not dataclasses.is_dataclass(value)}
 

@@ -30,7 +30,7 @@ def test_the_demo_config_lists_every_default_and_the_docs_every_key():
 def test_shipped_configs_survive_being_written(path):
     config = load_config(path, ["model.args={tag: '1e3', rate: 1e-8, sizes: [1, 2]}"])
     assert config.model.args == {"tag": "1e3", "rate": 1e-8, "sizes": [1, 2]}
-    assert read(dump_config(config)) == config
+    assert flatten(read(dump_config(config))) == flatten(config)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
@@ -47,9 +47,10 @@ def test_pasted_spaces_and_quoted_numbers():
     assert read(quoted) == read(TEXT)
 
 
-def test_overrides_win_and_paths_become_absolute(tmp_path):
+def test_overrides_win_and_paths_are_written_absolute(tmp_path):
     config = read(TEXT, "train.epochs=2", "data.path=here", "model.name=nets/mine.py:Net")
     assert (config.train.epochs, config.train.learning_rate) == (2, 0.001)
+    config = read(dump_config(config))
     assert config.data.path == str(tmp_path / "here")
     assert config.model.name == f"{tmp_path}/nets/mine.py:Net"
 
