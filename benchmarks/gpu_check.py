@@ -8,8 +8,11 @@ import json
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
+from typing import Any
 
+_TIME_LIMIT_SECONDS = 460
 _ROOT = Path(__file__).resolve().parent.parent
 _MEASURE = """
 import json, sys, torch
@@ -33,35 +36,38 @@ def main() -> int:
     if not torch.cuda.is_available():
         sys.exit(f"No GPU: torch {torch.__version__} finds no CUDA device.")
 
-    def python(*words: str) -> subprocess.CompletedProcess[str]:
-        done = subprocess.run(
-            [sys.executable, *words], cwd=_ROOT, text=True, stdout=subprocess.PIPE, check=False
-        )
-        print(done.stdout, flush=True)
-        return done
-
-    python(
-        "-m", "pip", "install", "-q", "--no-build-isolation", "--no-deps", "-e", "."
-    ).check_returncode()
+    deadline = time.monotonic() + _TIME_LIMIT_SECONDS
     # By file, since other tests import packages that a GPU machine need not have.
     files = [
         str(path) for path in _ROOT.glob("tests/**/test_*.py") if "mark.gpu" in path.read_text()
     ]
-    tests = python("-m", "pytest", "-q", "--tb=short", "-m", "gpu", *files)
-    benchmark = python("-c", _MEASURE, arguments.scale)
-    report = {
-        "device": torch.cuda.get_device_name(),
-        "torch": torch.__version__,
-        "cores": os.cpu_count(),
-        "tests": {"passed": tests.returncode == 0, "summary": tests.stdout.splitlines()[-1:]},
-        "benchmark": None
-        if benchmark.returncode
-        else json.loads(benchmark.stdout.splitlines()[-1]),
+    steps = {
+        "build": ["-m", "pip", "install", "-q", "--no-build-isolation", "--no-deps", "-e", "."],
+        "tests": ["-m", "pytest", "-q", "--tb=short", "-m", "gpu", *files],
+        "benchmark": ["-c", _MEASURE, arguments.scale],
     }
+    results = {name: _run_python(words, deadline) for name, words in steps.items()}
+    if results["benchmark"]["passed"]:
+        results["benchmark"] = {"passed": True, **json.loads(results["benchmark"]["last_line"])}
+    machine = {"device": torch.cuda.get_device_name(), "torch": torch.__version__}
+    report = machine | {"cores": os.cpu_count()} | results
     arguments.output.parent.mkdir(parents=True, exist_ok=True)
     arguments.output.write_text(json.dumps(report, indent=2) + "\n")
     print(f"Wrote {arguments.output}")
-    return tests.returncode or benchmark.returncode
+    return 0 if all(result["passed"] for result in results.values()) else 1
+
+
+def _run_python(words: list[str], deadline: float) -> dict[str, Any]:
+    seconds = deadline - time.monotonic()
+    try:
+        command = [sys.executable, *words]
+        done = subprocess.run(
+            command, cwd=_ROOT, text=True, stdout=subprocess.PIPE, timeout=seconds, check=False
+        )
+    except subprocess.TimeoutExpired:
+        return {"passed": False, "last_line": "It ran out of time."}
+    print(done.stdout, flush=True)
+    return {"passed": done.returncode == 0, "last_line": done.stdout.strip().rpartition("\n")[2]}
 
 
 if __name__ == "__main__":

@@ -1,4 +1,6 @@
+import json
 import runpy
+import subprocess
 import sys
 from pathlib import Path
 
@@ -45,6 +47,19 @@ def test_the_gpu_benchmark_runs_with_the_cpu_as_its_device(tmp_path):
     results = gpu.measure(Settings(0.001, 0, 1, tmp_path, None), torch.device("cpu"))
     assert list(results) == ["resident", "blocking", "pipeline", "pipeline_with_cache"]
     assert results["pipeline_with_cache"]["cache_hit_rate"] >= 0.19
+
+
+def test_the_gpu_check_reports_a_failed_step(monkeypatch, tmp_path):
+    def run(command, **options):
+        return subprocess.CompletedProcess(command, int("pytest" in command), 'log\n{"feed": 1}\n')
+
+    monkeypatch.setattr(sys, "argv", ["gpu_check", "--output", str(tmp_path / "out.json")])
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda: "a mock")
+    monkeypatch.setattr(subprocess, "run", run)
+    assert gpu_check.main() == 1
+    report = json.loads((tmp_path / "out.json").read_text())
+    assert (report["tests"]["passed"], report["benchmark"]) == (False, {"passed": True, "feed": 1})
 
 
 def test_the_gpu_check_fails_without_a_gpu(monkeypatch):

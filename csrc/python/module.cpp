@@ -20,6 +20,7 @@
 #include "../pages.h"
 #include "../sampler.h"
 #include "arrays.h"
+#include "gil.h"
 
 namespace salient::python {
 namespace {
@@ -29,7 +30,7 @@ using namespace nb::literals;
 // Calls a function without the GIL. Its arguments are evaluated first, with the GIL.
 template <auto kFunction, typename... Arguments>
 auto without_gil(Arguments&&... arguments) {
-  const nb::gil_scoped_release released;
+  const ReleasedGil released;
   return kFunction(std::forward<Arguments>(arguments)...);
 }
 
@@ -83,7 +84,7 @@ class BoundSampler {
     }
     request.random_key = random_key;
 
-    const nb::gil_scoped_release released;
+    const ReleasedGil released;
     sampler_.sample(request);
     std::vector<std::vector<int64_t>> node_hops, edge_hops;
     for (const NodeSet& nodes : sampler_.nodes()) node_hops.push_back(nodes.hop_sizes());
@@ -102,7 +103,7 @@ class BoundSampler {
       destination.edges.push_back({ids(sources), ids(targets), ids(edge_ids)});
     }
     if (tree_labels) destination.tree_labels = ids(*tree_labels);
-    const nb::gil_scoped_release released;
+    const ReleasedGil released;
     sampler_.write(destination);
   }
 
@@ -144,7 +145,7 @@ void gather(const std::vector<std::tuple<BoundRowSource*, Input, Output>>& jobs,
     }
     checked.emplace_back(&bound->source, ids(rows), bytes(out).data());
   }
-  const nb::gil_scoped_release released;
+  const ReleasedGil released;
   for (const auto& [source, rows, out] : checked) source->gather(rows, out, threads);
 }
 

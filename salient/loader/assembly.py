@@ -99,6 +99,11 @@ class Assembler:
         }
 
     @property
+    def hands_ids_out(self) -> bool:
+        """Whether `finish` gives the host's ids to torch or to a store, which may copy them."""
+        return bool(self._deferred or self._matrices) or self._feature_store is not None
+
+    @property
     def has_trainable(self) -> bool:
         values = [each.value for each in self._deferred]
         values += [matrix.entries() for matrix in self._matrices.values()]

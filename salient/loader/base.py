@@ -289,7 +289,7 @@ class ThreadedLoader(DataLoader[Any]):
         transfer = None
         if resources.device is not None:
             transfer = Transfer(resources.device, resources.copy_stream, assembler.shared_ids)
-        is_seen_on_host = share is not WorkerShare.SAMPLING_AND_SLICING
+        is_seen_on_host = share is not WorkerShare.SAMPLING_AND_SLICING or assembler.hands_ids_out
         return share, Stages(
             None if engine is None else self._sampling(engine),
             assembler,

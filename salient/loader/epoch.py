@@ -55,9 +55,9 @@ class LoaderEpoch:
         return batch
 
     def close(self) -> None:
-        self._prefetcher.cancel()
-        self._ahead.clear()
         try:
+            self._prefetcher.cancel()
+            self._ahead.clear()
             if self._stages.transfer is not None:
                 self._stages.transfer.close()
         finally:

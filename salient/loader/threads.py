@@ -4,7 +4,7 @@ import contextlib
 import os
 import random
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,9 @@ class WorkerSupply:
         """For each worker, where it may run."""
         self.slicing_threads = 1
         self._kept: Workers | None = None
+        # Even those that Ctrl-C parted from their epoch end with `close`, or with this.
+        self._started: weakref.WeakSet[Workers] = weakref.WeakSet()
+        weakref.finalize(self, _stop_each, self._started).atexit = False
 
     @contextlib.contextmanager
     def setting(self, name: str, value: Any) -> Iterator[None]:
@@ -54,10 +57,11 @@ class WorkerSupply:
                     worker_init_fn(number)
 
         workers = Workers(count, initialise)
+        self._started.add(workers)
         if keep:
-            self.close()
-            self._kept = workers
-            weakref.finalize(self, workers.stop).atexit = False
+            replaced, self._kept = self._kept, workers
+            if replaced is not None:
+                replaced.stop()
         return workers
 
     def release(self, workers: Workers, patience: float | None) -> None:
@@ -65,9 +69,14 @@ class WorkerSupply:
             workers.stop(patience)
 
     def close(self) -> None:
-        kept, self._kept = self._kept, None
-        if kept is not None:
-            kept.stop()
+        self._kept = None
+        _stop_each(self._started)
+
+
+def _stop_each(started: Iterable[Workers]) -> None:
+    for workers in list(started):
+        if workers.are_running:
+            workers.stop()
 
 
 def read_cores(loader_cores: Any, num_workers: int) -> list[list[int]]:

@@ -1,6 +1,7 @@
 """Every call that depends on the device. The tests put a simulated device behind this interface."""
 
 import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import psutil
@@ -46,10 +47,16 @@ class Accelerator:
     def current_stream(self) -> Any:
         return torch.accelerator.current_stream(self.device)
 
-    def use(self, stream: Any) -> contextlib.AbstractContextManager[Any]:
-        """Makes the stream, and its device, current within a block."""
-        context: contextlib.AbstractContextManager[Any] = stream
-        return context
+    @contextlib.contextmanager
+    def use(self, stream: Any) -> Iterator[None]:
+        """Not `with stream`, which keeps what it restores on the stream that threads may share."""
+        index, before = torch.accelerator.current_device_index(), self.current_stream()
+        torch.accelerator.set_stream(stream)
+        try:
+            yield
+        finally:
+            torch.accelerator.set_stream(before)
+            torch.accelerator.set_device_index(index)
 
     def free_bytes(self) -> int:
         module = torch.get_device_module(self.device)
@@ -94,8 +101,9 @@ class Host(Accelerator):
     def current_stream(self) -> Any:
         return _InstantStream()
 
-    def use(self, stream: Any) -> contextlib.AbstractContextManager[Any]:
-        return contextlib.nullcontext()
+    @contextlib.contextmanager
+    def use(self, stream: Any) -> Iterator[None]:
+        yield
 
     def free_bytes(self) -> int:
         return psutil.virtual_memory().available

@@ -1,5 +1,7 @@
 """The iterator over one epoch."""
 
+import _thread
+import threading
 import time
 from collections.abc import Sized
 from typing import Any, Protocol
@@ -58,7 +60,11 @@ class EpochIterator:
             epoch.close()
 
     def __del__(self) -> None:
-        self.close()
+        try:
+            self.close()
+        except KeyboardInterrupt:
+            # Python discards what a finalizer raises, so the Ctrl-C is sent again afterwards.
+            threading.Timer(0.01, _thread.interrupt_main).start()
 
     def __reduce__(self) -> Any:
         raise TypeError("An epoch in progress cannot be pickled or copied. Its loader can.")

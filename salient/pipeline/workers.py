@@ -9,6 +9,7 @@ import contextlib
 import functools
 import os
 import threading
+import time
 import weakref
 from collections.abc import Callable
 from queue import Empty, SimpleQueue
@@ -16,7 +17,7 @@ from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 
-_EXIT_PATIENCE_SECONDS = 30
+_EXIT_PATIENCE_SECONDS = 5
 
 
 class Job(Generic[T]):
@@ -69,6 +70,7 @@ class _Worker(threading.Thread):
         super().__init__(name=f"salient-worker-{number}", daemon=True)
         self._workers = workers
         self._first: Job[None] | None = first
+        self._life = Job(lambda: None)
 
     def run(self) -> None:
         job: Job[Any] | None
@@ -77,6 +79,13 @@ class _Worker(threading.Thread):
             job.run()
             del job  # An idle thread must not keep a batch or a loader alive.
             job = self._workers._jobs.get()
+        self._life.run()
+
+    def wait(self, deadline: float | None) -> None:
+        """Not `join` alone: if Ctrl-C interrupts that, it takes a running thread for dead."""
+        seconds = None if deadline is None else max(0, deadline - time.monotonic())
+        if self.is_alive() and self._life.wait(seconds):
+            self.join()
 
 
 class Workers:
@@ -85,7 +94,7 @@ class Workers:
     def __init__(self, count: int, initialise: Callable[[int], None]) -> None:
         """Calls `initialise` in each thread, one after another, with the thread's number."""
         self._jobs: SimpleQueue[Job[Any] | None] = SimpleQueue()
-        self._threads: list[threading.Thread] = []
+        self._threads: list[_Worker] = []
         self._process = os.getpid()
         self._stopped = False
         _all_workers.add(self)
@@ -112,15 +121,15 @@ class Workers:
         self._jobs.put(job)
 
     def stop(self, patience: float | None = None) -> None:
-        """Ends the threads after the jobs that are not cancelled, waiting `patience` for each."""
-        self._stopped = True
+        """Ends the threads after the jobs that are not cancelled, waiting `patience` in all."""
         for _ in self._threads:
             self._jobs.put(None)
+        self._stopped = True
         # The garbage collector may call this in a worker, which must not wait for itself.
         if not isinstance(threading.current_thread(), _Worker):
+            deadline = None if patience is None else time.monotonic() + patience
             for thread in self._threads:
-                if thread.is_alive():
-                    thread.join(patience)
+                thread.wait(deadline)
 
 
 _all_workers: weakref.WeakSet[Workers] = weakref.WeakSet()
@@ -128,7 +137,7 @@ _all_workers: weakref.WeakSet[Workers] = weakref.WeakSet()
 
 @atexit.register
 def _stop_all() -> None:
-    """A thread that leaves native code while the interpreter shuts down would abort the process."""
+    """A thread that leaves torch's code while the interpreter shuts down aborts the process."""
     for workers in list(_all_workers):
         while not workers._jobs.empty():
             with contextlib.suppress(Empty):

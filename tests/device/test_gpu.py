@@ -3,9 +3,11 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from torch_geometric.data import Data
 
 from salient import NeighborLoader
 from salient.nn import GraphSAGE
+from salient.pipeline.accelerator import Accelerator
 from tests.device.cases import LOADERS
 from tests.support import assert_same_batches, random_graph
 
@@ -31,6 +33,32 @@ def read_behind_a_slow_kernel(batches):
 def test_batches_equal_the_cpu_path(kind, options):
     seen = read_behind_a_slow_kernel(LOADERS[kind](100, device="cuda", **options))
     assert_same_batches(seen, LOADERS[kind](100))
+
+
+@pytest.mark.parametrize("options", [{}, {"feature_cache": 0.4}], ids=str)
+def test_batches_equal_the_cpu_path_when_copies_are_late(monkeypatch, options):
+    upload = Accelerator.upload
+
+    def late(self, value):
+        torch.cuda._sleep(SLOW_KERNEL_CYCLES // 10)  # On the copy stream, which is current here.
+        return upload(self, value)
+
+    monkeypatch.setattr(Accelerator, "upload", late)
+    seen = [batch.clone() for batch in LOADERS["nodes"](100, device="cuda", **options)]
+    assert_same_batches([batch.cpu() for batch in seen], LOADERS["nodes"](100))
+
+
+@pytest.mark.filterwarnings("ignore:Sparse")
+def test_a_sparse_adj_t():
+    data = Data(adj_t=(torch.rand(200, 200) < 0.1).float().to_sparse_csr(), num_nodes=200)
+
+    def matrices(**options):
+        for batch in NeighborLoader(data, [3, 3], batch_size=4, seed=0, **options):
+            torch.cuda._sleep(SLOW_KERNEL_CYCLES)
+            yield batch.adj_t
+
+    for ours, expected in zip(list(matrices(device="cuda")), matrices(), strict=True):
+        assert torch.equal(ours.cpu().to_dense(), expected.to_dense())
 
 
 def test_a_consumer_on_its_own_stream():

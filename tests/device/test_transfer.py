@@ -7,12 +7,14 @@ import weakref
 
 import pytest
 import torch
+from torch_geometric.data import Data
 
 from salient import NeighborLoader
 from salient.pipeline import accelerator
 from salient.pipeline.transfer import Transfer
 from tests.device.cases import LOADERS
 from tests.device.simulated import DeviceTensor
+from tests.stores import as_stores
 from tests.support import assert_same_batches, random_graph
 
 
@@ -156,6 +158,28 @@ def test_what_torch_slices_arrives_too(simulated):
     data.x = torch.nn.Parameter(data.x)
     seen = consume(simulated, NeighborLoader(data, [2], batch_size=9, device="cuda"))
     assert all(torch.equal(batch.x, data.x[batch.n_id]) for batch in seen)
+
+
+def test_a_feature_store_may_copy_its_ids_and_drop_them(simulated, monkeypatch):
+    features, edges = as_stores(random_graph())
+    monkeypatch.setattr(features, "_get_tensor", lambda attr: simulated.upload(attr.index))
+    loader = NeighborLoader((features, edges), [2], batch_size=1, device="cuda")
+    assert all(
+        torch.equal(batch.x, batch.n_id) for batch in consume(simulated, loader, lambda: 0.01)
+    )
+
+
+@pytest.mark.filterwarnings("ignore:Sparse")
+def test_a_sparse_matrix_may_be_copied_behind_the_model(simulated, monkeypatch):
+    upload = simulated.upload
+    # The simulated device has no sparse tensors, so a matrix's columns stand for it.
+    monkeypatch.setattr(
+        simulated, "upload", lambda t: upload(t.col_indices() if t.is_sparse_csr else t)
+    )
+    data = Data(adj_t=(torch.rand(40, 40) < 0.3).float().to_sparse_csr(), num_nodes=40)
+    seen = consume(simulated, NeighborLoader(data, [3, 3], seed=0, device="cuda"), lambda: 0.01)
+    for batch, expected in zip(seen, NeighborLoader(data, [3, 3], seed=0), strict=True):
+        assert torch.equal(batch.adj_t, expected.adj_t.col_indices())
 
 
 def test_leaving_an_epoch_waits_for_its_copies(simulated):

@@ -169,7 +169,7 @@ def test_edges_are_those_that_the_loader_was_made_with():
         iter(loader)
 
 
-def test_features_may_move_to_shared_memory_in_mid_epoch():
+def test_features_may_move_to_shared_memory_while_no_worker_reads_them():
     data = with_attribute("x", torch.rand(60, 200_000))
     for batch in NeighborLoader(data, [1], batch_size=20, num_workers=0):
         assert torch.equal(batch.x, data.x[batch.n_id])

@@ -198,10 +198,22 @@ def test_a_timeout_does_not_wait_for_the_stuck_worker():
         thread.join()
 
 
-def test_ctrl_c_interrupts_the_wait():
-    main = threading.main_thread().ident
+@pytest.mark.parametrize("when", ["waiting for a batch", "leaving the loop"])
+def test_ctrl_c(when):
+    main, started = threading.main_thread().ident, threading.Event()
+
+    def loop():
+        for _ in loader_of(transform=interrupt, filter_per_worker=True, num_workers=1):
+            if when == "leaving the loop":
+                started.wait()
+                break
+        for _ in range(1000):
+            time.sleep(0.01)
 
     def interrupt(batch):
+        if batch.input_id[0] != 4:
+            return batch
+        started.set()
         time.sleep(0.05)
         signal.pthread_kill(main, signal.SIGINT)
         time.sleep(0.05)
@@ -210,10 +222,33 @@ def test_ctrl_c_interrupts_the_wait():
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):
-            list(loader_of(transform=interrupt, filter_per_worker=True))
+            loop()
     finally:
         signal.signal(signal.SIGINT, handler)
+    for thread in worker_threads():
+        thread.join(10)
     assert not worker_threads()
+
+
+@pytest.mark.slow
+def test_exiting_while_a_users_daemon_thread_is_in_native_code():
+    result = run_script("""
+        import threading, time, numpy as np
+        from salient import _native
+
+        class SlowToDie:
+            def __del__(self, sleep=time.sleep):
+                sleep(0.5)
+
+        def work(descent=_native.first_descent, ids=np.arange(10**7)):
+            while True:
+                descent(ids)
+
+        _native.last = SlowToDie()
+        threading.Thread(target=work, daemon=True).start()
+        time.sleep(0.1)
+    """)
+    assert result.returncode == 0, result.stderr
 
 
 @pytest.mark.parametrize(
