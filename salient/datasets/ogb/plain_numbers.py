@@ -22,7 +22,7 @@ def parse_plain(text: bytes, width: int, dtype: Any) -> Array | None:
     return values if _fill(characters, values, np.issubdtype(dtype, np.floating)) else None
 
 
-@numba.njit
+@numba.njit(nogil=True)
 def _digits(text: Array, at: int, number: int) -> tuple[int, int]:
     """Appends the digits from `at` on to `number`, and says where they end."""
     # An unsigned index spares the check for a negative one.
