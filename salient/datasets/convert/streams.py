@@ -21,7 +21,6 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 GZIP_MAGIC = b"\x1f\x8b"
-_BLOCKS_AHEAD = 4
 # zipfile raises NotImplementedError for a compression method that it lacks.
 _DAMAGE: tuple[Any, ...] = (
     *(EOFError, zlib.error, isal_zlib.error, gzip.BadGzipFile, igzip.BadGzipFile),
@@ -83,19 +82,6 @@ def skip(file: IO[bytes], size: int) -> None:
     step = 128 * io.DEFAULT_BUFFER_SIZE
     for done in range(0, size, step):
         read_exactly(file, min(step, size - done))
-
-
-@contextlib.contextmanager
-def read_ahead(blocks: Iterator[bytes]) -> Iterator[Iterator[bytes]]:
-    """The same blocks, made on a thread of their own, which is done when the `with` is."""
-    with ThreadPoolExecutor(1, "salient-convert") as pool:
-        pending = collections.deque(pool.submit(next, blocks, b"") for _ in range(_BLOCKS_AHEAD))
-
-        def take() -> bytes:
-            pending.append(pool.submit(next, blocks, b""))
-            return pending.popleft().result()
-
-        yield iter(take, b"")
 
 
 def map_in_threads(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:

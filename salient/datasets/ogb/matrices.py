@@ -16,7 +16,6 @@ from salient.datasets.convert.streams import (
     Location,
     map_in_threads,
     open_bytes,
-    read_ahead,
     size_of,
     whole_lines,
 )
@@ -75,11 +74,8 @@ class CsvMatrix:
             return np.stack([column.to_numpy() for column in table.columns]).T
 
         try:
-            with (
-                open_bytes(self.location) as file,
-                read_ahead(whole_lines(file, workspace.block_bytes)) as texts,
-            ):
-                yield from map_in_threads(parse, texts)
+            with open_bytes(self.location) as file:
+                yield from map_in_threads(parse, whole_lines(file, workspace.block_bytes))
         except pa.ArrowInvalid as error:
             raise ValueError(self._first_fault(len(names)) or f"{self.location}: {error}") from None
 
