@@ -65,7 +65,8 @@ def _slicing(data: Data, settings: Settings) -> Iterator[list[str]]:
             data.train_mask,
             device="cpu",
             feature_cache=share or None,
-            num_workers=0,
+            num_workers=1,
+            persistent_workers=True,  # Or these short passes would mostly time fresh buffers.
         )
         for share in (0, *_SHARES, 1.0)
     }

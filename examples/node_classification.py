@@ -21,7 +21,7 @@ train_loader = NeighborLoader(data, [10, 10], input_nodes=train_mask, batch_size
 model = GraphSAGE(16, 64, num_layers=2, out_channels=4, dropout=0.3).to(device)
 optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
 
-for epoch in range(1, 6):
+for epoch in range(1, 9):
     for batch in train_loader:
         batch = batch.to(device)
         optimizer.zero_grad()

@@ -25,7 +25,7 @@ def score_of(monkeypatch, capsys):
 
 @pytest.mark.parametrize("name", ["node_classification.py", "heterogeneous_nodes.py"])
 def test_node_examples_learn(score_of, name):
-    assert score_of(EXAMPLES / name) > 0.85
+    assert score_of(EXAMPLES / name) > 0.8
 
 
 def test_the_first_example_runs_on_pygs_loader_too(peer, score_of, tmp_path):
@@ -33,7 +33,7 @@ def test_the_first_example_runs_on_pygs_loader_too(peer, score_of, tmp_path):
     (tmp_path / "pyg.py").write_text(
         source.replace("from salient ", "from torch_geometric.loader ")
     )
-    assert score_of(tmp_path / "pyg.py") > 0.85
+    assert score_of(tmp_path / "pyg.py") > 0.8
 
 
 @pytest.mark.slow

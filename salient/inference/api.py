@@ -19,7 +19,7 @@ from salient.inference.job import Job, Progress, evaluating
 from salient.inference.layers import embedding_depth, unwrap
 from salient.inference.sampled import infer_sampled
 from salient.inference.tables import Tables
-from salient.loader.node_loader import _read_input_nodes
+from salient.loader.node_loader import read_input_nodes
 from salient.pipeline.accelerator import open_device
 
 DEFAULT_FANOUT = 20
@@ -68,7 +68,7 @@ def infer(
         raise ValueError(f"Exact inference samples nothing, so leave {given[0]} out.")
 
     graph = data if isinstance(data, Graph) else Graph.from_pyg(data)
-    node_type, nodes, _ = _read_input_nodes(graph._topology, input_nodes)
+    node_type, nodes, _ = read_input_nodes(graph._topology, input_nodes)
     nodes = values.node_ids("input_nodes", nodes, graph._topology.num_nodes[node_type]).copy()
     if len(nodes) == 0:
         raise ValueError("input_nodes holds no nodes.")

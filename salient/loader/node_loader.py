@@ -71,7 +71,7 @@ class NeighborLoader(ThreadedLoader, torch_geometric.loader.NeighborLoader):
     ) -> None:
         self._keep_arguments(locals())
         self.node_sampler, self._topology = choose_sampler(self)
-        node_type, nodes, mask_ids = _read_input_nodes(self._topology, input_nodes)
+        node_type, nodes, mask_ids = read_input_nodes(self._topology, input_nodes)
         seeds = NodeSeeds.read(
             self._topology, node_type, nodes, input_time, mask_ids if input_id is None else input_id
         )
@@ -104,7 +104,7 @@ class NeighborLoader(ThreadedLoader, torch_geometric.loader.NeighborLoader):
         return {key: np.bincount(self._seeds.nodes, minlength=self._topology.num_nodes[key])}
 
 
-def _read_input_nodes(topology: Topology, input_nodes: Any) -> tuple[NodeType, Any, Array | None]:
+def read_input_nodes(topology: Topology, input_nodes: Any) -> tuple[NodeType, Any, Array | None]:
     """The seeds' type and ids, and the ids again if they came as a mask."""
     node_type, nodes = None, input_nodes
     if isinstance(input_nodes, str):
