@@ -74,6 +74,7 @@ def test_features_are_chosen_by_name_pattern_or_number(features, first_row, conv
         ("id,y\n1,3.0\n2,NA\n", [], torch.tensor([3, -1])),
         ("id,y\n1,0.5\n2,\n", [], torch.tensor([0.5, math.nan])),
         ("id,y\n1,None\n2,Mild\n", [], torch.tensor([1, 0])),
+        ("id,y\n1,+\n2,-\n", [], torch.tensor([0, 1])),
         ("id,a,b\n1,1,0\n2,1,1\n", ["--label", "a,b"], torch.tensor([[1.0, 0], [1, 1]])),
     ],
 )
@@ -211,6 +212,36 @@ def test_arrays_of_nodes(convert):
     graph = convert(both, "--label", "6", nodes=npy("n.npy", np.column_stack([x, y])))
     assert np.array_equal(graph.x, x)
     assert np.array_equal(graph.y, y)
+
+
+@pytest.mark.parametrize(
+    "edges",
+    [
+        {"edge_index": PAIRS.T, "edge_attr": np.ones((5, 4))},
+        {"edge_index": np.tile(PAIRS.T, 2), "weight": np.ones(10)},
+        {"src": np.tile(PAIRS[:, 0], 2), "dst": np.tile(PAIRS[:, 1], 2)},
+        {"src": PAIRS[:, 0], "dst": PAIRS[:, 1]},
+    ],
+)
+def test_one_file_keeps_its_nodes_and_its_edges_apart(edges, convert):
+    both = npz("g.npz", x=np.arange(6.0), y=np.arange(6) % 2, **edges)
+    graph = convert(both, nodes=both)
+    assert set(edge_rows(graph)) == set(map(tuple, PAIRS.tolist()))
+    assert graph.x.tolist() == [[0], [1], [2], [3], [4], [5]]
+    assert graph.y.tolist() == [0, 1] * 3
+
+
+@pytest.mark.parametrize(("unit", "seconds"), [("m", 60), ("D", 86400), ("M", 31 * 86400)])
+def test_times_in_any_of_numpys_units(unit, seconds, convert):
+    edges = npz("e.npz", src=[0], dst=[1], time=np.array([1], f"datetime64[{unit}]"))
+    assert convert(edges).edge_time.tolist() == [seconds]
+
+
+def test_row_numbers_from_pandas_are_no_feature(convert):
+    graph = convert("1,2\n", "--id", "name", nodes=",name,f\n7,1,0.5\n3,2,1.5\n")
+    assert graph.x.tolist() == [[0.5], [1.5]]
+    nodes = parquet("n.parquet", key=[1, 2], f=[0.5, 1.5], __index_level_0__=[7, 3])
+    assert convert("1,2\n", nodes=nodes).x.tolist() == [[0.5], [1.5]]
 
 
 def test_parquet_types(convert):

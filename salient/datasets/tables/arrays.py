@@ -12,11 +12,12 @@ import pyarrow as pa
 from salient._arrays import Array
 from salient.datasets.convert.npy import NpyFile
 from salient.datasets.convert.workspace import Workspace
-from salient.datasets.tables.names import simplify
+from salient.datasets.tables.names import USUAL_NAMES, simplify
 from salient.datasets.tables.table import Table
 
 _EDGE_NAMES = ("edgeindex", "edges", "edgelist")
 _SCIPY_NAMES = {"format", "shape", "data"}
+_EDGE_VALUES = USUAL_NAMES["--weight"] | USUAL_NAMES["--time"]
 
 
 class _Column(NamedTuple):
@@ -50,6 +51,8 @@ class ArrayTable(Table):
         flat = block.ravel()
         if flat.dtype.kind not in "biufUSM" or flat.dtype == np.longdouble:
             raise ValueError(f"{self.path} holds {flat.dtype}, which cannot be converted.")
+        if flat.dtype.kind == "M" and np.datetime_data(flat.dtype)[0] not in ("ms", "us", "ns"):
+            flat = flat.astype("datetime64[s]")  # pyarrow lacks units such as months and minutes.
         values = pa.array(flat.astype(np.float32) if flat.dtype == np.float16 else flat)
         if flat.dtype.kind in "US":
             values = values.cast(pa.string())
@@ -63,7 +66,8 @@ def edge_table(path: Path, archive: zipfile.ZipFile | None, workspace: Workspace
         return _sparse_matrix(path, files, workspace)
     name = next((name for name in files if simplify(name) in _EDGE_NAMES or len(files) == 1), None)
     if name is None:
-        lengths = [file.shape[0] for file in files.values() if len(file.shape) == 1]
+        vectors = [files[end] for end in _ends_in(files)] or list(files.values())
+        lengths = [file.shape[0] for file in vectors if len(file.shape) == 1]
         return _aligned(path, [], files, max(lengths, default=0), workspace)
     pairs = _by_edge(files.pop(name), name)
     columns = _each_column(pairs, workspace)
@@ -77,8 +81,11 @@ def node_table(
     files = _arrays_in(path, archive)
     if files.keys() > _SCIPY_NAMES:
         raise ValueError(f"{path} is a sparse matrix, but features must be dense. Use toarray().")
-    files = {name: file for name, file in files.items() if simplify(name) not in _EDGE_NAMES}
-    shaped = [file for file in files.values() if file.shape]
+    ends = _ends_in(files)
+    files = {k: v for k, v in files.items() if k not in ends and not simplify(k).startswith("edge")}
+    # The largest array tells the number of nodes, unless it may have a row per edge.
+    shaped = [v for k, v in files.items() if v.shape and simplify(k) not in _EDGE_VALUES]
+    shaped = shaped or [file for file in files.values() if file.shape]
     rows = max(shaped, key=lambda file: np.prod(file.shape)).shape[0] if shaped else 0
     if archive is None and by_column and shaped:
         return ArrayTable(path, _each_column(shaped[0], workspace), rows, workspace)
@@ -94,6 +101,15 @@ def _arrays_in(path: Path, archive: zipfile.ZipFile | None) -> dict[str, NpyFile
             f"{path} is a zip archive or a workbook, not a .npz. Unpack it, or save it as CSV."
         )
     return {name.removesuffix(".npy"): NpyFile.at(zipfile.Path(archive, name)) for name in names}
+
+
+def _ends_in(files: dict[str, NpyFile]) -> list[str]:
+    """The arrays that are named as sources and as destinations, if there are both."""
+    sources, targets = (
+        [name for name in files if simplify(name) in USUAL_NAMES[option]]
+        for option in ("--src", "--dst")
+    )
+    return sources + targets if sources and targets else []
 
 
 def _by_edge(file: NpyFile, name: str) -> NpyFile:

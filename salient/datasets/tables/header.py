@@ -5,12 +5,16 @@ from collections import Counter
 from collections.abc import Collection
 from typing import NamedTuple
 
-from salient.datasets.tables.names import simplify
+from salient.datasets.tables.names import USUAL_NAMES, simplify
+from salient.datasets.tables.numbers import MISSING
 from salient.datasets.tables.records import Record, Splitter
 
 # Numbers and most dates, however they are spelt.
 _NUMERIC = re.compile(r"[-+\u2212]?[.,]?\d[-+\d\s.,:/'eETZ]*")
 _MOST_TITLE_ROWS = 30
+_MISSING = set(MISSING.to_pylist())
+# At the start of a comment, these would put the columns in another order than the usual one.
+_RARELY_FIRST = set().union(*(v for k, v in USUAL_NAMES.items() if k not in ("--src", "--id")))
 
 
 class Heading(NamedTuple):
@@ -37,8 +41,10 @@ class HeadingFinder:
     def find(self, has_header: bool | None) -> Heading:
         if has_header is False:
             return Heading([""] * self._width, 1, [])
-        header = self._evident_header()
-        if header is None and has_header is None and (heading := self._commented_header()):
+        header = self._header_below_title() or self._evident_header()
+        if header is not None and has_header is None:
+            header = self._unless_data(header)
+        if header is None and (heading := self._commented_header(is_promised=bool(has_header))):
             return heading
         first = next((row for row in self._rows if not self._is_title(row)), self._rows[0])
         if header is None and not has_header:
@@ -48,6 +54,16 @@ class HeadingFinder:
         header = header or first
         last_line = header.line + sum(cell.count("\n") for cell in header.cells)
         return Heading(self._names(header), last_line + 1, self._rows[: self._rows.index(header)])
+
+    def _header_below_title(self) -> Record | None:
+        """A title with a comma in it has the shape of a row, but its words occur nowhere else."""
+        for row in self._rows[:_MOST_TITLE_ROWS]:
+            has_numbers = bool(self._numeric) and self._could_be_data(row)
+            if has_numbers or self._recurs(row):
+                break
+            if self._is_full(row) and self._count_known(row.cells) > 1:
+                return row
+        return None
 
     def _evident_header(self) -> Record | None:
         header = None
@@ -64,17 +80,46 @@ class HeadingFinder:
                 break
         return header
 
-    def _commented_header(self) -> Heading | None:
+    def _unless_data(self, header: Record) -> Record | None:
+        """An id such as `y` or `to`, or a missing number, also makes a row look like a header."""
+        if self._count_known(header.cells) > 1 or not self._could_be_data(header):
+            return header
+        recurs = self._recurs(header)
+        follows_data = any(map(self._could_be_data, self._rows[: self._rows.index(header)]))
+        if recurs and follows_data:
+            return None
+        lacks_number = any(not _is_numeric(header, column) for column in self._numeric)
+        if recurs or follows_data or lacks_number:
+            raise self._ambiguous(header.line, header.cells, "a row of data")
+        return header
+
+    def _recurs(self, row: Record) -> bool:
+        """Whether another row has one of its words, as rows of ids do."""
+        words = {cell for cell in row.cells if cell and not _NUMERIC.fullmatch(cell)}
+        return any(each.cells != row.cells and words & set(each.cells) for each in self._rows)
+
+    def _could_be_data(self, row: Record) -> bool:
+        return (
+            self._is_full(row)
+            and bool(row.cells[0])
+            and all(_is_numeric(row, i) or row.cells[i].lower() in _MISSING for i in self._numeric)
+        )
+
+    def _commented_header(self, is_promised: bool) -> Heading | None:
         """As SNAP and `numpy.savetxt` write it: the last comment before the data."""
         position = self._records.index(self._rows[0])
         if position == 0:
             return None
         record = self._records[position - 1]
         names = self._splitter.split((record.comment or "").strip())
-        known = sum(simplify(name) in self._known for name in names)
-        if len(names) == self._width and (known > 1 or simplify(names[0]) in self._known):
-            return Heading(names, record.line + 1, [])
-        return None
+        if len(names) != self._width:
+            return None
+        if self._count_known(names) < 2:
+            if simplify(names[0]) not in self._known or names[0].endswith(":"):
+                return None
+            if simplify(names[0]) in _RARELY_FIRST and not is_promised:
+                raise self._ambiguous(record.line, names, "a comment")
+        return Heading(names, record.line + 1, [])
 
     def _names(self, header: Record) -> list[str]:
         names = header.cells
@@ -88,10 +133,16 @@ class HeadingFinder:
     def _check_is_data(self, row: Record) -> None:
         later = {cell for each in self._rows if each.line > row.line for cell in each.cells}
         if not self._numeric and later and later.isdisjoint(row.cells):
-            raise ValueError(
-                f"{self._splitter.path}, line {row.line}: {row.cells[:4]} could be the names of "
-                "the columns or a row of data. Pass --header or --no-header."
-            )
+            raise self._ambiguous(row.line, row.cells, "a row of data")
+
+    def _ambiguous(self, line: int, cells: list[str], alternative: str) -> ValueError:
+        return ValueError(
+            f"{self._splitter.path}, line {line}: {cells[:4]} could be the names of the columns "
+            f"or {alternative}. Pass --header or --no-header."
+        )
+
+    def _count_known(self, cells: list[str]) -> int:
+        return sum(simplify(cell) in self._known for cell in cells)
 
     def _has_known_names(self, row: Record) -> bool:
         known = [simplify(cell) in self._known for cell in row.cells]

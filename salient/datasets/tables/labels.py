@@ -83,6 +83,8 @@ def _targets(cells: Cells) -> Array:
 def _named_classes(text: pa.Array, missing: Array) -> Labels:
     # "None" may well be a class, so among words only the usual marks of absence are missing.
     missing = missing & ~np.asarray(pc.equal(pc.utf8_lower(text), "none"))
+    if pc.index(text, "+").as_py() >= 0:  # Then "-" is the other class.
+        missing &= ~np.asarray(pc.equal(text, "-"))
     names = pc.unique(text.filter(~missing)).sort()
     classes = pc.index_in(text, names).fill_null(UNLABELLED)
     return Labels(np.asarray(classes).astype(np.int64), names.to_pylist())

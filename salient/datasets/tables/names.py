@@ -19,6 +19,7 @@ USUAL_NAMES = {
 }
 _RANGE = re.compile(r"(\d+)-(\d+)")
 _MOST_LISTED = 12
+_PANDAS_INDEX = "__index_level_0__"
 
 
 def simplify(name: str) -> str:
@@ -63,10 +64,12 @@ class ColumnPicker:
         return self._only(option, self.take(option, self.free[:1]))
 
     def skip_row_numbers(self) -> None:
-        """pandas and R write them first, in a column without a name."""
+        """pandas and R write them first, in a column without a name. In Parquet they come last."""
         first, *others = self._table.names
         if simplify(first) in ("", "unnamed0") and len(others) > 1 and all(others):
             self.purposes.setdefault(0, "row numbers")
+        if _PANDAS_INDEX in others:
+            self.purposes.setdefault(self._table.names.index(_PANDAS_INDEX), "row numbers")
 
     @property
     def free(self) -> list[int]:

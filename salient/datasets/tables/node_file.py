@@ -53,10 +53,10 @@ class NodeFile:
                 self._masks |= {} if mask is None else {part: mask}
         if options.id is None:
             self._id = picker.usual("--id")
-            if self._id is not None:
-                picker.skip_row_numbers()
-            elif table.starts_with_ids and 0 in picker.free and table.width_of(0) == 1:
+            may_be_first = table.starts_with_ids and 0 in picker.free and table.width_of(0) == 1
+            if self._id is None and may_be_first:
                 self._id = picker.first_free("--id")
+        picker.skip_row_numbers()
         if options.features is None:
             self._features = picker.take("--features", self._numeric_columns())
 

@@ -13,8 +13,6 @@ from salient._arrays import Array
 from salient.datasets.convert.workspace import Workspace
 from salient.datasets.tables.table import Table
 
-_PANDAS_INDEX = "__index_level_0__"
-
 
 class ParquetTable(Table):
     def __init__(self, path: Path, workspace: Workspace) -> None:
@@ -22,7 +20,7 @@ class ParquetTable(Table):
         with self._open() as file:
             self._schema = file.schema_arrow
             self.estimated_rows = file.metadata.num_rows
-        self.names = ["" if name == _PANDAS_INDEX else name for name in self._schema.names]
+        self.names = self._schema.names
         if len(set(self.names)) < len(self.names):
             raise ValueError(f"{path} has several columns of one name: {self.names}.")
         self._widths = [self._measure(column) for column in range(len(self.names))]

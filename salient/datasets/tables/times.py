@@ -16,6 +16,8 @@ from salient.datasets.tables.numbers import is_missing, looks_numeric, plain_dig
 from salient.datasets.tables.table import Cells
 
 _DAY_AND_MONTH = re.compile(r"(\d{1,2})([-/. ]) ?(\d{1,2})\2 ?(\d{4}|\d{2})\b")
+# dateutil reads GMT+2 as POSIX does, two hours behind. People and JavaScript mean ahead.
+_BEFORE_OFFSET = re.compile(r"(?:GMT|UTC) ?(?=[-+]\d)")
 # From 1973 on, a number with a fraction is taken for Unix time.
 _LEAST_UNIX_TIME = 10**8
 _TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
@@ -93,7 +95,7 @@ class TimeReader:
             except (ValueError, re.error):
                 raise ValueError(f"which does not fit --date-format {self._format!r}.") from None
         advice = "Pass its form, as in --date-format '%d/%m/%Y %H:%M'."
-        is_day_first = False
+        text, is_day_first = _BEFORE_OFFSET.sub("", text), False
         if match := _DAY_AND_MONTH.match(text):
             first, second = int(match[1]), int(match[3])
             # Nobody writes the month first with dots.
