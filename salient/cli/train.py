@@ -20,7 +20,7 @@ from salient.training.config_file import load_config
 from salient.training.history import EpochResult
 from salient.training.launch import join_job, launcher_id
 from salient.training.models import find_model_class
-from salient.training.placement import Placement, Request, new_folder, place
+from salient.training.placement import Placement, Request, check_untrained, new_folder, place
 from salient.training.recorder import Recorder
 from salient.training.run_folder import RunFolder
 from salient.training.stopping import StopRequest
@@ -71,6 +71,8 @@ def _run(request: Request, placement: Placement, ranks: Ranks) -> int:
             checkpoint = ranks.from_first(lambda: folder.load_checkpoint("last"))
             trainer.load_checkpoint(checkpoint)
             ranks.from_first(lambda: recorder.derive(checkpoint))
+        else:  # Another job may have trained there while this one opened its data.
+            ranks.from_first(lambda: check_untrained(folder))
         ranks.from_first(lambda: folder.start(config, request.launchers))
         stop = stack.enter_context(StopRequest())
         _announce(display, trainer, graph, config, folder, ranks)

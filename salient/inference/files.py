@@ -82,7 +82,10 @@ def _write_table(file: IO[bytes], rows: Rows, *, is_csv: bool) -> None:
         for ids, values in rows.pieces():
             columns = {"id": cells(ids)}
             if rows.classes is not None:
-                columns["prediction"] = cells(rows.classes)[values.argmax(1)]
+                # Of a row of NaNs, argmax would name the first class.
+                classes, is_unknown = cells(rows.classes), np.isnan(values).any(1)
+                kind = pa.array(classes[:1]).type
+                columns["prediction"] = pa.array(classes[values.argmax(1)], kind, mask=is_unknown)
             ends = range(values.shape[1]) if rows.classes is None else rows.classes.tolist()
             names = [f"{rows.column}_{end}" for end in ends] if len(ends) > 1 else [rows.column]
             yield pa.table(columns | dict(zip(names, values.T, strict=True)))

@@ -47,7 +47,8 @@ class Job:
         table, done = self.tables.new((shares[-1], *row_shape), dtype), 0
         with WriteBack(table, own.start, self.accelerator) as write_back:
             for rows in () if first is None else chain([first], outputs):
-                write_back.append(rows)
+                # A copy, since a model may reuse its output's memory, as CUDA graphs do.
+                write_back.append(rows.clone())
                 done += len(rows)
                 self.progress(name, done, own.stop - own.start)
         self.tables.complete(table, shares)

@@ -138,7 +138,8 @@ def _build(kind: Any, settings: Any, prefix: str) -> Any:
     for name, value in (settings or {}).items():
         key = f"{prefix}{name}"
         if name not in hints:
-            nearest = max(_keys(Config), key=lambda known: _likeness(key, known))
+            others = (known for known in _keys(Config) if f"{known}." != prefix)
+            nearest = max(others, key=lambda known: _likeness(key, known))
             raise ValueError(f"The config has the unknown key {key}. Did you mean {nearest}?")
         if dataclasses.is_dataclass(hints[name]):
             arguments[name] = _build(hints[name], value, f"{key}.")
@@ -158,8 +159,10 @@ def _keys(kind: Any, prefix: str = "") -> Iterator[str]:
 
 def _likeness(key: str, known: str) -> float:
     """Counts the last part twice, so that a key in the wrong section finds its own."""
-    pairs = (key, known), (key.rpartition(".")[2], known.rpartition(".")[2])
-    return sum(difflib.SequenceMatcher(None, *pair).ratio() for pair in pairs)
+    name, known_name = key.rpartition(".")[2], known.rpartition(".")[2]
+    is_initials = len(name) > 1 and name == "".join(word[0] for word in known_name.split("_"))
+    pairs = (key, known), (name, known_name)
+    return is_initials + sum(difflib.SequenceMatcher(None, *pair).ratio() for pair in pairs)
 
 
 def _convert(hint: Any, value: Any) -> Any:

@@ -24,13 +24,17 @@ class Learner:
         self._replica: Any = self.model
         if ranks.count > 1:
             self._group = dist.new_group(backend=dist.get_default_backend_for_device(device))
+            # A heterogeneous model's last layer has weights that reach no seed.
+            may_skip_weights = not isinstance(model, LayeredModel)
+            # Unless it looks for those, DDP rearranges its buckets after the first step. A sum of
+            # three or more ranks then rounds differently in the step after a resume.
+            must_keep_buckets = device.type == "cpu" and ranks.count > 2
             self._replica = DistributedDataParallel(
                 self.model,
                 device_ids=None if device.type == "cpu" else [device.index],
                 process_group=self._group,
                 gradient_as_bucket_view=True,
-                # A heterogeneous model's last layer has weights that reach no seed.
-                find_unused_parameters=not isinstance(model, LayeredModel),
+                find_unused_parameters=may_skip_weights or must_keep_buckets,
             )
         if options.compile:
             self._replica = torch.compile(self._replica, dynamic=True)

@@ -58,21 +58,40 @@ def place(request: Request) -> Placement:
     restarted = (each for each in earlier if _is_restart(each, config, request.launchers))
     chosen = next(iter(earlier) if request.resume else restarted, None)
     if chosen is None:
-        if request.out is not None and folder.has_checkpoint("last"):
-            raise ValueError(
-                f"{request.out} holds a run already. Carry it on with --resume, or choose another "
-                "--out."
-            )
+        if request.out is not None:
+            check_untrained(folder)
         return Placement(config, None if request.out is None else folder)
     if request.resume and request.config_path is None and (chosen.path / "config.yaml").exists():
         config = chosen.config(request.overrides)
     if not chosen.has_checkpoint("last"):
+        check_untrained(chosen)
         return Placement(config, chosen)
     if change := _first_change(chosen.config(), config):
         raise ValueError(
             f"{change} in {chosen.path}. A resumed run can change only {list(_FREE_ON_RESUME)}."
         )
+    # Configs in different folders may share a name, and differ only in their graph.
+    before, now = (flatten(each)["data.path"] for each in (chosen.config(), config))
+    if request.out is None and before != now:
+        raise ValueError(
+            f"data.path is {now}, but was {before} in {chosen.path}. If the graph is the same, "
+            "name that run with --out."
+        )
     return Placement(config, chosen, resumes=True)
+
+
+def check_untrained(folder: RunFolder) -> None:
+    """Training from the beginning there would replace its checkpoints."""
+    if folder.has_checkpoint("last"):
+        raise ValueError(
+            f"{folder.path} holds a run already. Carry it on with --resume, or choose another "
+            "--out."
+        )
+    if folder.has_checkpoint("best"):
+        raise ValueError(
+            f"{folder.path} holds a run's best.pt, but not the last.pt that resuming needs. "
+            "Choose another --out."
+        )
 
 
 def new_folder(name: str) -> RunFolder:

@@ -50,7 +50,7 @@ class Task:
             )
         if name != "single_label":
             return cls(name, columns)
-        return cls(name, _count_classes(y), _class_names(config.data))
+        return cls(name, _count_classes(y), read_class_names(config.data))
 
     def labels(self, y: Tensor) -> Tensor:
         """Rows of `y`, as int64 classes with -1 for unknown, or as a float matrix with NaN."""
@@ -93,7 +93,7 @@ class Task:
         return METRICS[name] if official is None else Metric(name, official)
 
 
-def _class_names(data: DataConfig) -> list[str] | None:
+def read_class_names(data: DataConfig) -> list[str] | None:
     if data.name != "store" or data.path is None:
         return None
     return read_manifest(Path(data.path)).made.get("class_names")
@@ -114,5 +114,10 @@ def _count_classes(y: Tensor) -> int:
         raise ValueError(
             f"The task single_label needs two classes or more, numbered from 0, but the largest in "
             f"y is {count - 1}. If y holds quantities, set train.task=regression."
+        )
+    if not ((known >= 0) & (known != known.max())).any():
+        raise ValueError(
+            f"The task single_label needs two classes or more, but y holds only {count - 1}. A "
+            "negative label means unknown, so number the classes from 0."
         )
     return count

@@ -18,7 +18,7 @@ from salient.training.launch import choose_device
 from salient.training.learner import autocast, load_weights
 from salient.training.models import build_model
 from salient.training.supervision import Supervision
-from salient.training.task import Task
+from salient.training.task import Task, read_class_names
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,16 @@ class TrainedModel:
         known = self.task.is_labelled(y)
         if not known.any():
             raise ValueError(f"None of the {len(y)} nodes has a label to score against.")
-        return self.metric.score(inference.outputs[known].float(), self.task.labels(y[known]))
+        return self.metric.score(inference.outputs[known].float(), self._as_trained(y[known]))
+
+    def _as_trained(self, y: Tensor) -> Tensor:
+        """Labels in the model's numbering, since each store numbers its own words."""
+        labels, trained = self.task.labels(y), self.task.class_names
+        if trained is None or (names := read_class_names(self._config.data)) is None:
+            return labels
+        numbers = {name: number for number, name in enumerate(trained)}
+        # A class that the model never saw gets a number that it cannot predict.
+        return labels.new_tensor([numbers.get(name, len(trained)) for name in names])[labels]
 
     def rows(self, inference: Inference, *, embeddings: bool) -> Rows:
         ids, node_type = self.supervision.graph.original_ids, self.supervision.node_type

@@ -77,6 +77,11 @@ class Trainer:
         self._loaders["train"].load_state_dict(checkpoint["loader"])
         self.learner.load_state_dict(checkpoint)
         self.history = History.from_state_dict(checkpoint["history"])
+        if (done := len(self.history.epochs)) > self._config.train.epochs:
+            raise ValueError(
+                f"train.epochs is {self._config.train.epochs}, but the run has finished {done}. "
+                f"Set it to {done} or more."
+            )
         self._best_weights = checkpoint["best_model"]
         if self.history.current.steps > 0 and not self.history.current.is_trained:
             self._resumed_generators = checkpoint["generators"][self._ranks.rank]

@@ -113,6 +113,17 @@ def test_a_hub_beyond_that_bound_gets_a_batch_to_itself():
     assert_near(infer(model, data, exact=True, batch_size=1), whole_graph(model, data))
 
 
+def test_a_model_that_reuses_its_outputs_memory():
+    class Reusing(torch.nn.Module):
+        out = torch.empty(4, 6)
+
+        def forward(self, batch):
+            return self.out.copy_(batch.x[:4])
+
+    data = awkward_graph()
+    assert torch.equal(infer(Reusing(), data, [1], batch_size=4, num_workers=0), data.x)
+
+
 def test_a_heterogeneous_graph():
     class Features(torch.nn.Module):
         def forward(self, batch):

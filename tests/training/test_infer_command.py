@@ -81,8 +81,8 @@ def test_regression_on_another_graph_without_labels_from_another_folder(tmp_path
     assert (torch.tensor([float(row[1]) for row in rows]) - data.y).abs().mean() < 4
 
 
-def test_from_a_users_tables_back_to_their_ids_and_class_names():
-    data, names = learnable_graph(), ["cat", "=dog", "owl"]
+def convert_tables(store, names):
+    data = learnable_graph()
     parts = ["train"] * 100 + ["valid"] * 40 + ["test"] * 40
     nodes = zip(data.x.tolist(), data.y.tolist(), parts, strict=True)
     lines = [f"n{i},{x[0]},{x[1]},{x[2]},{names[y]},{part}" for i, (x, y, part) in enumerate(nodes)]
@@ -90,7 +90,11 @@ def test_from_a_users_tables_back_to_their_ids_and_class_names():
     links = [f"n{source},n{target}" for source, target in data.edge_index.T.tolist()]
     Path("edges.csv").write_text("\n".join(["source,target", *links]))
     columns = "--label", "label", "--split", "split", "--features", "a,b,c"
-    cli("convert", "--edges", "edges.csv", "--nodes", "nodes.csv", *columns, "store")
+    cli("convert", "--edges", "edges.csv", "--nodes", "nodes.csv", *columns, store)
+
+
+def test_from_a_users_tables_back_to_their_ids_and_class_names():
+    convert_tables("store", ["cat", "=dog", "owl"])
     changes = settings("data={name: store, path: store}", "train.learning_rate=0.02")
     cli("train", "--out", "run", *changes)
     cli("infer", "run")
@@ -98,6 +102,28 @@ def test_from_a_users_tables_back_to_their_ids_and_class_names():
     assert header[2:] == ["probability_=dog", "probability_cat", "probability_owl"]
     right = [row[1] == ["cat", "'=dog", "owl"][int(row[0][1:]) % 3] for row in rows]
     assert sum(right) > 0.9 * 180
+
+
+@pytest.mark.parametrize("names", [["", "dog", "owl"], ["yak", "dog", "owl"]])
+def test_another_graph_is_scored_by_its_class_names(config, names):
+    convert_tables("store", ["cat", "dog", "owl"])
+    convert_tables("other", names)
+    cli("train", config, "--out", "run", *settings("data.path=store"))
+    output = cli("infer", "run", "--nodes", "test", *settings("data.path=other"))
+    pairs = [(row[1], names[int(row[0][1:]) % 3]) for row in read_csv("run/predictions.csv")[1:]]
+    hits = [predicted == actual for predicted, actual in pairs if actual]
+    assert np.mean(hits) > 0.5
+    assert f"Test accuracy: {np.mean(hits):.2%}" in output
+
+
+def test_no_class_is_predicted_from_nan(run):
+    data = learnable_graph()
+    data.x[170] = torch.nan
+    salient.save(data, "other")
+    cli("infer", run, *settings("data.path=other"))
+    rows = read_csv(run / "predictions.csv")[1:]
+    assert rows[170][1:] == ["", "nan", "nan", "nan"]
+    assert all((row[1] == "") == (row[2] == "nan") for row in rows)
 
 
 def test_sweep(run):

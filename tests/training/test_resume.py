@@ -1,5 +1,6 @@
 import errno
 import os
+import shutil
 import signal
 from pathlib import Path
 
@@ -72,6 +73,8 @@ def test_what_cannot_be_resumed(config):
     resume = "train", config, "--out", "run", "--resume"
     with pytest.raises(ValueError, match=r"train.learning_rate is 0.5, but was 0.02"):
         cli(*resume, *settings("train.learning_rate=0.5"))
+    with pytest.raises(ValueError, match=r"train.epochs is 2, but the run has finished 3"):
+        cli(*resume, *settings("train.epochs=2"))
     torch.save(checkpoint("run") | {"version": 2}, "run/last.pt")
     with pytest.raises(ValueError, match=r"last\.pt has version 2"):
         cli(*resume)
@@ -81,6 +84,15 @@ def test_what_cannot_be_resumed(config):
     Path("run/run.json").write_text('{"version": 2}')
     with pytest.raises(ValueError, match=r"run\.json has version 2"):
         cli(*resume)
+
+
+def test_a_run_on_another_path_is_resumed_only_by_name(config):
+    cli("train", config)
+    shutil.copytree("small-store", "copy")
+    resume = "train", config, "--resume", *settings("data.path=copy")
+    with pytest.raises(ValueError, match="name that run with --out"):
+        cli(*resume)
+    assert "Resuming after epoch 3" in cli(*resume, "--out", "runs/small-1")
 
 
 def test_a_full_disk_leaves_the_previous_checkpoint(config, monkeypatch):

@@ -136,6 +136,22 @@ def test_two_ranks_stopped_killed_or_apart_reach_the_same_weights(config):
     assert [line["seeds"] for line in metrics("whole")] == [100] * 4
 
 
+WHOLE_AND_IN_PARTS = """
+from tests.training.runs import cli
+
+cli("train", "small.yaml", "--out", "whole")
+cli("train", "small.yaml", "--out", "parts", "--set", "train.epochs=1")
+cli("train", "small.yaml", "--out", "parts", "--resume")
+"""
+
+
+def test_three_ranks_resume_to_the_same_weights(config, tmp_path):
+    """The sum of two ranks' gradients is the same in any order, but that of three is not."""
+    (script := tmp_path / "script.py").write_text(WHOLE_AND_IN_PARTS)
+    torchrun(3, script)
+    assert_same_run("parts", "whole")
+
+
 def test_sigterm_to_torchrun_saves_first(config):
     with started(*launcher(2), *TRAIN, config, *settings("train.epochs=9999")) as process:
         deadline = time.monotonic() + 120

@@ -7,6 +7,7 @@ import torch
 from torch_geometric.data import HeteroData
 
 import salient
+from salient.datasets.catalogue import open_dataset
 from salient.training.config_file import load_config
 from salient.training.run_folder import RunFolder
 from tests.training.runs import (
@@ -85,6 +86,28 @@ def test_runs_never_overwrite_each_other(config):
             cli("train", config, "--out", taken)
     with RunFolder(Path("busy")).locked(), pytest.raises(ValueError, match="Another job"):
         cli("train", config, "--out", "busy")
+
+
+@pytest.mark.parametrize("words", [[], ["--resume"]])
+def test_a_run_that_kept_only_its_best_checkpoint_is_not_overwritten(config, words):
+    cli("train", config, "--out", "run")
+    Path("run/last.pt").unlink()
+    best = Path("run/best.pt").read_bytes()
+    with pytest.raises(ValueError, match=r"not the last\.pt"):
+        cli("train", config, "--out", "run", *words, *settings("seed=1"))
+    assert Path("run/best.pt").read_bytes() == best
+
+
+def test_a_run_that_finished_while_the_data_was_opened_is_not_overwritten(config, monkeypatch):
+    def open_after_another_job(data):
+        monkeypatch.setattr("salient.cli.train.open_dataset", open_dataset)
+        cli("train", config, "--out", "run", *settings("train.epochs=4"))
+        return open_dataset(data)
+
+    monkeypatch.setattr("salient.cli.train.open_dataset", open_after_another_job)
+    with pytest.raises(ValueError, match="holds a run already"):
+        cli("train", config, "--out", "run")
+    assert len(metrics("run")) == 4
 
 
 @pytest.mark.parametrize(
@@ -186,6 +209,7 @@ def test_the_datasets_own_scorer_is_used(config, monkeypatch):
         ("model={name: GAT, args: {head: 2}}", "Did you mean model.args.heads"),
         ("model={name: GAT, args: {heads: two}}", "heads must be an integer"),
         ("model.args.dropout=0.1", "another key decides"),
+        ("train.lr=0.1", "Did you mean train.learning_rate"),
         ("train.metric=mae", "the task single_label has"),
         ("train.metric=roc_auc", "needs two classes, but there are 3"),
         ("train.task=multi_label", "needs 0 or 1 in y"),
@@ -207,6 +231,7 @@ def test_bad_settings(config, change, message):
         ({"val_mask": None}, "no valid split"),
         ({"y": CLASSES.masked_fill(torch.arange(180) >= 140, -1)}, "None of the 40 nodes"),
         ({"y": CLASSES * 10**9}, "train.task=regression"),
+        ({"y": CLASSES % 2 * 2 - 1}, "y holds only 1. A negative label means unknown"),
         ({"y": CLASSES / 0 + 1}, "infinite"),
     ],
 )
