@@ -114,3 +114,9 @@ def test_nothing_is_downloaded_unasked(monkeypatch):
     monkeypatch.delattr(download.requests, "get")
     with pytest.raises(FileNotFoundError, match="salient convert ogbn-mag store --download"):
         run("convert", "ogbn-mag", "store")
+
+
+def test_archive_of_another_dataset_says_how_to_get_past_it(server, tmp_path):
+    server.content = ogb_archive(tmp_path / "other", "ogbn-products").read_bytes()
+    with pytest.raises(ValueError, match=r"not ogbn-arxiv\. Delete .*arxiv\.zip"):
+        fetch(server)

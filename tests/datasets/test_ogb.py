@@ -285,7 +285,7 @@ def test_shipped_config_says_how_to_get_the_data_and_then_trains(name, tmp_path,
         error.value
     )
     ogb_archive(tmp_path / "data", name)
-    run(*command, "--set", "data.dtype=float32")
+    run(*command)
     assert float(re.search(r"Test \w+: ([\d.]+)%", capsys.readouterr().out)[1]) > 60
 
 

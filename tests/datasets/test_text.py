@@ -172,6 +172,11 @@ LONG = "src,dst,weight\n" + "".join(f"{i},{i + 1},0.5\n" for i in range(100))
         ("src,dst,date\n1,2,March 5\n", "line 2: .* not a whole date"),
         ("src,dst,time\n1,2,0.5\n", "line 2: .* smaller unit"),
         ("src,dst,time\n1,2,5\n1,2,\n", "line 3: .* needs a time"),
+        ("id,friend,since\n1,2,2020\n", "--src and --dst could be among"),
+        ("user,item,target\n1,2,0\n", "--src could be among the columns 'user', 'item'"),
+        ("0,1,2,3\n4,5,6,7\n5,4,6,7\n", "line 1: .* or a row of data"),
+        ("src,dst,date\n1,2,24-01-15\n", "line 2: .* year first or last"),
+        ("src;dst;weight\n1;2;1.250\n2;1;12.000\n", "line 2: .* fraction or thousands"),
         ("src,source,dst\n1,2,3\n", "--src could be any of"),
         ("1\n2\n", "needs a column of sources and one of destinations"),
         ("", "has no rows"),
@@ -194,3 +199,20 @@ def test_whatever_is_left_out_is_reported(convert, capsys):
     assert "skipped as comments: 1" in said
     assert "skipped as repeats of the header: 1" in said
     assert "Merged 2 duplicate edges" in said
+
+
+@pytest.mark.parametrize(
+    ("nodes", "message"),
+    [
+        ("label\n0\n\n1\n2\n", "line 3: without ids, it is unclear"),
+        ("label\n3000000001\n3000000002\n", "line 2: .* would merge it"),
+    ],
+)
+def test_labels_are_neither_shifted_nor_merged(nodes, message, convert):
+    with pytest.raises(ValueError, match=rf"nodes\.csv, {message}"):
+        convert("0,1\n", "--id", "", nodes=nodes)
+
+
+def test_merged_weights_do_not_become_infinite(convert):
+    with pytest.raises(ValueError, match="overflows edge_weight"):
+        convert("src,dst,weight\n1,2,3e38\n2,1,3e38\n", "--undirected")

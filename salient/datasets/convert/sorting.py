@@ -148,5 +148,9 @@ def _reduce(rows: Columns, reducers: Mapping[str, np.ufunc]) -> Columns:
     is_first = np.append(True, keys[1:] != keys[:-1])
     reduced = {KEY: keys[is_first]}
     for name, reducer in reducers.items():
-        reduced[name] = reducer.reduceat(rows[name], np.flatnonzero(is_first))
+        try:
+            with np.errstate(over="raise"):
+                reduced[name] = reducer.reduceat(rows[name], np.flatnonzero(is_first))
+        except FloatingPointError:
+            raise ValueError(f"Merging duplicate edges overflows {name}. Scale it down.") from None
     return reduced

@@ -56,10 +56,17 @@ def convert_ogb(
             _forecast(describe(name), builder)
             download_archive(url or describe(name).url, path, report)
             report.note(f"The archive is kept as {path}. The store does not need it.")
-        root = _dataset_root(path, stack)
-        dataset = _recognise(root)
-        if (expected or name) not in (None, dataset.name):
-            raise ValueError(f"{path} holds {dataset.name}, not {expected or name}.")
+        try:
+            root = _dataset_root(path, stack)
+            dataset = _recognise(root)
+            if (expected or name) not in (None, dataset.name):
+                raise ValueError(f"{path} holds {dataset.name}, not {expected or name}.")
+        except ValueError as error:
+            if not download:
+                raise
+            raise ValueError(
+                f"{error} Delete {path}, or it will not be downloaded again."
+            ) from None
         report.note(f"Converting {dataset.name} from {path}")
         if dataset.is_binary and isinstance(root, zipfile.Path):
             _forecast(dataset, builder)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from salient.datasets.tables.header import Heading, HeadingFinder
 from salient.datasets.tables.names import simplify
-from salient.datasets.tables.numbers import find_decimal_mark
+from salient.datasets.tables.numbers import EITHER, find_decimal_mark
 from salient.datasets.tables.options import DELIMITER_NAMES, TextOptions
 from salient.datasets.tables.records import SPACE, USUAL_MARKERS, Record, Splitter
 
@@ -46,7 +46,20 @@ def sniff(path: Path, lines: list[str], options: TextOptions, known: Collection[
     heading = HeadingFinder(splitter, records, known).find(options.header)
     body = [each for each in records if each.line >= heading.first_line and each.comment is None]
     decimal = options.decimal or find_decimal_mark(cell for each in body for cell in each.cells)
+    if decimal is None and splitter.delimiter == ";":
+        _refuse_unclear_points(path, body)
     return Dialect(splitter, heading, decimal)
+
+
+def _refuse_unclear_points(path: Path, body: list[Record]) -> None:
+    """Semicolons come from places where a point may set off the thousands."""
+    for record in body:
+        for cell in record.cells:
+            if "." in cell and re.fullmatch(EITHER, cell):
+                raise ValueError(
+                    f"{path}, line {record.line}: {cell} could be a fraction or thousands. Pass "
+                    "--decimal , or --decimal ."
+                )
 
 
 def _find_delimiter(lines: Sequence[str], markers: tuple[str, ...], known: Collection[str]) -> str:

@@ -14,7 +14,7 @@ from salient._checks import brief
 from salient.datasets.convert.edges import WEIGHT, EdgeBlock
 from salient.datasets.tables import numbers
 from salient.datasets.tables.ids import IdMap, IdReader, join_ids
-from salient.datasets.tables.names import ColumnPicker
+from salient.datasets.tables.names import ColumnPicker, simplify
 from salient.datasets.tables.options import ColumnOptions
 from salient.datasets.tables.table import Table
 from salient.datasets.tables.times import TimeReader
@@ -41,7 +41,8 @@ class EdgeFile:
         found |= {option: picker.usual(option) for option, name in given.items() if name is None}
         picker.skip_row_numbers()
         if len(picker.free) > 2:
-            picker.usual("edge ids", {"id", "edgeid"})
+            picker.usual("edge ids", {"edgeid"})
+        _refuse_to_guess(picker, table, given, found)
         self._ends = []
         for option in ("--src", "--dst"):
             column = picker.first_free(option) if found[option] is None else found[option]
@@ -114,3 +115,19 @@ class EdgeFile:
                 if rows >= least_rows or file.tell() == size:
                     yield batches
                     batches, rows = [], 0
+
+
+def _refuse_to_guess(
+    picker: ColumnPicker, table: Table, given: dict[str, str | None], found: dict[str, int | None]
+) -> None:
+    """The first free columns are the ends, unless a name suggests that they may not be."""
+    unnamed = [option for option in ("--src", "--dst") if found[option] is None]
+    if not unnamed or len(picker.free) <= len(unnamed):
+        return
+    # `id` may number the edges or their sources, and `target` may be a label.
+    has_id = simplify(table.names[picker.free[0]]) == "id"
+    if has_id or (len(unnamed) == 1 and given["--src"] is given["--dst"] is None):
+        raise ValueError(
+            f"{table.path}: {' and '.join(unnamed)} could be among the "
+            f"{picker.listing(picker.free)}. Pass --src and --dst."
+        )

@@ -84,6 +84,9 @@ class HeadingFinder:
         """An id such as `y` or `to`, or a missing number, also makes a row look like a header."""
         if self._count_known(header.cells) > 1 or not self._could_be_data(header):
             return header
+        # Among whole numbers, pandas' 0, 1, 2, 3 is as good a row as any.
+        if all(cell.isdecimal() for row in (header, *self._body) for cell in row.cells):
+            raise self._ambiguous(header.line, header.cells, "a row of data")
         recurs = self._recurs(header)
         follows_data = any(map(self._could_be_data, self._rows[: self._rows.index(header)]))
         if recurs and follows_data:

@@ -42,6 +42,13 @@ def read_labels(columns: Sequence[Cells]) -> Labels:
     known = targets[~np.isnan(targets)]
     if ((known == known.round()) & (known >= UNLABELLED) & (known < 2**31)).all():
         return Labels(np.nan_to_num(targets, nan=UNLABELLED).astype(np.int64))
+    if (known == known.round()).all() and len(np.unique(known.astype(np.float32))) < len(
+        np.unique(known)
+    ):
+        cells.require(
+            np.isnan(targets) | (targets.astype(np.float32) == targets),
+            "which is too large for a class, and float32 would merge it with another label.",
+        )
     return Labels(targets.astype(np.float32))
 
 

@@ -97,6 +97,8 @@ class NodeFile:
         builder.add_features(str(self.table.path), features(), self.table.estimated_rows)
         if not places:
             raise ValueError(f"{self.table.path} has no rows.")
+        if self._id is None and len(self.table.names) == 1:
+            self._refuse_gaps(np.concatenate(places))
         whole = {column: join_cells(stretches) for column, stretches in kept.items()}
         if self._labels:
             y, class_names = labels.read_labels([whole[column] for column in self._labels])
@@ -121,6 +123,14 @@ class NodeFile:
             )
         id_map = self._map(join_ids(ids), np.concatenate(places), id_reader) if ids else None
         return NodeRows(sum(map(len, places)), id_map, split)
+
+    def _refuse_gaps(self, places: Array) -> None:
+        """In a lone column a blank line may be an empty cell, and later nodes would shift up."""
+        if (gaps := np.flatnonzero(np.diff(places) > 1)).size > 0:
+            raise self.table.fault(
+                int(places[gaps[0]]) + 1,
+                "without ids, it is unclear whether this line is a node. Delete it, or write NA.",
+            )
 
     def _numeric_columns(self) -> list[int]:
         """Those that are free, but for any whose first rows hold no number at all."""

@@ -17,7 +17,7 @@ MISSING = pa.array(["", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-"])
 _EXPONENT = r"([eE][-+]?\d+)?"
 _SPACES = "[ '\u2019\u00a0\u202f\u2009]"
 # A mark followed by three digits may as well set off the thousands.
-_EITHER = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"
+EITHER = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"
 
 
 def _spelling(mark: str) -> str:
@@ -73,7 +73,7 @@ def plain_digits(cells: Cells) -> pa.Array:
     if mark is None:
         mark = find_decimal_mark(text.filter(pc.match_substring_regex(text, "[.,]")).to_pylist())
     if mark is None:
-        is_unclear = _matches(text, _EITHER) & _matches(text, ".*,.*")
+        is_unclear = _matches(text, EITHER) & _matches(text, ".*,.*")
         cells.require(
             ~is_unclear, "which could be a fraction or thousands. Pass --decimal , or --decimal ."
         )

@@ -98,6 +98,8 @@ class TimeReader:
         text, is_day_first = _BEFORE_OFFSET.sub("", text), False
         if match := _DAY_AND_MONTH.match(text):
             first, second = int(match[1]), int(match[3])
+            if match[2] == "-" and len(match[4]) == 2:
+                raise ValueError(f"which could have the year first or last. {advice}")
             # Nobody writes the month first with dots.
             order = match[2] == "." or None if self._is_day_first is None else self._is_day_first
             if order is None and first != second:
