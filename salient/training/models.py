@@ -90,8 +90,12 @@ def _import(place: str) -> ModuleType:
         sys.modules[spec.name] = importlib.util.module_from_spec(spec)
         try:
             spec.loader.exec_module(sys.modules[spec.name])
-        except BaseException:
+        except BaseException as error:
             del sys.modules[spec.name]
+            if isinstance(error, ModuleNotFoundError):
+                raise ValueError(
+                    f"{path} needs {error.name}. Install it, or add its folder to PYTHONPATH."
+                ) from None
             raise
     return sys.modules[spec.name]
 

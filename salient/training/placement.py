@@ -58,6 +58,8 @@ def place(request: Request) -> Placement:
     restarted = (each for each in earlier if _is_restart(each, config, request.launchers))
     chosen = next(iter(earlier) if request.resume else restarted, None)
     if chosen is None:
+        if request.resume and request.out is not None and request.config_path is None:
+            raise ValueError(f"{request.out} holds no run to resume. To start one, name a config.")
         if request.out is not None:
             check_untrained(folder)
         return Placement(config, None if request.out is None else folder)

@@ -30,6 +30,7 @@ class Recorder:
             best = {
                 "model": checkpoint["best_model"],
                 "task": checkpoint["task"],
+                "feature_names": checkpoint["feature_names"],
                 "epoch": history.best_epoch,
                 "valid_score": history.best.valid_score,
             }

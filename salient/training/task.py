@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import torch
 import torch.nn.functional as F
@@ -50,7 +51,7 @@ class Task:
             )
         if name != "single_label":
             return cls(name, columns)
-        return cls(name, _count_classes(y), read_class_names(config.data))
+        return cls(name, _count_classes(y), read_names(config.data, "class"))
 
     def labels(self, y: Tensor) -> Tensor:
         """Rows of `y`, as int64 classes with -1 for unknown, or as a float matrix with NaN."""
@@ -93,10 +94,11 @@ class Task:
         return METRICS[name] if official is None else Metric(name, official)
 
 
-def read_class_names(data: DataConfig) -> list[str] | None:
+def read_names(data: DataConfig, of: Literal["class", "feature"]) -> list[str] | None:
+    """As the files had them that the store was converted from."""
     if data.name != "store" or data.path is None:
         return None
-    return read_manifest(Path(data.path)).made.get("class_names")
+    return read_manifest(Path(data.path)).made.get(f"{of}_names")
 
 
 def _are_flags(y: Tensor) -> bool:

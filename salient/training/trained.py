@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from salient._checks import brief
 from salient._ranks import Ranks
 from salient.graph.graph import Graph
 from salient.inference.api import infer
@@ -18,7 +19,7 @@ from salient.training.launch import choose_device
 from salient.training.learner import autocast, load_weights
 from salient.training.models import build_model
 from salient.training.supervision import Supervision
-from salient.training.task import Task, read_class_names
+from salient.training.task import Task, read_names
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class TrainedModel:
         spill: Path | None,
         progress: Progress,
     ) -> None:
+        _check_feature_order(checkpoint["feature_names"], read_names(config.data, "feature"))
         self.supervision = Supervision(graph)
         self.task = Task(**checkpoint["task"])
         self.metric = self.task.metric(config)
@@ -87,7 +89,7 @@ class TrainedModel:
     def _as_trained(self, y: Tensor) -> Tensor:
         """Labels in the model's numbering, since each store numbers its own words."""
         labels, trained = self.task.labels(y), self.task.class_names
-        if trained is None or (names := read_class_names(self._config.data)) is None:
+        if trained is None or (names := read_names(self._config.data, "class")) is None:
             return labels
         numbers = {name: number for number, name in enumerate(trained)}
         # A class that the model never saw gets a number that it cannot predict.
@@ -106,3 +108,11 @@ class TrainedModel:
             return Rows(*common, task.predictions, "probability", classes)
         column = "prediction" if task.name == "regression" else "probability"
         return Rows(*common, task.predictions, column)
+
+
+def _check_feature_order(trained: list[str] | None, given: list[str] | None) -> None:
+    if trained and given and trained != given and sorted(trained) == sorted(given):
+        raise ValueError(
+            f"The model was trained on the features {brief(trained)}, but this graph has them in "
+            f"the order {brief(given)}. Convert it with --features in the first order."
+        )

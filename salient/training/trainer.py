@@ -21,7 +21,7 @@ from salient.training.launch import choose_device
 from salient.training.learner import Learner
 from salient.training.models import build_model
 from salient.training.supervision import PARTS, Supervision
-from salient.training.task import Task
+from salient.training.task import Task, read_names
 
 
 def _ignore(*_: Any) -> None:
@@ -51,6 +51,7 @@ class Trainer:
         self.device = choose_device(config.device)
         self.task = Task.of(self._supervision.y, config)
         self.metric = self.task.metric(config)
+        self._feature_names = read_names(config.data, "feature")
         self._loaders = {part: self._loader(part) for part in PARTS}
         torch.manual_seed(config.seed)
         model = build_model(config, graph, self.task.width)
@@ -177,7 +178,15 @@ class Trainer:
         own = [torch.cat(column).cpu() for column in zip(*pairs, strict=True)]
         # A score such as ROC AUC cannot be put together from the ranks' scores.
         columns = zip(*filter(None, self._ranks.collect(own)), strict=True)
-        return self._ranks.from_first(lambda: self.metric.score(*map(torch.cat, columns)))
+        return self._ranks.from_first(lambda: self._judge(part, *map(torch.cat, columns)))
+
+    def _judge(self, part: str, outputs: Tensor, labels: Tensor) -> float:
+        if count := int(outputs.isnan().any(1).sum()):
+            raise ValueError(
+                f"The model gave NaN for {count} {part} nodes. Look for NaN or huge values in x, "
+                "or lower train.learning_rate."
+            )
+        return self.metric.score(outputs, labels)
 
     def _close_epoch(self, score: float) -> None:
         history, tally = self.history, self.history.current
@@ -200,6 +209,7 @@ class Trainer:
             checkpoint = self.learner.state_dict() | {
                 "best_model": self._best_weights,
                 "task": asdict(self.task),
+                "feature_names": self._feature_names,
                 "history": self.history.state_dict(),
                 "loader": self._loaders["train"].state_dict(),
                 "generators": generators,

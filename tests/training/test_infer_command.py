@@ -116,6 +116,19 @@ def test_another_graph_is_scored_by_its_class_names(config, names):
     assert f"Test accuracy: {np.mean(hits):.2%}" in output
 
 
+def test_features_in_another_order_are_refused(config):
+    rows = (f"{i},{i % 2},{i % 3},{i % 2},{('train', 'valid', 'test')[i % 3]}\n" for i in range(12))
+    Path("nodes.csv").write_text("id,a,b,label,split\n" + "".join(rows))
+    Path("edges.csv").write_text("src,dst\n0,1\n")
+    for order in ("a,b", "b,a"):
+        cli(
+            "convert", "--edges", "edges.csv", "--nodes", "nodes.csv", "--features", order, order[0]
+        )
+    cli("train", config, "--out", "run", *settings("data.path=a"))
+    with pytest.raises(ValueError, match=r"features \['a', 'b'\], but .* \['b', 'a'\]"):
+        cli("infer", "run", *settings("data.path=b"))
+
+
 def test_no_class_is_predicted_from_nan(run):
     data = learnable_graph()
     data.x[170] = torch.nan

@@ -249,3 +249,23 @@ def test_real_graphs(real_data, name, least):
     changes = settings(f"data.path={real_data / name}", "train.epochs=4")
     cli("train", ROOT / "configs" / f"{name}.yaml", "--out", "run", *changes)
     assert result("run")["test_score"] > least
+
+
+def test_nan_outputs_are_not_scored(config):
+    data = learnable_graph()
+    data.edge_index = data.edge_index[:, :0]
+    data.x[data.test_mask] = torch.nan
+    salient.save(data, "other")
+    with pytest.raises(ValueError, match=r"NaN for \d+ test nodes"):
+        cli("train", config, *settings("data.path=other"))
+
+
+def test_resuming_a_misspelt_folder_does_not_train_the_demo():
+    with pytest.raises(ValueError, match="typo holds no run"):
+        cli("train", "--resume", "--out", "typo")
+
+
+def test_a_models_file_whose_import_fails(config):
+    Path("mine.py").write_text("import its_sibling\n")
+    with pytest.raises(ValueError, match="needs its_sibling"):
+        cli("train", config, *settings("model.name=mine.py:Net"))

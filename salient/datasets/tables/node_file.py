@@ -95,6 +95,8 @@ class NodeFile:
                     yield numbers.read_finite([batch[c] for c in self._features], "features")
 
         builder.add_features(str(self.table.path), features(), self.table.estimated_rows)
+        if self._features and all(names := [self.table.names[c] for c in self._features]):
+            builder.record(feature_names=names)
         if not places:
             raise ValueError(f"{self.table.path} has no rows.")
         if self._id is None and len(self.table.names) == 1:
