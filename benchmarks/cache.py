@@ -65,19 +65,22 @@ def _slicing(data: Data, settings: Settings) -> Iterator[list[str]]:
             data.train_mask,
             device="cpu",
             feature_cache=share or None,
-            num_workers=1,
-            persistent_workers=True,  # Or these short passes would mostly time fresh buffers.
+            num_workers=0,
         )
         for share in (0, *_SHARES, 1.0)
     }
-    runs: dict[float, list[Any]] = {share: [] for share in loaders}
+    seconds: dict[float, list[float]] = {share: [] for share in loaders}
     for _ in range(settings.rounds):
         for share, loader in loaders.items():
-            for _batch in itertools.islice(loader, settings.batches // 3):
-                pass
-            runs[share].append(loader.stats)
-    for share, each in runs.items():
-        stats = sorted(each, key=lambda stats: stats.slice_seconds)[len(each) // 2]
-        sliced, milliseconds = stats.bytes_sliced / 1e6, 1000 * stats.slice_seconds
-        per_batch = (f"{value / stats.batches:.1f}" for value in (sliced, milliseconds))
-        yield [f"{share:.0%}", f"{stats.cache_hit_rate:.1%}", *per_batch]
+            batches = itertools.islice(loader, settings.batches // 2)
+            seconds[share] += list(np.diff([loader.stats.slice_seconds for _ in batches]))
+    for share, loader in loaders.items():
+        # The median batch, since a short pass's first few also pay for fresh buffers.
+        stats, milliseconds = loader.stats, 1000 * np.median(seconds[share])
+        sliced = stats.bytes_sliced / stats.batches / 1e6
+        yield [
+            f"{share:.0%}",
+            f"{stats.cache_hit_rate:.1%}",
+            f"{sliced:.1f}",
+            f"{milliseconds:.1f}",
+        ]
