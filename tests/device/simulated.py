@@ -89,7 +89,7 @@ class Block:
 
 class CachingAllocator:
     def __init__(self):
-        self.blocks = []
+        self.reuses = 0
         self._free = defaultdict(deque)
         self._lock = threading.RLock()
 
@@ -100,8 +100,9 @@ class CachingAllocator:
             ready = (b for b in list(self._free[size]) if all(e.query() for e in b.events))
             if (block := next(ready, None)) is not None:
                 self._free[size].remove(block)
+                self.reuses += 1
             else:
-                self.blocks.append(block := Block(size))
+                block = Block(size)
         lease = np.ndarray(shape, storage_dtype(dtype), block.memory)
         weakref.finalize(lease, self._release, block).atexit = False
         return block, lease
