@@ -321,7 +321,8 @@ class ThreadedLoader(DataLoader[Any]):
         if engine is None:
             raise ValueError("feature_cache cannot tell which rows a custom sampler will need.")
         batches = max(len(self), 1)
-        return propagate(engine, {key: each / batches for key, each in self._seed_counts().items()})
+        rates = {key: each / batches for key, each in self._seed_counts().items()}
+        return propagate(engine.topology, engine.fanouts, rates)
 
     def _overrides(self, hook: str) -> bool:
         return getattr(getattr(self, hook), "__func__", None) is not getattr(ThreadedLoader, hook)

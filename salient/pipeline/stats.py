@@ -25,6 +25,10 @@ class LoaderStats:
     """The part of that which the loop spent inside the loader."""
     sample_seconds: float = 0.0
     slice_seconds: float = 0.0
+    read_seconds: float = 0.0
+    """The part of slicing spent reading features from their file."""
+    decompress_seconds: float = 0.0
+    """The part of slicing spent decompressing them."""
     transform_seconds: float = 0.0
     transfer_seconds: float = 0.0
     """The host's time to issue copies to the device, which themselves run in the background."""
@@ -33,6 +37,10 @@ class LoaderStats:
     """To the device."""
     cache_lookups: int = 0
     cache_hits: int = 0
+    host_cache_lookups: int = 0
+    host_cache_hits: int = 0
+    bytes_read: int = 0
+    reads: int = 0
     peak_pinned_bytes: int = 0
     """The most pinned memory that the loader held at once, before any rounding up by torch."""
 
@@ -43,6 +51,10 @@ class LoaderStats:
     @property
     def cache_hit_rate(self) -> float:
         return self.cache_hits / self.cache_lookups if self.cache_lookups else 0.0
+
+    @property
+    def host_cache_hit_rate(self) -> float:
+        return self.host_cache_hits / self.host_cache_lookups if self.host_cache_lookups else 0.0
 
     def _add(self, other: "LoaderStats") -> None:
         totals = vars(self)

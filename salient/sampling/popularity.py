@@ -1,29 +1,35 @@
 """How likely each node is to be in a batch."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from salient import _native
 from salient._arrays import Array
-from salient.graph.topology import NodeType, ends
-from salient.sampling.engine import Engine
+from salient.graph.topology import EdgeType, NodeType, Topology, ends
+
+USUAL_FANOUT = (15, 10, 5)
+"""For ranking nodes where the sampler is not known."""
 
 
-def propagate(engine: Engine, seed_rates: Mapping[NodeType, Array]) -> dict[NodeType, Array]:
+def propagate(
+    topology: Topology,
+    fanouts: Mapping[EdgeType, Sequence[int]],
+    seed_rates: Mapping[NodeType, Array],
+) -> dict[NodeType, Array]:
     """Carries each node's expected number of times as a batch's seed through the hops.
 
     This is the estimate of SALIENT++ (Kaler et al., MLSys 2023), which takes draws to be
     independent and uniform.
     """
-    counts = engine.topology.num_nodes
+    counts = topology.num_nodes
     fresh = {key: np.minimum(seed_rates.get(key, np.zeros(n)), 1.0) for key, n in counts.items()}
     reached = {key: chance.copy() for key, chance in fresh.items()}
-    for hop in range(engine.hops):
+    for hop in range(max(map(len, fanouts.values()), default=0)):
         draws = {key: np.zeros(count) for key, count in counts.items()}
-        for edge_type, index in engine.topology.indexes.items():
+        for edge_type, index in topology.indexes.items():
             source, target = ends(edge_type)
-            fanout = engine.fanouts[edge_type][hop]
+            fanout = fanouts[edge_type][hop]
             _native.spread_draws(index.native(), fresh[target], fanout, draws[source])
         for key in counts:
             # A node is expanded only in the hop after it is first found.

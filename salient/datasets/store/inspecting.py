@@ -9,7 +9,6 @@ import xxhash
 from salient.datasets.store.loading import load
 from salient.datasets.store.manifest import (
     FILE_NAME,
-    VERSION,
     ArrayFile,
     Nodes,
     checksum_of,
@@ -24,7 +23,7 @@ def summarise(folder: Path) -> dict[str, Any]:
     """What `salient info --json` prints. The store is checked as `load` checks it."""
     graph, manifest = load(folder), read_manifest(folder)
     return {
-        "version": VERSION,
+        "version": manifest.version,
         "num_nodes": graph.num_nodes,
         "num_edges": graph.num_edges,
         "bytes": sum(array.size for array in manifest.arrays()),

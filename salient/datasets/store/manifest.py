@@ -19,7 +19,7 @@ from salient.graph.topology import ends
 
 FILE_NAME = "manifest.json"
 FORMAT = "salient-store"
-VERSION = 1
+VERSION = 2
 
 DTYPES: dict[str, torch.dtype] = {
     name: getattr(torch, name)
@@ -55,12 +55,44 @@ class IdFiles:
 
 
 @dataclass(frozen=True)
+class Chunks:
+    codec: str
+    rows: int
+    """In each chunk but the last."""
+    offsets: ArrayFile
+    """Where each chunk starts, and where the last one ends."""
+
+
+@dataclass(frozen=True)
+class Features:
+    """An `x` that is quantised, reordered or compressed."""
+
+    dtype: str
+    """Of the stored values."""
+    width: int
+    values: ArrayFile
+    """The stored rows, or the bytes of all their chunks."""
+    scales: ArrayFile | None
+    """A row of shifts and a row of scales: a feature is `(value + shift) * scale`."""
+    row_of: ArrayFile | None
+    """Each node's stored row."""
+    chunks: Chunks | None
+
+    def arrays(self) -> Iterator[ArrayFile]:
+        yield from filter(None, (self.values, self.scales, self.row_of))
+        if self.chunks is not None:
+            yield self.chunks.offsets
+
+
+@dataclass(frozen=True)
 class Nodes:
     type: str | None
     count: int
     attributes: dict[str, ArrayFile]
     split: dict[str, ArrayFile]
     original_ids: IdFiles | None
+    features: Features | None = None
+    """Since version 2."""
 
 
 @dataclass(frozen=True)
@@ -95,13 +127,22 @@ class Manifest:
             yield from (*nodes.attributes.values(), *nodes.split.values())
             if (ids := nodes.original_ids) is not None:
                 yield from filter(None, (ids.values, ids.offsets))
+            if nodes.features is not None:
+                yield from nodes.features.arrays()
         for edges in self.edges:
             yield from filter(None, (edges.offsets, edges.sources, edges.edge_ids))
             yield from edges.attributes.values()
         yield from filter(None, (extra.array for extra in self.extras))
 
+    @property
+    def version(self) -> int:
+        """The earliest that can describe the store, so that the most releases open it."""
+        return 2 if any(nodes.features is not None for nodes in self.nodes) else 1
+
     def to_text(self) -> str:
-        document = {"format": FORMAT, "version": VERSION, **dataclasses.asdict(self)}
+        document = {"format": FORMAT, "version": self.version, **dataclasses.asdict(self)}
+        for nodes in document["nodes"] if self.version == 1 else ():
+            del nodes["features"]
         return json.dumps(document | {"checksum": checksum_of(document)}, indent=1) + "\n"
 
 
@@ -135,10 +176,10 @@ def read_manifest(folder: Path) -> Manifest:
     """A manifest that agrees with itself. The files that it names are not looked at."""
     document, path = read_document(folder), folder / FILE_NAME
     version = document.get("version")
-    if type(version) is not int or version != VERSION:
+    if type(version) is not int or not 1 <= version <= VERSION:
         advice = " Upgrade salient." if type(version) is int and version > VERSION else ""
         raise ValueError(
-            f"{path} has version {brief(version)}, but this release reads version {VERSION}."
+            f"{path} has version {brief(version)}, but this release reads 1 to {VERSION}."
             + advice
         )
     try:
@@ -167,8 +208,8 @@ def _parse(hint: Any, value: Any, where: str) -> Any:
         arguments = {}
         for each in dataclasses.fields(hint):
             place = f"{where}.{each.name}".lstrip(".")
-            _require(each.name in value, f"{place} is missing")
-            arguments[each.name] = _parse(each.type, value[each.name], place)
+            _require(each.name in value or each.default is None, f"{place} is missing")
+            arguments[each.name] = _parse(each.type, value.get(each.name), place)
         return hint(**arguments)
     raise ValueError(f"{where} cannot be {brief(value)}")
 
@@ -187,6 +228,9 @@ def _check(manifest: Manifest) -> None:
 
     for nodes in manifest.nodes:
         _check_rows(nodes.attributes, nodes.count)
+        if nodes.features is not None:
+            _require("x" not in nodes.attributes, "x is stored twice")
+            _check_features(nodes.features, nodes.count)
         for array in nodes.split.values():
             _check_vector(array, ("int64",))
         if (ids := nodes.original_ids) is not None and ids.offsets is not None:
@@ -203,6 +247,28 @@ def _check(manifest: Manifest) -> None:
         _check_rows(edges.attributes, edges.count)
     for extra in manifest.extras:
         _require(extra.owner in (None, *counts, *edge_types), f"{extra.name} has an unknown owner")
+
+
+def _check_features(features: Features, count: int) -> None:
+    values, scales, chunks = features.values, features.scales, features.chunks
+    _require(features.dtype in DTYPES, f"x has the unknown dtype {features.dtype!r}")
+    if chunks is None:
+        _check_matrix(values, features.dtype, [count, features.width])
+    else:
+        _require(chunks.codec == "zstd", f"x has the unknown codec {chunks.codec!r}")
+        _require(chunks.rows > 0, "the chunks of x have no rows")
+        _check_vector(values, ("uint8",))
+        _check_vector(chunks.offsets, ("int64",), -(-count // chunks.rows) + 1)
+    if scales is not None:
+        _require(features.dtype == "int8", "x has scales, but is not int8")
+        _check_matrix(scales, "float32", [2, features.width])
+    if features.row_of is not None:
+        _check_vector(features.row_of, _ID_DTYPES, count)
+
+
+def _check_matrix(array: ArrayFile, dtype: str, shape: list[int]) -> None:
+    _require(array.dtype == dtype, f"{array.file} must hold {dtype}")
+    _require(array.shape == shape, f"{array.file} must have shape {shape}")
 
 
 def _check_rows(attributes: dict[str, ArrayFile], count: int) -> None:
