@@ -58,6 +58,12 @@ class Accelerator:
             torch.accelerator.set_stream(before)
             torch.accelerator.set_device_index(index)
 
+    def mark(self, stream: Any) -> Any:
+        """An event that notes when the stream reaches it. `elapsed_time` is in milliseconds."""
+        event = torch.Event(self.device, enable_timing=True)
+        event.record(stream)
+        return event
+
     def free_bytes(self) -> int:
         module = torch.get_device_module(self.device)
         unused = module.memory_reserved(self.device) - module.memory_allocated(self.device)

@@ -1,12 +1,16 @@
 """What an epoch cost, and where."""
 
 import contextlib
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 
+RangeObserver: TypeAlias = Callable[[str], contextlib.AbstractContextManager[Any]]
+
 _NO_RANGE = contextlib.nullcontext()
+_observer: RangeObserver | None = None
 
 
 @dataclass
@@ -64,6 +68,19 @@ class LoaderStats:
 
 def profiler_range(name: str) -> contextlib.AbstractContextManager[Any]:
     """A named range in `torch.profiler` traces. Opening one costs more than a small batch."""
+    if (observer := _observer) is not None:
+        return observer(name)
     if torch.autograd.profiler._is_profiler_enabled:
         return torch.profiler.record_function(name)
     return _NO_RANGE
+
+
+@contextlib.contextmanager
+def observing_ranges(observer: RangeObserver) -> Iterator[None]:
+    """Within the block, `observer` opens every thread's ranges in place of `torch.profiler`."""
+    global _observer
+    before, _observer = _observer, observer
+    try:
+        yield
+    finally:
+        _observer = before

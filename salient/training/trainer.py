@@ -65,6 +65,10 @@ class Trainer:
     def labelled_counts(self) -> dict[str, int]:
         return {part: len(loader.dataset) for part, loader in self._loaders.items()}
 
+    @property
+    def training_loader(self) -> NeighborLoader:
+        return self._loaders["train"]
+
     def run(self, hooks: Hooks) -> float | None:
         """The best epoch's test score, or None if the run was asked to stop."""
         self._hooks = hooks
@@ -124,7 +128,7 @@ class Trainer:
         self.learner.model.train()
         meter = _Meter(loader, self.device)
         for batch in loader:
-            loss_sum, seeds, stops = self._step(batch)
+            loss_sum, seeds, stops = self.step(batch)
             meter.loss_sum += loss_sum
             tally.steps += 1
             tally.seeds += seeds
@@ -139,7 +143,7 @@ class Trainer:
             if is_due and not tally.is_trained:
                 self._save()
 
-    def _step(self, batch: Any) -> tuple[Tensor, int, bool]:
+    def step(self, batch: Any) -> tuple[Tensor, int, bool]:
         """This rank's summed loss, all ranks' real seeds, and whether any rank wants to stop."""
         own = 0 if batch.is_padding else self._supervision.store_of(batch).batch_size
         totals = self._ranks.start_sum(own, self._hooks.wants_stop())

@@ -25,6 +25,16 @@ class Event:
     def __init__(self, device):
         self._device = device
         self.done = threading.Event()
+        self._time = None
+
+    def complete(self):
+        self._time = time.perf_counter()
+        self.done.set()
+
+    def elapsed_time(self, end):
+        assert self.query(), "an event was read before it had completed"
+        assert end.query(), "an event was read before it had completed"
+        return 1000 * (end._time - self._time)
 
     def query(self):
         return self.done.is_set()
@@ -58,7 +68,7 @@ class Stream:
 
     def record_event(self):
         event = Event(self._device)
-        self.enqueue(event.done.set)
+        self.enqueue(event.complete)
         return event
 
     def wait_event(self, event):
@@ -223,6 +233,9 @@ class SimulatedAccelerator(Accelerator):
             yield
         finally:
             self._local.stream = before
+
+    def mark(self, stream):
+        return stream.record_event()
 
     def free_bytes(self):
         return self.free
