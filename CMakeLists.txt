@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.18)
 project(salient LANGUAGES CXX)
 
 option(SALIENT_WERROR "Treat compiler warnings as errors" OFF)
+set(SALIENT_SANITIZE "" CACHE STRING "Sanitizers to build with, as -fsanitize names them")
 
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(Threads REQUIRED)
@@ -26,5 +27,11 @@ target_compile_features(_native PRIVATE cxx_std_20)
 target_compile_options(_native PRIVATE
   -Wall -Wextra -Wpedantic -Wconversion -Wsign-conversion $<$<BOOL:${SALIENT_WERROR}>:-Werror>)
 target_link_libraries(_native PRIVATE Threads::Threads)
+if(SALIENT_SANITIZE)
+  target_compile_options(_native PRIVATE
+    -fsanitize=${SALIENT_SANITIZE} -fno-sanitize-recover=all -g1)
+  target_compile_definitions(_native PRIVATE _GLIBCXX_ASSERTIONS)
+  target_link_options(_native PRIVATE -fsanitize=${SALIENT_SANITIZE})
+endif()
 
 install(TARGETS _native LIBRARY DESTINATION salient)

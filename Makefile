@@ -6,7 +6,7 @@ VENV := .venv
 PEER := .peer
 NATIVE := CMakeLists.txt $(wildcard csrc/*.* csrc/python/*.*)
 
-.PHONY: demo test lint format test-peer bench gpu-check clean
+.PHONY: demo test lint format sanitize fuzz soak test-peer bench gpu-check clean
 
 demo: $(VENV)/.package
 	$(VENV)/bin/salient train
@@ -27,6 +27,15 @@ format: $(VENV)/.tools
 	$(VENV)/bin/ruff format .
 	$(VENV)/bin/ruff check --fix .
 	$(VENV)/bin/clang-format -i $(filter csrc/%,$(NATIVE))
+
+sanitize: $(VENV)/.tools
+	$(VENV)/bin/python -m tests.sanitize $(ARGS)
+
+fuzz: $(VENV)/.tools
+	$(VENV)/bin/python -m pytest tests/fuzz --scale 30 $(ARGS)
+
+soak: $(VENV)/.tools
+	$(VENV)/bin/python -m pytest tests/soak --scale 50 --capture no $(ARGS)
 
 # The tests again, beside pyg-lib and torch-sparse and on an older torch.
 test-peer: $(PEER)/.package

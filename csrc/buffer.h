@@ -25,7 +25,7 @@ class Buffer {
   T& operator[](int64_t i) { return data()[i]; }
   const T& operator[](int64_t i) const { return data()[i]; }
 
-  void clear() { size_ = 0; }
+  void clear() { resize(0); }
 
   void resize(int64_t size) {
     const size_t bytes = static_cast<size_t>(size) * sizeof(T);
@@ -34,6 +34,7 @@ class Buffer {
       std::copy_n(data(), size_, reinterpret_cast<T*>(larger.data()));
       pages_ = std::move(larger);
     }
+    pages_.use(bytes);
     size_ = size;
   }
 

@@ -53,6 +53,7 @@ Pages::Pages(size_t size) : size_(size) {
 }
 
 Pages::~Pages() {
+  use(size_);
   if (size_ < kHugePageBytes) {
     ::operator delete(data_);
   } else {

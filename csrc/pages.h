@@ -4,6 +4,10 @@
 #include <cstdint>
 #include <utility>
 
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#endif
+
 namespace salient {
 
 inline constexpr size_t kHugePageBytes = size_t{2} << 20;
@@ -18,6 +22,7 @@ class Pages {
   Pages& operator=(Pages&& other) noexcept {
     std::swap(data_, other.data_);
     std::swap(size_, other.size_);
+    std::swap(used_, other.used_);
     return *this;
   }
   ~Pages();
@@ -25,9 +30,19 @@ class Pages {
   uint8_t* data() const { return data_; }
   size_t size() const { return size_; }
 
+  // Makes it an error, under AddressSanitizer, to touch any but the first `bytes`.
+  void use([[maybe_unused]] size_t bytes) {
+#ifdef __SANITIZE_ADDRESS__
+    if (bytes < used_) ASAN_POISON_MEMORY_REGION(data_ + bytes, size_ - bytes);
+    if (bytes > used_) ASAN_UNPOISON_MEMORY_REGION(data_ + used_, bytes - used_);
+    used_ = bytes;
+#endif
+  }
+
  private:
   uint8_t* data_ = nullptr;
   size_t size_ = 0;
+  size_t used_ = size_;
 };
 
 // Asks the system to move the whole huge pages within [begin, end) onto huge pages. Addresses and

@@ -9,6 +9,10 @@ from torch_geometric.typing import WITH_PYG_LIB, WITH_TORCH_SPARSE
 from tests.support import worker_threads
 
 
+def pytest_addoption(parser):
+    parser.addoption("--scale", type=int, default=1, help="How many times longer to fuzz and soak")
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")

@@ -97,7 +97,7 @@ def assert_same_batch(actual, expected):
         for name, value in theirs.items():
             if isinstance(value, torch.Tensor):
                 assert (ours[name].dtype, ours[name].shape) == (value.dtype, value.shape), name
-                assert torch.equal(ours[name], value), name
+                assert torch.equal(ours[name].to_dense(), value.to_dense()), name
             else:
                 assert ours[name] == value, name
 

@@ -71,6 +71,7 @@ def test_a_pool_reuses_a_block_only_once_it_is_free_and_gives_it_back():
     assert blocks[0]() is None
 
 
+@pytest.mark.rss
 def test_an_idle_loader_gives_its_buffers_back():
     loader = loader_of(star(50, x=torch.rand(51, 2_000_000)), input_nodes=[0] * 6, batch_size=1)
     resident = psutil.Process().memory_info

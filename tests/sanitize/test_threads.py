@@ -1,0 +1,48 @@
+"""Every native path, on several threads at once and at sizes that cross the core's thresholds.
+
+Under a sanitizer these are its short form. Without one they still compare results.
+"""
+
+import itertools
+
+import numpy as np
+import pytest
+import torch
+
+from salient import NeighborLoader
+from salient.graph import index
+from tests.modes import MODES
+from tests.support import assert_same_batches, random_graph, star
+
+
+@pytest.fixture(scope="module")
+def data():
+    return random_graph(2000, 16_000)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_workers_give_the_batches_of_one_thread(mode, data, tmp_path):
+    options = {"batch_size": 12 if "hetero" in mode else 150, "shuffle": True, "seed": 0}
+    several, one = (MODES[mode](data, tmp_path, num_workers=n, **options) for n in (3, 0))
+    assert_same_batches(itertools.islice(several, 6), itertools.islice(one, 6))
+
+
+def test_threads_build_the_index_that_one_would(monkeypatch):
+    data = random_graph(9000, 140_000)
+
+    def arrays(threads):
+        monkeypatch.setattr(index, "default_threads", lambda: threads)
+        built = index.CscIndex.from_edges(data.edge_index.numpy(), 9000, 9000)
+        timeline = built.order_by_time(data.edge_time.numpy(), by_source=False)
+        totals = built.weigh(data.edge_weight.numpy()).totals
+        return built.offsets, built.sources, timeline.index.edge_ids, totals
+
+    assert all(map(np.array_equal, arrays(3), arrays(1)))
+
+
+def test_threads_slice_one_batch_whose_scratch_is_mapped():
+    data = star(270_000, x=torch.rand(270_001, 3))
+    loader = NeighborLoader(data, [-1], [0], num_workers=1)
+    with loader.enable_multithreading(3):
+        (batch,) = loader
+    assert torch.equal(batch.x, data.x)
