@@ -8,10 +8,13 @@ import typer
 
 from salient.cli.info import describe
 from salient.datasets.convert.options import FEATURE_DTYPES, ConvertOptions
+from salient.datasets.ogb.registry import NAMES
 from salient.datasets.store.inspecting import summarise
+from salient.datasets.store.manifest import FILE_NAME
 from salient.datasets.tables.options import ColumnOptions, TextOptions
 
-_OGB, _FILES, _TEXT = "OGB datasets", "Your own files", "Text that cannot be worked out"
+_FEATURES, _OGB = "How the features are stored", "OGB datasets"
+_FILES, _TEXT = "Your own files", "Text that cannot be worked out"
 
 
 def _switch(flag: str, about: str, panel: str | None = None) -> Any:
@@ -27,7 +30,7 @@ def convert(
         list[str],
         typer.Argument(
             metavar="[SOURCE] DEST",
-            help="An OGB name, archive or folder, unless --edges is given; then the store.",
+            help="A store, or an OGB name, archive or folder, unless --edges is given.",
         ),
     ],
     undirected: Annotated[
@@ -36,7 +39,16 @@ def convert(
     self_loops: Annotated[
         bool, _switch("--self-loops", "Give a loop to each node that has none.")
     ] = False,
-    dtype: Annotated[str, _value("|".join(FEATURE_DTYPES), "Of the features.", None)] = "float32",
+    dtype: Annotated[
+        str | None,
+        _value("|".join(FEATURE_DTYPES), "By default float32, or that of a store.", _FEATURES),
+    ] = None,
+    reorder: Annotated[
+        bool, _switch("--reorder", "Put often-sampled and related rows together.", _FEATURES)
+    ] = False,
+    compress: Annotated[
+        str | None, _value("zstd[:LEVEL]", "Lossless. The level is from 1 to 22.", _FEATURES)
+    ] = None,
     max_memory: Annotated[
         str | None, _value("SIZE", "A cap on the process's memory, such as 2GB.", None)
     ] = None,
@@ -76,8 +88,9 @@ def convert(
     comment: Annotated[str | None, _value("TEXT", "What starts a comment line.", _TEXT)] = None,
     date_format: Annotated[str | None, _value("FORMAT", "Such as %d/%m/%Y.", _TEXT)] = None,
 ) -> None:
-    """Convert an OGB dataset or your own files into a store, which opens at once."""
+    """Convert an OGB dataset, your own files or a store into a store, which opens at once."""
     # Imported here so that other commands do not wait for pyarrow.
+    from salient.datasets.convert.recoding import recode
     from salient.datasets.ogb.conversion import convert_ogb
     from salient.datasets.tables.conversion import convert_tables
 
@@ -86,19 +99,26 @@ def convert(
             f"convert takes SOURCE DEST, or --edges FILE and DEST, but got {' '.join(paths)!r}."
         )
     destination = Path(paths[-1]).expanduser()
-    options = ConvertOptions(undirected, self_loops, dtype, max_memory)
+    options = ConvertOptions(undirected, self_loops, dtype, max_memory, reorder, compress)
     columns = ColumnOptions(
         src, dst, weight, time, node_id, label, split, features, text_ids, edge_type, node_type
     )
     text = TextOptions(header, delimiter, decimal, encoding, comment, date_format)
-    if edges is None:
-        if given := ["--nodes"] * (nodes is not None) + _flags_set(columns) + _flags_set(text):
-            raise ValueError(f"{given[0]} is for your own files, so it needs --edges.")
-        convert_ogb(paths[0], destination, options, overwrite=overwrite, download=download, url=url)
-    else:
-        if download or url is not None:
-            raise ValueError("--download and --url are for OGB datasets, not for --edges.")
+    source = Path(paths[0]).expanduser()
+    # A store that is named after its dataset must not hide that dataset.
+    is_store = (source / FILE_NAME).is_file() and paths[0] not in NAMES
+    given = ["--nodes"] * (nodes is not None) + _flags_set(columns) + _flags_set(text)
+    if edges is None and given:
+        raise ValueError(f"{given[0]} is for your own files, so it needs --edges.")
+    if (download or url is not None) and (edges is not None or is_store):
+        other = f"the store {source}" if edges is None else "--edges"
+        raise ValueError(f"--download and --url are for OGB datasets, not for {other}.")
+    if edges is not None:
         convert_tables(edges, nodes, destination, options, columns, text, overwrite=overwrite)
+    elif is_store:
+        recode(source, destination, options, overwrite=overwrite)
+    else:
+        convert_ogb(paths[0], destination, options, overwrite=overwrite, download=download, url=url)
     print(*describe(destination, summarise(destination)), sep="\n")
 
 

@@ -15,7 +15,7 @@ from salient.datasets.store import inspecting
 def info(
     path: Annotated[Path, typer.Argument(help="A store.")],
     verify: Annotated[
-        bool, typer.Option("--verify", help="Read every file and compare its checksum.")
+        bool, typer.Option("--verify", help="Compare every checksum, and check the encoding of x.")
     ] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
@@ -24,7 +24,10 @@ def info(
     summary = inspecting.summarise(path)
     if verify:
         with Reporter().step("Verifying", summary["bytes"]) as advance:
-            inspecting.verify(path, advance)
+            inspecting.compare_checksums(path, advance)
+        if summary["version"] > 1:
+            with Reporter().step("Checking the encoding", summary["num_nodes"]) as advance:
+                inspecting.check_encodings(path, advance)
     if as_json:
         print(json.dumps(summary | {"verified": verify}, indent=2))
         return
@@ -46,6 +49,8 @@ def describe(path: Path, summary: dict[str, Any]) -> Iterator[str]:
                 yield f"{label}: {section['count']:,} {kind}"
             for key, array in section["attributes"].items():
                 yield f"  {key}: {array['dtype']} {array['shape']}"
+                if encoding := array.get("encoding"):
+                    yield f"    stored as {_describe_encoding(encoding)}"
             if split := section.get("split"):
                 yield "  split: " + ", ".join(f"{part} {size:,}" for part, size in split.items())
             if ids := section.get("original_ids"):
@@ -53,3 +58,10 @@ def describe(path: Path, summary: dict[str, Any]) -> Iterator[str]:
     if summary["extras"]:
         yield "Other attributes: " + ", ".join(extra["name"] for extra in summary["extras"])
     yield f"Made with {json.dumps(summary['made'])}"
+
+
+def _describe_encoding(encoding: dict[str, Any]) -> str:
+    parts = [encoding["dtype"], *["reordered"] * encoding["reordered"]]
+    if encoding["codec"] is not None:
+        parts.append(f"compressed {encoding['compression_ratio']:.2f}x by {encoding['codec']}")
+    return f"{', '.join(parts)}: {size_text(encoding['bytes'])}"

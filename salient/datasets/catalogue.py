@@ -11,7 +11,7 @@ from torch import Tensor
 
 from salient._checks import byte_size, choice
 from salient.datasets import small, synthetic
-from salient.datasets.convert.options import ConvertOptions
+from salient.datasets.convert.options import ConvertOptions, compression_level
 from salient.datasets.ogb import registry
 from salient.datasets.store.loading import load
 from salient.datasets.store.manifest import read_manifest
@@ -32,11 +32,15 @@ class DataConfig:
     """The archive or `ogb` folder, if it is not where `salient convert` looks by itself."""
     undirected: bool = False
     self_loops: bool = False
-    dtype: Literal["float32", "float16", "bfloat16"] = "float32"
+    dtype: Literal["float32", "float16", "bfloat16", "int8"] = "float32"
+    reorder: bool = False
+    compress: str | None = None
     max_memory: str | None = None
 
     def __post_init__(self) -> None:
         choice("data.name", self.name, ["generated", "store", *_READERS, *registry.NAMES])
+        if self.compress is not None:
+            compression_level("data.compress", self.compress)
         if self.max_memory is not None:
             byte_size("data.max_memory", self.max_memory)
         for key in () if self.name in registry.NAMES else dataclasses.fields(self):
@@ -71,7 +75,9 @@ def official_metric(config: DataConfig) -> Callable[[Tensor, Tensor], float] | N
 def _ensure_converted(config: DataConfig, path: Path) -> None:
     from salient.datasets.ogb.conversion import command_for, convert_ogb  # It imports pyarrow.
 
-    options = ConvertOptions(config.undirected, config.self_loops, config.dtype, config.max_memory)
+    options = ConvertOptions(
+        **{key.name: getattr(config, key.name) for key in dataclasses.fields(ConvertOptions)}
+    )
     source = config.source or config.name
     if (path / "raw").is_dir():
         raise ValueError(

@@ -163,7 +163,7 @@ def test_what_cannot_be_stored_is_named(value, tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda m: m.update(version=2), "has version 2.*Upgrade"),
+        (lambda m: m.update(version=3), "has version 3.*Upgrade"),
         (lambda m: m.update(format="other"), "is not a store"),
         (lambda m: m.pop("edges"), "edges is missing"),
         (lambda m: m["nodes"][0].update(count=-1), r"nodes\[0\].count cannot be -1"),

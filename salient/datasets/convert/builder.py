@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
-from salient._arrays import Array, as_array
+from salient._arrays import Array
 from salient._checks import size_text
 from salient._system import memory_share
+from salient.datasets.convert import casting, encoding, ordering, quantising
 from salient.datasets.convert.edges import MOST_NODES, EdgeBlock, EdgeShape, ReadEdges, write_edges
 from salient.datasets.convert.options import ConvertOptions
 from salient.datasets.convert.reporting import Reporter
@@ -19,13 +19,12 @@ from salient.datasets.convert.sorting import ExternalSorter
 from salient.datasets.convert.workspace import Workspace, require_disk, working_memory
 from salient.datasets.store.manifest import DTYPES, ArrayFile, Manifest, Nodes
 from salient.datasets.store.publishing import publish
+from salient.datasets.store.scanning import FeatureScan
 from salient.datasets.store.writing import StoreWriter, provenance
 from salient.graph.topology import NodeType
 
 # A label, a year or time, and a place in a split.
 _OTHER_BYTES_PER_NODE = 24
-# torch casts this many on the calling thread. Its own threads would fight the parser's for cores.
-_SERIAL_VALUES = 1 << 15
 
 
 @contextlib.contextmanager
@@ -37,6 +36,7 @@ def build_store(destination: Path, options: ConvertOptions, overwrite: bool) -> 
         writer = StoreWriter(staging.store)
         builder = Builder(options, writer, Workspace(staging.scratch, memory, report))
         yield builder
+        builder.encode_features()
         with report.step("Flushing to disk", None):
             writer.finish(builder.manifest)
 
@@ -48,8 +48,11 @@ class Builder:
         self.options = options
         self.workspace = workspace
         self.manifest = Manifest(provenance(options=options.outcome), [], [])
-        self._writer = writer
+        self.writer = writer
         self._attributes: dict[str, ArrayFile] = {}
+        self._dtype = options.dtype or "float32"
+        self._read_dtype = quantising.ROUNDED_DTYPE if self._dtype == "int8" else self._dtype
+        self._unencoded: dict[NodeType, FeatureScan] = {}
 
     def record(self, **details: Any) -> None:
         """Adds to the manifest's account of how the store was made."""
@@ -58,10 +61,12 @@ class Builder:
     def disk_needed(
         self, num_nodes: int, num_feature_values: int, edges: Sequence[EdgeShape]
     ) -> tuple[int, int]:
-        """At most how many bytes the store takes, and the scratch for sorting."""
-        store = num_nodes * _OTHER_BYTES_PER_NODE
-        store += num_feature_values * DTYPES[self.options.dtype].itemsize
-        scratch = 0
+        """At most how many bytes the store takes, and its scratch."""
+        size, options = num_feature_values * DTYPES[self._dtype].itemsize, self.options
+        store, scratch = encoding.disk_needed(
+            num_nodes, size, options, self.workspace, moves_rows=options.reorder
+        )
+        store += num_nodes * _OTHER_BYTES_PER_NODE
         for shape in (each for given in edges for each in given.under(self.options)):
             count = shape.most_stored(self.options)
             row_bytes = ExternalSorter.row_bytes(shape.dtypes)
@@ -69,7 +74,16 @@ class Builder:
             store += 8 * (shape.num_targets + 1)
             if count > ExternalSorter.rows_in_memory(shape.dtypes, self.workspace.sort_bytes):
                 scratch = max(scratch, count * row_bytes)
+        if options.encodes:
+            scratch += num_feature_values * DTYPES[self._read_dtype].itemsize
         return store, scratch
+
+    def expect(self, num_nodes: int, *, has_features: bool) -> None:
+        """Refuses at the start what would fail at the end. There may turn out to be more nodes."""
+        if (flags := self.options.feature_flags()) and not has_features:
+            raise ValueError(f"{flags[0]} says how to store the features, but there are none.")
+        if self.options.reorder:
+            ordering.require_memory(num_nodes, self.options, self.workspace)
 
     def announce_disk(self, store: int, scratch: int, *, is_exact: bool) -> None:
         """Says what the conversion needs, and stops it if that is surely not there."""
@@ -96,16 +110,23 @@ class Builder:
 
         def converted() -> Iterator[Array]:
             with self.workspace.report.step(f"Reading {origin}", count) as advance:
+                done = 0
                 for block in blocks:
-                    yield _narrow(origin, block, self.options.dtype)
+                    if self._dtype == "int8":
+                        yield quantising.rounded(origin, block, done.__add__)
+                    else:
+                        yield casting.narrow(origin, block, self._dtype)
+                    done += len(block)
                     advance(len(block))
 
-        self.add_attribute("x", self.options.dtype, converted())
+        self.add_attribute("x", self._read_dtype, converted())
 
     def add_attribute(self, name: str, dtype: str, blocks: Iterable[Array]) -> None:
         blocks = iter(blocks)
         if (first := next(blocks, None)) is not None:
-            self._attributes[name] = self._writer.write(
+            waits = name == "x" and self.options.encodes
+            writer = StoreWriter(self.workspace.scratch) if waits else self.writer
+            self._attributes[name] = writer.write(
                 f"{self._node_prefix}.{name}",
                 dtype,
                 itertools.chain([first], blocks),
@@ -123,10 +144,12 @@ class Builder:
             raise ValueError(f"The graph has {count} nodes, but at most {MOST_NODES} convert.")
         prefix = self._node_prefix
         parts = {
-            part: self._writer.write(f"{prefix}.split.{part}", "int64", blocks)
+            part: self.writer.write(f"{prefix}.split.{part}", "int64", blocks)
             for part, blocks in split.items()
         }
-        ids = None if original_ids is None else self._writer.write_ids(prefix, *original_ids)
+        ids = None if original_ids is None else self.writer.write_ids(prefix, *original_ids)
+        if self.options.encodes and (x := self._attributes.pop("x", None)) is not None:
+            self._unencoded[node_type] = FeatureScan.of_plain(self.workspace.scratch, x)
         self.manifest.nodes.append(Nodes(node_type, count, self._attributes, parts, ids))
         self._attributes = {}
 
@@ -137,29 +160,17 @@ class Builder:
                 blocks = (EdgeBlock(b.targets, b.sources, b.attributes) for b in blocks)
             prefix = f"edges{len(self.manifest.edges)}"
             self.manifest.edges.append(
-                write_edges(each, blocks, prefix, self.options, self._writer, self.workspace)
+                write_edges(each, blocks, prefix, self.options, self.writer, self.workspace)
+            )
+
+    def encode_features(self) -> None:
+        """They wait in scratch until now, since scales need every row and an order every edge."""
+        if self._unencoded:
+            self.expect(sum(nodes.count for nodes in self.manifest.nodes), has_features=True)
+            encoding.encode_features(
+                self.manifest, self._unencoded, self.options, self.writer, self.workspace
             )
 
     @property
     def _node_prefix(self) -> str:
         return f"nodes{len(self.manifest.nodes)}"
-
-
-def _narrow(origin: str, block: Array, dtype: str) -> Array:
-    if block.dtype == np.float32 and dtype == "float32":
-        return block
-    wide = np.require(block, np.float32 if block.dtype == np.float32 else np.float64, ["C", "W"])
-    narrow = torch.empty(wide.shape, dtype=DTYPES[dtype])
-    pieces = (each.flatten().split(_SERIAL_VALUES) for each in (narrow, torch.from_numpy(wide)))
-    for target, source in zip(*pieces, strict=True):
-        target.copy_(source)
-    largest = torch.finfo(narrow.dtype).max
-    # Comparing the extremes is far cheaper than looking for infinities. NaN fails it too.
-    if wide.size > 0 and not -largest <= wide.min() <= wide.max() <= largest:
-        overflows = narrow.isinf().numpy() & np.isfinite(wide)
-        if overflows.any():
-            raise ValueError(
-                f"{origin} holds the feature value {wide[overflows][0]:g}, but {dtype} ends at "
-                f"{largest:g}. Scale the features, or choose another --dtype."
-            )
-    return as_array(narrow)

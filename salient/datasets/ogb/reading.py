@@ -16,12 +16,15 @@ from salient.datasets.ogb.matrices import Matrix
 def read_dataset(layout: Layout, builder: Builder) -> None:
     nodes, edges = layout
     features = [(each.count, each.features) for each in nodes if each.features is not None]
+    num_nodes = sum(each.count for each in nodes)
+    builder.expect(num_nodes, has_features=bool(features))
     store, scratch = builder.disk_needed(
-        sum(each.count for each in nodes),
+        num_nodes,
         sum(count * matrix.width for count, matrix in features),
         [each.shape for each in edges],
     )
-    scratch = max([scratch, *(matrix.scratch_bytes for _, matrix in features)])
+    copy = max((matrix.scratch_bytes for _, matrix in features), default=0)
+    scratch = scratch + copy if builder.options.encodes else max(scratch, copy)
     builder.announce_disk(store, scratch, is_exact=True)
     for node_files in nodes:
         _add_nodes(node_files, builder)

@@ -8,6 +8,7 @@ import xxhash
 
 from salient.datasets.store.loading import load
 from salient.datasets.store.manifest import (
+    DTYPES,
     FILE_NAME,
     ArrayFile,
     Nodes,
@@ -15,6 +16,7 @@ from salient.datasets.store.manifest import (
     read_document,
     read_manifest,
 )
+from salient.datasets.store.scanning import FeatureScan
 
 _BLOCK_BYTES = 1 << 20
 
@@ -26,12 +28,12 @@ def summarise(folder: Path) -> dict[str, Any]:
         "version": manifest.version,
         "num_nodes": graph.num_nodes,
         "num_edges": graph.num_edges,
-        "bytes": sum(array.size for array in manifest.arrays()),
+        "bytes": manifest.size,
         "nodes": [
             {
                 "type": nodes.type,
                 "count": nodes.count,
-                "attributes": _describe(nodes.attributes),
+                "attributes": _describe_encoded(nodes) | _describe(nodes.attributes),
                 "split": {part: array.shape[0] for part, array in nodes.split.items()},
                 "original_ids": _kind_of_ids(nodes),
             }
@@ -46,7 +48,21 @@ def summarise(folder: Path) -> dict[str, Any]:
     }
 
 
-def verify(folder: Path, advance: Callable[[int], None]) -> None:
+def check_encodings(folder: Path, advance: Callable[[int], None]) -> None:
+    """Reads what checksums cannot vouch for. `advance` hears of the nodes that are done."""
+    for nodes in read_manifest(folder).nodes:
+        if nodes.features is not None:
+            scan = FeatureScan(folder, nodes.count, nodes.features)
+            scan.scales()
+            scan.row_of()
+            if (chunks := nodes.features.chunks) is not None:
+                for block in scan.blocks(chunks.rows):
+                    advance(len(block))
+                continue
+        advance(nodes.count)
+
+
+def compare_checksums(folder: Path, advance: Callable[[int], None]) -> None:
     """Names every file that differs from what was written. `advance` hears of the bytes read."""
     document = read_document(folder)
     altered = [] if document.get("checksum") == checksum_of(document) else [FILE_NAME]
@@ -67,6 +83,22 @@ def verify(folder: Path, advance: Callable[[int], None]) -> None:
 
 def _describe(attributes: dict[str, ArrayFile]) -> dict[str, Any]:
     return {name: {"dtype": each.dtype, "shape": each.shape} for name, each in attributes.items()}
+
+
+def _describe_encoded(nodes: Nodes) -> dict[str, Any]:
+    """The dtype and shape are those that the user sees."""
+    if (x := nodes.features) is None:
+        return {}
+    uncompressed = nodes.count * x.width * DTYPES[x.dtype].itemsize
+    encoding = {
+        "dtype": x.dtype,
+        "reordered": x.row_of is not None,
+        "codec": None if x.chunks is None else x.chunks.codec,
+        "compression_ratio": uncompressed / x.values.size if x.values.size else 1.0,
+        "bytes": sum(array.size for array in x.arrays()),
+    }
+    dtype = x.dtype if x.scales is None else "float16"
+    return {"x": {"dtype": dtype, "shape": [nodes.count, x.width], "encoding": encoding}}
 
 
 def _kind_of_ids(nodes: Nodes) -> str | None:

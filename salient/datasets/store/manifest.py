@@ -135,6 +135,10 @@ class Manifest:
         yield from filter(None, (extra.array for extra in self.extras))
 
     @property
+    def size(self) -> int:
+        return sum(array.size for array in self.arrays())
+
+    @property
     def version(self) -> int:
         """The earliest that can describe the store, so that the most releases open it."""
         return 2 if any(nodes.features is not None for nodes in self.nodes) else 1
@@ -179,8 +183,7 @@ def read_manifest(folder: Path) -> Manifest:
     if type(version) is not int or not 1 <= version <= VERSION:
         advice = " Upgrade salient." if type(version) is int and version > VERSION else ""
         raise ValueError(
-            f"{path} has version {brief(version)}, but this release reads 1 to {VERSION}."
-            + advice
+            f"{path} has version {brief(version)}, but this release reads 1 to {VERSION}." + advice
         )
     try:
         manifest: Manifest = _parse(Manifest, document, "")

@@ -4,6 +4,7 @@ import contextlib
 import importlib.metadata
 import os
 import re
+import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -55,13 +56,13 @@ class StoreWriter:
     """Fills an empty folder."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
+        self.folder = folder
 
     @contextlib.contextmanager
     def open(self, name: str, dtype: str, row_shape: Sequence[int] = ()) -> Iterator[ArrayWriter]:
         """`name` only suggests the file's name, so it may be any text."""
         stem = re.sub(r"[^\w.-]", "_", name, flags=re.ASCII)[:_LONGEST_STEM].lower()
-        while (path := self._folder / f"{stem}.bin").exists():
+        while (path := self.folder / f"{stem}.bin").exists():
             stem += "_"
         with path.open("xb") as file:
             writer = ArrayWriter(file, dtype, row_shape)
@@ -84,10 +85,21 @@ class StoreWriter:
             self.write(name, "uint8", [values]), self.write(f"{name}.offsets", "int64", [offsets])
         )
 
+    def link(self, path: Path) -> bool:
+        """Shares another store's file, if the file system can. Neither store ever changes it."""
+        try:
+            (self.folder / path.name).hardlink_to(path.resolve())
+        except OSError:
+            return False
+        return True
+
+    def copy(self, path: Path) -> None:
+        shutil.copyfile(path, self.folder / path.name)
+
     def finish(self, manifest: Manifest) -> None:
         """Adds the manifest, and waits until everything is on the disk."""
-        (self._folder / FILE_NAME).write_text(manifest.to_text())
-        for path in (*self._folder.iterdir(), self._folder):
+        (self.folder / FILE_NAME).write_text(manifest.to_text())
+        for path in (*self.folder.iterdir(), self.folder):
             flush_to_disk(path)
 
 

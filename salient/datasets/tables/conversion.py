@@ -111,8 +111,7 @@ class _Conversion:
     def _announce(self) -> None:
         edges, nodes = self._edges, self._nodes
         width = 0 if nodes is None else nodes.num_features
-        if width == 0 and self._builder.options.dtype != "float32":
-            raise ValueError("--dtype is the type of the features, but there are none.")
+        self._builder.expect(0, has_features=width > 0)
         has_times = TIME in edges.dtypes or (nodes is not None and nodes.has_times)
         if self._text.date_format is not None and not has_times:
             raise ValueError("--date-format needs a column of times. Name it with --time.")
@@ -172,6 +171,7 @@ class _Conversion:
             )
         elif (size := len(self._maps[node_type].ids)) != rows.count:
             raise ValueError(f"{path} has {rows.count} rows, but the matrix has {size} nodes.")
+        self._builder.expect(rows.count, has_features=file.num_features > 0)
         split = {part: [members] for part, members in rows.split.items()}
         self._builder.add_nodes(node_type, rows.count, split, self._maps[node_type].stored())
 
