@@ -49,4 +49,4 @@ def _one_run(model: str, dataset: str, seed: int, settings: Settings) -> Iterato
     trained = TrainedModel(config, best, graph, Ranks(), None, lambda *_: None)
     layers = len(config.loader.fanout)
     for fanout in (*([each] * layers for each in _FANOUTS), None):
-        yield trained.score(trained.apply(graph.split["test"], fanout))
+        yield trained.score(trained.apply(graph.split["test"], fanout))[0]

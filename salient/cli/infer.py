@@ -12,20 +12,20 @@ from salient._ranks import Ranks
 from salient.cli.display import Display
 from salient.cli.train import Overrides
 from salient.datasets.catalogue import open_dataset
-from salient.inference.api import DEFAULT_FANOUT
 from salient.inference.files import files_for, write_rows
 from salient.inference.layers import supports_exact
 from salient.training.config import Config
 from salient.training.config_file import flatten
 from salient.training.launch import join_job
 from salient.training.run_folder import RunFolder
-from salient.training.trained import TrainedModel
+from salient.training.trained import Inference, TrainedModel
 
 # The other settings describe the model, or how it was trained.
 _SETTABLE = (
     *("data.", "seed", "device", "model.name", "train.metric", "train.precision"),
     *("loader.batch_size", "loader.num_workers", "loader.feature_cache"),
 )
+_FOR_SAMPLING = "seed", "loader.feature_cache"
 
 
 class Nodes(str, enum.Enum):
@@ -46,7 +46,10 @@ def infer(
     ] = None,
     fanout: Annotated[
         str | None,
-        typer.Option(metavar="N,N,N", help="Neighbours for each layer. By default, 20 each."),
+        typer.Option(
+            metavar="N,N,N",
+            help="Neighbours for each layer. By default 20 each, or for GIN as in training.",
+        ),
     ] = None,
     exact: Annotated[
         bool, typer.Option("--exact", help="Use every neighbour, one layer at a time.")
@@ -77,7 +80,10 @@ def infer(
     hops = None if fanout is None else _integers("fanout", fanout)
     path = out or run / ("embeddings.csv" if embeddings else "predictions.csv")
     with join_job() as ranks, Display(ranks) as display:
-        config, checkpoint = ranks.from_first(lambda: _read_run(RunFolder(run), overrides or []))
+        folder = RunFolder(run)
+        config, checkpoint = ranks.from_first(lambda: _read_run(folder, overrides or [], exact))
+        if exact and config.loader.feature_cache is not None:
+            display.say("Exact inference does not use the run's loader.feature_cache.")
         layers = len(config.loader.fanout)
         if hops is not None and len(hops) != layers:
             raise ValueError(f"--fanout needs a number for each of {layers} layers, not {fanout}.")
@@ -90,7 +96,7 @@ def infer(
             part = nodes or Nodes.TEST
             _sweep(trained, part, [[each] * layers for each in swept], display, ranks)
         else:
-            hops = None if exact else hops or [DEFAULT_FANOUT] * layers
+            hops = None if exact else hops or trained.default_fanout
             _write(trained, nodes or Nodes.ALL, hops, embeddings, path, display, ranks)
 
 
@@ -107,11 +113,15 @@ def _integers(name: str, text: str) -> list[int]:
         raise ValueError(f"--{name} takes integers, as in 5,10,20, but got {text!r}.") from None
 
 
-def _read_run(folder: RunFolder, overrides: list[str]) -> tuple[Config, dict[str, Any]]:
+def _read_run(
+    folder: RunFolder, overrides: list[str], exact: bool
+) -> tuple[Config, dict[str, Any]]:
     config, saved = folder.config(overrides), flatten(folder.config())
     for key, value in flatten(config).items():
         if value != saved[key] and not key.startswith(_SETTABLE):
             raise ValueError(f"--set cannot change {key} after training, only {list(_SETTABLE)}.")
+        if exact and key in _FOR_SAMPLING and value not in (saved[key], None):
+            raise ValueError(f"Exact inference samples nothing, so leave --set {key} out.")
     return config, folder.load_checkpoint("best")
 
 
@@ -138,6 +148,12 @@ def _describe(fanout: list[int] | None) -> str:
     return "exact" if fanout is None else ",".join(map(str, fanout))
 
 
+def _score(trained: TrainedModel, inference: Inference) -> tuple[str, str]:
+    score, missing = trained.score(inference)
+    remark = f" (without the nodes for which the model gave NaN: {missing:,})" if missing else ""
+    return trained.metric.text(score), remark
+
+
 def _sweep(
     trained: TrainedModel, part: Nodes, fanouts: list[list[int]], display: Display, ranks: Ranks
 ) -> None:
@@ -148,8 +164,8 @@ def _sweep(
     for fanout in [*fanouts, None] if has_exact else fanouts:
         inference = trained.apply(nodes, fanout)
         if ranks.is_first:
-            score = metric.text(trained.score(inference))
-            display.say(f"{_describe(fanout):<14}{score:>16}{inference.seconds:>10.2f}")
+            score, remark = _score(trained, inference)
+            display.say(f"{_describe(fanout):<14}{score:>16}{inference.seconds:>10.2f}{remark}")
     if not has_exact:
         display.say("There is no exact row: it needs forward_layer and a homogeneous graph.")
 
@@ -172,5 +188,5 @@ def _write(
         f"{_describe(fanout)}), and wrote {' and '.join(map(str, files_for(path)))}"
     )
     if part is not Nodes.ALL and not embeddings and trained.has_labels(inference.nodes):
-        score = trained.metric.text(trained.score(inference))
-        display.say(f"{part.value.capitalize()} {trained.metric.name}: {score}")
+        score, remark = _score(trained, inference)
+        display.say(f"{part.value.capitalize()} {trained.metric.name}: {score}{remark}")

@@ -8,6 +8,7 @@ from salient.cli.convert import convert
 from salient.cli.infer import infer
 from salient.cli.info import info
 from salient.cli.train import train
+from salient.training.memory import explain_out_of_memory, is_out_of_memory
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command()(train)
@@ -28,3 +29,7 @@ def main() -> None:
         # These name a cause that the user can mend; any other keeps its traceback.
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(1)
+    except RuntimeError as error:
+        if not is_out_of_memory(error):
+            raise
+        sys.exit(f"Error: {explain_out_of_memory(error)}")

@@ -10,7 +10,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from salient._checks import brief, flag, integer, optional_callable
+from salient._checks import brief, flag, integer, optional_callable, warn
 from salient._ranks import Ranks
 from salient.graph import values
 from salient.graph.graph import Graph
@@ -20,6 +20,7 @@ from salient.inference.layers import embedding_depth, unwrap
 from salient.inference.sampled import infer_sampled
 from salient.inference.tables import Tables
 from salient.loader.node_loader import read_input_nodes
+from salient.nn import GIN
 from salient.pipeline.accelerator import open_device
 
 DEFAULT_FANOUT = 20
@@ -111,6 +112,8 @@ def _spill_folder(spill: Any) -> Path | None:
 
 def _fanout(model: Any, given: Any, embeddings: bool) -> Any:
     layers = getattr(model, "num_layers", _DEFAULT_HOPS)
+    if given is None and isinstance(model, GIN):
+        warn("GIN's sums grow with the fanout, so pass the one that trained it as num_neighbors.")
     fanout = [DEFAULT_FANOUT] * layers if given is None else given
     if not embeddings:
         return fanout

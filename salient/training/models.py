@@ -12,9 +12,13 @@ from typing import Any
 import torch
 
 from salient import nn
-from salient._checks import brief
+from salient._checks import brief, size_text
+from salient._system import memory_share
 from salient.graph.graph import Graph
 from salient.training.config import Config
+
+# No batch of wider rows fits in memory, and counting the bytes of such weights may overflow.
+_WIDEST = 2**26
 
 
 def find_model_class(name: str) -> type[torch.nn.Module]:
@@ -38,7 +42,10 @@ def find_model_class(name: str) -> type[torch.nn.Module]:
     )
 
 
-def build_model(config: Config, graph: Graph, out_channels: int) -> torch.nn.Module:
+def build_model(
+    config: Config, graph: Graph, out_channels: int, *, host_copies: int = 1
+) -> torch.nn.Module:
+    """The host must have the memory for `host_copies` of its weights."""
     kind = find_model_class(config.model.name)
     arguments: dict[str, Any] = {
         "hidden_channels": config.model.hidden_channels,
@@ -62,12 +69,27 @@ def build_model(config: Config, graph: Graph, out_channels: int) -> torch.nn.Mod
     if repeated := sorted(extra.keys() & arguments.keys()):
         raise ValueError(f"model.args has {repeated[0]}, which the data or another key decides.")
     _check_arguments(kind, arguments, extra)
+    if not kind.__module__.startswith(nn.__name__):
+        return kind(**arguments, **extra)
     try:
+        _check_size(kind, arguments | extra, host_copies)
         return kind(**arguments, **extra)
     except TypeError as error:
-        if kind.__module__.startswith(nn.__name__):
-            raise ValueError(f"In model.args, {error}") from None
-        raise
+        raise ValueError(f"In model.args, {error}") from None
+
+
+def _check_size(kind: type[torch.nn.Module], arguments: dict[str, Any], copies: int) -> None:
+    """Beforehand, since Linux grants too much memory and then kills the process that uses it."""
+    width = arguments["hidden_channels"]
+    if width < _WIDEST:
+        with torch.device("meta"):
+            weights = kind(**arguments).parameters()
+        if copies * sum(each.nbytes for each in weights) <= memory_share():
+            return
+    raise MemoryError(
+        f"With model.hidden_channels {width}, {kind.__name__} needs more than the "
+        f"{size_text(memory_share())} of memory that there is. Lower it."
+    )
 
 
 def _import(place: str) -> ModuleType:

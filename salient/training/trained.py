@@ -11,9 +11,10 @@ from torch import Tensor
 from salient._checks import brief
 from salient._ranks import Ranks
 from salient.graph.graph import Graph
-from salient.inference.api import infer
+from salient.inference.api import DEFAULT_FANOUT, infer
 from salient.inference.files import Rows
 from salient.inference.job import Progress
+from salient.nn import GIN
 from salient.training.config import Config
 from salient.training.launch import choose_device
 from salient.training.learner import autocast, load_weights
@@ -56,6 +57,11 @@ class TrainedModel:
             "progress": progress,
         }
 
+    @property
+    def default_fanout(self) -> list[int]:
+        trained = self._config.loader.fanout
+        return trained if isinstance(self.model, GIN) else [DEFAULT_FANOUT] * len(trained)
+
     def apply(
         self, nodes: Tensor, fanout: list[int] | None, *, embeddings: bool = False
     ) -> Inference:
@@ -78,13 +84,20 @@ class TrainedModel:
         has_y = "y" in self.supervision.store_of(self.supervision.graph)
         return has_y and bool(self.task.is_labelled(self.supervision.y[nodes]).any())
 
-    def score(self, inference: Inference) -> float:
-        """Over those of its nodes that have labels."""
+    def score(self, inference: Inference) -> tuple[float, int]:
+        """Over its labelled nodes that have a prediction, and how many of them have none."""
         y = self.supervision.y[inference.nodes]
         known = self.task.is_labelled(y)
         if not known.any():
             raise ValueError(f"None of the {len(y)} nodes has a label to score against.")
-        return self.metric.score(inference.outputs[known].float(), self._as_trained(y[known]))
+        outputs, labels = inference.outputs[known].float(), self._as_trained(y[known])
+        valid = ~self.task.predictions(outputs).isnan().any(1)
+        if not valid.any():
+            raise ValueError(
+                f"The model gave NaN for all {len(valid)} labelled nodes, so there is no score. "
+                "Look for NaN or huge values in x."
+            )
+        return self.metric.score(outputs[valid], labels[valid]), int((~valid).sum())
 
     def _as_trained(self, y: Tensor) -> Tensor:
         """Labels in the model's numbering, since each store numbers its own words."""

@@ -54,7 +54,9 @@ class Trainer:
         self._feature_names = read_names(config.data, "feature")
         self._loaders = {part: self._loader(part) for part in PARTS}
         torch.manual_seed(config.seed)
-        model = build_model(config, graph, self.task.width)
+        # The weights, their gradients and Adam's two averages.
+        copies = 4 if self.device.type == "cpu" else 1
+        model = build_model(config, graph, self.task.width, host_copies=copies)
         self.learner = Learner(model, config.train, self.device, ranks)
         self.history = History()
         self._best_weights: dict[str, Any] = {}

@@ -139,6 +139,29 @@ def test_no_class_is_predicted_from_nan(run):
     assert all((row[1] == "") == (row[2] == "nan") for row in rows)
 
 
+def test_a_score_leaves_out_nan_and_says_so(run):
+    data = learnable_graph()
+    data.x[170] = torch.nan
+    salient.save(data, "other")
+    output = cli("infer", run, "--nodes", "test", *settings("data.path=other"))
+    rows = read_csv(run / "predictions.csv")[1:]
+    hits = [int(row[1]) == y for row, y in zip(rows, data.y[140:].tolist(), strict=True) if row[1]]
+    assert 0 < len(hits) < 40
+    assert f"Test accuracy: {np.mean(hits):.2%} (without " in output
+    assert f"gave NaN: {40 - len(hits)})" in output
+
+
+def test_gin_is_applied_with_its_training_fanout_and_exact_names_the_unused_cache(config):
+    changes = settings("model.name=GIN", "train.epochs=1", "loader.feature_cache=0.5")
+    cli("train", config, "--out", "run", *changes)
+    assert "(fanout 3,3)" in cli("infer", "run")
+    assert "does not use the run's loader.feature_cache" in cli(
+        "infer", "run", "--exact", "--overwrite"
+    )
+    with pytest.warns(UserWarning, match="pass the one that trained it"):
+        salient.infer(salient.nn.GIN(6, 4, 2), learnable_graph())
+
+
 def test_sweep(run):
     rows = re.findall(r"(\S+) +([\d.]+)% +[\d.]+\n", cli("infer", run, "--sweep", "0,6"))
     exact = f"{result(run)['test_score'] * 100:.2f}"
@@ -164,6 +187,7 @@ def test_an_output_is_replaced_only_on_request(run):
         (["--fanout", "5"], "a number for each of 2 layers"),
         (["--fanout", "5;5"], "takes integers"),
         (["--fanout", "5,5", "--exact"], "--exact cannot be combined with --fanout"),
+        (["--exact", *settings("loader.feature_cache=0.5")], "leave --set loader.feature_cache"),
         (["--sweep", "5", "--out", "out.csv"], "--sweep cannot be combined with --out"),
         (settings("loader.fanout=[5,5]"), "cannot change loader.fanout"),
         (settings("model.name=GIN"), "does not fit this model"),
