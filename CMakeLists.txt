@@ -16,11 +16,14 @@ find_package(nanobind CONFIG REQUIRED)
 # NOMINSIZE: nanobind would otherwise optimise for size.
 nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS
   csrc/caching.cpp
+  csrc/extent_reader.cpp
   csrc/gather.cpp
   csrc/indexing.cpp
   csrc/links.cpp
   csrc/node_set.cpp
   csrc/pages.cpp
+  csrc/quantised.cpp
+  csrc/read_queue.cpp
   csrc/sampler.cpp
   csrc/python/module.cpp)
 target_compile_features(_native PRIVATE cxx_std_20)

@@ -13,7 +13,10 @@ loader:
   fanout: [15, 10]
   eval_fanout: null
   batch_size: 512
+  sampling: neighbor
+  shuffle_block: null
   num_workers: null
+  prefetch_factor: null
   feature_cache: null
 train:
   epochs: 5

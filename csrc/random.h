@@ -12,11 +12,19 @@ inline uint64_t scale_to(uint64_t bits, uint64_t bound) {
   return static_cast<uint64_t>((static_cast<Product>(bits) * bound) >> 64);
 }
 
+// SplitMix64 (Steele, Lea and Flood): split_mix(key + i * kGoldenGamma) is the i-th of a stream.
+inline constexpr uint64_t kGoldenGamma = 0x9e3779b97f4a7c15;
+inline uint64_t split_mix(uint64_t bits) {
+  bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9;
+  bits = (bits ^ (bits >> 27)) * 0x94d049bb133111eb;
+  return bits ^ (bits >> 31);
+}
+
 // xoshiro256++ (Blackman and Vigna). Keys that differ by one give unrelated streams.
 class Random {
  public:
   explicit Random(uint64_t key = 0) {
-    for (uint64_t& word : state_) word = split_mix(key += 0x9e3779b97f4a7c15);
+    for (uint64_t& word : state_) word = split_mix(key += kGoldenGamma);
   }
 
   // Uniform in [0, bound). All 64 bits are used, so the skew is below bound / 2^64.
@@ -29,13 +37,6 @@ class Random {
 
   // A generator of its own, for one part of the work.
   Random fork() { return Random(next()); }
-
- private:
-  static uint64_t split_mix(uint64_t bits) {
-    bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9;
-    bits = (bits ^ (bits >> 27)) * 0x94d049bb133111eb;
-    return bits ^ (bits >> 31);
-  }
 
   uint64_t next() {
     auto& [a, b, c, d] = state_;
@@ -50,6 +51,7 @@ class Random {
     return result;
   }
 
+ private:
   std::array<uint64_t, 4> state_;
 };
 

@@ -7,6 +7,7 @@
 #include <string>
 #include <utility>
 
+#include "labor.h"
 #include "message.h"
 #include "time_search.h"
 
@@ -51,10 +52,12 @@ Sampler::Sampler(const std::vector<int64_t>& num_nodes, std::vector<Relation> re
     : relations_(std::move(relations)),
       options_(options),
       edges_(relations_.size()),
-      excluded_(relations_.size()) {
+      excluded_(relations_.size()),
+      labor_keys_(options.labor ? num_nodes.size() : 0) {
   require(options.max_size < std::numeric_limits<Row>::max(), "max_size does not fit a row");
   require(options.time_window.value_or(0) >= 0, "time_window is negative");
   require(!(options.induced && options.disjoint), "an induced batch cannot be disjoint");
+  require(!(options.labor && options.replace), "LABOR samples without replacement");
   for (const int64_t count : num_nodes) {
     require(count >= 0, "a node count is negative");
     nodes_.emplace_back(count);
@@ -76,6 +79,7 @@ Sampler::Sampler(const std::vector<int64_t>& num_nodes, std::vector<Relation> re
 void Sampler::sample(const Request& request) {
   start(request);
   for (size_t hop = 0; hop < options_.hops; ++hop) {
+    for (uint64_t& key : labor_keys_) key = random_.next();
     for (size_t i = 0; i < relations_.size(); ++i) {
       expand(i, relations_[i].fanouts[hop], request.seed_times);
     }
@@ -140,7 +144,11 @@ void Sampler::expand(size_t index, int64_t count, Ids seed_times) {
   if (!relation.times.empty()) keep_timely_candidates(relation, rows, seed_times);
   admit_candidates(edges, fanout);
 
-  if (relation.weights.empty()) {
+  if (options_.labor) {
+    pick_edges(index, rows, first, fanout,
+               LaborPicker(fanout, random_.fork(), labor_keys_[relation.source_type],
+                           relation.csc.sources, relation.weights));
+  } else if (relation.weights.empty()) {
     pick_edges(index, rows, first, fanout, UniformPicker(fanout, random_.fork()));
   } else {
     pick_edges(index, rows, first, fanout,

@@ -29,6 +29,7 @@ struct Relation {
 struct Options {
   size_t hops = 0;
   bool replace = false;
+  bool labor = false;  // Within a hop, nodes prefer the same neighbours.
   bool disjoint = false;
   bool induced = false;      // Return every edge among the sampled nodes.
   bool newest = false;       // Only the newest `fanout` edges are candidates.
@@ -117,6 +118,7 @@ class Sampler {
   std::vector<EdgeSet> edges_;
   std::vector<LinkSet> excluded_;
   Random random_;
+  std::vector<uint64_t> labor_keys_;  // For each node type, in this hop.
   int64_t num_seeds_ = 0;
   int64_t claimed_ = 0;
   Buffer<Range> candidates_;    // For each row being expanded.

@@ -67,6 +67,7 @@ class Options:
         *,
         hops: int,
         replace: bool,
+        labor: bool,
         disjoint: bool,
         induced: bool,
         newest: bool,
@@ -106,6 +107,23 @@ def gather(jobs: Sequence[tuple[RowSource, _Array, _Array]], threads: int, /) ->
 
 def empty_pages(size: int, /) -> _Array:
     """Uninitialised bytes, on huge pages where the system allows."""
+
+def restore_rows(
+    codes: _Array, shifts: _Array, scales: _Array, out: _Array, threads: int, /
+) -> None:
+    """Fills `out` with the bits of float16((code + shift) * scale). The arrays are flat."""
+
+class ExtentReader:
+    """Borrows an open file, and serves one thread at a time."""
+
+    def __init__(self, descriptor: int, depth: int, most_gap: int, /) -> None: ...
+    def read(
+        self, begins: _Array, sizes: _Array, destinations: _Array, out: _Array, /
+    ) -> tuple[int, int]:
+        """Copies ascending pieces of the file into `out`. Returns the bytes and reads it took.
+
+        Raises OSError if a read fails, and IndexError if the file is too short.
+        """
 
 def split_by_cache(
     slot_of: _Array, ids: _Array, slots: _Array, miss_positions: _Array, miss_ids: _Array, /

@@ -9,15 +9,18 @@
 
 #include <memory>
 #include <optional>
+#include <system_error>
 #include <tuple>
 #include <utility>
 #include <vector>
 
 #include "../caching.h"
+#include "../extent_reader.h"
 #include "../gather.h"
 #include "../indexing.h"
 #include "../links.h"
 #include "../pages.h"
+#include "../quantised.h"
 #include "../sampler.h"
 #include "arrays.h"
 #include "gil.h"
@@ -204,8 +207,8 @@ void bind_sampling(nb::module_& module) {
            "source_type"_a, "target_type"_a, "index"_a, "fanouts"_a, "times"_a.none(),
            "weights"_a.none());
   nb::class_<Options>(module, "Options")
-      .def(nb::init<size_t, bool, bool, bool, bool, bool, std::optional<int64_t>, int64_t>(),
-           nb::kw_only(), "hops"_a, "replace"_a, "disjoint"_a, "induced"_a, "newest"_a,
+      .def(nb::init<size_t, bool, bool, bool, bool, bool, bool, std::optional<int64_t>, int64_t>(),
+           nb::kw_only(), "hops"_a, "replace"_a, "labor"_a, "disjoint"_a, "induced"_a, "newest"_a,
            "strict_time"_a, "time_window"_a.none(), "max_size"_a);
   nb::class_<BoundSampler>(module, "Sampler")
       .def(nb::init<const std::vector<int64_t>&, std::vector<BoundRelation>, const Options&>())
@@ -218,6 +221,35 @@ void bind_slicing(nb::module_& module) {
   nb::class_<BoundRowSource>(module, "RowSource").def(nb::init<Input, size_t>());
   module.def("gather", &gather);
   module.def("empty_pages", [](size_t size) { return adopt(Pages(size)); });
+  module.def("restore_rows", [](Input codes, Input shifts, Input scales, Output out, int threads) {
+    const int64_t size = length(codes), width = length(shifts);
+    if (size > 0 && (width == 0 || size % width != 0)) throw nb::value_error("a row is not whole");
+    without_gil<restore_rows>(contiguous<const int8_t>(codes), contiguous<const float>(shifts),
+                              contiguous<const float>(scales, width),
+                              contiguous<uint16_t>(out, size), threads);
+  });
+}
+
+void bind_reading(nb::module_& module) {
+  nb::register_exception_translator([](const std::exception_ptr& thrown, void*) {
+    try {
+      std::rethrow_exception(thrown);
+    } catch (const std::system_error& error) {
+      errno = error.code().value();
+      PyErr_SetFromErrno(PyExc_OSError);
+    }
+  });
+  nb::class_<ExtentReader>(module, "ExtentReader")
+      .def(nb::init<int, int, int64_t>())
+      .def("read",
+           [](ExtentReader& reader, Input begins, Input sizes, Input destinations, Output out) {
+             const int64_t count = length(begins);
+             const Extents extents{ids(begins), ids(sizes, count), ids(destinations, count)};
+             const std::span<std::byte> target = bytes(out);
+             const ReleasedGil released;
+             const auto [bytes_read, reads] = reader.read(extents, target);
+             return std::pair(bytes_read, reads);
+           });
 }
 
 void bind_caching(nb::module_& module) {
@@ -245,5 +277,6 @@ NB_MODULE(_native, module) {
   salient::python::bind_links(module);
   salient::python::bind_sampling(module);
   salient::python::bind_slicing(module);
+  salient::python::bind_reading(module);
   salient::python::bind_caching(module);
 }

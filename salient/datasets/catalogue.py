@@ -23,11 +23,13 @@ _READERS = {"cora": small.read_cora, "tolokers": small.read_tolokers}
 
 @dataclass(frozen=True)
 class DataConfig:
-    """The `data` section of a config. The keys after `path` are for OGB's datasets."""
+    """The `data` section of a config. The keys after `host_cache` are for OGB's datasets."""
 
     name: str = "generated"
     path: str | None = None
     """The store, or for cora and tolokers the folder of their files."""
+    host_cache: str | None = None
+    """Leaves a store's features on disk, with this much of them in memory."""
     source: str | None = None
     """The archive or `ogb` folder, if it is not where `salient convert` looks by itself."""
     undirected: bool = False
@@ -41,10 +43,17 @@ class DataConfig:
         choice("data.name", self.name, ["generated", "store", *_READERS, *registry.NAMES])
         if self.compress is not None:
             compression_level("data.compress", self.compress)
+        if self.host_cache is not None:
+            byte_size("data.host_cache", self.host_cache)
+            if self.name not in ("store", *registry.NAMES):
+                raise ValueError(f"data.host_cache needs a store, but data.name is {self.name}.")
         if self.max_memory is not None:
             byte_size("data.max_memory", self.max_memory)
         for key in () if self.name in registry.NAMES else dataclasses.fields(self):
-            if key.name not in ("name", "path") and getattr(self, key.name) != key.default:
+            if (
+                key.name not in ("name", "path", "host_cache")
+                and getattr(self, key.name) != key.default
+            ):
                 raise ValueError(
                     f"data.{key.name} says how to convert an OGB dataset, but data.name is "
                     f"{self.name}. Leave it out."
@@ -64,7 +73,7 @@ def open_dataset(config: DataConfig) -> Graph:
         return Graph.from_pyg(_READERS[config.name](path))
     if config.name in registry.NAMES:
         _ensure_converted(config, path)
-    return load(path)
+    return load(path, host_cache=config.host_cache)
 
 
 def official_metric(config: DataConfig) -> Callable[[Tensor, Tensor], float] | None:

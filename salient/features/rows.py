@@ -1,6 +1,6 @@
 """Taking rows of an attribute: natively where it is plain memory, and through torch otherwise."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,11 +9,10 @@ from torch_geometric import EdgeIndex, Index
 from torch_geometric.typing import SparseTensor, TensorFrame
 
 from salient import _native
-from salient._arrays import Allocator, Array, as_array, torch_dtype
+from salient._arrays import Array, as_array, torch_dtype
 from salient._checks import brief
+from salient.features.slicing import Slicing
 from salient.graph.attributes import Attribute
-
-GatherJob: TypeAlias = tuple[_native.RowSource, Array, Array]
 
 # Block layouts become COO, since a batch's row count need not suit their blocks.
 _RESTORED_LAYOUTS = (torch.sparse_csr, torch.sparse_csc)
@@ -37,25 +36,26 @@ class NativeRows:
     """Rows that worker threads gather straight from the user's memory."""
 
     def __init__(self, attribute: Attribute) -> None:
-        self.attribute = attribute
+        self._attribute = attribute
         self._purpose = attribute.store, attribute.name, "rows"
         self._bind()
 
-    def plan(self, ids: Array, allocate: Allocator, jobs: list[GatherJob]) -> Tensor:
-        """The tensor that will hold these rows once `jobs` have run."""
-        if self._address is not None and self.attribute.value.data_ptr() != self._address:
+    def plan(self, ids: Array, slicing: Slicing) -> Tensor:
+        if self._address is not None and self._attribute.value.data_ptr() != self._address:
             self._bind()  # share_memory_() moves a tensor's bytes and frees the old ones.
-        out = allocate(self._purpose, (*self._before, len(ids), *self._after), self.dtype)
-        jobs.append((self._source, ids, out.array))
+        out = slicing.allocate(self._purpose, (*self._before, len(ids), *self._after), self.dtype)
+        slicing.jobs.append((self._source, ids, out.array))
+        slicing.costs.bytes_sliced += out.array.nbytes
         return out.tensor
 
     def _bind(self) -> None:
-        value, axis = self.attribute.value, self.attribute.axis
+        value, axis = self._attribute.value, self._attribute.axis
         is_tensor = isinstance(value, Tensor)
-        self.array: Array = as_array(value) if is_tensor else np.asarray(value)
+        array = as_array(value) if is_tensor else np.asarray(value)
+        self.shape: tuple[int, ...] = array.shape
         self.dtype: Any = value.dtype if is_tensor else torch_dtype(value.dtype)
-        self._before, self._after = self.array.shape[:axis], self.array.shape[axis + 1 :]
-        self._source = _native.RowSource(self.array, axis)
+        self._before, self._after = array.shape[:axis], array.shape[axis + 1 :]
+        self._source = _native.RowSource(array, axis)
         self._address = value.data_ptr() if is_tensor else None
 
 

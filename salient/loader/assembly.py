@@ -3,25 +3,18 @@
 import copy
 import functools
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 
-from salient import _native
-from salient._arrays import Allocator, Output, allocate_fresh
-from salient.features.cache import CachedRows, FeatureCache
+from salient._arrays import Output, allocate_fresh
+from salient.features.attribute import AttributeSlicer, is_sliced_natively
+from salient.features.cache import FeatureCache
 from salient.features.remote import fetch_rows
-from salient.features.rows import (
-    GatherJob,
-    NativeRows,
-    check_selectable,
-    device_of,
-    is_plain_memory,
-    select_rows,
-)
+from salient.features.rows import check_selectable, device_of, select_rows
+from salient.features.slicing import Slicing
 from salient.graph.adjacency import Matrix
 from salient.graph.attributes import Attribute, StoreKey, classify, stores_of
 from salient.graph.source import Source
@@ -31,15 +24,6 @@ from salient.sampling.subgraph import SampledEdges, SampledNodes, Subgraph
 
 SeedAttributes: TypeAlias = Callable[[Any], Iterable[tuple[StoreKey, str, Any]]]
 """From a subgraph's metadata to (store, name, value), where None deletes."""
-
-
-@dataclass(slots=True)
-class Draft:
-    """A batch that still lacks whatever must be sliced on the consuming thread."""
-
-    batch: Any
-    bytes_sliced: int
-    cached: list[CachedRows]
 
 
 class Assembler:
@@ -57,6 +41,7 @@ class Assembler:
         time_attr: str | None,
         custom_cls: Any,
         caches: Mapping[NodeType, FeatureCache],
+        restores_on_device: bool,
     ) -> None:
         self._topology = topology
         self._seed_attributes = seed_attributes
@@ -76,13 +61,13 @@ class Assembler:
         for edge_type in topology.indexes:
             self._take_edges(edge_type, stores[edge_type])
 
-        self._native: list[tuple[NativeRows, FeatureCache | None]] = []
+        self._native: list[AttributeSlicer] = []
         self._deferred: list[Attribute] = []
         for attribute in list(classify(self._template, topology)):
-            if is_plain_memory(attribute.value):
+            if is_sliced_natively(attribute):
                 key: Any = attribute.store
                 cache = caches.get(key) if attribute.name == "x" else None
-                self._native.append((NativeRows(attribute), cache))
+                self._native.append(AttributeSlicer(attribute, cache, restores_on_device))
             else:
                 check_selectable(attribute)
                 self._deferred.append(attribute)
@@ -114,28 +99,22 @@ class Assembler:
         """The `id` of every value that batches hold unsliced, and of none that dies before this."""
         return frozenset(id(value) for store in self._template.stores for value in store.values())
 
-    def draft(self, subgraph: Subgraph, allocate: Allocator, threads: int) -> Draft:
+    def draft(self, subgraph: Subgraph, slicing: Slicing) -> Any:
+        """A batch that still lacks whatever must be sliced on the consuming thread."""
         self._complete(subgraph)
         for edge_type, matrix in self._matrices.items():
-            sort_edges(subgraph, edge_type, matrix.grouped_by_target, allocate)
+            sort_edges(subgraph, edge_type, matrix.grouped_by_target, slicing.allocate)
         batch = copy.copy(self._template)
         stores = stores_of(batch)
-        jobs: list[GatherJob] = []
-        cached = []
-        for rows, cache in self._native:
-            attribute = rows.attribute
+        for slicer in self._native:
+            attribute = slicer.attribute
             ids = _ids(subgraph, attribute)
-            sliced: Tensor | CachedRows | None = None
-            if ids is not None and cache is not None:
-                cached.append(sliced := cache.plan(rows, ids, allocate, jobs))
-            elif ids is not None:
-                sliced = rows.plan(ids.array, allocate, jobs)
+            sliced = None if ids is None else slicer.plan(ids, slicing)
             stores[attribute.store][attribute.name] = sliced
         self._describe(batch, stores, subgraph)
-        draft = Draft(batch, sum(out.nbytes for _, _, out in jobs), cached)
         # Last, since it flushes the caches, and Python code that runs cold holds the GIL longer.
-        _native.gather(jobs, threads)
-        return draft
+        slicing.finish()
+        return batch
 
     def finish(self, batch: Any, subgraph: Subgraph, uploaded: Mapping[int, Tensor]) -> Any:
         """`uploaded` has the device's copies of host tensors, by the `id` of those."""

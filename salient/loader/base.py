@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import functools
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -13,11 +14,13 @@ from torch_geometric.loader.utils import infer_filter_per_worker
 from salient._arrays import Array
 from salient._checks import flag, integer, optional_callable, warn
 from salient._system import default_threads
+from salient.features.host_cache import fill_host_caches
 from salient.graph.attributes import StoreKey
 from salient.graph.sharing import Snapshot
 from salient.graph.source import Source
 from salient.graph.topology import NodeType, Topology
 from salient.loader.assembly import Assembler
+from salient.loader.caching import stored_features
 from salient.loader.epoch import LoaderEpoch
 from salient.loader.options import read_dataloader_options
 from salient.loader.resources import Resources
@@ -37,13 +40,14 @@ from salient.loader.threads import read_cores
 from salient.pipeline.iterator import EpochIterator
 from salient.pipeline.plan import EpochPlan, Order
 from salient.pipeline.prefetch import Prefetcher
+from salient.pipeline.shuffling import BlockShuffle
 from salient.pipeline.stats import LoaderStats
 from salient.pipeline.transfer import Transfer
 from salient.sampling.engine import Engine
-from salient.sampling.popularity import propagate
+from salient.sampling.popularity import USUAL_FANOUT, propagate
 from salient.sampling.subgraph import Subgraph
 
-_ADDITIONS = ("seed", "shard", "device", "feature_cache")
+_ADDITIONS = ("seed", "shard", "device", "feature_cache", "shuffle_block")
 
 
 class ThreadedLoader(DataLoader[Any]):
@@ -193,6 +197,10 @@ class ThreadedLoader(DataLoader[Any]):
     def _seed_attributes(self, metadata: Any) -> Iterable[tuple[StoreKey, str, Any]]:
         raise NotImplementedError
 
+    def _seed_nodes(self) -> tuple[NodeType, Array]:
+        """The node that places each seed among its neighbours."""
+        raise NotImplementedError
+
     def _seed_counts(self) -> Mapping[NodeType, Array]:
         """How often each node is expected to be a seed in an epoch."""
         raise NotImplementedError
@@ -223,6 +231,7 @@ class ThreadedLoader(DataLoader[Any]):
         if self.custom_cls is not None and not Source(self.data).is_remote:
             warn("custom_cls has no effect here, as in PyG: batches have the class of data.")
         options = read_dataloader_options(given)
+        blocks = self._block_shuffle(bool(options.get("shuffle")))
         if num_seeds == 0:  # torch refuses to shuffle nothing.
             options["shuffle"] = False
         self._asked_for_workers = bool(given.get("num_workers"))
@@ -237,6 +246,7 @@ class ThreadedLoader(DataLoader[Any]):
             bool(options.get("shuffle")),
             self.drop_last,
             self._index_sampler if has_sampler else None,
+            blocks,
         )
         self._plan = EpochPlan(
             order, self._additions["seed"], self.generator, self._additions["shard"]
@@ -274,6 +284,7 @@ class ThreadedLoader(DataLoader[Any]):
             getattr(self._sampler, "time_attr", self.time_attr),
             self.custom_cls,
             self._caches(source),
+            restores_on_device=resources.copies_to_device and not self.filter_per_worker,
         )
         hooks = Hooks(
             sampling=engine is None or self._overrides("collate_fn"),
@@ -313,16 +324,34 @@ class ThreadedLoader(DataLoader[Any]):
             self._seeds, self._seeds_read_from = seeds, Snapshot(fields)
 
     def _caches(self, source: Source) -> Any:
-        supply = self._resources.cache_supply
-        return {} if supply is None else supply.caches(source, self._topology, self._popularity)
+        """The device's caches. The host's are filled too, with rows that those lack."""
+        supply, caches = self._resources.cache_supply, {}
+        popularity = functools.cache(self._popularity)
+        if supply is not None:
+            caches = supply.caches(source, self._topology, popularity)
+        fill_host_caches(stored_features(source, self._topology), caches, popularity)
+        return caches
 
     def _popularity(self) -> Mapping[NodeType, Array]:
         engine = engine_of(self._sampler)
-        if engine is None:
+        if engine is None and self._additions["feature_cache"] is not None:
             raise ValueError("feature_cache cannot tell which rows a custom sampler will need.")
+        usual = dict.fromkeys(self._topology.indexes, USUAL_FANOUT)
         batches = max(len(self), 1)
         rates = {key: each / batches for key, each in self._seed_counts().items()}
-        return propagate(engine.topology, engine.fanouts, rates)
+        return propagate(self._topology, usual if engine is None else engine.fanouts, rates)
+
+    def _block_shuffle(self, is_shuffled: bool) -> BlockShuffle | None:
+        if self._additions["shuffle_block"] is None:
+            return None
+        size = integer("shuffle_block", self._additions["shuffle_block"], least=1)
+        if not is_shuffled:
+            raise ValueError("shuffle_block needs shuffle=True, and no sampler or batch_sampler.")
+        node_type, nodes = self._seed_nodes()
+        rows = stored_features(Source(self.data), self._topology).get(node_type)
+        if rows is None or rows.order is None:
+            return BlockShuffle(size, None)
+        return BlockShuffle(size, np.argsort(rows.order.look_up(nodes), kind="stable"))
 
     def _overrides(self, hook: str) -> bool:
         return getattr(getattr(self, hook), "__func__", None) is not getattr(ThreadedLoader, hook)

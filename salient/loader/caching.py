@@ -5,13 +5,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from salient._arrays import Array
 from salient._checks import brief, byte_size, size_text, warn
+from salient.features.attribute import is_sliced_natively, rows_of
+from salient.features.budgeting import bytes_of, choose_nodes
 from salient.features.cache import FeatureCache
-from salient.features.rows import NativeRows, is_plain_memory
-from salient.graph.attributes import Attribute, classify
+from salient.features.store_rows import StoreRows
+from salient.features.stored import StoredFeatures
+from salient.graph.attributes import Attribute, classify, stores_of
 from salient.graph.sharing import SharedResults
 from salient.graph.source import Source
 from salient.graph.topology import NodeType, Topology
@@ -66,8 +67,9 @@ class CacheSupply:
         del before  # Stale caches must go before their successors are measured against free memory.
         self._held = {key: shared for key, shared in found.items() if shared is not None}
 
-        missing = {key: NativeRows(features[key]) for key in features if key not in self._held}
-        for key, nodes in self._choose(missing, popularity).items():
+        missing = {key: rows_of(features[key]) for key in features if key not in self._held}
+        budget = self._budget(sum(map(bytes_of, missing.values()))) if missing else 0
+        for key, nodes in choose_nodes(missing, budget, popularity).items():
             is_empty = nodes is not None and len(nodes) == 0
             cache = (
                 None
@@ -81,30 +83,6 @@ class CacheSupply:
 
     def release(self) -> None:
         self._held = {}
-
-    def _choose(
-        self, rows: dict[NodeType, NativeRows], popularity: Callable[[], Mapping[NodeType, Array]]
-    ) -> dict[NodeType, Array | None]:
-        """The nodes of each type to cache, or None for all.
-
-        A cached row saves its own bytes each time it is needed, so the likeliest rows are the best
-        use of the budget, whatever their widths.
-        """
-        if not rows:
-            return {}
-        total = sum(each.array.nbytes for each in rows.values())
-        budget = self._budget(total)
-        if budget >= total:
-            return dict.fromkeys(rows)
-        by_type = popularity()
-        counts = [len(each.array) for each in rows.values()]
-        widths = [each.array[:1].nbytes for each in rows.values()]
-        order = np.argsort(-np.concatenate([by_type[key] for key in rows]), kind="stable")
-        affordable = np.searchsorted(np.cumsum(np.repeat(widths, counts)[order]), budget, "right")
-        chosen = np.zeros(sum(counts), bool)
-        chosen[order[:affordable]] = True
-        masks = np.split(chosen, np.cumsum(counts)[:-1])
-        return {key: np.flatnonzero(mask) for key, mask in zip(rows, masks, strict=True)}
 
     def _budget(self, total: int) -> int:
         free = self._accelerator.free_bytes()
@@ -120,6 +98,17 @@ class CacheSupply:
         return int(budget)
 
 
+def stored_features(source: Source, topology: Topology) -> dict[NodeType, StoreRows]:
+    """Each node type's `x`, where it is read from a store."""
+    stores = {} if source.is_remote else stores_of(source.attributes)
+    found = {key: stores[key].get("x") for key in topology.num_nodes if key in stores}
+    return {
+        key: x.rows
+        for key, x in found.items()
+        if isinstance(x, StoredFeatures) and len(x) == topology.num_nodes[key]
+    }
+
+
 def _features(source: Source, topology: Topology) -> dict[NodeType, Attribute]:
     attributes = () if source.is_remote else classify(source.attributes, topology)
     features: dict[Any, Attribute] = {
@@ -133,7 +122,7 @@ def _features(source: Source, topology: Topology) -> dict[NodeType, Attribute]:
                 f"feature_cache takes a snapshot, but {each.label} is trainable. Leave "
                 "feature_cache out, or move the features to the device."
             )
-        if not is_plain_memory(each.value) or each.axis != 0:
+        if not is_sliced_natively(each) or each.axis != 0:
             raise ValueError(
                 f"feature_cache needs dense features on the CPU, but {each.label} is not. Leave "
                 "feature_cache out."

@@ -63,6 +63,8 @@ class LinkNeighborLoader(ThreadedLoader, torch_geometric.loader.LinkNeighborLoad
         shard: bool | tuple[int, int] = False,
         device: torch.device | str | int | None = None,
         feature_cache: str | float | None = None,
+        shuffle_block: int | None = None,
+        sampling: str = "neighbor",
         strict_time: bool = False,
         time_window: int | None = None,
         exclude_seed_edges: bool = False,
@@ -121,6 +123,9 @@ class LinkNeighborLoader(ThreadedLoader, torch_geometric.loader.LinkNeighborLoad
             (source, "seed_time", seed_time),
             (target, "seed_time", seed_time),
         )
+
+    def _seed_nodes(self) -> tuple[NodeType, Array]:
+        return ends(self._seeds.type)[0], self._seeds.links[0]
 
     def _seed_counts(self) -> Mapping[NodeType, Array]:
         counts: dict[NodeType, Array] = {}

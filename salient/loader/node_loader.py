@@ -34,6 +34,9 @@ class NeighborLoader(ThreadedLoader, torch_geometric.loader.NeighborLoader):
         device: Where batches arrive. Copies to a GPU run ahead of the model, on their own stream.
         feature_cache: How much of `x` stays on `device`: a size such as `"4GB"`, a fraction, or
             `"auto"`.
+        shuffle_block: Keeps runs of this many seeds close together in the shuffle, for locality.
+        sampling: `"labor"` makes the nodes of a hop prefer the same neighbours, so that a batch has
+            fewer nodes. Each node's own sample stays uniform.
         strict_time: Take only what is earlier than the seed's time, not equal to it.
         time_window: Take nothing older than the seed's time by more than this.
     """
@@ -65,6 +68,8 @@ class NeighborLoader(ThreadedLoader, torch_geometric.loader.NeighborLoader):
         shard: bool | tuple[int, int] = False,
         device: torch.device | str | int | None = None,
         feature_cache: str | float | None = None,
+        shuffle_block: int | None = None,
+        sampling: str = "neighbor",
         strict_time: bool = False,
         time_window: int | None = None,
         **kwargs: Any,
@@ -98,6 +103,9 @@ class NeighborLoader(ThreadedLoader, torch_geometric.loader.NeighborLoader):
             (key, "seed_time", seed_time),
             (key, "batch_size", input_id.shape[0]),
         )
+
+    def _seed_nodes(self) -> tuple[NodeType, Array]:
+        return self._seeds.type, self._seeds.nodes
 
     def _seed_counts(self) -> Mapping[NodeType, Array]:
         key = self._seeds.type

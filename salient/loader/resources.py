@@ -34,6 +34,10 @@ class Resources:
         self._pin_memory = pin_memory
         self._pool: BufferPool | None = None
 
+    @property
+    def copies_to_device(self) -> bool:
+        return self.device is not None and self.device.pins
+
     @functools.cached_property
     def pinner(self) -> Accelerator | None:
         """The device for which batches are pinned."""

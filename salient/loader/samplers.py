@@ -9,13 +9,14 @@ from salient._checks import brief, warn
 from salient.graph.source import Source
 from salient.graph.topology import NodeType, Topology, ends
 from salient.sampling.engine import Engine
+from salient.sampling.options import SamplingOptions
 from salient.sampling.sampler import NeighborSampler
 
 _AS_IN_PYG = (
     *("num_neighbors", "subgraph_type", "replace", "disjoint", "temporal_strategy"),
     *("time_attr", "weight_attr", "is_sorted", "directed"),
 )
-_BEYOND_PYG = ("strict_time", "time_window", "exclude_seed_edges", "filter_negatives")
+_BEYOND_PYG = ("sampling", "strict_time", "time_window", "exclude_seed_edges", "filter_negatives")
 _SAMPLING_METHODS = ("sample_from_nodes", "sample_from_edges")
 
 
@@ -31,7 +32,8 @@ def choose_sampler(loader: Any) -> tuple[Any, Topology]:
     if not isinstance(given, BaseSampler):
         raise TypeError(f"neighbor_sampler must be a PyG BaseSampler, but is {brief(given)}.")
     for name in _BEYOND_PYG:
-        if options.get(name) is not None and options[name] is not False:
+        value, default = options.get(name), getattr(SamplingOptions, name)
+        if value is not None and (type(value), value) != (type(default), default):
             raise ValueError(f"neighbor_sampler supersedes {name}. Pass that to the sampler.")
     source = Source(data)
     return given, given._engine.topology if isinstance(

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from salient._arrays import Allocator, Array
-from salient.loader.assembly import Assembler, Draft
+from salient.features.slicing import Costs, Slicing
+from salient.loader.assembly import Assembler
 from salient.pipeline.pinning import PinnedMemory
 from salient.pipeline.stats import profiler_range
 from salient.pipeline.task import Task
@@ -52,11 +53,12 @@ class Stages:
     def slice(self, task: Task, subgraph: Subgraph) -> Parcel:
         started = time.perf_counter()
         with profiler_range("salient.slice"):
-            draft = self.assembler.draft(subgraph, self.allocate, self.slicing_threads)
+            slicing = Slicing(self.allocate, self.slicing_threads, profiler_range)
+            batch = self.assembler.draft(subgraph, slicing)
             if task.is_padding is not None:
-                draft.batch.is_padding = task.is_padding
-            parcel = self.pack(draft.batch, subgraph)
-        _count(task, draft, subgraph)
+                batch.is_padding = task.is_padding
+            parcel = self.pack(batch, subgraph)
+        _count(task, slicing.costs, subgraph)
         task.stats.slice_seconds += time.perf_counter() - started
         return parcel
 
@@ -97,12 +99,8 @@ class Stages:
         return batch
 
 
-def _count(task: Task, draft: Draft, subgraph: Subgraph) -> None:
-    stats = task.stats
-    stats.nodes += subgraph.num_nodes
-    stats.edges += subgraph.num_edges
-    stats.bytes_sliced += draft.bytes_sliced
-    task.bytes_held += draft.bytes_sliced
-    for rows in draft.cached:
-        stats.cache_lookups += len(rows.slots)
-        stats.cache_hits += len(rows.slots) - rows.num_misses
+def _count(task: Task, costs: Costs, subgraph: Subgraph) -> None:
+    task.stats.nodes += subgraph.num_nodes
+    task.stats.edges += subgraph.num_edges
+    task.stats._add(costs)
+    task.bytes_held += costs.bytes_sliced

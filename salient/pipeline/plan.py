@@ -12,6 +12,7 @@ from salient._arrays import Array
 from salient._checks import brief, integer
 from salient.graph import values
 from salient.pipeline.sharding import Batching, Shard, from_first_rank, group_shard, read_shard
+from salient.pipeline.shuffling import BlockShuffle
 from salient.pipeline.task import Task
 from salient.sampling.sampler import draw_key
 
@@ -31,6 +32,7 @@ class Order:
     drop_last: bool
     batches: Iterable[Any] | None
     """The user's sampler, in batches, which then decides alone."""
+    blocks: BlockShuffle | None
 
 
 @dataclass
@@ -174,6 +176,8 @@ class EpochPlan:
             "batch_size": order.batch_size,
             "shuffle": int(order.shuffle),
             "drop_last": int(order.drop_last),
+            "shuffle_block": order.blocks.size if order.blocks else 0,
+            "block_order": order.blocks.checksum() if order.blocks else 0,
         }
 
     def _place(self) -> Shard:
@@ -198,7 +202,8 @@ class EpochPlan:
         shuffled = None
         if self._order.shuffle:
             random = np.random.default_rng(_derive(*entropy, _SHUFFLING, 0))
-            shuffled = random.permutation(batching.num_seeds)
+            blocks, count = self._order.blocks, batching.num_seeds
+            shuffled = blocks.permutation(count, random) if blocks else random.permutation(count)
         for step in range(first_step, len(batching)):
             span = batching.span(step, rank)
             yield (

@@ -60,7 +60,8 @@ class LoaderStats:
     def host_cache_hit_rate(self) -> float:
         return self.host_cache_hits / self.host_cache_lookups if self.host_cache_lookups else 0.0
 
-    def _add(self, other: "LoaderStats") -> None:
+    def _add(self, other: object) -> None:
+        """Adds each field of `other` to the one of the same name."""
         totals = vars(self)
         for name, value in vars(other).items():
             totals[name] += value

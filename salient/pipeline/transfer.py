@@ -8,7 +8,7 @@ from typing import Any
 from torch import Tensor
 from torch_geometric.typing import SparseTensor, TensorFrame
 
-from salient.features.cache import CachedRows
+from salient.features.slicing import DeviceRows
 from salient.pipeline.accelerator import Accelerator
 from salient.pipeline.traversal import is_bytes_on_host, map_leaves
 
@@ -62,15 +62,15 @@ class Transfer:
             shipment.tensors.append(copies[id(value)])
             return shipment.tensors[-1]
 
-        def upload_or_merge(value: Any) -> Any:
-            if not isinstance(value, CachedRows):
+        def upload_or_assemble(value: Any) -> Any:
+            if not isinstance(value, DeviceRows):
                 return upload(value)
-            shipment.tensors.append(value.merge(upload))
+            shipment.tensors.append(value.assemble(upload))
             return shipment.tensors[-1]
 
         try:
             with self._accelerator.use(self._stream):
-                shipment.batch = map_leaves(batch, upload_or_merge)
+                shipment.batch = map_leaves(batch, upload_or_assemble)
         finally:  # Even after a failure, some copies may be under way.
             shipment.event = self._stream.record_event()
             self._hold(shipment.event, sources)

@@ -122,6 +122,7 @@ class Engine:
         options = _native.Options(
             hops=self.hops,
             replace=self.options.replace,
+            labor=self.options.sampling == "labor",
             disjoint=self._disjoint,
             induced=self._induced,
             newest=self.options.temporal_strategy == "last",

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch_geometric.sampler import NumNeighbors
 from torch_geometric.sampler.base import SubgraphType
 
-from salient._checks import brief, choice, flag, integer
+from salient._checks import brief, choice, flag, integer, warn
 from salient.graph.topology import EdgeType, Topology
 
 _FLAGS = ("replace", "disjoint", "strict_time", "exclude_seed_edges", "filter_negatives")
@@ -26,6 +26,7 @@ class SamplingOptions:
     temporal_strategy: str = "uniform"
     time_attr: str | None = None
     weight_attr: str | None = None
+    sampling: str = "neighbor"
     strict_time: bool = False
     time_window: int | None = None
     exclude_seed_edges: bool = False
@@ -37,7 +38,10 @@ class SamplingOptions:
         if self.time_window is not None:
             vars(self)["time_window"] = integer("time_window", self.time_window, least=0)
         choice("temporal_strategy", self.temporal_strategy, ("uniform", "last"))
+        choice("sampling", self.sampling, ("neighbor", "labor"))
         self._check_conflicts()
+        if self.sampling == "labor":
+            self._check_labor()
 
     @property
     def is_temporal(self) -> bool:
@@ -65,6 +69,17 @@ class SamplingOptions:
                 "temporal_strategy='last' chooses by time alone and would ignore weight_attr. "
                 "Use 'uniform', with time_window to keep to recent edges."
             )
+
+    def _check_labor(self) -> None:
+        if self.replace or self.temporal_strategy == "last":
+            other = "replace=True" if self.replace else "temporal_strategy='last'"
+            raise ValueError(
+                f"sampling='labor' draws at random without replacement, so it cannot be combined "
+                f"with {other}."
+            )
+        if self.is_disjoint:
+            other = "time_attr" if self.is_temporal else "disjoint=True"
+            warn(f"sampling='labor' saves little with {other}, since seeds then share no nodes.")
 
 
 def read_fanouts(num_neighbors: Any, topology: Topology) -> dict[EdgeType, list[int]]:

@@ -34,13 +34,20 @@ class LoaderConfig:
     eval_fanout: list[int] | None = None
     """By default, `fanout`."""
     batch_size: int = 512
+    sampling: Literal["neighbor", "labor"] = "neighbor"
+    shuffle_block: int | None = None
+    """This and `sampling` apply to training, and not to evaluation."""
     num_workers: int | None = None
+    prefetch_factor: int | None = None
     feature_cache: float | str | None = None
 
     def __post_init__(self) -> None:
         integer("loader.batch_size", self.batch_size, least=1)
-        if self.num_workers is not None:
-            integer("loader.num_workers", self.num_workers, least=0)
+        for key, least in (("shuffle_block", 1), ("num_workers", 0), ("prefetch_factor", 1)):
+            if getattr(self, key) is not None:
+                integer(f"loader.{key}", getattr(self, key), least=least)
+        if self.num_workers == 0 and self.prefetch_factor is not None:
+            raise ValueError("loader.prefetch_factor needs workers, but loader.num_workers is 0.")
         if not self.fanout:
             raise ValueError("loader.fanout must have an entry per layer, but is empty.")
         if self.eval_fanout is not None and len(self.eval_fanout) != len(self.fanout):

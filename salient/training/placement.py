@@ -16,8 +16,8 @@ from salient.training.run_folder import RunFolder
 _RUNS = Path("runs")
 # The rest would make the second part of a run a different experiment from the first.
 _FREE_ON_RESUME = (
-    *("device", "data.path", "data.source", "data.max_memory"),
-    *("loader.num_workers", "loader.feature_cache"),
+    *("device", "data.path", "data.source", "data.max_memory", "data.host_cache"),
+    *("loader.num_workers", "loader.prefetch_factor", "loader.feature_cache"),
     *("train.epochs", "train.compile", "train.checkpoint_steps"),
 )
 

@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,38 +11,57 @@ from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 from torch_geometric.data import Data, HeteroData
 
-from salient._checks import brief
-from salient.datasets.store.manifest import Manifest, read_manifest
+from salient._checks import brief, byte_size, size_text
+from salient._system import memory_share
+from salient.datasets.store.features import open_features
+from salient.datasets.store.manifest import Manifest, Nodes, read_manifest
 from salient.datasets.store.mapping import StoredArray
 from salient.datasets.store.original_ids import OriginalIds
 from salient.datasets.store.publishing import identity
+from salient.features.store_rows import HostBudget
 from salient.graph.graph import Graph
 from salient.graph.index import CscIndex
 from salient.graph.sharing import fingerprint
 from salient.graph.topology import Topology, ends
 
 
-def load(path: str | os.PathLike[str]) -> Graph:
+def load(path: str | os.PathLike[str], *, host_cache: str | None = None) -> Graph:
     """Opens the store at `path` without reading its arrays.
 
     The graph's memory is the system's page cache, which all processes on the machine share. Its
     tensors may be written to: that changes them in this process, and never the store.
+
+    Args:
+        path: The store's folder.
+        host_cache: A size such as `"8GB"`. With it, `x` stays on disk and is not mapped. The first
+            loader keeps this much of it in memory, and workers read the other rows ahead of need.
 
     Raises:
         FileNotFoundError: If the store or one of its files is missing.
         ValueError: If its manifest, its version or the size of a file is wrong.
     """
     folder = as_path(path).resolve()
+    budget = None if host_cache is None else _host_budget(host_cache)
     while True:  # Again if the store was replaced meanwhile, so as not to mix two of them.
         opened = identity(folder)
         try:
-            graph = _map_graph(folder, read_manifest(folder))
+            graph = _map_graph(folder, read_manifest(folder), budget)
         except (OSError, ValueError):
             if identity(folder) == opened:
                 raise
         else:
             if identity(folder) == opened:
                 return graph
+
+
+def _host_budget(host_cache: Any) -> HostBudget:
+    size = byte_size("host_cache", host_cache)
+    if size > memory_share():
+        raise MemoryError(
+            f"host_cache asks for {size_text(size)}, but this process's share of the memory is "
+            f"{size_text(memory_share())}."
+        )
+    return HostBudget(size)
 
 
 def as_path(path: Any) -> Path:
@@ -75,11 +94,12 @@ class _MappedIndex(CscIndex):
 class _TensorOrigin:
     """Unpickles as the tensor itself."""
 
-    stored: StoredArray
+    opener: Callable[..., Tensor]
+    arguments: tuple[Any, ...]
     fingerprint: Hashable
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _map_tensor, (self.stored,)
+        return _open_tensor, (self.opener, *self.arguments)
 
 
 _origins = WeakIdKeyDictionary()
@@ -94,10 +114,28 @@ def _by_reference(value: Any) -> Any:
     return origin if origin.fingerprint == fingerprint(value) else value
 
 
-def _map_tensor(stored: StoredArray) -> Tensor:
-    tensor = stored.tensor()
-    _origins[tensor] = _TensorOrigin(stored, fingerprint(tensor))
+def _open_tensor(opener: Callable[..., Tensor], *arguments: Any) -> Tensor:
+    tensor = opener(*arguments)
+    _origins[tensor] = _TensorOrigin(opener, arguments, fingerprint(tensor))
     return tensor
+
+
+def _map_tensor(stored: StoredArray) -> Tensor:
+    return _open_tensor(StoredArray.tensor, stored)
+
+
+def _node_attributes(folder: Path, nodes: Nodes, budget: HostBudget | None) -> dict[str, Tensor]:
+    entries = {} if nodes.features is None else {"x": nodes.features.values}
+    attributes = {}
+    for name, entry in (entries | nodes.attributes).items():
+        stored = StoredArray(folder, entry)
+        if name == "x" and (nodes.features is not None or budget is not None):
+            attributes[name] = _open_tensor(
+                open_features, stored, nodes.features, nodes.count, budget
+            )
+        else:
+            attributes[name] = _map_tensor(stored)
+    return attributes
 
 
 def _map_index(
@@ -110,7 +148,9 @@ def _map_index(
     return index
 
 
-def _map_graph(folder: Path, manifest: Manifest) -> Graph:
+def _map_graph(folder: Path, manifest: Manifest, budget: HostBudget | None) -> Graph:
+    if budget is not None and not any(n.features or "x" in n.attributes for n in manifest.nodes):
+        raise ValueError(f"host_cache caches x, but {folder} has no x with a row per node.")
     counts = {nodes.type: nodes.count for nodes in manifest.nodes}
     data = Data() if None in counts else HeteroData()
 
@@ -126,7 +166,7 @@ def _map_graph(folder: Path, manifest: Manifest) -> Graph:
     ids: dict[Any, OriginalIds] = {}
     for nodes in manifest.nodes:
         store = store_of(nodes.type)
-        store.update({name: _map_tensor(stored(each)) for name, each in nodes.attributes.items()})
+        store.update(_node_attributes(folder, nodes, budget))
         if "x" not in store:
             store.num_nodes = nodes.count
         for part, entry in nodes.split.items():

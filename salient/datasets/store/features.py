@@ -1,0 +1,50 @@
+"""Opening an `x` that is encoded, or that is to stay on disk."""
+
+from salient import _native
+from salient.datasets.store.manifest import DTYPES, ArrayFile, Features
+from salient.datasets.store.mapping import StoredArray
+from salient.features.files import FeatureFile
+from salient.features.media import ChunkedFile, PlainFile
+from salient.features.store_rows import HostBudget, RowOrder, StoreRows
+from salient.features.stored import StoredFeatures
+
+
+def open_features(
+    values: StoredArray, encoding: Features | None, count: int, budget: HostBudget | None
+) -> StoredFeatures:
+    """With a `budget`, the values are read from the disk and never mapped."""
+    if encoding is None:
+        shape, dtype = tuple(values.entry.shape), DTYPES[values.entry.dtype]
+        medium = PlainFile(_open(values, budget))
+        return StoredFeatures(StoreRows(shape, dtype, medium, None, None, budget))
+    order = scales = None
+    if encoding.row_of is not None:
+        row_of = _beside(values, encoding.row_of)
+        order = RowOrder(row_of.array(), row_of.path)
+    if encoding.scales is not None:
+        scales = _beside(values, encoding.scales).array().copy()
+    shape, dtype = (count, encoding.width), DTYPES[encoding.dtype]
+    return StoredFeatures(
+        StoreRows(shape, dtype, _medium(values, encoding, count, budget), order, scales, budget)
+    )
+
+
+def _medium(
+    values: StoredArray, encoding: Features, count: int, budget: HostBudget | None
+) -> _native.RowSource | PlainFile | ChunkedFile:
+    if encoding.chunks is not None:
+        offsets, rows = _beside(values, encoding.chunks.offsets), encoding.chunks.rows
+        file, size = _open(values, budget), values.entry.size
+        return ChunkedFile(file, size, offsets.array(), offsets.path, min(rows, count), count)
+    if budget is not None:
+        return PlainFile(_open(values, budget))
+    return _native.RowSource(values.array(), 0)
+
+
+def _open(values: StoredArray, budget: HostBudget | None) -> FeatureFile:
+    values.check_size()
+    return FeatureFile(values.path, is_direct=budget is not None)
+
+
+def _beside(values: StoredArray, entry: ArrayFile) -> StoredArray:
+    return StoredArray(values.folder, entry)

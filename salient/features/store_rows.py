@@ -1,0 +1,116 @@
+"""The rows of a store's `x`, where they are reordered, compressed, quantised or left on disk."""
+
+import math
+import threading
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from salient import _native
+from salient._arrays import Array, Output
+from salient.features.cache import number_slots
+from salient.features.media import ChunkedFile, PlainFile
+from salient.features.slicing import Slicing
+from salient.graph import values
+
+_FILL_BYTES = 64 << 20
+
+
+@dataclass(eq=False)
+class HostBudget:
+    """The size of the host cache, which all node types of one loaded graph share."""
+
+    size: int
+    is_spent: bool = False
+    lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def __reduce__(self) -> tuple[type, tuple[int]]:
+        return HostBudget, (self.size,)
+
+
+class RowOrder:
+    """Each node's stored row."""
+
+    def __init__(self, row_of: Array, path: Path) -> None:
+        self.row_of, self._path = row_of, path
+        self._source = _native.RowSource(row_of, 0)
+
+    def look_up(self, ids: Array) -> Array:
+        rows = np.empty(len(ids), self.row_of.dtype)
+        _native.gather([(self._source, ids, rows)], 1)
+        if len(rows) > 0 and not 0 <= rows.min() <= rows.max() < len(self.row_of):
+            raise ValueError(f"{self._path} is damaged: rows must lie in [0, {len(self.row_of)}).")
+        return rows
+
+
+@dataclass(frozen=True)
+class _HostCache:
+    rows: _native.RowSource
+    slot_of: Array
+
+
+@dataclass(eq=False)
+class StoreRows:
+    """Gives rows as they are stored, by the user's ids. Any number of threads may take them."""
+
+    shape: tuple[int, ...]
+    dtype: torch.dtype
+    medium: _native.RowSource | PlainFile | ChunkedFile
+    order: RowOrder | None
+    scales: Array | None
+    """Of int8 codes that stand for floats."""
+    budget: HostBudget | None
+    _cache: _HostCache | None = None
+
+    def plan(self, ids: Array, slicing: Slicing) -> Tensor:
+        """The tensor is filled already."""
+        out = slicing.allocate((id(self), "rows"), (len(ids), *self.shape[1:]), self.dtype)
+        slicing.costs.bytes_sliced += out.array.nbytes
+        if isinstance(self.medium, _native.RowSource):
+            _native.gather([(self.medium, self._stored(ids), out.array)], slicing.threads)
+        elif out.array.size > 0:
+            self._fetch(*self._serve_hits(ids, out, slicing), out.array, slicing)
+        return out.tensor
+
+    def keep_in_memory(self, nodes: Array) -> None:
+        """Fills the host cache, with the rows in their stored order."""
+        if len(nodes) == 0 or self._row_bytes == 0:
+            return
+        nodes = nodes[np.argsort(self._stored(nodes))]
+        rows = _native.empty_pages(len(nodes) * self._row_bytes).reshape(len(nodes), -1)
+        step = max(1, _FILL_BYTES // self._row_bytes)
+        for start in range(0, len(nodes), step):
+            part = nodes[start : start + step]
+            self._fetch(part, np.arange(len(part)), rows[start : start + step], Slicing())
+        self._cache = _HostCache(_native.RowSource(rows, 0), number_slots(nodes, self.shape[0]))
+
+    @property
+    def _row_bytes(self) -> int:
+        return math.prod(self.shape[1:]) * self.dtype.itemsize
+
+    def _stored(self, ids: Array) -> Array:
+        return ids if self.order is None else self.order.look_up(ids)
+
+    def _serve_hits(self, ids: Array, out: Output, slicing: Slicing) -> tuple[Array, Array]:
+        """The ids that the host cache lacks, and their positions."""
+        cache = self._cache
+        if self.budget is not None:
+            slicing.costs.host_cache_lookups += len(ids)
+        if cache is None:
+            values.check_range("n_id", ids, self.shape[0])
+            return ids, np.arange(len(ids))
+        slots, positions, missed = np.empty((3, len(ids)), np.int64)
+        count = _native.split_by_cache(cache.slot_of, ids, slots, positions, missed)
+        _native.gather([(cache.rows, slots, out.array)], slicing.threads)
+        slicing.costs.host_cache_hits += len(ids) - count
+        return missed[:count], positions[:count]
+
+    def _fetch(self, ids: Array, positions: Array, out: Array, slicing: Slicing) -> None:
+        assert not isinstance(self.medium, _native.RowSource)
+        rows = self._stored(ids).astype(np.int64, copy=False)
+        ascending = np.argsort(rows)
+        as_bytes = out.reshape(len(out), -1).view(np.uint8)
+        self.medium.fetch(rows[ascending], positions[ascending], as_bytes, slicing)
