@@ -19,6 +19,11 @@ from salient.cli.main import app
 
 ROOT = Path(__file__).parents[2]
 USER_MODELS = Path(__file__).with_name("user_models.py")
+JOB_ENVIRONMENT = {
+    "PYTHONPATH": str(ROOT),
+    "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+}
+JOB_SECONDS = 240
 
 
 def learnable_graph(train=100, held_out=40):
@@ -92,12 +97,10 @@ def free_port():
 @contextlib.contextmanager
 def started(*words, cwd=None, **environment):
     """Python with these arguments. Whatever of it still runs at the end is killed."""
-    loopback = "lo0" if sys.platform == "darwin" else "lo"
-    fixed = {"PYTHONPATH": str(ROOT), "GLOO_SOCKET_IFNAME": loopback}
     with subprocess.Popen(
         [sys.executable, *map(str, words)],
         cwd=cwd,
-        env=os.environ | fixed | environment,
+        env=os.environ | JOB_ENVIRONMENT | environment,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
@@ -117,7 +120,7 @@ def launcher(ranks, port=None):
 
 
 def finish(process, succeeds=True):
-    output = process.communicate(timeout=240)[0]
+    output = process.communicate(timeout=JOB_SECONDS)[0]
     assert (process.returncode == 0) == succeeds, output
     return output
 

@@ -92,6 +92,7 @@ def test_bad_overrides(override, message):
         read(TEXT, override)
 
 
+@pytest.mark.slow
 def test_a_users_mistake_is_one_line_and_a_failing_status():
     outcome = run_script(f"""
         import sys

@@ -126,6 +126,7 @@ main()
 """
 
 
+@pytest.mark.slow
 def test_a_kill_during_a_save_leaves_the_previous_checkpoint(config):
     command = "train", config, *settings("train.checkpoint_steps=2")
     cli(*command, "--out", "whole")

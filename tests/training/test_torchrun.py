@@ -12,6 +12,7 @@ import pytest
 from torch.testing import assert_close
 
 from salient._system import default_threads
+from tests.training.ranks import run_ranks
 from tests.training.runs import (
     ROOT,
     USER_MODELS,
@@ -93,7 +94,7 @@ def test_two_ranks_gradients_equal_one_processes(tmp_path, monkeypatch):
 def test_4097_seeds_on_4_ranks(tmp_path):
     config = write_config(tmp_path, learnable_graph(train=4097, held_out=5))
     changes = settings("loader.batch_size=1024", "train.epochs=1")
-    torchrun(4, *TRAIN, config, "--out", "run", *WATCHED, *changes)
+    run_ranks(4, *TRAIN, config, "--out", "run", *WATCHED, *changes)
     assert real_seeds(seen("train", 4)) == list(range(4097))
     assert real_seeds(seen("eval", 4)) == list(range(4097, 4107))
     assert [len(log) for log in seen("train", 4)] == [2] * 4
@@ -102,7 +103,7 @@ def test_4097_seeds_on_4_ranks(tmp_path):
 
 def test_3_seeds_on_4_ranks(tmp_path):
     config = write_config(tmp_path, learnable_graph(train=3, held_out=3))
-    torchrun(4, *TRAIN, config, "--out", "run", *ONE_EXACT_EPOCH)
+    run_ranks(4, *TRAIN, config, "--out", "run", *ONE_EXACT_EPOCH)
     assert real_seeds(seen("train", 4)) == [0, 1, 2]
     assert sum(entry["is_padding"] for (entry,) in seen("train", 4)) == 1
     assert metrics("run")[0]["seeds"] == 3
@@ -111,7 +112,7 @@ def test_3_seeds_on_4_ranks(tmp_path):
 
 def test_two_ranks_stopped_killed_or_apart_reach_the_same_weights(config):
     command = *TRAIN, config, *WATCHED, *settings("train.checkpoint_steps=2")
-    torchrun(2, *command, "--out", "whole")
+    run_ranks(2, *command, "--out", "whole")
 
     # Torchrun restarts a job whose rank was killed, and the job finds its own folder again.
     cli("train", config, *WATCHED, *settings("train.checkpoint_steps=2", "train.epochs=1"))
@@ -121,14 +122,11 @@ def test_two_ranks_stopped_killed_or_apart_reach_the_same_weights(config):
     assert_same_run("runs/small-2", "whole")
 
     # A signal to one machine stops both. They share no folder, and resume from the first one's.
-    with machines([1, 1], *command, "--out", "run", WATCH_SIGNAL="TERM train 6 1") as launchers:
-        outputs = [finish(each, succeeds=False) for each in launchers]
-    assert "Stopped and saved after step 3 of epoch 2" in outputs[0]
+    output = run_ranks([1, 1], *command, "--out", "run", status=143, WATCH_SIGNAL="TERM train 6 1")
+    assert "Stopped and saved after step 3 of epoch 2" in output
     with pytest.raises(ValueError, match="mid-epoch with world_size 2"):
         cli("train", "--resume", "--out", "machine-0/run")
-    with machines([1, 1], *command, "--out", "run", "--resume") as launchers:
-        for each in launchers:
-            finish(each)
+    run_ranks([1, 1], *command, "--out", "run", "--resume")
     assert_same_run("machine-0/run", "whole")
     assert not Path("machine-1/run").exists()
 
@@ -148,7 +146,7 @@ cli("train", "small.yaml", "--out", "parts", "--resume")
 def test_three_ranks_resume_to_the_same_weights(config, tmp_path):
     """The sum of two ranks' gradients is the same in any order, but that of three is not."""
     (script := tmp_path / "script.py").write_text(WHOLE_AND_IN_PARTS)
-    torchrun(3, script)
+    run_ranks(3, script)
     assert_same_run("parts", "whole")
 
 
@@ -198,19 +196,17 @@ dist.destroy_process_group()
 
 def test_ranks_on_two_machines_split_inference(tmp_path):
     (script := tmp_path / "script.py").write_text(SHARDED_INFERENCE)
-    with machines([2, 1], script) as launchers:
-        for each in launchers:
-            finish(each)
+    run_ranks([2, 1], script)
     assert not list(tmp_path.glob("machine-*/spill/*"))
 
 
 def test_the_infer_command_on_two_ranks(config):
     cli("train", config, "--out", "run")
     cli("infer", "run", "--exact", "--out", "alone.npy")
-    torchrun(2, "-m", "salient", "infer", "run", "--exact", "--spill", ".", "--out", "two.npy")
+    run_ranks(2, "-m", "salient", "infer", "run", "--exact", "--spill", ".", "--out", "two.npy")
     np.testing.assert_allclose(np.load("two.npy"), np.load("alone.npy"), atol=1e-5)
 
 
 def test_the_ddp_example(config, tmp_path):
-    output = torchrun(2, ROOT / "examples" / "ddp.py", tmp_path / "small-store")
+    output = run_ranks(2, ROOT / "examples" / "ddp.py", tmp_path / "small-store")
     assert float(re.search(r"Test accuracy: ([\d.]+)%", output)[1]) > 85

@@ -29,6 +29,7 @@ def percent(output, label):
     return float(re.search(rf"{label}: ([\d.]+)%", output)[1])
 
 
+@pytest.mark.slow
 def test_the_demo_runs_from_any_folder_with_a_progress_bar():
     with started("-m", "salient", "train", TTY_COMPATIBLE="1", TERM="xterm") as process:
         output = finish(process)
