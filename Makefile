@@ -1,22 +1,54 @@
 # Every target sets up what it needs.
 PYTHON ?= python3
 MAMBA ?= micromamba
+# What the tests run on: the `checkout`, or the `wheel` that `make dist` builds.
+ON = checkout
 
-VENV := .venv
-PEER := .peer
 NATIVE := CMakeLists.txt $(wildcard csrc/*.* csrc/python/*.*)
+SOURCES := $(shell find benchmarks configs docs examples salient tests -type f -not -name '*.pyc')
+# The sdist without its package, so that tests that run there can import only an installed one.
+UNPACKED := build/unpacked
 
-.PHONY: demo test lint format sanitize fuzz soak test-peer bench gpu-check clean
+ifeq ($(ON),checkout)
+  VENV := .venv
+  PEER := .peer
+  PACKAGE := --editable .
+  PACKAGE_NEEDS := pyproject.toml $(NATIVE)
+  TESTED := .
+else ifeq ($(ON),wheel)
+  VENV := build/venv
+  PEER := build/peer
+  PACKAGE := $$(echo dist/*.whl)
+  PACKAGE_NEEDS := $(UNPACKED)/PKG-INFO
+  TESTED := $(UNPACKED)
+else
+  $(error ON must be checkout or wheel, but is '$(ON)')
+endif
+
+# Both take an environment. pip would keep an earlier wheel of the same version.
+install = $(1)/bin/pip uninstall -qq --yes salient-gnn && $(1)/bin/pip install -q
+python = cd $(TESTED) && "$(CURDIR)/$(1)/bin/python"
+
+.PHONY: demo test test-fast test-slow test-peer test-package lint format dist clean
+.PHONY: sanitize sanitize-short fuzz soak bench gpu-check
 
 demo: $(VENV)/.package
 	$(VENV)/bin/salient train
 
 test: $(VENV)/.tools
-	$(VENV)/bin/python -m pytest $(ARGS)
+	$(call python,$(VENV)) -m pytest $(ARGS)
+
+test-fast: $(VENV)/.tools
+	$(call python,$(VENV)) -m pytest -m "not slow" $(ARGS)
+
+test-slow: $(VENV)/.tools
+	$(call python,$(VENV)) -m pytest -m slow $(ARGS)
 
 lint: $(VENV)/.tools
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/lint-imports --no-cache --no-logo
+	$(VENV)/bin/vulture
 	$(VENV)/bin/mypy
 	$(VENV)/bin/clang-format --dry-run --Werror $(filter csrc/%,$(NATIVE))
 	$(VENV)/bin/cmake -S . -B build/lint --log-level=WARNING -DCMAKE_BUILD_TYPE=Release \
@@ -29,43 +61,70 @@ format: $(VENV)/.tools
 	$(VENV)/bin/clang-format -i $(filter csrc/%,$(NATIVE))
 
 sanitize: $(VENV)/.tools
-	$(VENV)/bin/python -m tests.sanitize $(ARGS)
+	$(call python,$(VENV)) -m tests.sanitize $(ARGS)
+
+sanitize-short: $(VENV)/.tools
+	$(call python,$(VENV)) -m tests.sanitize --short
 
 fuzz: $(VENV)/.tools
-	$(VENV)/bin/python -m pytest tests/fuzz --scale 30 $(ARGS)
+	$(call python,$(VENV)) -m pytest tests/fuzz --scale 30 $(ARGS)
 
 soak: $(VENV)/.tools
-	$(VENV)/bin/python -m pytest tests/soak --scale 50 --capture no $(ARGS)
+	$(call python,$(VENV)) -m pytest tests/soak --scale 50 --capture no $(ARGS)
 
 # The tests again, beside pyg-lib and torch-sparse and on an older torch.
+test-peer: export SALIENT_REQUIRE_PEER = 1
 test-peer: $(PEER)/.package
-	SALIENT_REQUIRE_PEER=1 $(PEER)/bin/python -m pytest -m "not slow" $(ARGS)
+	$(call python,$(PEER)) -m pytest -m "not slow" $(ARGS)
 
 bench: $(PEER)/.package
-	$(PEER)/bin/python -m benchmarks $(ARGS)
+	$(call python,$(PEER)) -m benchmarks $(ARGS)
 
 # For a GPU machine's own environment, which may have no network.
 gpu-check:
 	$(PYTHON) -m benchmarks.gpu_check $(ARGS)
 
+dist: $(UNPACKED)/PKG-INFO
+
+# The sdist is the repository less its own upkeep, and each way to install gives a working command.
+test-package: dist
+	git ls-files ':!.ci' ':!.gitignore' | sort >build/tracked.txt
+	tar -tf dist/*.tar.gz | cut -d/ -f2- | grep -vx PKG-INFO | sort | diff build/tracked.txt -
+	.ci/try-install $(PYTHON) dist/*.tar.gz
+	.ci/try-install $(PYTHON) dist/*.whl
+	.ci/try-install $(PYTHON) "git+file://$(CURDIR)"
+
 clean:
-	rm -rf $(VENV) $(PEER) build
+	rm -rf .venv .peer build dist
+
+build/frontend/bin/pyproject-build:
+	$(PYTHON) -m venv build/frontend
+	build/frontend/bin/pip install -q build
+
+# The frontend builds the sdist, and then the wheel from that.
+$(UNPACKED)/PKG-INFO: pyproject.toml README.md $(NATIVE) $(SOURCES) | build/frontend/bin/pyproject-build
+	rm -rf dist $(UNPACKED)
+	build/frontend/bin/pyproject-build --quiet
+	mkdir $(UNPACKED)
+	tar -xf dist/*.tar.gz -C $(UNPACKED) --strip-components 1
+	rm -r $(UNPACKED)/salient
+	touch $@
 
 $(VENV)/bin/python:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.package: pyproject.toml constraints.txt $(NATIVE) | $(VENV)/bin/python
-	$(VENV)/bin/pip install --quiet --constraint constraints.txt --editable .
+$(VENV)/.package: $(PACKAGE_NEEDS) constraints.txt | $(VENV)/bin/python
+	$(call install,$(VENV)) --constraint constraints.txt $(PACKAGE)
 	touch $@
 
-$(VENV)/.tools: pyproject.toml constraints.txt $(NATIVE) | $(VENV)/bin/python
-	$(VENV)/bin/pip install --quiet --constraint constraints.txt --editable ".[test,lint]"
+$(VENV)/.tools: $(PACKAGE_NEEDS) constraints.txt | $(VENV)/bin/python
+	$(call install,$(VENV)) --constraint constraints.txt $(PACKAGE)"[test,lint]"
 	touch $(VENV)/.package $@
 
 $(PEER)/.environment: benchmarks/peer.yml
 	$(MAMBA) create --yes --quiet --prefix "$(CURDIR)/$(PEER)" --file $<
 	touch $@
 
-$(PEER)/.package: $(PEER)/.environment pyproject.toml $(NATIVE)
-	$(PEER)/bin/pip install --quiet --editable ".[test]"
+$(PEER)/.package: $(PEER)/.environment $(PACKAGE_NEEDS)
+	$(call install,$(PEER)) $(PACKAGE)"[test]"
 	touch $@
