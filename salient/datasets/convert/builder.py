@@ -28,9 +28,11 @@ _OTHER_BYTES_PER_NODE = 24
 
 
 @contextlib.contextmanager
-def build_store(destination: Path, options: ConvertOptions, overwrite: bool) -> Iterator["Builder"]:
+def build_store(
+    destination: Path, options: ConvertOptions, overwrite: bool, report: Reporter | None = None
+) -> Iterator["Builder"]:
     """The store appears at `destination` when the block ends, unless it fails."""
-    memory, report = working_memory(options.max_memory), Reporter()
+    memory, report = working_memory(options.max_memory), report or Reporter()
     waiting = f"Waiting for another process that is writing {destination}."
     with publish(destination, overwrite, "--overwrite", lambda: report.note(waiting)) as staging:
         writer = StoreWriter(staging.store)

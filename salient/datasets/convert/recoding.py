@@ -8,6 +8,7 @@ from typing import Any
 from salient.datasets.convert import encoding, ordering
 from salient.datasets.convert.builder import Builder, build_store
 from salient.datasets.convert.options import ConvertOptions
+from salient.datasets.convert.reporting import Reporter
 from salient.datasets.store.inspecting import compare_checksums
 from salient.datasets.store.manifest import DTYPES, Manifest, read_manifest
 from salient.datasets.store.mapping import StoredArray
@@ -19,7 +20,14 @@ from salient.graph.topology import NodeType
 _FROM_COARSE_TO_FINE = ("int8", "bfloat16", "float16", "float32", "float64")
 
 
-def recode(source: Path, dest: Path, options: ConvertOptions, *, overwrite: bool = False) -> None:
+def recode(
+    source: Path,
+    dest: Path,
+    options: ConvertOptions,
+    *,
+    overwrite: bool = False,
+    report: Reporter | None = None,
+) -> None:
     """`dest` is reordered or compressed only if `options` say so, whatever `source` is.
 
     Without a dtype, the features keep their values. Files that do not change are hard links, where
@@ -30,7 +38,7 @@ def recode(source: Path, dest: Path, options: ConvertOptions, *, overwrite: bool
             f"{flags[0]} changes the edges, but from a store only the features are converted. "
             f"Convert the files that {source} was made from."
         )
-    with build_store(dest, options, overwrite) as builder:
+    with build_store(dest, options, overwrite, report) as builder:
         opened, old = identity(source), read_manifest(source)
         for array in old.arrays():
             StoredArray(source, array).check_size()
