@@ -12,6 +12,7 @@ UNPACKED := build/unpacked
 ifeq ($(ON),checkout)
   VENV := .venv
   PEER := .peer
+GRAPHBOLT := build/graphbolt
   PACKAGE := --editable .
   PACKAGE_NEEDS := pyproject.toml $(NATIVE)
   TESTED := .
@@ -30,7 +31,7 @@ install = $(1)/bin/pip uninstall -qq --yes salient-gnn && $(1)/bin/pip install -
 python = cd $(TESTED) && "$(CURDIR)/$(1)/bin/python"
 
 .PHONY: demo test test-fast test-slow test-peer test-package lint format dist clean
-.PHONY: sanitize sanitize-short fuzz soak bench gpu-check
+.PHONY: sanitize sanitize-short fuzz soak bench bench-labor gpu-check
 
 demo: $(VENV)/.package
 	$(VENV)/bin/salient train
@@ -80,6 +81,9 @@ test-peer: $(PEER)/.package
 bench: $(PEER)/.package
 	$(call python,$(PEER)) -m benchmarks $(ARGS)
 
+bench-labor: $(PEER)/.package $(GRAPHBOLT)/.environment
+	GRAPHBOLT_PYTHON=$(GRAPHBOLT)/bin/python $(PEER)/bin/python -m benchmarks labor $(ARGS)
+
 # For a GPU machine's own environment, which may have no network.
 gpu-check:
 	$(PYTHON) -m benchmarks.gpu_check $(ARGS)
@@ -122,7 +126,9 @@ $(VENV)/.tools: $(PACKAGE_NEEDS) constraints.txt | $(VENV)/bin/python
 	touch $(VENV)/.package $@
 
 $(PEER)/.environment: benchmarks/peer.yml
-	$(MAMBA) create --yes --quiet --prefix "$(CURDIR)/$(PEER)" --file $<
+$(GRAPHBOLT)/.environment: benchmarks/graphbolt.yml
+$(PEER)/.environment $(GRAPHBOLT)/.environment:
+	$(MAMBA) create --yes --quiet --prefix "$(CURDIR)/$(@D)" --file $<
 	touch $@
 
 $(PEER)/.package: $(PEER)/.environment $(PACKAGE_NEEDS)

@@ -1,8 +1,7 @@
 """PyG's GraphSAGE, trained through this loader and through PyG's."""
 
 import statistics
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
@@ -16,48 +15,55 @@ import salient
 from benchmarks.harness import Settings, print_table, require_peer
 from salient.datasets.small import read_cora, read_tolokers
 
-_SEEDS = range(5)
-_EPOCHS = 20
+SEEDS = range(5)
 
 
 def run(settings: Settings) -> None:
     require_peer()
+    header = ("Graph", "PyG's loader", "This loader", "Difference")
+    rows = _rows(real_tasks(settings))
+    print_table("Test score in %: mean and spread over five seeds", header, rows)
+
+
+def real_tasks(settings: Settings) -> dict[str, tuple[Data, int]]:
+    """Each graph with its batch size."""
     if settings.data is None:
         raise SystemExit("This suite needs --data, a folder that holds cora/ and tolokers/.")
-    header = ("Graph", "PyG's loader", "This loader", "Difference")
-    print_table("Test score in %: mean and spread over five seeds", header, _rows(settings.data))
-
-
-def _rows(folder: Path) -> Iterator[list[str]]:
-    tasks = {
-        "Cora, accuracy": (read_cora(folder / "cora"), 32),
-        "tolokers, ROC AUC": (read_tolokers(folder / "tolokers"), 512),
+    return {
+        "Cora, accuracy": (read_cora(settings.data / "cora"), 32),
+        "tolokers, ROC AUC": (read_tolokers(settings.data / "tolokers"), 512),
     }
+
+
+def summary(scores: list[float]) -> str:
+    return f"{statistics.mean(scores):.2f} ± {statistics.stdev(scores):.2f}"
+
+
+def _rows(tasks: dict[str, tuple[Data, int]]) -> Iterator[list[str]]:
     for name, (data, batch_size) in tasks.items():
-        scores = [
-            [100 * train_and_score(kind, data, batch_size, seed) for seed in _SEEDS]
-            for kind in (pyg.NeighborLoader, salient.NeighborLoader)
-        ]
-        cells = [f"{statistics.mean(each):.2f} ± {statistics.stdev(each):.2f}" for each in scores]
-        yield [name, *cells, f"{statistics.mean(scores[1]) - statistics.mean(scores[0]):+.2f}"]
+        scores = []
+        for kind in (pyg.NeighborLoader, salient.NeighborLoader):
+            loader = kind(data, [10, 10], data.train_mask, batch_size=batch_size, shuffle=True)
+            scores.append([100 * train_and_score(loader, data, seed) for seed in SEEDS])
+        difference = statistics.mean(scores[1]) - statistics.mean(scores[0])
+        yield [name, *map(summary, scores), f"{difference:+.2f}"]
 
 
-def train_and_score(kind: Any, data: Data, batch_size: int, seed: int) -> float:
+def train_and_score(loader: Iterable[Any], data: Data, seed: int, epochs: int = 20) -> float:
     """The test score at the best validation score. Scoring uses the whole graph, and no loader."""
     torch.manual_seed(seed)
     model = GraphSAGE(data.num_features, 64, 2, int(data.y.max()) + 1, dropout=0.5)
     optimizer = torch.optim.Adam(model.parameters(), lr=0.01, weight_decay=5e-4)
-    loader = kind(data, [10, 10], data.train_mask, batch_size=batch_size, shuffle=True)
     ones = torch.ones(data.num_edges)
     adj_t = torch.sparse_coo_tensor(
         data.edge_index.flip(0), ones, (data.num_nodes,) * 2
     ).to_sparse_csr()
     history = []
-    for _ in range(_EPOCHS):
+    for _ in range(epochs):
         model.train()
         for batch in loader:
             optimizer.zero_grad()
-            logits = model(batch.x, batch.edge_index)[: batch.batch_size]
+            logits = model(batch.x.float(), batch.edge_index)[: batch.batch_size]
             F.cross_entropy(logits, batch.y[: batch.batch_size]).backward()
             optimizer.step()
         with torch.no_grad():

@@ -1,13 +1,9 @@
 """Converting a dataset of ogbn-products' size and layout, against ogb's reader and PyG's index."""
 
-import multiprocessing
 import shutil
 import statistics
 import time
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch_geometric.data import Data
@@ -16,7 +12,7 @@ from torch_geometric.sampler.utils import to_csc
 import salient
 from benchmarks import graphs
 from benchmarks.convert_inputs import products_like
-from benchmarks.harness import Settings, print_table, require_peer
+from benchmarks.harness import Settings, in_new_process, print_table, require_peer
 from salient.datasets.convert.options import ConvertOptions
 from salient.datasets.ogb.conversion import convert_ogb
 from salient.datasets.ogb.registry import import_offline
@@ -44,11 +40,6 @@ def run(settings: Settings) -> None:
         ],
     )
     shutil.rmtree(store)
-
-
-def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
 
 
 def time_first_batch(store: Path) -> float:

@@ -16,9 +16,9 @@ import torch.nn.functional as F
 
 import salient
 from benchmarks import graphs
-from benchmarks.convert import in_new_process, time_first_batch
+from benchmarks.convert import time_first_batch
 from benchmarks.convert_inputs import papers_like
-from benchmarks.harness import Settings, print_table
+from benchmarks.harness import Settings, in_new_process, print_table
 from salient._checks import size_text
 from salient.datasets.convert.options import ConvertOptions
 from salient.datasets.ogb.conversion import convert_ogb

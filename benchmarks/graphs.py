@@ -1,5 +1,7 @@
 """The graphs that the benchmarks run on."""
 
+from pathlib import Path
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -35,8 +37,7 @@ def yardstick_recipe(scale: float) -> Recipe:
     )
 
 
-def yardstick(settings: Settings) -> Data:
-    """Generated once, and then read into NumPy's memory. Its edges are sorted by target."""
+def yardstick_file(settings: Settings) -> Path:
     path = settings.work / f"yardstick-{settings.scale:g}.npz"
     if not path.exists():
         print(f"Generating {path}", flush=True)
@@ -45,7 +46,12 @@ def yardstick(settings: Settings) -> Data:
         partial = path.with_suffix(".partial.npz")
         np.savez(partial, **{name: data[name].numpy() for name in _YARDSTICK_ARRAYS})
         partial.rename(path)
-    with np.load(path) as file:
+    return path
+
+
+def yardstick(settings: Settings) -> Data:
+    """Generated once, and then read into NumPy's memory. Its edges are sorted by target."""
+    with np.load(yardstick_file(settings)) as file:
         return Data(**{name: torch.from_numpy(file[name]) for name in _YARDSTICK_ARRAYS})
 
 

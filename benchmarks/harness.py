@@ -3,11 +3,14 @@
 import contextlib
 import ctypes
 import gc
+import itertools
+import multiprocessing
 import os
 import platform
 import statistics
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -32,6 +35,17 @@ class Timing(NamedTuple):
     milliseconds: float
     nodes: float
     edges: float
+
+
+@dataclass(frozen=True)
+class Start:
+    """The first batches of each epoch. What the loader has prefetched beyond them is lost work."""
+
+    loader: Any
+    batches: int
+
+    def __iter__(self) -> Iterator[Any]:
+        return itertools.islice(self.loader, self.batches)
 
 
 def describe_machine() -> str:
@@ -63,6 +77,11 @@ def torch_threads(count: int) -> Iterator[None]:
         torch.set_num_threads(before)
 
 
+def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
 def resident_bytes() -> int:
     gc.collect()
     ctypes.CDLL(None).malloc_trim(0)  # Or memory that malloc merely holds on to would count.
@@ -81,9 +100,9 @@ def time_epoch(loader: Iterable[Any]) -> Timing:
     return Timing(1000 * seconds / batches, nodes / batches, edges / batches)
 
 
-def race(loaders: Mapping[str, Iterable[Any]], rounds: int) -> dict[str, Timing]:
+def race(loaders: Mapping[Any, Iterable[Any]], rounds: int) -> dict[Any, Timing]:
     """The median epoch of each. They take turns, so that a noisy minute falls on all of them."""
-    timings: dict[str, list[Timing]] = {name: [] for name in loaders}
+    timings: dict[Any, list[Timing]] = {name: [] for name in loaders}
     for _ in range(rounds):
         for name, loader in loaders.items():
             timings[name].append(time_epoch(loader))

@@ -72,10 +72,14 @@ def generate(recipe: Recipe, seed: int = 0) -> Data:
     return Data(**{name: torch.from_numpy(array) for name, array in arrays.items()})
 
 
+def draw_appeal(count: int, random: np.random.Generator) -> Array:
+    """What each node's expected degree is in proportion to."""
+    return random.lognormal(sigma=_DEGREE_SPREAD, size=count).clip(max=_LARGEST_DEGREE_FACTOR)
+
+
 def _pair_stubs(recipe: Recipe, communities: list[Array], random: np.random.Generator) -> Array:
     """`[2, L]` links: every node gets some link ends, which are paired at random."""
-    appeal = random.lognormal(sigma=_DEGREE_SPREAD, size=recipe.num_nodes)
-    appeal = appeal.clip(max=_LARGEST_DEGREE_FACTOR)
+    appeal = draw_appeal(recipe.num_nodes, random)
     degrees = random.poisson(appeal * (2 * recipe.num_links / appeal.sum()))
     outward = random.binomial(degrees, recipe.mixing)
     pools = [(nodes, degrees[nodes] - outward[nodes]) for nodes in communities]
