@@ -24,6 +24,7 @@ SUITES = {
     "inference": "exact inference against PyG's layer-wise loop",
     "scaling": "two ranks against one, in time and in memory",
     "scores": "each model on Cora and tolokers, and against the inference fanout",
+    "profiler": "the bottleneck named in planted cases, and tuning against an exhaustive grid",
     "convert": "converting a products-sized CSV dataset, against ogb's reader and PyG's indexing",
     "convert_scale": "converting a tenth of papers100M under a memory cap, and training on it",
 }

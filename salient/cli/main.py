@@ -7,12 +7,14 @@ import typer
 from salient.cli.convert import convert
 from salient.cli.infer import infer
 from salient.cli.info import info
+from salient.cli.profile import profile
 from salient.cli.train import train
 from salient.training.memory import explain_out_of_memory, is_out_of_memory
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command()(train)
 app.command()(infer)
+app.command()(profile)
 app.command()(convert)
 app.command()(info)
 

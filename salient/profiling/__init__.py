@@ -1,0 +1,1 @@
+"""Finding where training spends its time, and which settings spend the least."""

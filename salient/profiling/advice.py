@@ -1,0 +1,144 @@
+"""What to change, for each bottleneck. Only what applies to this config is proposed."""
+
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from salient._checks import byte_size
+from salient.datasets.store.manifest import DTYPES
+from salient.profiling.choices import DEFAULT_PREFETCH
+from salient.profiling.diagnosis import Bottleneck
+from salient.profiling.situation import Situation, setting_text, size_setting
+from salient.profiling.summary import Summary
+
+
+@dataclass(frozen=True)
+class Advice:
+    change: str
+    """What to pass to `--set`, or a command to run."""
+    reason: str
+    is_lossy: bool = False
+
+
+def advise(bottleneck: Bottleneck, summary: Summary, situation: Situation) -> list[Advice]:
+    """What cannot change the model's results comes first."""
+    remedies = {
+        Bottleneck.MODEL: (_faster_model,),
+        Bottleneck.COPY: (_device_cache, _narrower, _fewer_nodes),
+        Bottleneck.THREADS: (_every_core,),
+        Bottleneck.STORAGE: (
+            _host_cache,
+            _more_reads,
+            _reorder,
+            _device_cache,
+            _narrower,
+            _fewer_nodes,
+        ),
+        Bottleneck.SAMPLE: (_smaller_fanout,),
+        Bottleneck.SLICE: (_device_cache, _reorder, _narrower, _fewer_nodes),
+        Bottleneck.DECOMPRESS: (_uncompressed, _host_cache, _device_cache, _fewer_nodes),
+        Bottleneck.OVERHEAD: (_larger_batches,),
+        Bottleneck.STALLS: (_deeper_prefetch, _larger_batches),
+    }
+    advice = (each for remedy in remedies[bottleneck] for each in remedy(summary, situation))
+    return sorted(advice, key=lambda each: each.is_lossy)
+
+
+def _faster_model(summary: Summary, situation: Situation) -> Iterator[Advice]:
+    config = situation.config
+    if not config.train.compile:
+        yield Advice("train.compile=true", "fuses the model's kernels, after a slow first step")
+    if situation.has_gpu and config.train.precision == "float32":
+        yield Advice("train.precision=bfloat16", "uses the GPU's faster arithmetic", True)
+    if (half := config.model.hidden_channels // 2) > 0:
+        yield Advice(f"model.hidden_channels={half}", "is a smaller model", True)
+    yield from _fewer_nodes(summary, situation)
+
+
+def _every_core(_: Summary, situation: Situation) -> Iterator[Advice]:
+    yield Advice(f"loader.num_workers={situation.cores}", "makes batches on every core")
+
+
+def _more_reads(summary: Summary, situation: Situation) -> Iterator[Advice]:
+    if summary.workers < 2 * situation.cores:
+        count = 2 * situation.cores
+        yield Advice(f"loader.num_workers={count}", "lets some threads work while others wait")
+
+
+def _deeper_prefetch(summary: Summary, situation: Situation) -> Iterator[Advice]:
+    depth = situation.config.loader.prefetch_factor or DEFAULT_PREFETCH
+    if summary.batches_ahead == depth * summary.workers:  # Or else memory or the epoch limits it.
+        yield Advice(f"loader.prefetch_factor={2 * depth}", "rides out a slow batch")
+
+
+def _larger_batches(_: Summary, situation: Situation) -> Iterator[Advice]:
+    size = 4 * situation.config.loader.batch_size
+    yield Advice(
+        f"loader.batch_size={size}", "shares each step's fixed cost among more seeds", True
+    )
+
+
+def _device_cache(_: Summary, situation: Situation) -> Iterator[Advice]:
+    size = situation.config.loader.feature_cache
+    if situation.has_gpu and size != "auto" and size != 1:
+        yield Advice("loader.feature_cache=auto", "keeps the most-sampled rows on the GPU")
+    elif not situation.has_gpu and size is not None:
+        yield Advice("loader.feature_cache=null", "spares a CPU the second copy of each row")
+
+
+def _host_cache(summary: Summary, situation: Situation) -> Iterator[Advice]:
+    given = situation.config.data.host_cache
+    if situation.store is None:
+        return
+    room = size_setting(situation.memory_bytes)
+    if situation.features_fit and not situation.store.encoding.compress:
+        if given is not None:
+            yield Advice("data.host_cache=null", "maps the features, which fit in memory")
+        elif summary.faults > 0:
+            reason = "reads the features once and keeps them, which the page cache has not done"
+            yield Advice(f"data.host_cache={room}", reason)
+    elif given is None or byte_size("data.host_cache", given) < situation.memory_bytes / 1.5:
+        yield Advice(f"data.host_cache={room}", "keeps the most-sampled rows in memory")
+
+
+def _reorder(_: Summary, situation: Situation) -> Iterator[Advice]:
+    if situation.store is not None and not situation.store.encoding.reorder:
+        yield _conversion(situation, "stores related rows together", reorder=True)
+
+
+def _uncompressed(_: Summary, situation: Situation) -> Iterator[Advice]:
+    if situation.store is not None and situation.store.encoding.compress:
+        yield _conversion(situation, "stores the rows uncompressed", compress=None)
+
+
+def _narrower(_: Summary, situation: Situation) -> Iterator[Advice]:
+    if situation.store is not None:
+        dtype = DTYPES[situation.store.encoding.dtype]
+        if dtype.is_floating_point:
+            name = "float16" if dtype.itemsize > 2 else "int8"
+            advice = _conversion(situation, "shrinks every row", dtype=name)
+            yield replace(advice, is_lossy=True)
+
+
+def _fewer_nodes(summary: Summary, situation: Situation) -> Iterator[Advice]:
+    if situation.config.loader.sampling != "labor":
+        yield Advice("loader.sampling=labor", "gives batches with fewer nodes", True)
+    yield from _smaller_fanout(summary, situation)
+
+
+def _smaller_fanout(_: Summary, situation: Situation) -> Iterator[Advice]:
+    *first, last = situation.config.loader.fanout
+    if last not in (0, 1):
+        fanout = ",".join(map(str, [*first, last // 2 if last > 0 else 10]))
+        yield Advice(f"loader.fanout=[{fanout}]", "shrinks the last hop, the largest", True)
+
+
+def _conversion(situation: Situation, reason: str, **changes: object) -> Advice:
+    assert situation.store is not None
+    old = situation.store.encoding
+    new = replace(old, **changes)  # type: ignore[arg-type]
+    words = ["salient", "convert", str(situation.store.path), "NEW", *new.options(old).as_flags()]
+    keys = ["data.path=NEW"]
+    if situation.config.data.name != "store":
+        keys += [f"data.{key}={setting_text(value)}" for key, value in changes.items()]
+    return Advice(" ".join(keys), f"{reason}, after: {shlex.join(words)}")

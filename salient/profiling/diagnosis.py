@@ -1,0 +1,63 @@
+"""Naming what holds training back."""
+
+import enum
+
+from salient.profiling.summary import WORKER_STAGES, Summary
+
+_TOLERABLE_WAIT_SHARE = 0.15
+# What works for this share of the time is what the rest waits for.
+_BUSY_SHARE = 0.7
+
+
+class Bottleneck(enum.Enum):
+    MODEL = "the model"
+    COPY = "the copy to the device"
+    THREADS = "too few threads"
+    STORAGE = "storage"
+    SAMPLE = "sampling"
+    SLICE = "slicing"
+    DECOMPRESS = "decompression"
+    OVERHEAD = "the fixed cost of each batch"
+    STALLS = "stalls between batches"
+
+
+_BY_STAGE = {
+    "sample": Bottleneck.SAMPLE,
+    "slice": Bottleneck.SLICE,
+    "read": Bottleneck.STORAGE,
+    "decompress": Bottleneck.DECOMPRESS,
+}
+
+
+def diagnose(summary: Summary, cores: int, *, has_gpu: bool) -> tuple[Bottleneck, str]:
+    """The bottleneck, and the evidence for it."""
+    waiting, workers = summary.wait_share, summary.workers
+    if waiting < _TOLERABLE_WAIT_SHARE:
+        return Bottleneck.MODEL, f"It runs for {1 - waiting:.0%} of the time."
+    copying = min(summary.stages["copy"] / summary.period, 1)
+    loading = min(summary.loading_seconds / max(workers, 1) / summary.period, 1)
+    # What the loop does itself adds to the model's time. What others do overlaps with it.
+    copies_limit = copying >= (max(loading, _BUSY_SHARE) if has_gpu else waiting / 2)
+    loading_limits = loading >= (_BUSY_SHARE if workers else waiting / 2)
+    if copies_limit:
+        return Bottleneck.COPY, f"Copies run for {copying:.0%} of the time."
+    if loading_limits:
+        return _within_loading(summary, cores, loading)
+    if workers == 0 or summary.loop_seconds / summary.period >= waiting / 2:
+        return Bottleneck.OVERHEAD, "Most of the wait is the loop's own work to take a batch."
+    return (
+        Bottleneck.STALLS,
+        f"The model waits, yet workers idle for {1 - loading:.0%} of the time.",
+    )
+
+
+def _within_loading(summary: Summary, cores: int, loading: float) -> tuple[Bottleneck, str]:
+    stage, workers = max(WORKER_STAGES, key=summary.stages.__getitem__), summary.workers
+    if stage != "read" and workers < cores:
+        who = f"{workers} of {cores} cores make" if workers else "Without workers, the loop makes"
+        return Bottleneck.THREADS, f"{who} batches, for {loading:.0%} of the time."
+    share = summary.stages[stage] / summary.loading_seconds
+    evidence = f"The stage '{stage}' is {share:.0%} of the work of making a batch."
+    if stage == "read" and summary.faults > summary.reads / 2:
+        evidence += " Its reads are page faults in the mapped store."
+    return _BY_STAGE[stage], evidence

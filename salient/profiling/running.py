@@ -1,0 +1,101 @@
+"""A short run of real training steps, recorded."""
+
+import contextlib
+import copy
+import dataclasses
+import time
+from collections.abc import Callable, Generator
+from dataclasses import dataclass
+from typing import Any
+
+from salient.loader.node_loader import NeighborLoader
+from salient.pipeline.accelerator import Host
+from salient.pipeline.stats import LoaderStats, observing_ranges
+from salient.profiling.spans import Span, SpanRecorder
+
+# The first step allocates the optimiser's state, and the second may compile again for new sizes.
+_LEAST_WARM_UP_STEPS = 2
+_LEAST_WARM_UP_SHARE = 0.2
+_LEAST_STEPS = 3
+
+
+@dataclass(frozen=True)
+class Recording:
+    spans: list[Span]
+    """The warm-up's too."""
+    warm_up_steps: int
+    started: float
+    """When the loop had issued the warm-up's last step."""
+    seeds: int
+    stats: LoaderStats
+    """Of the batches after the warm-up."""
+    workers: int
+    batches_ahead: int
+    bytes_ahead: int
+
+    @property
+    def steps(self) -> list[Span]:
+        """From the warm-up's last, at whose end the measured time begins."""
+        return [span for span in self.spans if span.name == "model"][self.warm_up_steps - 1 :]
+
+
+def record(
+    loader: NeighborLoader,
+    step: Callable[[Any], int],
+    seconds: float,
+    on_step: Callable[[], None],
+) -> Recording:
+    """Trains for a warm-up and then for `seconds`. `step` returns its batch's number of seeds."""
+    resources = loader._resources
+    recorder = SpanRecorder(resources.device or Host(), resources.copy_stream)
+    with observing_ranges(recorder), contextlib.closing(_epochs(loader)) as batches:
+
+        def advance() -> tuple[int, LoaderStats]:
+            batch, costs = next(batches)
+            with recorder("model"):
+                seeds = step(batch)
+            on_step()
+            return seeds, costs
+
+        warm_up_steps = _warm_up(advance, lambda: resources.window.batches, seconds)
+        started, seeds, stats = time.perf_counter(), 0, LoaderStats()
+        while stats.batches < _LEAST_STEPS or time.perf_counter() - started < seconds:
+            count, costs = advance()
+            seeds += count
+            stats._add(costs)
+    ahead = min(resources.window.batches, len(loader))
+    return Recording(
+        recorder.finish(),
+        warm_up_steps,
+        started,
+        seeds,
+        stats,
+        loader.num_workers,
+        ahead,
+        ahead * (resources.window.batch_bytes or 0),
+    )
+
+
+def _warm_up(advance: Callable[[], object], ahead: Callable[[], int], seconds: float) -> int:
+    """Also uses up the batches that piled up behind the slow first steps, which would come free."""
+    for _ in range(_LEAST_WARM_UP_STEPS):
+        advance()
+    started, steps = time.perf_counter(), 0
+    while (spent := time.perf_counter() - started) < seconds:
+        if steps >= ahead() and spent >= seconds * _LEAST_WARM_UP_SHARE:
+            break
+        advance()
+        steps += 1
+    return _LEAST_WARM_UP_STEPS + steps
+
+
+def _epochs(loader: NeighborLoader) -> Generator[tuple[Any, LoaderStats], None, None]:
+    """Batches without end, each with its own costs."""
+    while True:
+        before = LoaderStats()
+        with contextlib.closing(iter(loader)) as epoch:
+            for batch in epoch:
+                now = copy.copy(loader.stats)
+                costs = {key: value - getattr(before, key) for key, value in vars(now).items()}
+                yield batch, dataclasses.replace(now, **costs)
+                before = now

@@ -1,0 +1,116 @@
+"""What a config, its data and this machine leave room to change."""
+
+import json
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import psutil
+
+from salient._system import default_threads, memory_share
+from salient.datasets.convert.options import ConvertOptions
+from salient.datasets.store.manifest import DTYPES, FILE_NAME, Nodes, read_manifest
+from salient.graph.graph import Graph
+from salient.training.config import Config
+
+_SHARE_OF_MEMORY_FOR_FEATURES = 0.5
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """How a store holds its features."""
+
+    dtype: str
+    reorder: bool = False
+    compress: str | None = None
+
+    def options(self, source: "Encoding") -> ConvertOptions:
+        """What makes a store of this encoding from one of another."""
+        dtype = None if self.dtype == source.dtype else self.dtype
+        return ConvertOptions(dtype=dtype, reorder=self.reorder, compress=self.compress)
+
+
+@dataclass(frozen=True)
+class Store:
+    path: Path
+    encoding: Encoding
+    disk_bytes: int
+    feature_file_bytes: int
+    feature_bytes: int
+    """Decompressed, as a cache holds them."""
+
+    @classmethod
+    def at(cls, path: Path) -> "Store":
+        manifest = read_manifest(path)
+        encodings, file_sizes, sizes = zip(*map(_features_of, manifest.nodes), strict=True)
+        encoding = encodings[sizes.index(max(sizes))]
+        if encoding.compress and isinstance(options := manifest.made.get("options"), dict):
+            encoding = replace(encoding, compress=options.get("compress", encoding.compress))
+        return cls(path, encoding, manifest.size, sum(file_sizes), sum(sizes))
+
+
+@dataclass(frozen=True)
+class Situation:
+    config: Config
+    store: Store | None
+    """None for a dataset that is built in memory."""
+    feature_bytes: int
+    cores: int
+    memory_bytes: int
+    """The most that features should take on the host."""
+    free_device_bytes: int | None
+    """None on a CPU."""
+
+    @classmethod
+    def of(
+        cls, config: Config, graph: Graph, free_device_bytes: int | None, memory_bytes: int
+    ) -> "Situation":
+        path = None if config.data.path is None else Path(config.data.path).expanduser()
+        store = Store.at(path) if path is not None and (path / FILE_NAME).is_file() else None
+        if store is None:
+            size = sum(each.x.nbytes for each in graph._attributes.node_stores if "x" in each)
+        else:
+            size = store.feature_bytes
+        return cls(config, store, size, default_threads(), memory_bytes, free_device_bytes)
+
+    @property
+    def has_gpu(self) -> bool:
+        return self.free_device_bytes is not None
+
+    @property
+    def is_streamed(self) -> bool:
+        """Whether features are read from the disk in every epoch."""
+        has_cache = self.config.data.host_cache is not None
+        return self.store is not None and (has_cache or not self.features_fit)
+
+    @property
+    def features_fit(self) -> bool:
+        return self.feature_bytes <= self.memory_bytes
+
+
+def spare_memory() -> int:
+    """The rest is for the graph's index, the batches and the model."""
+    available = min(psutil.virtual_memory().available, memory_share())
+    return int(available * _SHARE_OF_MEMORY_FOR_FEATURES)
+
+
+def setting_text(value: object) -> str:
+    """As `--set` reads it."""
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+def size_setting(size: int) -> str:
+    """As a config's value, rounded down to two digits."""
+    step = 10 ** max(len(str(size)) - 2, 0)
+    power = min((len(str(size)) - 1) // 3, 4)
+    return f"{size // step * step / 1000**power:g}{('B', 'KB', 'MB', 'GB', 'TB')[power]}"
+
+
+def _features_of(nodes: Nodes) -> tuple[Encoding, int, int]:
+    """Their encoding, their bytes on disk and their bytes decompressed."""
+    if (x := nodes.features) is not None:
+        encoding = Encoding(x.dtype, x.row_of is not None, x.chunks.codec if x.chunks else None)
+        size = nodes.count * x.width * DTYPES[x.dtype].itemsize
+        return encoding, sum(each.size for each in x.arrays()), size
+    if (plain := nodes.attributes.get("x")) is not None:
+        return Encoding(plain.dtype), plain.size, plain.size
+    return Encoding("float32"), 0, 0

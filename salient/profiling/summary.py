@@ -1,0 +1,108 @@
+"""What a recorded run comes to, per batch."""
+
+import statistics
+from dataclasses import dataclass
+
+from salient.profiling.running import Recording
+from salient.profiling.spans import Span
+from salient.profiling.usage import Usage
+
+WORKER_STAGES = ("sample", "slice", "read", "decompress")
+
+
+@dataclass(frozen=True)
+class Summary:
+    """Times are in seconds. They and the counts are per batch."""
+
+    period: float
+    """From the end of one step to the end of the next, where the model runs."""
+    stages: dict[str, float]
+    """No stage includes another, but they overlap in time."""
+    workers: int
+    batches_ahead: int
+    seeds: float = 0.0
+    loop_seconds: float = 0.0
+    """The loop's own computing within the loader."""
+    bytes_sliced: float = 0.0
+    bytes_copied: float = 0.0
+    bytes_read: float = 0.0
+    reads: float = 0.0
+    faults: float = 0.0
+    """The reads that were page faults in a mapped file."""
+    cache_hit_rate: float | None = None
+    host_cache_hit_rate: float | None = None
+
+    @property
+    def wait_share(self) -> float:
+        """Of the time in which the model does not run. A GPU's host may wait while it does."""
+        return max(0.0, 1 - self.stages["model"] / self.period)
+
+    @property
+    def loading_seconds(self) -> float:
+        return sum(self.stages[name] for name in WORKER_STAGES)
+
+    @property
+    def seeds_per_second(self) -> float:
+        return self.seeds / self.period
+
+
+def summarise(recording: Recording) -> Summary:
+    stats, (warm_up, *steps) = recording.stats, recording.steps
+    sampling, slicing = _measured(recording, "sample"), _measured(recording, "slice")
+    sample, sample_paging = _mean_seconds(sampling), _mean_paging(sampling)
+    # The loader's own totals tell how slicing divides, but may be of batches made in the warm-up.
+    whole, slice_paging = _mean_seconds(slicing), _mean_paging(slicing)
+    read = whole * stats.read_seconds / stats.slice_seconds
+    decompress = whole * stats.decompress_seconds / stats.slice_seconds
+    faults = sample_paging.faults + slice_paging.faults
+    paged_bytes = sample_paging.disk_bytes + slice_paging.disk_bytes
+    waits = _measured(recording, "wait")
+    return Summary(
+        period=(steps[-1].end - warm_up.end) / len(steps),
+        stages={
+            "sample": max(0.0, sample - sample_paging.seconds),
+            "slice": max(0.0, whole - read - decompress - slice_paging.seconds),
+            "read": read + sample_paging.seconds + slice_paging.seconds,
+            "decompress": decompress,
+            "transform": stats.transform_seconds / stats.batches,
+            "copy": _mean_seconds(_measured(recording, "copy")),
+            "model": _mean_seconds(steps),
+        },
+        workers=recording.workers,
+        batches_ahead=recording.batches_ahead,
+        seeds=recording.seeds / len(steps),
+        loop_seconds=sum(span.cpu_seconds for span in waits) / len(steps),
+        bytes_sliced=stats.bytes_sliced / stats.batches,
+        bytes_copied=stats.bytes_copied / stats.batches,
+        bytes_read=stats.bytes_read / stats.batches + paged_bytes,
+        reads=stats.reads / stats.batches + faults,
+        faults=faults,
+        cache_hit_rate=stats.cache_hit_rate if stats.cache_lookups else None,
+        host_cache_hit_rate=stats.host_cache_hit_rate if stats.host_cache_lookups else None,
+    )
+
+
+@dataclass(frozen=True)
+class _Paging:
+    seconds: float
+    faults: float
+    disk_bytes: float
+
+
+def _measured(recording: Recording, name: str) -> list[Span]:
+    """Those after the warm-up, or all if workers had made the epoch's last batches by then."""
+    spans = [span for span in recording.spans if span.name == name]
+    return [span for span in spans if span.start >= recording.started] or spans
+
+
+def _mean_seconds(spans: list[Span]) -> float:
+    return statistics.fmean(span.seconds for span in spans) if spans else 0.0
+
+
+def _mean_paging(spans: list[Span]) -> _Paging:
+    usages: list[Usage] = [span.usage for span in spans if span.usage is not None]
+    return _Paging(
+        sum(each.paging_seconds for each in usages) / len(spans),
+        sum(each.faults for each in usages) / len(spans),
+        sum(each.disk_bytes for each in usages) / len(spans),
+    )

@@ -1,0 +1,63 @@
+"""Running one config after another, without doing again what they have in common."""
+
+import gc
+from collections.abc import Callable, Hashable
+
+from salient._ranks import Ranks
+from salient.datasets.catalogue import open_dataset
+from salient.graph.graph import Graph
+from salient.graph.source import Source
+from salient.pipeline.accelerator import Host
+from salient.profiling.running import Recording, record
+from salient.profiling.situation import Situation
+from salient.training.config import Config
+from salient.training.trainer import Trainer
+
+
+class Workbench:
+    """Holds one graph and one trainer at a time, since two sets of caches may not fit."""
+
+    def __init__(self) -> None:
+        self._opened: tuple[Hashable, Graph] | None = None
+        self._built: tuple[Config, Trainer] | None = None
+        self._runs = 0
+
+    def graph(self, config: Config) -> Graph:
+        # A graph's host cache is filled once, with rows that the device's cache lacks.
+        key = config.data, config.loader.feature_cache
+        if self._opened is None or self._opened[0] != key:
+            self.close()
+            self._opened = key, open_dataset(config.data)
+        return self._opened[1]
+
+    def trainer(self, config: Config) -> Trainer:
+        graph = self.graph(config)
+        if self._built is None or self._built[0] != config:
+            # The old trainer lives until the new one has taken over its device cache.
+            self._built = config, Trainer(graph, config, Ranks())
+        return self._built[1]
+
+    def record(
+        self, config: Config, seconds: float, on_step: Callable[[], None] = lambda: None
+    ) -> Recording:
+        trainer = self.trainer(config)
+        trainer.learner.model.train()
+        # New batches each time, or the page cache would favour whichever run came later.
+        trainer.training_loader.set_epoch(self._runs << 32)
+        self._runs += 1
+        return record(trainer.training_loader, lambda b: trainer.step(b)[1], seconds, on_step)
+
+    def situation(self, config: Config, memory_bytes: int) -> Situation:
+        device, free = self.trainer(config).training_loader._resources.device, None
+        if device is not None and not isinstance(device, Host):
+            free = device.free_bytes() + self.device_cache_bytes(config)
+        return Situation.of(config, self.graph(config), free, memory_bytes)
+
+    def device_cache_bytes(self, config: Config) -> int:
+        loader = self.trainer(config).training_loader
+        return sum(cache.rows.nbytes for cache in loader._caches(Source(loader.data)).values())
+
+    def close(self) -> None:
+        if self._opened is not None:
+            self._opened = self._built = None
+            gc.collect()  # Now, since the next graph needs the memory.

@@ -1,0 +1,17 @@
+import pytest
+
+from tests.device.conftest import simulated  # noqa: F401
+from tests.training.conftest import _in_an_empty_folder, _on_one_thread, config  # noqa: F401
+
+
+@pytest.fixture(autouse=True)
+def _without_plots(request, monkeypatch):
+    """Drawing would take most of these tests' time."""
+    monkeypatch.setattr("salient.training.run_folder.plot_curves", lambda *_: None)
+    if "picture" not in request.fixturenames:
+        monkeypatch.setattr("salient.cli.profile.draw_timeline", lambda *_: None)
+
+
+@pytest.fixture
+def picture():
+    """Lets a test draw its timeline."""
