@@ -35,7 +35,7 @@ class CscIndex:
         """Indexes `[2, E]` ids that are in range. Each target's edges keep their order."""
         sources, targets = edges
         if _native.first_descent(targets) < 0:
-            bounds = np.arange(num_targets, dtype=np.result_type(targets, _id_dtype(num_targets)))
+            bounds = np.arange(num_targets, dtype=np.result_type(targets, id_dtype(num_targets)))
             offsets = np.append(np.searchsorted(targets, bounds), len(targets))
             return cls.from_grouped(offsets, sources, None, num_sources)
         offsets = np.empty(num_targets + 1, np.int64)
@@ -50,7 +50,7 @@ class CscIndex:
         """A compact copy of edges that are already grouped and in range."""
         offsets = offsets.astype(np.int64)
         if edge_ids is None:
-            return cls(offsets, sources.astype(_id_dtype(num_sources)), None, num_sources)
+            return cls(offsets, sources.astype(id_dtype(num_sources)), None, num_sources)
         columns = _empty_columns(len(sources), num_sources)
         columns[0][:], columns[1][:] = sources, edge_ids
         return cls(offsets, *columns, num_sources)
@@ -115,14 +115,14 @@ class _Columns(NamedTuple):
     edge_ids: Array
 
 
-def _id_dtype(count: int) -> type[np.integer]:
+def id_dtype(count: int) -> type[np.integer]:
     return np.int32 if count <= _NARROW_LIMIT else np.int64
 
 
 def _empty_columns(num_edges: int, num_sources: int) -> _Columns:
-    if _id_dtype(num_sources) is not _id_dtype(num_edges):
+    if id_dtype(num_sources) is not id_dtype(num_edges):
         return _Columns(
-            np.empty(num_edges, _id_dtype(num_sources)), np.empty(num_edges, _id_dtype(num_edges))
+            np.empty(num_edges, id_dtype(num_sources)), np.empty(num_edges, id_dtype(num_edges))
         )
     # Side by side, so that one cache miss fetches both an edge's source and its id.
-    return _Columns(*np.empty((num_edges, 2), _id_dtype(num_edges)).T)
+    return _Columns(*np.empty((num_edges, 2), id_dtype(num_edges)).T)

@@ -10,13 +10,15 @@ import numpy as np
 
 from salient._arrays import Array
 from salient.datasets.convert.reporting import Advance
+from salient.graph.index import id_dtype
 from salient.graph.topology import NodeType, Topology, ends
 
 SWEEPS = 10
 # Of each type of edge. It bounds the time that a node takes.
 _VOTERS = 16
-# Without a cap, one label takes over most real graphs.
-_LARGEST_CLUSTER = 8192
+# On a cluster's size. It doubles with each sweep, so that small communities form before a label
+# can flood its neighbours.
+_FIRST_CAP = 16
 _NODES_PER_BLOCK = 1 << 12
 _NOBODY = -1
 
@@ -25,8 +27,9 @@ def find_clusters(topology: Topology, advance: Advance) -> dict[NodeType, Array]
     """A label for each node, the same on every run. `advance` hears of each node in each sweep."""
     counts = topology.num_nodes
     firsts = dict(zip(counts, itertools.accumulate(counts.values(), initial=0), strict=False))
-    labels = np.arange(sum(counts.values()))
-    sizes, has_voters = np.ones(len(labels), np.int32), np.zeros(len(labels), bool)
+    total = sum(counts.values())
+    labels = np.arange(total, dtype=id_dtype(total))
+    sizes, has_voters = np.ones(total, np.int32), np.zeros(total, bool)
     for sweep, (node_type, count) in itertools.product(range(SWEEPS), counts.items()):
         inward = [each for each in topology.indexes if ends(each)[1] == node_type]
         for start in range(0, count, _NODES_PER_BLOCK):
@@ -68,7 +71,7 @@ def _vote(
     voters: Array, first: int, sweep: int, labels: Array, sizes: Array, has_voters: Array
 ) -> None:
     """Moves each node to the cluster with room that most of its voters are in."""
-    votes = np.empty(voters.shape[1], np.int64)
+    votes = np.empty(voters.shape[1], labels.dtype)
     for row in range(len(voters)):
         node, cast = first + row, 0
         for voter in voters[row]:
@@ -76,21 +79,28 @@ def _vote(
                 votes[cast] = labels[voter]
                 cast += 1
         has_voters[node] |= cast > 0
-        own = best = labels[node]
-        best_score = 0
-        for i in range(cast):
-            label, tally = votes[i], 0
-            for j in range(cast):
-                tally += votes[j] == label
-            # Ties go by a hash, since a node's number must not decide where its label spreads.
-            score = (tally << 32) + ((label + sweep) * 0x9E3779B1 & 0xFFFFFFFF)
-            if score > best_score and (label == own or sizes[label] < _LARGEST_CLUSTER):
-                best, best_score = label, score
+        best = _winner(votes[:cast], labels[node], sweep, sizes)
         _move(node, best, labels, sizes)
         # A node that no edge leads into would stay alone, so it follows those that sample it.
         for voter in voters[row]:
             if sweep == SWEEPS - 1 and voter != _NOBODY and not has_voters[voter]:
                 _move(voter, best, labels, sizes)
+
+
+@numba.njit(nogil=True, inline="always")
+def _winner(votes: Array, own: int, sweep: int, sizes: Array) -> int:
+    best, best_score = own, 0
+    for label in votes:
+        tally = 0
+        for i in range(len(votes)):
+            tally += votes[i] == label
+        # Ties go by a hash, since a node's number must not decide where its label spreads.
+        score = (tally << 32) + ((label + sweep) * 0x9E3779B1 & 0xFFFFFFFF)
+        if score > best_score and (label == own or sizes[label] < _FIRST_CAP << sweep):
+            best, best_score = label, score
+            if 2 * tally > len(votes):
+                break
+    return best
 
 
 @numba.njit(nogil=True, inline="always")

@@ -15,6 +15,7 @@ from salient.datasets.convert.workspace import Workspace
 from salient.datasets.store.manifest import DTYPES, Features, Manifest, Nodes
 from salient.datasets.store.scanning import FeatureScan
 from salient.datasets.store.writing import StoreWriter
+from salient.graph.index import id_dtype
 from salient.graph.topology import NodeType
 
 # Quantising holds a block several times over, as float32.
@@ -26,7 +27,7 @@ def disk_needed(
 ) -> tuple[int, int]:
     """At most how much store and scratch `count` rows take, given their uncompressed `size`."""
     store = size if options.compress is None else compressing.most_compressed_bytes(size)
-    store += count * (4 if count <= 2**31 else 8) * options.reorder
+    store += count * np.dtype(id_dtype(count)).itemsize * options.reorder
     return store, permuting.scratch_bytes(count, size, workspace) if moves_rows else 0
 
 

@@ -1,4 +1,4 @@
-"""Choosing the order of a store's rows: in tiers of popularity, and within a tier by cluster.
+"""Choosing the order of a store's rows: by tier of popularity, by cluster, and then by popularity.
 
 The tiers put the rows that every batch needs on few pages, and the clusters put the rarer rows of
 one batch close enough together for their reads to merge.
@@ -17,14 +17,14 @@ from salient.datasets.convert.workspace import Workspace
 from salient.datasets.store.manifest import Manifest
 from salient.datasets.store.mapping import StoredArray
 from salient.graph import values
-from salient.graph.index import CscIndex
+from salient.graph.index import CscIndex, id_dtype
 from salient.graph.topology import NodeType, Topology, ends
 from salient.sampling.popularity import USUAL_FANOUT, propagate
 
 _USUAL_BATCH = 1024
 # The share of the nodes that is in each tier or a more popular one.
 _TIER_SHARES = np.array([1 / 64, 1 / 16, 1 / 4, 1 / 2])
-# The peak is in `propagate`, which holds five float64 per node beside the seeds.
+# The peak is in `propagate`, which holds six float64 per node.
 _BYTES_PER_NODE = 48
 
 
@@ -51,16 +51,18 @@ def order_rows(
     with workspace.report.step("Ranking the nodes", None):
         fanouts = dict.fromkeys(topology.indexes, USUAL_FANOUT)
         chances = propagate(topology, fanouts, _seed_rates(folder, manifest))
-        tiers = {key: _tiers(chances[key]) for key in wanted}
-        del chances
+        chances = {key: chances[key].astype(np.float32) for key in wanted}
     total = clustering.SWEEPS * sum(topology.num_nodes.values())
     with workspace.report.step("Clustering the nodes", total) as advance:
         clusters = clustering.find_clusters(topology, advance)
-        return {key: inverse(np.lexsort((clusters[key], tiers[key]))) for key in wanted}
+        return {
+            key: inverse(np.lexsort((-chance, clusters[key], _tiers(chance))))
+            for key, chance in chances.items()
+        }
 
 
 def inverse(order: Array) -> Array:
-    places = np.empty(len(order), np.int32 if len(order) <= 2**31 else np.int64)
+    places = np.empty(len(order), id_dtype(len(order)))
     places[order] = np.arange(len(order), dtype=places.dtype)
     return places
 
