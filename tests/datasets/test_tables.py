@@ -90,6 +90,13 @@ def test_likely_slips_are_warned_of(convert, capsys):
     assert "column 'date' holds numbers" in said
 
 
+def test_word_that_is_taken_for_no_label_is_warned_of(convert, capsys):
+    graph = convert("1,2\n", nodes="id,label\n1,EU\n2,NA\n3,\n4,AS\n")
+    assert graph.y.tolist() == [1, -1, -1, 0]
+    (warning,) = (line for line in capsys.readouterr().err.splitlines() if "Warning" in line)
+    assert "has 'NA' among its labels, which is taken to mean no label" in warning
+
+
 def test_time_may_belong_to_the_nodes(convert):
     graph = convert("1,2\n", "--time", "born", nodes="id,born\n2,1970-01-02\n1,1970-01-01\n")
     assert graph.node_time.tolist() == [86400, 0]
@@ -277,6 +284,23 @@ def test_parquet_types(convert):
 def test_fault_in_a_binary_file_is_named(write, message, convert):
     with pytest.raises(ValueError, match=message):
         convert(write())
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda: parquet("empty.pq"),
+        lambda: parquet("empty.pq", src=[], dst=[]),
+        lambda: npz("empty.npz"),
+        lambda: npy("empty.npy", np.zeros((0, 2), int)),
+        lambda: npy("empty.npy", np.zeros((3, 0), int)),
+    ],
+)
+def test_empty_binary_file_is_named(write, convert):
+    path = write()
+    for edges, nodes, flags in ((path, None, []), (EDGES, path, []), (EDGES, path, ["--id", "1"])):
+        with pytest.raises(ValueError, match=f"^{path} (has no|is empty|must have)"):
+            convert(edges, *flags, nodes=nodes)
 
 
 @pytest.mark.parametrize(

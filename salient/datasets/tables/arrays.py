@@ -87,7 +87,7 @@ def node_table(
     shaped = [v for k, v in files.items() if v.shape and simplify(k) not in _EDGE_VALUES]
     shaped = shaped or [file for file in files.values() if file.shape]
     rows = max(shaped, key=lambda file: np.prod(file.shape)).shape[0] if shaped else 0
-    if archive is None and by_column and shaped:
+    if archive is None and by_column and shaped and shaped[0].width > 0:
         return ArrayTable(path, _each_column(shaped[0], workspace), rows, workspace)
     return _aligned(path, [], files, rows, workspace)
 
@@ -96,6 +96,8 @@ def _arrays_in(path: Path, archive: zipfile.ZipFile | None) -> dict[str, NpyFile
     if archive is None:
         return {"": NpyFile.at(path)}
     names = [name for name in archive.namelist() if name.endswith(".npy")]
+    if not archive.namelist():
+        raise ValueError(f"{path} is empty: it has no arrays.")
     if not names:
         raise ValueError(
             f"{path} is a zip archive or a workbook, not a .npz. Unpack it, or save it as CSV."
@@ -144,7 +146,9 @@ def _aligned(
 ) -> ArrayTable:
     """Adds every array that has this many rows."""
     for name, file in files.items():
-        if file.shape[:1] == (rows,):
+        if file.width == 0:
+            workspace.report.note(f"{path}: {name} {list(file.shape)} has no columns; not used.")
+        elif file.shape[:1] == (rows,):
             blocks = functools.partial(file.blocks, workspace)
             columns.append(_Column(name, blocks, slice(None), file.width))
         else:

@@ -17,6 +17,7 @@ from salient.datasets.tables.table import Table
 from salient.datasets.tables.text import TextTable
 
 _NPY, _ZIP, _PARQUET = b"\x93NUMPY", b"PK\x03\x04", b"PAR1"
+_EMPTY_ZIP = b"PK\x05\x06"
 
 
 def open_table(
@@ -30,7 +31,7 @@ def open_table(
     """The table stays readable until `stack` closes."""
     with open_bytes(path) as file:
         start = file.read(len(_NPY))
-    if start.startswith((_NPY, _ZIP)):
+    if start.startswith((_NPY, _ZIP, _EMPTY_ZIP)):
         with naming_damage(path):
             archive = stack.enter_context(zipfile.ZipFile(path)) if start != _NPY else None
             if rows == "edges":

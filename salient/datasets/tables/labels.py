@@ -24,6 +24,8 @@ class Labels(NamedTuple):
     y: Array
     """int64 classes, or float32 targets with NaN for what is missing."""
     class_names: list[str] | None = None
+    unlabelled_words: Sequence[str] = ()
+    """Those among the names that were taken to mean that there is no label."""
 
 
 def read_labels(columns: Sequence[Cells]) -> Labels:
@@ -94,4 +96,5 @@ def _named_classes(text: pa.Array, missing: Array) -> Labels:
         missing &= ~np.asarray(pc.equal(text, "-"))
     names = pc.unique(text.filter(~missing)).sort()
     classes = pc.index_in(text, names).fill_null(UNLABELLED)
-    return Labels(np.asarray(classes).astype(np.int64), names.to_pylist())
+    words = sorted(filter(None, pc.unique(text.filter(missing)).to_pylist()))
+    return Labels(np.asarray(classes).astype(np.int64), names.to_pylist(), words)

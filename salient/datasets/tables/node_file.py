@@ -103,9 +103,14 @@ class NodeFile:
             self._refuse_gaps(np.concatenate(places))
         whole = {column: join_cells(stretches) for column, stretches in kept.items()}
         if self._labels:
-            y, class_names = labels.read_labels([whole[column] for column in self._labels])
+            y, class_names, words = labels.read_labels([whole[column] for column in self._labels])
             builder.add_attribute("y", y.dtype.name, [y])
             builder.workspace.report.note(f"{self.table.path}: {_describe_labels(y)}.")
+            for word in words:
+                builder.workspace.report.note(
+                    f"Warning: {self.table.path} has {word!r} among its labels, which is taken to "
+                    "mean no label. If it is a class, rename it."
+                )
             if class_names is not None:
                 builder.record(class_names=class_names)
                 if alike := labels.lookalikes(class_names):

@@ -21,6 +21,8 @@ class ParquetTable(Table):
             self._schema = file.schema_arrow
             self.estimated_rows = file.metadata.num_rows
         self.names = self._schema.names
+        if not self.names:
+            raise ValueError(f"{path} is empty: it has no columns.")
         if len(set(self.names)) < len(self.names):
             raise ValueError(f"{path} has several columns of one name: {self.names}.")
         self._widths = [self._measure(column) for column in range(len(self.names))]
