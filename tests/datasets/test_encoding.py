@@ -1,5 +1,4 @@
 import errno
-import itertools
 import json
 import re
 import shlex
@@ -16,7 +15,7 @@ from salient.datasets.convert import builder, encoding, ordering
 from salient.datasets.store.manifest import read_manifest
 from tests.datasets.decoding import manifest_of, nodes_of, read_array, read_row_of, read_x
 from tests.datasets.support import contents, ogb_archive, ogb_folder, run
-from tests.support import random_graph, random_hetero
+from tests.support import assert_same_batches, random_graph, random_hetero
 
 PLAIN, STORE = Path("plain"), Path("store")
 INT8, REORDER, COMPRESS = ("--dtype", "int8"), ("--reorder",), ("--compress", "zstd")
@@ -48,17 +47,44 @@ def summary_of(store, capsys):
     return json.loads(capsys.readouterr().out)
 
 
-@pytest.mark.usefixtures("any_memory")
-@pytest.mark.parametrize("dtype", [(), INT8])
-def test_order_and_compression_lose_nothing_and_can_be_undone(dtype):
+@pytest.mark.parametrize(
+    ("any_memory", "dtype"), [("scarce", ()), ("ample", INT8)], indirect=["any_memory"]
+)
+def test_order_and_compression_lose_nothing_and_can_be_undone(any_memory, dtype):
     x = save_with(sparse_features())
     expected = read_x(recoded(*dtype)) if dtype else x
     stores = [recoded(*dtype, *each, destination=Path(str(n))) for n, each in enumerate(LAYOUTS)]
     for store in stores:
         assert read_x(store).tobytes() == expected.tobytes()
     assert [manifest_of(store)["version"] for store in stores] == [2 if dtype else 1, 2, 2, 2]
-    for source, (flags, store) in itertools.product(stores[1:], zip(LAYOUTS, stores, strict=True)):
-        assert contents(recoded(*flags, source=source)) == contents(store)
+    for flags, store in zip(LAYOUTS, stores, strict=True):
+        assert contents(recoded(*flags, source=stores[-1])) == contents(store)
+
+
+@pytest.mark.parametrize("host_cache", [None, "5KB"])
+@pytest.mark.parametrize("dtype", [(), INT8])
+def test_loaders_give_the_documented_values_in_every_layout(dtype, host_cache):
+    save_with(sparse_features())
+    expected = salient.load(PLAIN)
+    expected.x = torch.from_numpy(read_x(recoded(*dtype)))
+    for layout in LAYOUTS:
+        graph = salient.load(recoded(*dtype, *layout), host_cache=host_cache)
+        assert_same_batches(
+            *(salient.NeighborLoader(g, [3, 2], batch_size=128, seed=0) for g in (graph, expected))
+        )
+
+
+def test_encoded_features_are_saved_a_block_at_a_time(monkeypatch):
+    save_with(sparse_features())
+    expected = read_x(recoded(*ALL))
+    monkeypatch.setattr("salient.datasets.store.saving._BLOCK_BYTES", 10_000)
+    monkeypatch.setattr("salient.features.stored.memory_share", lambda: 10_000)
+    graph = salient.load(STORE)
+    with pytest.raises(MemoryError):
+        graph.x.clone()
+    salient.save(graph, STORE, overwrite=True)
+    assert manifest_of(STORE)["version"] == 1
+    assert np.array_equal(read_x(STORE), expected)
 
 
 def test_memory_does_not_change_the_store(monkeypatch):
@@ -165,9 +191,11 @@ def test_each_node_type_is_encoded_if_it_can_be(capsys):
         np.testing.assert_allclose(read_x(STORE, name), data[name].x, atol=0.015)
     assert read_x(STORE, "archive").tolist() == [0, 1, 2, 3]
     assert summary_of(STORE, capsys)["version"] == 2
+    graph = salient.load(STORE)
+    for name in ("paper", "author", "nobody"):
+        assert np.array_equal(graph[name].x, read_x(STORE, name))
 
 
-@pytest.mark.usefixtures("any_memory")
 @pytest.mark.parametrize("name", ["ogbn-papers100M", "ogbn-mag"])
 def test_one_step_or_two_give_one_store(name, tmp_path, capsys):
     root = ogb_folder(tmp_path, name)

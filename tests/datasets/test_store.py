@@ -15,7 +15,7 @@ from tests.datasets.support import contents, run
 from tests.support import CITES, random_graph, random_hetero, run_script
 
 STORE = Path("store")
-VERSION_1 = Path(__file__).parent / "version_1"
+VERSION_1, VERSION_2 = (Path(__file__).parent / f"version_{number}" for number in (1, 2))
 
 
 def saved(data):
@@ -236,6 +236,23 @@ def test_version_1_still_opens(capsys):
     assert graph.original_ids["user"][:].tolist() == ["Zoë", "u2"]
     assert graph.original_ids["item"][:].tolist() == [10, 30, 20]
     assert (graph.name, graph.scale.item()) == ("shop", 2)
+
+
+@pytest.mark.parametrize("host_cache", [None, "0B"])
+def test_version_2_still_opens(host_cache, capsys):
+    """Nor this one."""
+    run("info", VERSION_2, "--verify", "--json")
+    assert json.loads(capsys.readouterr().out)["version"] == 2
+    graph = salient.load(VERSION_2, host_cache=host_cache)
+    steps = [[0, -127], [77, 32], [255, 0], [191, 127], [0, -76]]
+    item = torch.cat([torch.tensor(steps) / torch.tensor([255, 127]), torch.full((5, 1), 7)], dim=1)
+    expected = {
+        "item": item.half(),  # Quantised, reordered and compressed.
+        "user": torch.tensor([[0.5, 1], [2, 3], [4, -5]]).bfloat16(),  # Reordered.
+        "shop": torch.tensor([[0.1], [-2]]),  # Compressed.
+    }
+    assert_same({name: graph[name].x[:] for name in expected}, expected)
+    assert graph.to_pyg()["buys"].edge_index.tolist() == [[2, 1, 2, 0], [3, 3, 1, 2]]
 
 
 def test_offsets_beyond_32_bits():

@@ -53,6 +53,7 @@ def convert_ogb(
     with build_store(destination, options, overwrite) as builder, contextlib.ExitStack() as stack:
         report = builder.workspace.report
         if name is not None and not path.exists():
+            builder.expect(_PUBLISHED_SIZES[name][0], has_features=True)
             _forecast(describe(name), builder)
             download_archive(url or describe(name).url, path, report)
             report.note(f"The archive is kept as {path}. The store does not need it.")
