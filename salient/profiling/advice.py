@@ -37,6 +37,7 @@ def advise(bottleneck: Bottleneck, summary: Summary, situation: Situation) -> li
         Bottleneck.SAMPLE: (_smaller_fanout,),
         Bottleneck.SLICE: (_device_cache, _reorder, _narrower, _fewer_nodes),
         Bottleneck.DECOMPRESS: (_uncompressed, _host_cache, _device_cache, _fewer_nodes),
+        Bottleneck.SHORT_EPOCHS: (_no_threads,),
         Bottleneck.OVERHEAD: (_larger_batches,),
         Bottleneck.STALLS: (_deeper_prefetch, _larger_batches),
     }
@@ -57,6 +58,10 @@ def _faster_model(summary: Summary, situation: Situation) -> Iterator[Advice]:
 
 def _every_core(_: Summary, situation: Situation) -> Iterator[Advice]:
     yield Advice(f"loader.num_workers={situation.cores}", "makes batches on every core")
+
+
+def _no_threads(_: Summary, __: Situation) -> Iterator[Advice]:
+    yield Advice("loader.num_workers=0", "spares each epoch the start and the end of its threads")
 
 
 def _more_reads(summary: Summary, situation: Situation) -> Iterator[Advice]:

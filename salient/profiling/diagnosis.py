@@ -17,6 +17,7 @@ class Bottleneck(enum.Enum):
     SAMPLE = "sampling"
     SLICE = "slicing"
     DECOMPRESS = "decompression"
+    SHORT_EPOCHS = "short epochs"
     OVERHEAD = "the fixed cost of each batch"
     STALLS = "stalls between batches"
 
@@ -43,6 +44,11 @@ def diagnose(summary: Summary, cores: int, *, has_gpu: bool) -> tuple[Bottleneck
         return Bottleneck.COPY, f"Copies run for {copying:.0%} of the time."
     if loading_limits:
         return _within_loading(summary, cores, loading)
+    if workers > 0 and summary.turnover_seconds / summary.period >= waiting / 2:
+        return (
+            Bottleneck.SHORT_EPOCHS,
+            "Most of the wait is where one epoch ends and another begins.",
+        )
     if workers == 0 or summary.loop_seconds / summary.period >= waiting / 2:
         return Bottleneck.OVERHEAD, "Most of the wait is the loop's own work to take a batch."
     return (

@@ -38,7 +38,7 @@ def describe_profile(summary: Summary, situation: Situation) -> Iterator[str]:
 
 def describe_tuning(tuner: Tuner) -> Iterator[str]:
     search = tuner.search
-    header = "Changes", "Seeds/s", "Runs", "Disk", "Host memory", "Device cache", "Verdict"
+    header = "Changes", "Seeds/s", "Gain", "Runs", "Disk", "Host memory", "Device cache", "Verdict"
     if search.trials:
         yield from _table(header, list(_trials(tuner)))
         yield ""
@@ -53,8 +53,8 @@ def describe_tuning(tuner: Tuner) -> Iterator[str]:
     if search.best == tuner.start:
         yield "No change that was tried gains more than the noise."
     else:
-        gain = search.trials[search.best].rate / search.trials[tuner.start].rate
-        yield f"Best: {describe_choice(search.best, tuner.start)}, at {gain:.2f}x the throughput."
+        best = describe_choice(search.best, tuner.start)
+        yield f"Best: {best}, at {search.gain:.2f}x the throughput."
 
 
 def describe_choice(choice: Choice, start: Choice) -> str:
@@ -83,6 +83,7 @@ def _trials(tuner: Tuner) -> Iterator[Sequence[str]]:
         yield (
             describe_choice(choice, tuner.start),
             f"{trial.rate:,.0f}",
+            "" if choice == tuner.start else f"{trial.gain - 1:+.0%}",
             str(len(trial.rates)),
             *(size_text(each) if each else "-" for each in (size.disk, size.host, size.device)),
             trial.verdict.value + ", the best" * (choice == tuner.search.best),

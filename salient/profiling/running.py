@@ -2,11 +2,10 @@
 
 import contextlib
 import copy
-import dataclasses
 import time
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from salient.loader.node_loader import NeighborLoader
 from salient.pipeline.accelerator import Host
@@ -32,11 +31,19 @@ class Recording:
     workers: int
     batches_ahead: int
     bytes_ahead: int
+    turnover_seconds: float = 0.0
+    """The loop's wait for the first and the last batch of epochs, which start and end threads."""
 
     @property
     def steps(self) -> list[Span]:
         """From the warm-up's last, at whose end the measured time begins."""
         return [span for span in self.spans if span.name == "model"][self.warm_up_steps - 1 :]
+
+
+class _Delivery(NamedTuple):
+    batch: Any
+    costs: LoaderStats
+    is_at_turnover: bool
 
 
 def record(
@@ -50,18 +57,18 @@ def record(
     recorder = SpanRecorder(resources.device or Host(), resources.copy_stream)
     with observing_ranges(recorder), contextlib.closing(_epochs(loader)) as batches:
 
-        def advance() -> tuple[int, LoaderStats]:
-            batch, costs = next(batches)
+        def advance() -> tuple[int, LoaderStats, float]:
+            batch, costs, is_at_turnover = next(batches)
             with recorder("model"):
                 seeds = step(batch)
             on_step()
-            return seeds, costs
+            return seeds, costs, costs.wait_seconds if is_at_turnover else 0.0
 
         warm_up_steps = _warm_up(advance, lambda: resources.window.batches, seconds)
-        started, seeds, stats = time.perf_counter(), 0, LoaderStats()
+        started, seeds, stats, turnover = time.perf_counter(), 0, LoaderStats(), 0.0
         while stats.batches < _LEAST_STEPS or time.perf_counter() - started < seconds:
-            count, costs = advance()
-            seeds += count
+            count, costs, waited = advance()
+            seeds, turnover = seeds + count, turnover + waited
             stats._add(costs)
     ahead = min(resources.window.batches, len(loader))
     return Recording(
@@ -73,6 +80,7 @@ def record(
         loader.num_workers,
         ahead,
         ahead * (resources.window.batch_bytes or 0),
+        turnover,
     )
 
 
@@ -89,7 +97,7 @@ def _warm_up(advance: Callable[[], object], ahead: Callable[[], int], seconds: f
     return _LEAST_WARM_UP_STEPS + steps
 
 
-def _epochs(loader: NeighborLoader) -> Generator[tuple[Any, LoaderStats], None, None]:
+def _epochs(loader: NeighborLoader) -> Generator[_Delivery, None, None]:
     """Batches without end, each with its own costs."""
     while True:
         before = LoaderStats()
@@ -97,5 +105,5 @@ def _epochs(loader: NeighborLoader) -> Generator[tuple[Any, LoaderStats], None, 
             for batch in epoch:
                 now = copy.copy(loader.stats)
                 costs = {key: value - getattr(before, key) for key, value in vars(now).items()}
-                yield batch, dataclasses.replace(now, **costs)
+                yield _Delivery(batch, LoaderStats(**costs), now.batches in (1, len(loader)))
                 before = now

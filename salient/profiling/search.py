@@ -40,6 +40,8 @@ class Trial(Generic[C]):
     choice: C
     verdict: Verdict = Verdict.UNDECIDED
     rates: list[float] = field(default_factory=list)
+    gain: float = 1.0
+    """Over the best at the time, from their runs side by side."""
 
     @property
     def rate(self) -> float:
@@ -58,6 +60,11 @@ class Search(Generic[C]):
         """The axes that it did not finish even once."""
         self._start = start
         self._measure = measure
+
+    @property
+    def gain(self) -> float:
+        """Not the ratio of the best's rate to the start's, which were measured far apart."""
+        return math.prod(t.gain for t in self.trials.values() if t.verdict is Verdict.FASTER)
 
     def run(self, axes: Mapping[str, Axis[C]], after_axis: Callable[[C], None]) -> None:
         """Goes round the axes until none improves on the best, which `after_axis` hears."""
@@ -80,7 +87,8 @@ class Search(Generic[C]):
         held = [self._run_best()]
         rates = {each: rate for each in fresh if (rate := self._run(each)) is not None}
         for choice, rate in list(rates.items()):
-            if rate < held[0] * LEAST_GAIN:
+            self.trials[choice].gain = rate / held[0]
+            if self.trials[choice].gain < LEAST_GAIN:
                 self.trials[choice].verdict = Verdict.NO_GAIN
                 del rates[choice]
         while rates:
@@ -102,6 +110,7 @@ class Search(Generic[C]):
                 return Verdict.UNDECIDED
             rates.append(rate)
             ours, theirs = statistics.fmean(rates), statistics.fmean(held)
+            self.trials[choice].gain = ours / theirs
             if ours < theirs * LEAST_GAIN:
                 break
             error = math.sqrt(sum(statistics.variance(each) / len(each) for each in (rates, held)))

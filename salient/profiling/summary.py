@@ -23,6 +23,8 @@ class Summary:
     seeds: float = 0.0
     loop_seconds: float = 0.0
     """The loop's own computing within the loader."""
+    turnover_seconds: float = 0.0
+    """The loop's wait where one epoch ends and the next begins."""
     bytes_sliced: float = 0.0
     bytes_copied: float = 0.0
     bytes_read: float = 0.0
@@ -72,6 +74,7 @@ def summarise(recording: Recording) -> Summary:
         batches_ahead=recording.batches_ahead,
         seeds=recording.seeds / len(steps),
         loop_seconds=sum(span.cpu_seconds for span in waits) / len(steps),
+        turnover_seconds=recording.turnover_seconds / len(steps),
         bytes_sliced=stats.bytes_sliced / stats.batches,
         bytes_copied=stats.bytes_copied / stats.batches,
         bytes_read=stats.bytes_read / stats.batches + paged_bytes,

@@ -45,6 +45,15 @@ def test_a_profile_with_both_caches(config, picture):
     }
 
 
+@pytest.mark.gpu
+def test_a_profile_on_a_gpu(config):
+    changes = settings("device=cuda", "loader.feature_cache=0.5")
+    output = cli("profile", config, "--seconds", 0.5, "--out", "out", *changes)
+    rows = re.findall(r"^(\w+) +([\d.,]+) +\d+%  the device", output, re.MULTILINE)
+    assert [name for name, time in rows if time != "0.00"] == ["copy", "model"]
+    assert "device: compute" in Path("out/trace.json").read_text()
+
+
 @pytest.fixture
 def tune(config, monkeypatch):
     """Really converts and runs each choice for a few steps, but takes its speed from `rate`."""

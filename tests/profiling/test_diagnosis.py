@@ -21,6 +21,7 @@ CASES = [
     (Bottleneck.SLICE, summary(10, 8, sample=18, slice=60, model=2)),
     (Bottleneck.DECOMPRESS, summary(10, 8, slice=18, read=10, decompress=50, model=2)),
     (Bottleneck.COPY, summary(20, 8, sample=20, slice=60, copy=19, model=10)),
+    (Bottleneck.SHORT_EPOCHS, summary(30, 2, sample=3, slice=4, model=24, turnover_seconds=5)),
     (Bottleneck.OVERHEAD, summary(1, 8, sample=0.2, slice=0.2, model=0.5, loop_seconds=0.4)),
     (Bottleneck.STALLS, summary(20, 8, sample=20, slice=30, model=10, loop_seconds=0.4)),
 ]

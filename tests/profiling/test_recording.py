@@ -39,6 +39,7 @@ def test_a_run_counts_only_its_measured_steps_across_epochs():
     recording = record(loader(num_workers=1), step, 0, lambda: None)
     assert (recording.warm_up_steps, len(batches), recording.seeds) == (2, 5, 60)
     assert recording.stats.nodes == sum(batch.num_nodes for batch in batches[2:])
+    assert recording.turnover_seconds == pytest.approx(recording.stats.wait_seconds)
     assert {(span.lane, span.name) for span in recording.spans} == {
         *(("worker-0", name) for name in ("sample", "slice")),
         *((LOOP, name) for name in ("wait", "model")),
