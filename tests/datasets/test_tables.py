@@ -1,6 +1,7 @@
 """Node files, binary formats, and what the options do to edge attributes."""
 
 import datetime
+import io
 import json
 import math
 from pathlib import Path
@@ -34,6 +35,17 @@ def parquet(name, **columns):
 def npy(name, array):
     np.save(name, array)
     return Path(name)
+
+
+def npy_header(shape):
+    file, header = io.BytesIO(), {"descr": "<i8", "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(file, header)
+    return file.getvalue()
+
+
+def csr(**changes):
+    arrays = {"shape": [3, 3], "indptr": [0, 1, 2, 2], "indices": [1, 2], "data": [1, 1]}
+    return npz("e.npz", format=b"csr", **arrays | changes)
 
 
 def npz(name, **arrays):
@@ -244,6 +256,10 @@ def test_times_in_any_of_numpys_units(unit, seconds, convert):
     assert convert(edges).edge_time.tolist() == [seconds]
 
 
+def test_an_array_without_columns_is_left_out(convert):
+    assert "x" not in convert("0,1\n", nodes=npz("n.npz", x=np.zeros((2, 0)), y=[0, 1]))
+
+
 def test_row_numbers_from_pandas_are_no_feature(convert):
     graph = convert("1,2\n", "--id", "name", nodes=",name,f\n7,1,0.5\n3,2,1.5\n")
     assert graph.x.tolist() == [[0.5], [1.5]]
@@ -279,6 +295,17 @@ def test_parquet_types(convert):
         (lambda: parquet("e.pq", src=[1, 2, None], dst=[1, 2, 3]), "row 3: column 'src' is empty"),
         (lambda: parquet("e.pq", src=[[1]], dst=[1]), "must be integers or text"),
         (lambda: parquet("e.pq", src=[1], dst=[1]).read_bytes()[:-9], "cannot be read as Parquet"),
+        (
+            lambda: parquet("e.pq", src=[1], dst=[1]).read_bytes().replace(b"src", b"s\xffc"),
+            "as Parquet",
+        ),
+        (lambda: npz("e.npz", src=np.array([b"\xff"]), dst=[1]), r"holds \|S1 that is unreadable"),
+        (lambda: npy_header((-1, 2)), r"not a NumPy array: it has the shape \(-1, 2\)"),
+        (lambda: npy_header((10**12, 10**9)), "cut short: it is too small for int64 values"),
+        (lambda: csr(indptr=[0, 2, 1, 2]), "damaged sparse matrix: indptr must rise from 0 to 2"),
+        (lambda: csr(indptr=[1, 1, 2, 2]), "indptr must rise from 0 to 2"),
+        (lambda: csr(indices=[0, 1, 2]), "its entries are not vectors of one length"),
+        (lambda: csr(shape=[-3, 3]), r"its shape is \[-3, 3\]"),
     ],
 )
 def test_fault_in_a_binary_file_is_named(write, message, convert):

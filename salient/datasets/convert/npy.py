@@ -12,7 +12,7 @@ from typing import IO, Any
 import numpy as np
 
 from salient._arrays import Array
-from salient.datasets.convert.streams import Location, open_bytes, read_exactly, skip
+from salient.datasets.convert.streams import Location, most_content, open_bytes, read_exactly, skip
 from salient.datasets.convert.workspace import Workspace
 
 # Up to this many columns are each read by a stream of their own.
@@ -37,8 +37,12 @@ class NpyFile:
                     shape, is_column_major, dtype = np.lib.format.read_array_header_1_0(file)
                 else:
                     shape, is_column_major, dtype = np.lib.format.read_array_header_2_0(file)
-            except (ValueError, SyntaxError, tokenize.TokenError) as error:
+            except (ValueError, SyntaxError, TypeError, tokenize.TokenError) as error:
                 raise ValueError(f"{location} is not a NumPy array: {error}") from None
+            if min(shape, default=0) < 0:
+                raise ValueError(f"{location} is not a NumPy array: it has the shape {shape}.")
+            if math.prod(filter(None, shape)) * dtype.itemsize > most_content(location):
+                raise EOFError(f"it is too small for {dtype} values of shape {list(shape)}.")
             return cls(location, dtype, shape, is_column_major, file.tell())
 
     @property
@@ -56,7 +60,8 @@ class NpyFile:
 
     def blocks(self, workspace: Workspace, rows: int | None = None) -> Iterator[Array]:
         """`[rows, width]` blocks, of which only the last may be shorter."""
-        if self.dtype.hasobject or self.dtype.names or len(self.shape) not in (1, 2):
+        is_plain = self.dtype.itemsize > 0 and not (self.dtype.hasobject or self.dtype.names)
+        if not is_plain or len(self.shape) not in (1, 2):
             raise ValueError(
                 f"{self.location} must be a vector or a matrix of numbers or strings, but holds "
                 f"{self.dtype} in the shape {list(self.shape)}."

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import errno
 import gzip
 import io
 import zipfile
@@ -21,6 +22,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 GZIP_MAGIC = b"\x1f\x8b"
+_MOST_INFLATION = 1032  # Of the deflate format.
 # zipfile raises NotImplementedError for a compression method that it lacks.
 _DAMAGE: tuple[Any, ...] = (
     *(EOFError, zlib.error, isal_zlib.error, gzip.BadGzipFile, igzip.BadGzipFile),
@@ -41,17 +43,33 @@ def open_bytes(location: Location) -> Iterator[IO[bytes]]:
     """The file's content, which is inflated if it is gzipped."""
     if not location.is_file():
         raise FileNotFoundError(f"{location} does not exist, or is not a file.")
-    with naming_damage(location), location.open("rb") as file:
+    with naming_damage(location), _open(location) as file:
         source: Any = file
         if source.peek(2)[:2] == GZIP_MAGIC:
             source = igzip.IGzipFile(fileobj=source)
         yield source
 
 
+def _open(location: Location) -> IO[bytes]:
+    try:
+        return location.open("rb")
+    except (RuntimeError, UnicodeDecodeError) as error:  # A password, or a damaged name.
+        raise ValueError(f"{location} cannot be read: {error}") from None
+    except OSError as error:
+        if isinstance(location, zipfile.Path) and error.errno == errno.EINVAL:
+            raise zipfile.BadZipFile("its place in the archive is impossible.") from None
+        raise
+
+
 def size_of(location: Location) -> int:
     if isinstance(location, zipfile.Path):
         return location.root.getinfo(location.at).file_size
     return location.stat().st_size
+
+
+def most_content(location: Location) -> int:
+    """A bound on the bytes that `open_bytes` gives, for checking a header before trusting it."""
+    return size_of(location) * _MOST_INFLATION
 
 
 def whole_lines(file: IO[bytes], size: int) -> Iterator[bytes]:

@@ -3,6 +3,7 @@
 import functools
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,6 +18,11 @@ from salient.datasets.tables.table import Table
 
 _EDGE_NAMES = ("edgeindex", "edges", "edgelist")
 _SCIPY_NAMES = {"format", "shape", "data"}
+_SCIPY_INDEXES = {
+    "csr": {"target": "indices"},
+    "csc": {"source": "indices"},
+    "coo": {"source": "row", "target": "col"},
+}
 _EDGE_VALUES = USUAL_NAMES["--weight"] | USUAL_NAMES["--time"]
 
 
@@ -51,11 +57,16 @@ class ArrayTable(Table):
         flat = block.ravel()
         if flat.dtype.kind not in "biufUSM" or flat.dtype == np.longdouble:
             raise ValueError(f"{self.path} holds {flat.dtype}, which cannot be converted.")
-        if flat.dtype.kind == "M" and np.datetime_data(flat.dtype)[0] not in ("ms", "us", "ns"):
-            flat = flat.astype("datetime64[s]")  # pyarrow lacks units such as months and minutes.
-        values = pa.array(flat.astype(np.float32) if flat.dtype == np.float16 else flat)
-        if flat.dtype.kind in "US":
-            values = values.cast(pa.string())
+        try:
+            if flat.dtype.kind == "M" and np.datetime_data(flat.dtype)[0] not in ("ms", "us", "ns"):
+                flat = flat.astype("datetime64[s]")  # pyarrow lacks months, minutes and others.
+            values = pa.array(flat.astype(np.float32) if flat.dtype == np.float16 else flat)
+            if flat.dtype.kind in "US":
+                values = values.cast(pa.string())
+        except (OverflowError, UnicodeError, pa.ArrowException) as error:
+            raise ValueError(
+                f"{self.path} holds {flat.dtype} that is unreadable: {error}"
+            ) from None
         width = block.shape[1]
         return values if width == 1 else pa.FixedSizeListArray.from_arrays(values, width)
 
@@ -161,23 +172,43 @@ def _aligned(
 
 def _sparse_matrix(path: Path, files: dict[str, NpyFile], workspace: Workspace) -> ArrayTable:
     """As `scipy.sparse.save_npz` writes it."""
-    with np.load(path) as whole:
-        layout, size = str(whole["format"].astype(str)), whole["shape"].tolist()
-        offsets = whole["indptr"].astype(np.int64) if "indptr" in files else np.zeros(1, np.int64)
+
+    def require(condition: object, problem: str) -> None:
+        if not condition:
+            raise ValueError(f"{path} is a damaged sparse matrix: {problem}.")
+
+    def whole(name: str, kinds: str) -> Array:
+        file = files[name]
+        require(file.dtype.kind in kinds and len(file.shape) < 2, f"{name} has the wrong type")
+        vector = replace(file, shape=file.shape or (1,))
+        return np.concatenate([np.empty((0, 1), file.dtype), *vector.blocks(workspace)])[:, 0]
+
+    # SciPy has written this both as bytes and as UTF-32.
+    layout = whole("format", "SU").tobytes().replace(b"\0", b"").decode("latin-1")
+    if layout not in _SCIPY_INDEXES:
+        raise ValueError(f"{path} must be a CSR, CSC or COO matrix, but is {layout} or damaged.")
+    size = whole("shape", "iu").tolist()
+    require(len(size) in (1, 2) and min(size) >= 0, f"its shape is {size}")
+    names = _SCIPY_INDEXES[layout] | {"weight": "data"}
+    require(files.keys() >= {*names.values()}, f"it needs the arrays {list(names.values())}")
+    arrays = {column: files[name] for column, name in names.items()}
+    shapes = {file.shape for file in arrays.values()}
+    require(len(shapes) == 1 and len(min(shapes)) == 1, "its entries are not vectors of one length")
     count, major = files["data"].shape[0], []
-    if layout in ("csr", "csc") and "indices" in files and offsets[-1] == count:
+    if layout != "coo":
+        offsets = whole("indptr", "iu").astype(np.int64) if "indptr" in files else np.zeros(0)
+        is_rising = len(offsets) > 0 and (offsets[:-1] <= offsets[1:]).all()
+        require(
+            is_rising and (offsets[0], offsets[-1]) == (0, count),
+            f"indptr must rise from 0 to {count}",
+        )
 
         def owners(rows: int) -> Iterator[Array]:
             for start in range(0, count, rows):
                 positions = np.arange(start, min(start + rows, count))
                 yield np.searchsorted(offsets, positions, "right")[:, None] - 1
 
-        first, second = ("source", "target") if layout == "csr" else ("target", "source")
-        major, arrays = [_Column(first, owners, slice(None))], {second: files["indices"]}
-    elif layout == "coo" and files.keys() >= {"row", "col"}:
-        arrays = {"source": files["row"], "target": files["col"]}
-    else:
-        raise ValueError(f"{path} must be a CSR, CSC or COO matrix, but is {layout} or damaged.")
-    table = _aligned(path, major, arrays | {"weight": files["data"]}, count, workspace)
+        major = [_Column("source" if layout == "csr" else "target", owners, slice(None))]
+    table = _aligned(path, major, arrays, count, workspace)
     table.size = size[0], size[-1]
     return table

@@ -1,5 +1,6 @@
 """Matrix Market's coordinate files, in which the entry (i, j) is an edge from i to j."""
 
+import re
 from collections.abc import Collection, Iterator, Sequence
 
 import pyarrow as pa
@@ -13,6 +14,7 @@ from salient.datasets.tables.text import TextTable
 
 BANNER = "%matrixmarket"
 _FIELDS = ("pattern", "real", "double", "integer")
+_COUNT = re.compile(r"\d{1,30}")
 
 
 class MatrixMarketTable(TextTable):
@@ -43,7 +45,7 @@ class MatrixMarketTable(TextTable):
                     f"symmetric, convert, but this is {' '.join(banner.cells[1:])!r}.",
                 )
         sizes = next((record for record in records if record.comment is None), banner)
-        if len(sizes.cells) != 3 or not all(cell.isdecimal() for cell in sizes.cells):
+        if len(sizes.cells) != 3 or not all(map(_COUNT.fullmatch, sizes.cells)):
             raise self.fault(
                 sizes.line,
                 f"expected counts of rows, columns and entries, but found {brief(sizes.cells)}.",

@@ -70,5 +70,5 @@ class TextOptions:
                 )
         try:
             "".encode(self.encoding or "utf-8")
-        except LookupError:
+        except (LookupError, ValueError):
             raise ValueError(f"--encoding {self.encoding!r} is not a known encoding.") from None

@@ -53,7 +53,7 @@ class ParquetTable(Table):
         try:
             with pa.parquet.ParquetFile(self.path, buffer_size=1 << 16, pre_buffer=False) as file:
                 yield file
-        except (pa.ArrowException, OSError) as error:
+        except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
             raise ValueError(f"{self.path} cannot be read as Parquet: {error}") from error
 
 
