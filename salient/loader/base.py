@@ -76,10 +76,14 @@ class ThreadedLoader(DataLoader[Any]):
         share, stages = self._stages(is_epoch=True)
         route = route_for(share, self, stages)
         tasks, progress = self._plan.start_epoch()
-        workers = None
+        workers, timeout = None, self.timeout or None
         if self.num_workers > 0 and share is not WorkerShare.NOTHING:
             workers = resources.workers.acquire(
-                self.num_workers, self.persistent_workers, resources.pinner, self.worker_init_fn
+                self.num_workers,
+                self.persistent_workers,
+                resources.pinner,
+                self.worker_init_fn,
+                timeout,
             )
 
         def release(is_stuck: bool) -> None:
@@ -90,9 +94,7 @@ class ThreadedLoader(DataLoader[Any]):
                 self._release_scratch()
 
         resources.window.most_batches = self.num_workers * (self.prefetch_factor or 1)
-        prefetcher = Prefetcher(
-            tasks, route.prepare, workers, resources.window, self.timeout or None
-        )
+        prefetcher = Prefetcher(tasks, route.prepare, workers, resources.window, timeout)
         self.stats = LoaderStats()
         epoch = LoaderEpoch(prefetcher, stages, route, progress, release)
         iterator = EpochIterator(epoch, self._plan, self.stats, started)

@@ -44,7 +44,7 @@ def read_dataloader_options(given: dict[str, Any]) -> dict[str, Any]:
     options["num_workers"] = (
         default_threads() if workers is None else integer("num_workers", workers, 0, _MOST_WORKERS)
     )
-    _check_timeout(options.get("timeout", 0), options["num_workers"])
+    options["timeout"] = _read_timeout(options.get("timeout", 0), options["num_workers"])
     if options.pop("multiprocessing_context", None) is not None:
         warn("multiprocessing_context has no effect, since the workers are threads.")
     if options.get("worker_init_fn") is not None and options["num_workers"] == 0:
@@ -55,11 +55,15 @@ def read_dataloader_options(given: dict[str, Any]) -> dict[str, Any]:
 
 
 def _is_iterable(value: Any) -> bool:
-    return hasattr(value, "__iter__") or hasattr(value, "__getitem__")
+    has_items = hasattr(value, "__iter__") or hasattr(value, "__getitem__")
+    return has_items and getattr(value, "ndim", 1) != 0
 
 
-def _check_timeout(timeout: Any, num_workers: int) -> None:
-    if not isinstance(timeout, numbers.Real) or not 0 <= float(timeout) <= threading.TIMEOUT_MAX:
-        raise ValueError(f"timeout must be a number of seconds, or 0 for none, but is {timeout!r}.")
+def _read_timeout(timeout: Any, num_workers: int) -> float:
+    if not isinstance(timeout, numbers.Real) or timeout < 0 or not timeout <= threading.TIMEOUT_MAX:
+        raise ValueError(
+            f"timeout must be a number of seconds, or 0 for none, but is {brief(timeout)}."
+        )
     if timeout and num_workers == 0:
         raise ValueError("timeout needs worker threads, but num_workers is 0.")
+    return timeout if isinstance(timeout, int) else float(timeout)

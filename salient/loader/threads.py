@@ -43,6 +43,7 @@ class WorkerSupply:
         keep: bool,
         accelerator: Accelerator | None,
         worker_init_fn: Callable[[int], None] | None,
+        timeout: float | None,
     ) -> Workers:
         if keep and self._kept is not None and self._kept.are_running and len(self._kept) == count:
             return self._kept
@@ -56,7 +57,7 @@ class WorkerSupply:
                 with _generators_restored():
                     worker_init_fn(number)
 
-        workers = Workers(count, initialise)
+        workers = Workers(count, initialise, timeout)
         self._started.add(workers)
         if keep:
             replaced, self._kept = self._kept, workers

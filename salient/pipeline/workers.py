@@ -91,8 +91,14 @@ class _Worker(threading.Thread):
 class Workers:
     """Threads that run jobs in the order of submission, until `stop`."""
 
-    def __init__(self, count: int, initialise: Callable[[int], None]) -> None:
-        """Calls `initialise` in each thread, one after another, with the thread's number."""
+    def __init__(
+        self, count: int, initialise: Callable[[int], None], timeout: float | None
+    ) -> None:
+        """Calls `initialise` in each thread, one after another, with the thread's number.
+
+        No wait for a thread to start or to stop is longer than `timeout`.
+        """
+        self._timeout = timeout
         self._jobs: SimpleQueue[Job[Any] | None] = SimpleQueue()
         self._threads: list[_Worker] = []
         self._process = os.getpid()
@@ -103,7 +109,9 @@ class Workers:
                 first = Job(functools.partial(initialise, number))
                 self._threads.append(_Worker(self, number, first))
                 self._threads[-1].start()
-                first.wait()
+                if not first.wait(timeout):
+                    self._timeout = 0
+                    raise RuntimeError(f"worker_init_fn timed out after {timeout} seconds.")
                 first.take()
         except BaseException:
             self.stop()
@@ -125,6 +133,7 @@ class Workers:
         for _ in self._threads:
             self._jobs.put(None)
         self._stopped = True
+        patience = self._timeout if patience is None else patience
         # The garbage collector may call this in a worker, which must not wait for itself.
         if not isinstance(threading.current_thread(), _Worker):
             deadline = None if patience is None else time.monotonic() + patience

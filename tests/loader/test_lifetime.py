@@ -1,5 +1,6 @@
 """Threads and memory: faults, early exits and batches that are kept."""
 
+import contextlib
 import copy
 import gc
 import os
@@ -189,14 +190,44 @@ def test_an_exploding_batch_is_refused(fanout):
         list(NeighborLoader(random_graph(), [fanout], replace=True, batch_size=60))
 
 
-def test_a_timeout_does_not_wait_for_the_stuck_worker():
-    release = threading.Event()
+@pytest.fixture
+def release():
+    """What a stuck worker waits for, until the test is over."""
+    yield (event := threading.Event())
+    event.set()
+    for thread in worker_threads():
+        thread.join()
+
+
+def test_a_timeout_does_not_wait_for_the_stuck_worker(release):
     loader = loader_of(transform=lambda _: release.wait(), filter_per_worker=True, timeout=0.05)
     with pytest.raises(RuntimeError, match=r"timed out after 0\.05 seconds"):
         list(loader)
-    release.set()
-    for thread in worker_threads():
-        thread.join()
+
+
+@pytest.mark.parametrize("persistent", [False, True])
+def test_leaving_a_loop_and_closing_honour_the_timeout(persistent, release):
+    stuck = threading.Event()
+
+    def transform(batch):
+        if batch.input_id[0] == 4:
+            stuck.set()
+            release.wait()
+        return batch
+
+    options = {"filter_per_worker": True, "persistent_workers": persistent, "timeout": 0.3}
+    loader = loader_of(transform=transform, **options)
+    with contextlib.suppress(RuntimeError):  # On a busy machine, the first batch may time out.
+        for _ in loader:
+            stuck.wait()
+            break
+    loader.close()
+    assert worker_threads() or not stuck.is_set()
+
+
+def test_a_stuck_worker_init_fn_honours_the_timeout(release):
+    with pytest.raises(RuntimeError, match=r"worker_init_fn timed out after 0\.125 seconds"):
+        iter(loader_of(worker_init_fn=lambda _: release.wait(), timeout=np.float32(0.125)))
 
 
 @pytest.mark.parametrize("when", ["waiting for a batch", "leaving the loop"])
