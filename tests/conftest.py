@@ -1,11 +1,14 @@
 import gc
 import os
+import resource
 from pathlib import Path
 
+import psutil
 import pytest
 import torch
 from torch_geometric.typing import WITH_PYG_LIB, WITH_TORCH_SPARSE
 
+from salient import _system
 from tests.support import worker_threads
 
 
@@ -37,6 +40,20 @@ def peer():
     import torch_geometric.loader
 
     return torch_geometric.loader
+
+
+@pytest.fixture
+def small_machine(monkeypatch):
+    """Salient sees 256 MB of memory. Should it ignore that, allocations fail 3 GB later."""
+    memory, limits = psutil.virtual_memory(), resource.getrlimit(resource.RLIMIT_AS)
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: memory._replace(total=256_000_000))
+    _system.memory_share.cache_clear()
+    if limits[0] == resource.RLIM_INFINITY:
+        mapped = psutil.Process().memory_info().vms
+        resource.setrlimit(resource.RLIMIT_AS, (mapped + (3 << 30), limits[1]))
+    yield
+    resource.setrlimit(resource.RLIMIT_AS, limits)
+    _system.memory_share.cache_clear()
 
 
 @pytest.fixture(autouse=True)

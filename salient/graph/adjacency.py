@@ -9,6 +9,7 @@ from torch import Tensor
 from torch_geometric.typing import SparseTensor
 
 from salient._arrays import Array
+from salient._limits import BYTES_PER_INDEXED_EDGE, require_memory
 from salient.graph import values
 from salient.graph.index import CscIndex
 from salient.graph.sharing import SharedResults
@@ -106,8 +107,13 @@ def index_edges(name: str, edges: Any, size: tuple[int, int], source: Any) -> Cs
     """Checks and indexes `edges`. All who read them from the same `source` share the result."""
 
     def build() -> CscIndex:
-        ids: Array = values.link_ids(name, edges, *size)
-        return CscIndex.from_edges(ids, *size)
+        ids: Array = values.integers(name, edges, "node ids")
+        require_memory(
+            ids.size // 2 * BYTES_PER_INDEXED_EDGE,
+            f"Indexing the {ids.size // 2} edges of {name}",
+            "`salient convert` indexes them on disk.",
+        )
+        return CscIndex.from_edges(values.link_ids(name, ids, *size), *size)
 
     return _indexes.get(source, (name.rpartition(".")[2], size), build)
 

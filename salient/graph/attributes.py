@@ -9,6 +9,7 @@ from torch import Tensor
 from torch_geometric.data import HeteroData
 from torch_geometric.typing import SparseTensor, TensorFrame
 
+from salient._checks import integer
 from salient.graph.topology import EdgeType, NodeType, Topology, store_label
 
 Level: TypeAlias = Literal["node", "edge"]
@@ -57,7 +58,7 @@ def classify(data: Any, topology: Topology) -> Iterator[Attribute]:
 def stated_num_nodes(data: Any, store: Any) -> int | None:
     """The count that `num_nodes`, or else `x`, gives now."""
     if "num_nodes" in store:
-        return int(store["num_nodes"])
+        return integer("num_nodes", store["num_nodes"])
     found = extent(data, store, "x", store.get("x"))
     return None if found is None else found[1]
 

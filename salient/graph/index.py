@@ -7,9 +7,12 @@ import numpy as np
 
 from salient import _native
 from salient._arrays import Array
+from salient._limits import BYTES_PER_TIME_OR_WEIGHT, require_memory
 from salient._system import default_threads
+from salient.graph.values import check_range
 
 _NARROW_LIMIT = 2**31
+_DAMAGED = "The graph's index is damaged:"
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,11 +63,23 @@ class CscIndex:
 
     def to_edges(self) -> Array:
         """The `[2, E]` int64 ids, in the user's order."""
-        edges = np.empty((2, self.num_edges), np.int64)
-        places = slice(None) if self.edge_ids is None else self.edge_ids
+        edges = np.full((2, self.num_edges), -1, np.int64)
+        places = self._checked_edge_ids()
         edges[0, places] = self.sources
-        edges[1, places] = np.repeat(np.arange(self.num_targets), np.diff(self.offsets))
+        # This also finds an id that no edge has.
+        check_range(f"{_DAMAGED} the list of sources", edges[0], self.num_sources)
+        edges[1, places] = np.repeat(np.arange(self.num_targets), self.degrees())
         return edges
+
+    def degrees(self) -> Array:
+        if (position := _native.first_descent(self.offsets)) >= 0:
+            raise ValueError(f"{_DAMAGED} the edges of node {position - 1} end before they start.")
+        return np.diff(self.offsets)
+
+    def sources_at(self, positions: Array) -> Array:
+        sources: Array = self.sources[positions]
+        check_range(f"{_DAMAGED} a sample of its sources", sources, self.num_sources)
+        return sources
 
     def has_links(self, sources: Array, targets: Array) -> Array:
         found = np.empty(len(sources), bool)
@@ -77,6 +92,7 @@ class CscIndex:
 
     def order_by_time(self, times: Array, *, by_source: bool) -> "Timeline":
         """`times` has one entry per source node if `by_source`, and otherwise one per edge."""
+        self._require_tables("time_attr")
         sources, edge_ids = _empty_columns(self.num_edges, self.num_sources)
         ordered = np.empty(self.num_edges, np.int64)
         _native.order_by_time(
@@ -88,10 +104,25 @@ class CscIndex:
 
     def weigh(self, weights: Array) -> "EdgeWeights":
         """`weights` has one entry per edge, in the user's order."""
-        ordered = weights.copy() if self.edge_ids is None else weights[self.edge_ids]
+        self._require_tables("weight_attr")
+        ordered = weights.copy() if self.edge_ids is None else weights[self._checked_edge_ids()]
         totals = np.empty(self.num_edges, np.float64)
         _native.accumulate_weights(self.native(), ordered, totals, default_threads())
         return EdgeWeights(ordered, totals)
+
+    def _checked_edge_ids(self) -> Array | slice:
+        """The arrays may be a store's, and NumPy would take a negative id from the end."""
+        if self.edge_ids is None:
+            return slice(None)
+        check_range(f"{_DAMAGED} the list of edge ids", self.edge_ids, self.num_edges, "they")
+        return self.edge_ids
+
+    def _require_tables(self, argument: str) -> None:
+        require_memory(
+            self.num_edges * BYTES_PER_TIME_OR_WEIGHT,
+            f"The tables of {argument} for {self.num_edges} edges",
+            "They cannot stay on disk.",
+        )
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,14 +5,17 @@ from typing import Any
 import torch
 from torch_geometric.data import HeteroData
 
-from salient._checks import integer
-from salient._system import memory_share
 from salient.graph import values
 from salient.graph.adjacency import Matrix, index_edges, stored_edges
 from salient.graph.attributes import stores_of
-from salient.graph.topology import EdgeType, NodeType, Topology, ends, store_label
-
-_OFFSET_BYTES = 8
+from salient.graph.topology import (
+    EdgeType,
+    NodeType,
+    Topology,
+    checked_node_count,
+    ends,
+    store_label,
+)
 
 
 def read_topology(data: Any) -> Topology:
@@ -39,7 +42,14 @@ def read_topology(data: Any) -> Topology:
 
 
 def _count_nodes(node_type: NodeType, store: Any, edges: dict[EdgeType, tuple[str, Any]]) -> int:
-    count = None if store is None else store.num_nodes
+    try:
+        count = None if store is None else store.num_nodes
+    except (IndexError, TypeError, RuntimeError) as error:
+        label = store_label(node_type)
+        raise ValueError(
+            f"PyG cannot count the nodes of {label} from its attributes ({error}). Give x a row "
+            f"per node, or set {label}.num_nodes."
+        ) from error
     if count is None:  # As in PyG, the edges then decide.
         count = 0
         for edge_type, (name, ids) in edges.items():
@@ -47,10 +57,4 @@ def _count_nodes(node_type: NodeType, store: Any, edges: dict[EdgeType, tuple[st
             for end, row in zip(ends(edge_type), array if array.ndim == 2 else (), strict=False):
                 if end == node_type:
                     count = max(count, int(row.max(initial=-1)) + 1)
-    count = integer(f"{store_label(node_type)}.num_nodes", count, least=0)
-    if count * _OFFSET_BYTES > memory_share():
-        raise MemoryError(
-            f"{store_label(node_type)} has {count} nodes, too many to index in this machine's "
-            "memory. If its ids have gaps, number the nodes from 0."
-        )
-    return count
+    return checked_node_count(node_type, count)

@@ -10,7 +10,7 @@ from salient._arrays import Array
 from salient.graph import values
 from salient.graph.attributes import Attribute, Level
 from salient.graph.index import CscIndex
-from salient.graph.topology import EdgeType, NodeType, Topology, ends
+from salient.graph.topology import EdgeType, NodeType, Topology, checked_node_count, ends
 
 
 def read_topology(feature_store: Any, graph_store: Any) -> Topology:
@@ -70,7 +70,7 @@ def _count_nodes(
         seen = int(sources.max(initial=-1)) + 1, len(offsets) - 1
         for end, size in zip(ends(edge_type), seen, strict=True):
             reached[end] = max(reached.get(end, 0), size)
-    return reached | counts
+    return {key: checked_node_count(key, count) for key, count in (reached | counts).items()}
 
 
 def _index(

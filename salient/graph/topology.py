@@ -9,7 +9,8 @@ from typing import Any, TypeAlias
 import numpy as np
 import torch
 
-from salient._checks import brief
+from salient._checks import brief, integer
+from salient._limits import BYTES_PER_INDEXED_NODE, require_memory
 from salient.graph.index import CscIndex
 
 NodeType: TypeAlias = str | None
@@ -27,6 +28,18 @@ def ends(edge_type: EdgeType) -> tuple[NodeType, NodeType]:
 def store_label(key: NodeType | EdgeType) -> str:
     """How the user would spell a store."""
     return "data" if key is None else f"data[{key!r}]"
+
+
+def checked_node_count(node_type: NodeType, count: Any) -> int:
+    """A number of nodes that can be indexed in memory."""
+    label = store_label(node_type)
+    checked = integer(f"{label}.num_nodes", count, least=0)
+    require_memory(
+        checked * BYTES_PER_INDEXED_NODE,
+        f"{label} has {checked} nodes, too many to index: that",
+        "If its ids have gaps, number the nodes from 0.",
+    )
+    return checked
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,4 +124,6 @@ class Topology:
 def _share_reversed(index: CscIndex, within: CscIndex) -> float:
     positions = np.arange(0, index.num_edges, index.num_edges // _PROBES + 1)
     targets = np.searchsorted(index.offsets, positions, "right") - 1
-    return float(within.has_links(targets, index.sources[positions]).sum() / max(len(positions), 1))
+    return float(
+        within.has_links(targets, index.sources_at(positions)).sum() / max(len(positions), 1)
+    )

@@ -8,24 +8,33 @@ from torch import Tensor
 
 from salient._arrays import Array
 from salient._checks import INT64_MAX, brief
+from salient._limits import BYTES_PER_SEED_NODE, require_memory
+
+
+def check_dense(name: str, value: Tensor) -> None:
+    if value.layout != torch.strided or value.is_meta or value.is_nested or value.is_quantized:
+        raise TypeError(f"{name} must be a dense tensor that holds data, but is not.")
 
 
 def to_numpy(name: str, value: Any) -> Array:
     """The value as an array, without a copy where it is on the CPU."""
     if isinstance(value, Tensor):
-        if value.layout != torch.strided or value.is_meta or value.is_nested or value.is_quantized:
-            raise TypeError(f"{name} must be a dense tensor that holds data, but is not.")
+        check_dense(name, value)
         # PyG's EdgeIndex and Index wrap a plain tensor.
         plain: Tensor = value.as_tensor() if hasattr(value, "as_tensor") else value
         if plain.is_floating_point() and plain.dtype.itemsize < 4:
+            _require_copy(name, 4 * plain.numel())
             plain = plain.float()
         return plain.numpy(force=True)
+    if isinstance(value, range):
+        check_seed_count(name, (value.stop - value.start) // value.step)
+        return np.arange(value.start, value.stop, value.step)
     try:
         array = np.asarray(value)
     except (TypeError, ValueError, RuntimeError) as error:
         raise TypeError(f"{name} must be an array of numbers, but is {brief(value)}.") from error
     # NumPy takes an empty list for floats.
-    return array.astype(np.int64) if array.size == 0 and array is not value else array
+    return np.empty(array.shape, np.int64) if array.size == 0 and array is not value else array
 
 
 def integers(name: str, value: Any, what: str) -> Array:
@@ -35,9 +44,14 @@ def integers(name: str, value: Any, what: str) -> Array:
         raise TypeError(f"{name} must hold integer {what}, but is {brief(value)}.")
     if array.dtype in (np.int32, np.int64) and array.flags.aligned:
         return array
+    _require_copy(name, 8 * array.size)
     if array.size > 0 and int(array.max()) > INT64_MAX:
         raise ValueError(f"{name} holds {array.max()}, but {what} must fit in int64.")
     return array.astype(np.int64)
+
+
+def check_seed_count(name: str, count: int, bytes_each: int = BYTES_PER_SEED_NODE) -> None:
+    require_memory(count * bytes_each, f"The {count} seeds of {name}", "Pass a part of them.")
 
 
 def check_vector(name: str, array: Array, length: int | None = None, per: str = "") -> None:
@@ -105,3 +119,8 @@ def per_seed(name: str, value: Any, num_seeds: int, what: str) -> Array | None:
     array = integers(name, value, what)
     check_vector(name, array, num_seeds, "seed")
     return array.astype(np.int64)
+
+
+def _require_copy(name: str, size: int) -> None:
+    """A mapped or expanded array may be far larger than the memory."""
+    require_memory(size, f"A copy of {name} in another dtype", "Pass fewer values.")

@@ -41,9 +41,9 @@ def infer_exact(job: Job, model: Any, graph: Graph, nodes: Array, *, embeddings:
 
 
 def _apply_layer(job: Job, model: Any, layer: int, graph: Graph, x: Tensor, nodes: Array) -> Tensor:
-    offsets = graph._topology.indexes[None].offsets
+    degrees = graph._topology.indexes[None].degrees()
     # An edge and a node each cost about one row to fetch.
-    costs = np.concatenate([[0], np.cumsum(offsets[nodes + 1] - offsets[nodes] + 1)])
+    costs = np.concatenate([[0], np.cumsum(degrees[nodes] + 1)])
     shares = np.searchsorted(costs, job.even_shares(int(costs[-1]))).tolist()
     own = job.own(shares)
     loader = NeighborLoader(

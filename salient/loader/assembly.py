@@ -19,6 +19,7 @@ from salient.graph.adjacency import Matrix
 from salient.graph.attributes import Attribute, StoreKey, classify, stores_of
 from salient.graph.source import Source
 from salient.graph.topology import EdgeType, NodeType, Topology, ends, store_label
+from salient.loader.sizing import BatchSizeLimit
 from salient.sampling.reordering import sort_edges
 from salient.sampling.subgraph import SampledEdges, SampledNodes, Subgraph
 
@@ -63,7 +64,9 @@ class Assembler:
 
         self._native: list[AttributeSlicer] = []
         self._deferred: list[Attribute] = []
-        for attribute in list(classify(self._template, topology)):
+        attributes = list(classify(self._template, topology))
+        self._limit = BatchSizeLimit(attributes)
+        for attribute in attributes:
             if is_sliced_natively(attribute):
                 key: Any = attribute.store
                 cache = caches.get(key) if attribute.name == "x" else None
@@ -102,6 +105,7 @@ class Assembler:
     def draft(self, subgraph: Subgraph, slicing: Slicing) -> Any:
         """A batch that still lacks whatever must be sliced on the consuming thread."""
         self._complete(subgraph)
+        self._limit.check(subgraph)
         for edge_type, matrix in self._matrices.items():
             sort_edges(subgraph, edge_type, matrix.grouped_by_target, slicing.allocate)
         batch = copy.copy(self._template)

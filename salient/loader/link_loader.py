@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import numbers
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -11,6 +12,7 @@ import torch_geometric.loader
 
 from salient._arrays import Array
 from salient._checks import brief
+from salient._limits import BYTES_PER_SEED_LINK
 from salient.graph import values
 from salient.graph.attributes import StoreKey
 from salient.graph.topology import EdgeType, NodeType, Topology, ends
@@ -72,7 +74,8 @@ class LinkNeighborLoader(ThreadedLoader, torch_geometric.loader.LinkNeighborLoad
         **kwargs: Any,
     ) -> None:
         self._keep_arguments(locals())
-        if neg_sampling_ratio is not None and neg_sampling_ratio != 0:
+        is_zero = isinstance(neg_sampling_ratio, numbers.Real) and neg_sampling_ratio == 0
+        if neg_sampling_ratio is not None and not is_zero:
             self.neg_sampling = read_neg_sampling(
                 ("binary", neg_sampling_ratio), "neg_sampling_ratio"
             )
@@ -157,6 +160,10 @@ def _read_edge_label_index(topology: Topology, given: Any) -> tuple[EdgeType, An
                 f"is {brief(given)}."
             )
         edge_type = topology.edge_type("edge_label_index", named, may_be_absent=links is not None)
+    if links is not None:
+        links = values.integers("edge_label_index", links, "node ids")
+    count = topology.indexes[edge_type].num_edges if links is None else links.size // 2
+    values.check_seed_count("edge_label_index", count, BYTES_PER_SEED_LINK)
     return edge_type, topology.indexes[edge_type].to_edges() if links is None else links
 
 

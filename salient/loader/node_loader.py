@@ -133,11 +133,13 @@ def read_input_nodes(topology: Topology, input_nodes: Any) -> tuple[NodeType, An
 
     count = topology.num_nodes[node_type]
     if nodes is None:
+        values.check_seed_count("input_nodes", count)
         return node_type, np.arange(count), None
     array = values.to_numpy("input_nodes", nodes)
     if array.ndim == 2 and array.shape[1] == 1:  # As from nonzero(), or from OGB's labels.
         array = array[:, 0]
     if array.dtype != bool:
+        values.check_seed_count("input_nodes", array.size)
         return node_type, array, None
     values.check_vector("A mask as input_nodes", array, count, "node")
     ids = np.flatnonzero(array)

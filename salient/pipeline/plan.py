@@ -120,6 +120,7 @@ class EpochPlan:
         what = "positions among the seeds"
         positions = np.atleast_1d(values.integers(name, index, what))
         values.check_vector(name, positions)
+        values.check_seed_count(name, len(positions))
         values.check_range(name, positions, self._order.num_seeds, what)
         return positions.astype(np.int64)
 

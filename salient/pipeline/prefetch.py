@@ -13,6 +13,8 @@ from salient.pipeline.workers import Job, Workers
 T = TypeVar("T")
 
 _PREFETCH_SHARE_OF_MEMORY = 8
+# The Python objects of a batch, however few its rows.
+_LEAST_BATCH_BYTES = 16 << 10
 
 
 @dataclass
@@ -24,7 +26,7 @@ class Window:
     """Of the largest batch lately. Until one has been seen, only one is prepared at a time."""
 
     def observe(self, size: int) -> None:
-        self.batch_bytes = max(size, (self.batch_bytes or 0) * 7 // 8, 1)
+        self.batch_bytes = max(size, (self.batch_bytes or 0) * 7 // 8, _LEAST_BATCH_BYTES)
 
     @property
     def batches(self) -> int:

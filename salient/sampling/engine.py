@@ -10,6 +10,7 @@ from torch_geometric.sampler.base import SubgraphType
 
 from salient import _native
 from salient._arrays import Allocator, Array
+from salient._limits import BYTES_PER_BIDIRECTIONAL_EDGE, BYTES_PER_SAMPLED_EDGE
 from salient._system import memory_share
 from salient.graph.topology import EdgeType, NodeType, ends
 from salient.sampling.options import SamplingOptions, read_fanouts
@@ -17,8 +18,6 @@ from salient.sampling.relations import Relations
 from salient.sampling.reordering import bidirectional_partners, make_bidirectional
 from salient.sampling.subgraph import SampledEdges, SampledNodes, Subgraph
 
-# Scratch space and outputs together, if every edge leads to a new node.
-_BYTES_PER_EDGE = 96
 _MOST_ROWS = 2**31 - 2
 _NO_LINKS = (np.empty(0, np.int64), np.empty(0, np.int64))
 
@@ -32,12 +31,13 @@ class Engine:
         self.options = options
         self.fanouts = read_fanouts(options.num_neighbors, self.topology)
         self.hops = max(map(len, self.fanouts.values()), default=0)
-        self.max_size = min(memory_share() // _BYTES_PER_EDGE, _MOST_ROWS)
         self._disjoint = options.is_disjoint
         self._induced = options.subgraph_type == SubgraphType.induced
-        self._partners = None
+        self._partners, edge_bytes = None, BYTES_PER_SAMPLED_EDGE
         if options.subgraph_type == SubgraphType.bidirectional:
             self._partners = bidirectional_partners(self.topology)
+            edge_bytes = BYTES_PER_BIDIRECTIONAL_EDGE
+        self._max_size = min(memory_share() // edge_bytes, _MOST_ROWS)
         self._type_numbers = {key: number for number, key in enumerate(self.topology.num_nodes)}
         self._idle: deque[_native.Sampler] = deque()
 
@@ -128,6 +128,6 @@ class Engine:
             newest=self.options.temporal_strategy == "last",
             strict_time=self.options.strict_time,
             time_window=self.options.time_window,
-            max_size=self.max_size,
+            max_size=self._max_size,
         )
         return _native.Sampler(list(self.topology.num_nodes.values()), relations, options)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch_geometric.sampler import EdgeSamplerInput
 
-from salient._arrays import Allocator, Array
+from salient._arrays import Allocator, Array, torch_dtype
 from salient._checks import brief
 from salient.graph import values
 from salient.graph.index import CscIndex
@@ -82,9 +82,12 @@ class LinkSeeds:
 def _read_labels(labels: Any, count: int) -> Tensor:
     if not isinstance(labels, Tensor):
         array = values.to_numpy("edge_label", labels)
-        if array.dtype.kind not in "biufc":
+        if torch_dtype(native := array.dtype.newbyteorder("=")) is None:
             raise TypeError(f"edge_label must hold numbers, but is {brief(labels)}.")
-        labels = torch.tensor(labels, device="cpu")
+        is_python_floats = native == np.float64 and not isinstance(labels, np.ndarray)
+        labels = torch.from_numpy(array.astype(native))
+        labels = labels.to(torch.get_default_dtype()) if is_python_floats else labels
+    values.check_dense("edge_label", labels)
     if labels.dim() == 0 or len(labels) != count:
         raise ValueError(
             f"edge_label must have one entry per link ({count}), but is {brief(labels)}."

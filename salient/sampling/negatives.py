@@ -10,27 +10,32 @@ from torch_geometric.sampler import NegativeSampling
 
 from salient._arrays import Array
 from salient._checks import brief, warn
+from salient._limits import BYTES_PER_NEGATIVE, require_memory
 from salient.graph import values
 from salient.graph.index import CscIndex
 from salient.graph.topology import EdgeType, NodeType, ends
 from salient.sampling.engine import Engine
 
 _REDRAWS = 64
+_MOST_AMOUNT = 2**31
 
 
 def read_neg_sampling(value: Any, name: str = "neg_sampling") -> Any:
     """The `NegativeSampling` that a string, tuple or dict stands for, or None."""
     try:
         settings = NegativeSampling.cast(value)
-    except (TypeError, ValueError, OverflowError) as error:
+    except (TypeError, ValueError, OverflowError, RuntimeError, AttributeError) as error:
         raise ValueError(
             f"{name} must give the mode 'binary' or 'triplet' and a positive amount, whole "
             f"for 'triplet', but is {brief(value)}: {error}"
         ) from error
     if settings is None:
         return None
-    if not isinstance(settings.amount, numbers.Real) or not math.isfinite(settings.amount):
-        raise ValueError(f"{name} must give a finite amount, but gives {settings.amount}.")
+    if not isinstance(settings.amount, numbers.Real) or not settings.amount < _MOST_AMOUNT:
+        raise ValueError(
+            f"{name} must give a finite amount below {_MOST_AMOUNT}, but gives "
+            f"{brief(settings.amount)}."
+        )
     if settings.is_triplet() and settings.src_weight is not None:
         raise ValueError("Triplet negatives draw only destinations, so src_weight must be None.")
     return settings
@@ -89,7 +94,6 @@ class Negatives:
         source, target = ends(edge_type)
         self.is_triplet: bool = settings.is_triplet()
         self.amount = settings.amount
-        self._most = engine.max_size
         self._targets = _Endpoints(engine, target, settings.dst_weight, "dst_weight")
         self._sources = None
         if not self.is_triplet:
@@ -100,8 +104,11 @@ class Negatives:
     ) -> tuple[Array, Array]:
         """`[2, N]` negatives that are edges of no `real` index, and each one's positive."""
         count = math.ceil(positives.shape[1] * self.amount)
-        if count > self._most:
-            raise MemoryError(f"A batch would have {count} negatives: lower neg_sampling's amount.")
+        require_memory(
+            count * BYTES_PER_NEGATIVE,
+            f"A batch's {count} negatives",
+            "Lower batch_size or neg_sampling's amount.",
+        )
         random = np.random.default_rng(random_key)
         owners = np.arange(count) % max(positives.shape[1], 1)
         times = None if times is None else times[owners]

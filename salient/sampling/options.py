@@ -10,7 +10,9 @@ from torch_geometric.sampler import NumNeighbors
 from torch_geometric.sampler.base import SubgraphType
 
 from salient._checks import brief, choice, flag, integer, warn
+from salient._limits import MOST_HOPS
 from salient.graph.topology import EdgeType, Topology
+from salient.graph.values import to_numpy
 
 _FLAGS = ("replace", "disjoint", "strict_time", "exclude_seed_edges", "filter_negatives")
 
@@ -113,12 +115,15 @@ def read_fanouts(num_neighbors: Any, topology: Topology) -> dict[EdgeType, list[
 
 
 def _hops(name: str, value: Any) -> list[int]:
-    hops = value.tolist() if isinstance(value, Tensor | np.ndarray) else value
+    is_vector = isinstance(value, Tensor | np.ndarray) and value.ndim == 1
+    hops = to_numpy(name, value)[: MOST_HOPS + 1].tolist() if is_vector else value
     if not isinstance(hops, list | tuple | range):
         raise TypeError(
             f"{name} must be a list with an integer for each hop, such as [15, 10] or [-1], but "
             f"is {brief(value)}."
         )
+    if hops[MOST_HOPS:]:
+        raise ValueError(f"{name} may have at most {MOST_HOPS} hops, but is {brief(value)}.")
     return [integer(f"{name}[{hop}]", fanout) for hop, fanout in enumerate(hops)]
 
 

@@ -6,6 +6,7 @@ import torch
 from salient import _native
 from salient._arrays import Allocator, Array, Output
 from salient._checks import warn
+from salient._limits import BYTES_PER_SAMPLED_EDGE, require_memory
 from salient.graph.topology import EdgeType, Topology, ends
 from salient.sampling.subgraph import SampledEdges, SampledNodes, Subgraph
 
@@ -71,6 +72,11 @@ def _repeat_for_copies(order: Array, targets: Array, first: Array) -> tuple[Arra
     """Gives every copy of a seed the edges into its first row. `targets` ascend."""
     starts = np.searchsorted(targets, first, "left")
     counts = np.searchsorted(targets, first, "right") - starts
+    require_memory(
+        int(counts.sum()) * BYTES_PER_SAMPLED_EDGE,
+        "Giving every copy of a repeated seed its bidirectional edges",
+        "Lower batch_size, or repeat fewer seeds.",
+    )
     shifts = np.repeat(starts - (np.cumsum(counts) - counts), counts)
     return order[np.arange(len(shifts)) + shifts], np.repeat(np.arange(len(first)), counts)
 

@@ -172,6 +172,9 @@ def test_what_cannot_be_stored_is_named(value, tmp_path):
         (lambda m: m["edges"][0]["sources"].update(file="../x"), "not a plain file name"),
         (lambda m: m["edges"][0].update(type=["a", "b", "c"]), "only some of its types"),
         (lambda m: m["nodes"][0]["attributes"]["x"].update(dtype="object"), "unknown dtype"),
+        (lambda m: m["nodes"][0].update(count=2**63), "count cannot be 9223372036854775808"),
+        (lambda m: m["edges"][0]["sources"].update(shape=[0, 2**62]), "cannot have the shape"),
+        (lambda m: (a := m["nodes"][0]["attributes"]).update(num_nodes=a["y"]), "num_nodes cannot"),
     ],
 )
 def test_load_checks_the_manifest(change, message):
@@ -202,11 +205,33 @@ def test_load_names_any_file_that_is_missing_or_has_another_size():
         ("edges0.edge_ids.bin", np.int32, 300),
     ],
 )
-def test_sampler_checks_what_it_reads(name, dtype, value):
+def test_whatever_reads_the_index_checks_it(name, dtype, value):
     salient.save(random_graph(), STORE)
     overwrite_value(name, dtype, 5, value)
     with pytest.raises(ValueError, match="index is damaged"):
         list(salient.NeighborLoader(salient.load(STORE), [-1], batch_size=60))
+    with pytest.raises(ValueError, match="index is damaged"):
+        list(salient.NeighborLoader(salient.load(STORE), [-1], weight_attr="edge_weight"))
+    with pytest.raises(ValueError, match="index is damaged"):
+        salient.load(STORE).to_pyg()
+
+
+def test_an_edge_id_that_repeats_leaves_no_edge_unset():
+    salient.save(random_graph(), STORE)
+    for position in (5, 6):
+        overwrite_value("edges0.edge_ids.bin", np.int32, position, 0)
+    with pytest.raises(ValueError, match="index is damaged"):
+        salient.load(STORE).to_pyg()
+
+
+@pytest.mark.parametrize(("name", "dtype"), [("", np.int8), (".offsets", np.int64)])
+def test_damaged_text_ids_are_named(name, dtype):
+    graph = salient.Graph.from_pyg(random_graph())
+    graph.original_ids = [f"n{number}" for number in range(60)]
+    salient.save(graph, STORE)
+    overwrite_value(f"nodes0.original_ids{name}.bin", dtype, 5, -1)
+    with pytest.raises(ValueError, match=r"original_ids\.bin or its offsets are damaged"):
+        salient.load(STORE).original_ids[:]
 
 
 def test_verify_names_what_was_altered(capsys):

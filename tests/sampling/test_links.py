@@ -1,5 +1,6 @@
 """Labels, negatives and hidden edges."""
 
+import numpy as np
 import pytest
 import torch
 from scipy.stats import chisquare
@@ -177,3 +178,9 @@ def test_exclusion_finds_reverse_types_that_are_not_named_rev():
 
     assert without_edges("buys") == {"buys", "bought_by"}
     assert without_edges("follows") == {"follows", "followed_by"}
+
+
+def test_labels_may_be_any_numpy_view():
+    labels = np.arange(300, dtype=">f8")[::-1]
+    (batch,) = LinkNeighborLoader(random_graph(), [1], edge_label=labels, batch_size=300)
+    assert torch.equal(batch.edge_label, torch.arange(299, -1, -1, dtype=torch.float64))

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 import xxhash
 
-from salient._checks import brief
+from salient._checks import INT64_MAX, brief
 from salient.graph.topology import ends
 
 FILE_NAME = "manifest.json"
@@ -29,6 +29,7 @@ DTYPES: dict[str, torch.dtype] = {
     )
 }
 _ID_DTYPES = ("int32", "int64")
+_MOST_AXES, _MOST_VALUES = 64, 2**58
 _PLAIN_NAME = re.compile(r"\w[\w.-]*", re.ASCII)
 
 
@@ -195,7 +196,7 @@ def read_manifest(folder: Path) -> Manifest:
 
 def _parse(hint: Any, value: Any, where: str) -> Any:
     origin, parts = typing.get_origin(hint), typing.get_args(hint)
-    if hint is Any or (type(value) is hint and not (hint is int and value < 0)):
+    if hint is Any or (type(value) is hint and (hint is not int or 0 <= value <= INT64_MAX)):
         return value
     if origin is types.UnionType:
         if type(value) in parts:
@@ -221,6 +222,7 @@ def _check(manifest: Manifest) -> None:
     for array in manifest.arrays():
         _require(_PLAIN_NAME.fullmatch(array.file), f"{array.file!r} is not a plain file name")
         _require(array.dtype in DTYPES, f"{array.file} has the unknown dtype {array.dtype!r}")
+        _check_shape(array.file, array.shape)
 
     counts = {nodes.type: nodes.count for nodes in manifest.nodes}
     edge_types = [edges.type for edges in manifest.edges]
@@ -250,11 +252,13 @@ def _check(manifest: Manifest) -> None:
         _check_rows(edges.attributes, edges.count)
     for extra in manifest.extras:
         _require(extra.owner in (None, *counts, *edge_types), f"{extra.name} has an unknown owner")
+        _require(extra.name != "num_nodes", "num_nodes cannot be an attribute")
 
 
 def _check_features(features: Features, count: int) -> None:
     values, scales, chunks = features.values, features.scales, features.chunks
     _require(features.dtype in DTYPES, f"x has the unknown dtype {features.dtype!r}")
+    _check_shape("x", [count, features.width])
     if chunks is None:
         _check_matrix(values, features.dtype, [count, features.width])
     else:
@@ -269,12 +273,19 @@ def _check_features(features: Features, count: int) -> None:
         _check_vector(features.row_of, _ID_DTYPES, count)
 
 
+def _check_shape(name: str, shape: list[int]) -> None:
+    """A file's size vouches for neither an empty array's shape nor a compressed one's."""
+    is_possible = len(shape) <= _MOST_AXES and math.prod(filter(None, shape)) <= _MOST_VALUES
+    _require(is_possible, f"{name} cannot have the shape {brief(shape)}")
+
+
 def _check_matrix(array: ArrayFile, dtype: str, shape: list[int]) -> None:
     _require(array.dtype == dtype, f"{array.file} must hold {dtype}")
     _require(array.shape == shape, f"{array.file} must have shape {shape}")
 
 
 def _check_rows(attributes: dict[str, ArrayFile], count: int) -> None:
+    _require("num_nodes" not in attributes, "num_nodes cannot be an attribute")
     for array in attributes.values():
         _require(array.shape[:1] == [count], f"{array.file} must have {count} rows")
 

@@ -32,9 +32,8 @@ class OriginalIds:
         if self._offsets is None:
             return self._values[index]
         starts, stops = self._offsets[:-1][index], self._offsets[1:][index]
-        content = self._values.data
         bounds = zip(np.ravel(starts).tolist(), np.ravel(stops).tolist(), strict=True)
-        texts = np.array([str(content[start:stop], "utf-8") for start, stop in bounds], object)
+        texts = np.array([self._text(start, stop) for start, stop in bounds], object)
         return texts.reshape(np.shape(starts))[()]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
@@ -45,6 +44,17 @@ class OriginalIds:
 
     def __repr__(self) -> str:
         return f"OriginalIds({len(self)} ids, starting {self[:3].tolist()})"
+
+    def _text(self, start: int, stop: int) -> str:
+        if 0 <= start <= stop <= len(self._values):
+            try:
+                return str(self._values.data[start:stop], "utf-8")
+            except UnicodeDecodeError:
+                pass
+        raise ValueError(
+            f"{self._files[0].path} or its offsets are damaged: bytes {start} to {stop} are not "
+            "an id."
+        )
 
 
 def encode_ids(name: str, ids: Any, count: int) -> tuple[Array, Array | None]:
