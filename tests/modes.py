@@ -6,7 +6,14 @@ import torch
 
 import salient
 from salient import LinkNeighborLoader, NeighborLoader
+from tests.datasets.support import run
 from tests.support import WRITES, random_hetero
+
+ENCODINGS = {
+    "int8": ["--dtype", "int8"],
+    "zstd": ["--compress", "zstd"],
+    "all": ["--dtype", "int8", "--reorder", "--compress", "zstd"],
+}
 
 
 def nodes(data, folder, **options):
@@ -33,10 +40,12 @@ def matrix(data, folder, **options):
     return nodes(type(data)(x=data.x, adj_t=adj_t.coalesce()), folder, **options)
 
 
-def stored(data, folder, **options):
+def stored(data, folder, encoding="plain", host_cache=None, **options):
     if not (folder / "plain").exists():
         salient.save(data, folder / "plain")
-    return nodes(salient.load(folder / "plain"), folder, **options)
+    if not (folder / encoding).exists():
+        run("convert", folder / "plain", folder / encoding, *ENCODINGS[encoding])
+    return nodes(salient.load(folder / encoding, host_cache=host_cache), folder, **options)
 
 
 mode = functools.partial
@@ -55,6 +64,14 @@ MODES = {
     "hetero_nodes": hetero_nodes,
     "hetero_links": hetero_links,
     "matrix": matrix,
+    "labor": mode(nodes, sampling="labor"),
+    "labor_weighted": mode(nodes, sampling="labor", weight_attr="edge_weight"),
+    "labor_links": mode(links, sampling="labor", exclude_seed_edges=True),
+    "blocks": mode(nodes, shuffle_block=16),
     "stored": stored,
+    "int8": mode(stored, encoding="int8"),
+    "zstd": mode(stored, encoding="zstd"),
+    "on_disk": mode(stored, host_cache="10KB"),
+    "all_on_disk": mode(stored, encoding="all", host_cache="2KB", device="cpu", feature_cache=0.1),
 }
 """Each makes a loader from a `random_graph`, a folder for stores, and more of its arguments."""
