@@ -240,7 +240,7 @@ def test_wrong_arguments_are_named(arguments, message):
 
 def test_ranks_convert_once_and_all_map(tmp_path, capsys):
     source = ogb_archive(tmp_path / "downloads", "ogbn-arxiv")
-    config = DataConfig("ogbn-arxiv", "store", str(source), undirected=True)
+    config = DataConfig("ogbn-arxiv", "store", source=str(source), undirected=True)
     with ThreadPoolExecutor(3) as pool:
         graphs = list(pool.map(open_dataset, [config] * 3))
     assert [graph.num_nodes for graph in graphs] == [NUM_NODES] * 3
@@ -264,7 +264,7 @@ def test_config_mistakes_are_named(tmp_path):
     with pytest.raises(ValueError, match=r"data\.undirected says how to convert"):
         DataConfig("store", "store", undirected=True)
     with pytest.raises(ValueError, match="holds ogbn-arxiv, not ogbn-products"):
-        open_dataset(DataConfig("ogbn-products", "store", root))
+        open_dataset(DataConfig("ogbn-products", "store", source=root))
     with pytest.raises(ValueError, match="is an ogb folder"):
         open_dataset(DataConfig("ogbn-arxiv", root))
 
