@@ -33,7 +33,7 @@ from salient.training.config import Config
 from salient.training.config_file import load_config
 
 _SHARE_OF_YARDSTICK = 0.1
-_PROFILE_SECONDS, _TUNING_SECONDS, _GRID_SECONDS, _FINAL_SECONDS = 2, 60, 0.4, 1
+_PROFILE_SECONDS, _TUNING_SECONDS, _GRID_SECONDS, _FINAL_SECONDS = 2, 90, 0.4, 1
 _FINALISTS = 5
 _SLEEPER = f"model.name={__name__}:Sleeper"
 
@@ -154,7 +154,7 @@ def _grid(situation: Situation) -> dict[Choice, Config]:
     assert situation.store is not None
     choices, original = [Choice.given_in(situation)], situation.store
     for setting, values in reversed(plan_values(situation, ())[0].items()):
-        choices = list(dict.fromkeys(c for each in choices for c in axis(setting, values)(each)))
+        choices = list(dict.fromkeys(move(c) for c in choices for move in axis(setting, values)))
     paths = {original.encoding: None}
     for encoding in {choice.encoding for choice in choices} - {original.encoding}:
         paths[encoding] = original.path.with_name(f"grid-{len(paths)}")

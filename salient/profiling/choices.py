@@ -1,6 +1,7 @@
 """The settings that tuning may change, and the values that it tries for each."""
 
 import enum
+import functools
 from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any
 
 from salient.datasets.convert.options import CODEC
 from salient.datasets.store.manifest import DTYPES
-from salient.profiling.search import Axis
+from salient.profiling.search import Move
 from salient.profiling.situation import Encoding, Situation, size_setting
 from salient.training.config import Config
 
@@ -104,18 +105,14 @@ def plan_values(
     return dict(values), {key: each for key, each in plan.items() if isinstance(each, str)}
 
 
-def axis(setting: str, values: Sequence[Any]) -> Axis[Choice]:
-    def alternatives(choice: Choice) -> list[Choice]:
-        choices = (replace(choice, **{setting: value}) for value in values)
-        # Without workers nothing is prefetched, so all depths are one choice.
-        return list(
-            dict.fromkeys(
-                each if each.num_workers else replace(each, prefetch_factor=DEFAULT_PREFETCH)
-                for each in choices
-            )
-        )
+def axis(setting: str, values: Sequence[Any]) -> list[Move[Choice]]:
+    return [functools.partial(_moved, setting, value) for value in values]
 
-    return alternatives
+
+def _moved(setting: str, value: Any, choice: Choice) -> Choice:
+    choice = replace(choice, **{setting: value})
+    # Without workers nothing is prefetched, so all depths are one choice.
+    return choice if choice.num_workers else replace(choice, prefetch_factor=DEFAULT_PREFETCH)
 
 
 def _if_allowed(option: Lossy, allowed: Collection[Lossy], values: list[Any]) -> list[Any] | str:

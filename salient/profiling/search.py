@@ -4,16 +4,18 @@ import enum
 import itertools
 import math
 import statistics
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Generic, TypeAlias, TypeVar
 
 C = TypeVar("C")
 
-Axis: TypeAlias = Callable[[C], Sequence[C]]
-"""The choices that differ from one in a single setting, the most frugal first."""
+Move: TypeAlias = Callable[[C], C]
+"""Gives one setting of a choice a certain value."""
 
-LEAST_GAIN = 1.03
+_LEAST_GAIN = 1.03
+# A single run may be this far below the best's by chance.
+_WORTH_ANOTHER_RUN = 0.9
 # Student's t at 97.5%, by the number of runs on each side.
 _SIGNIFICANT = {2: 4.30, 3: 2.78, 4: 2.45, 5: 2.31}
 
@@ -31,7 +33,6 @@ class Verdict(enum.Enum):
     FASTER = "faster"
     NO_GAIN = "no gain"
     NOISE = "within noise"
-    OUTDONE = "another value won"
     UNDECIDED = "not confirmed"
 
 
@@ -60,46 +61,74 @@ class Search(Generic[C]):
         """The axes that it did not finish even once."""
         self._start = start
         self._measure = measure
+        self._compared: set[tuple[C, C]] = set()
+        """Each challenger, with the best that it has failed to beat."""
 
     @property
     def gain(self) -> float:
         """Not the ratio of the best's rate to the start's, which were measured far apart."""
         return math.prod(t.gain for t in self.trials.values() if t.verdict is Verdict.FASTER)
 
-    def run(self, axes: Mapping[str, Axis[C]], after_axis: Callable[[C], None]) -> None:
-        """Goes round the axes until none improves on the best, which `after_axis` hears."""
-        self.unexplored, unchanged = list(axes), 0
-        for name in itertools.cycle(axes):
+    def run(self, axes: Mapping[str, Sequence[Move[C]]], after_axis: Callable[[C], None]) -> None:
+        """Ends when no move improves on the best, which `after_axis` hears, nor a likely pair.
+
+        Each axis has the moves of one setting, the most frugal first.
+        """
+        self.unexplored = list(axes)
+        while True:
             before = self.best
-            self._explore(axes[name](self.best))
-            if name in self.unexplored:
-                self.unexplored.remove(name)
-            after_axis(self.best)
-            unchanged = unchanged + 1 if self.best == before else 1
-            if unchanged == len(axes):
+            for name, moves in axes.items():
+                while self._explore([move(self.best) for move in moves]):
+                    pass
+                self.unexplored = [each for each in self.unexplored if each != name]
+                after_axis(self.best)
+            if self.best == before and not self._explore(self._pairs(axes.values())):
                 return
 
-    def _explore(self, choices: Sequence[C]) -> None:
-        fresh = [each for each in choices if each not in (self.best, *self.trials, *self.refused)]
+    def _pairs(self, axes: Iterable[Sequence[Move[C]]]) -> list[C]:
+        """Two settings may gain together though neither does alone, as a cache and an order do."""
+
+        def gain(move: Move[C]) -> float:
+            choice = move(self.best)
+            return self.trials[choice].gain if (choice, self.best) in self._compared else 0.0
+
+        likeliest = (max(moves, key=gain) for moves in axes)
+        harmless = [move for move in likeliest if gain(move) >= _WORTH_ANOTHER_RUN]
+        pairs = itertools.combinations(harmless, 2)
+        return [second(first(self.best)) for first, second in pairs]
+
+    def _explore(self, choices: Sequence[C]) -> bool:
+        """Whether one of them became the best."""
+        fresh = [each for each in dict.fromkeys(choices) if self._may_win(each)]
         if not fresh:
-            return
-        # Measured afresh, since the machine's speed drifts.
-        held = [self._run_best()]
-        rates = {each: rate for each in fresh if (rate := self._run(each)) is not None}
-        for choice, rate in list(rates.items()):
-            self.trials[choice].gain = rate / held[0]
-            if self.trials[choice].gain < LEAST_GAIN:
-                self.trials[choice].verdict = Verdict.NO_GAIN
-                del rates[choice]
+            return False
+        held = [self._run_best()]  # Afresh, since the machine's speed drifts.
+        rates = {}
+        for choice in fresh:
+            if (rate := self._run(choice)) is None:
+                continue
+            self._compared.add((choice, self.best))
+            trial = self.trials[choice]
+            trial.gain, trial.verdict = rate / held[0], Verdict.NO_GAIN
+            if trial.gain >= _WORTH_ANOTHER_RUN:
+                rates[choice], trial.verdict = rate, Verdict.UNDECIDED
         while rates:
             top = max(rates.values())
-            choice = next(each for each, rate in rates.items() if rate * LEAST_GAIN > top)
+            choice = next(each for each, rate in rates.items() if rate * _LEAST_GAIN > top)
             self.trials[choice].verdict = self._duel(choice, [rates.pop(choice)], held)
             if self.trials[choice].verdict is Verdict.FASTER:
+                self._compared.update(
+                    (each, choice) for each in fresh if each not in (*rates, choice)
+                )
                 self.best = choice
-                break
-        for choice in rates:
-            self.trials[choice].verdict = Verdict.OUTDONE
+                return True
+        return False
+
+    def _may_win(self, choice: C) -> bool:
+        """One that lost to an earlier best is tried again, since a single run may have misled."""
+        verdict = self.trials[choice].verdict if choice in self.trials else None
+        has_led = choice == self._start or verdict is Verdict.FASTER
+        return not (has_led or choice in self.refused or (choice, self.best) in self._compared)
 
     def _duel(self, choice: C, rates: list[float], held: list[float]) -> Verdict:
         """Runs the challenger and the best in turn, until the gain is either clear or gone."""
@@ -111,8 +140,8 @@ class Search(Generic[C]):
             rates.append(rate)
             ours, theirs = statistics.fmean(rates), statistics.fmean(held)
             self.trials[choice].gain = ours / theirs
-            if ours < theirs * LEAST_GAIN:
-                break
+            if ours < theirs * _LEAST_GAIN:
+                return Verdict.NO_GAIN
             error = math.sqrt(sum(statistics.variance(each) / len(each) for each in (rates, held)))
             if ours - theirs > significant * error:
                 return Verdict.FASTER

@@ -18,8 +18,8 @@ from salient.training.config_file import dump_config
 from salient.training.memory import is_out_of_memory
 
 CONFIG_FILE = "tuned.yaml"
-# A search takes some 50 runs, and each has its warm-up and its set-up besides.
-_RUNS_IN_BUDGET = 120
+# A search takes some 60 to 100 runs, and each has its warm-up and its set-up besides.
+_RUNS_IN_BUDGET = 150
 _LEAST_RUN_SECONDS, _MOST_RUN_SECONDS = 0.25, 10.0
 _RUNS_TO_CONFIRM = 4
 _SHARE_FOR_PAGE_CACHE = 0.25

@@ -51,14 +51,16 @@ def test_it_ends_within_a_tenth_of_the_best_of_the_grid(seed):
 def test_noise_alone_seldom_wins():
     searches = [searched(STREAMED, noisy(lambda _: 1, 0.1, seed)) for seed in range(100)]
     verdicts = [trial.verdict for search in searches for trial in search.trials.values()]
-    assert verdicts.count(Verdict.FASTER) < 0.05 * len(verdicts) < verdicts.count(Verdict.NOISE)
+    assert verdicts.count(Verdict.FASTER) < 0.05 * len(verdicts)
+    assert Verdict.NOISE in verdicts
 
 
 @pytest.mark.parametrize(
     ("rates", "verdict"),
     [
-        ([102], Verdict.NO_GAIN),
-        ([150, 50], Verdict.NOISE),
+        ([80], Verdict.NO_GAIN),
+        ([102, 102], Verdict.NO_GAIN),
+        ([150, 50], Verdict.NO_GAIN),
         ([140, 80, 140, 80, 140], Verdict.NOISE),
         ([150, 149], Verdict.FASTER),
         ([130, 110, 121], Verdict.FASTER),
@@ -75,6 +77,24 @@ def test_of_equal_gains_the_most_frugal_wins():
     rates = {"1GB": 100, "4GB": 150, "8GB": 200, "16GB": 202}
     search = searched(STREAMED, lambda choice: rates[choice.host_cache], host_cache=list(rates))
     assert search.best.host_cache == "8GB"
+
+
+def test_a_value_that_one_lucky_run_put_first_is_overtaken():
+    rates, lucky = {"1GB": 100, "4GB": 115, "16GB": 140}, [145, 145]
+
+    def measure(choice):
+        return lucky.pop() if choice.host_cache == "4GB" and lucky else rates[choice.host_cache]
+
+    search = searched(STREAMED, measure, host_cache=list(rates))
+    assert (search.best.host_cache, lucky) == ("16GB", [])
+
+
+def test_two_changes_that_gain_only_together():
+    def measure(choice):
+        return 150 if choice.reorder and choice.host_cache == "16GB" else 100
+
+    search = searched(STREAMED, measure, host_cache=["16GB"], prefetch_factor=[4], reorder=[True])
+    assert search.best.changes_from(Choice.given_in(STREAMED)).keys() == {"host_cache", "reorder"}
 
 
 def test_it_passes_over_what_cannot_run_and_keeps_its_best_when_stopped():
