@@ -38,9 +38,9 @@ class ReadQueue {
   int64_t read_now(const Read& read) const;
 
   const int file_;
-  const int depth_;
-  unsigned long context_ = 0;
-  pid_t owner_ = 0;  // A forked process does not inherit the context.
+  [[maybe_unused]] const int depth_;
+  [[maybe_unused]] unsigned long context_ = 0;
+  [[maybe_unused]] pid_t owner_ = 0;  // A forked process does not inherit the context.
   std::vector<Outcome> ended_;
 };
 
