@@ -1,7 +1,6 @@
 import pytest
 
 from salient import _system
-from tests.support import run_script
 
 
 @pytest.fixture
@@ -37,15 +36,3 @@ def test_cores_and_memory_are_divided_among_local_ranks(machine, monkeypatch):
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "4")
     assert _system.default_threads() == 3
     assert _system.memory_share.__wrapped__() == 1000
-
-
-@pytest.mark.slow
-def test_importing_salient_adds_no_heavy_library_to_pygs():
-    result = run_script("""
-        import sys, torch_geometric
-        before = set(sys.modules)
-        import salient
-        added = set(sys.modules) - before
-        print(*added & {"numba", "pyarrow", "ogb", "typer", "yaml", "matplotlib"})
-    """)
-    assert (result.returncode, result.stdout.strip()) == (0, "")

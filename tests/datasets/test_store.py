@@ -316,6 +316,6 @@ def test_importing_and_loading_need_no_converter():
         import salient
         salient.load({str(VERSION_1)!r})
         added = sys.modules.keys() - before
-        print(*added & {{"isal", "numba", "ogb", "pyarrow", "rich", "typer", "yaml"}})
+        print(*added & {{"isal", "matplotlib", "numba", "ogb", "pyarrow", "rich", "typer", "yaml"}})
     """)
     assert (result.returncode, result.stdout.strip()) == (0, "")
