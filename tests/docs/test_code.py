@@ -49,7 +49,8 @@ def heterogeneous_names():
     return {"hetero_convs": convs, "batch": batch, "x": batch.x_dict}
 
 
-def convert_readers_files():
+def make_readers_stores():
+    salient.save(learnable_graph(), "papers")
     Path("edges.csv").write_text("src,dst\na,b\nb,c\nc,a\n")
     Path("nodes.csv").write_text("id,age,label,split\na,1,0,train\nb,2,1,train\nc,3,0,test\n")
     cli("convert", "--edges", "edges.csv", "--nodes", "nodes.csv", "data/mine")
@@ -58,7 +59,7 @@ def convert_readers_files():
 @pages_with("python")
 def test_python_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    convert_readers_files()
+    make_readers_stores()
     names = readers_names()
     for block in code_blocks(page, "python"):
         source = block.content.replace('"/scratch"', '"scratch"')

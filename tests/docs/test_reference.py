@@ -25,5 +25,4 @@ def test_the_reference_lists_the_public_interface_and_nothing_else():
         for part in parts
         if part != "*"
     }
-    assert sorted(public - listed) == [], "missing"
-    assert sorted(listed - public) == [], "not in the interface"
+    assert listed == public
