@@ -103,10 +103,11 @@ class NodeFile:
             self._refuse_gaps(np.concatenate(places))
         whole = {column: join_cells(stretches) for column, stretches in kept.items()}
         if self._labels:
-            y, class_names, words = labels.read_labels([whole[column] for column in self._labels])
+            read = labels.read_labels([whole[column] for column in self._labels])
+            y, class_names = read.y, read.class_names
             builder.add_attribute("y", y.dtype.name, [y])
             builder.workspace.report.note(f"{self.table.path}: {_describe_labels(y)}.")
-            for word in words:
+            for word in read.unlabelled_words:
                 builder.workspace.report.note(
                     f"Warning: {self.table.path} has {word!r} among its labels, which is taken to "
                     "mean no label. If it is a class, rename it."
