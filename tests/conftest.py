@@ -9,6 +9,8 @@ import torch
 from torch_geometric.typing import WITH_PYG_LIB, WITH_TORCH_SPARSE
 
 from salient import _system
+from salient.pipeline import accelerator
+from tests.device.simulated import SimulatedAccelerator
 from tests.support import worker_threads
 
 
@@ -47,13 +49,23 @@ def small_machine(monkeypatch):
     """Salient sees 256 MB of memory. Should it ignore that, allocations fail 3 GB later."""
     memory, limits = psutil.virtual_memory(), resource.getrlimit(resource.RLIMIT_AS)
     monkeypatch.setattr(psutil, "virtual_memory", lambda: memory._replace(total=256_000_000))
-    _system.memory_share.cache_clear()
+    _system.total_memory.cache_clear()
     if limits[0] == resource.RLIM_INFINITY:
         mapped = psutil.Process().memory_info().vms
         resource.setrlimit(resource.RLIMIT_AS, (mapped + (3 << 30), limits[1]))
     yield
     resource.setrlimit(resource.RLIMIT_AS, limits)
-    _system.memory_share.cache_clear()
+    _system.total_memory.cache_clear()
+
+
+@pytest.fixture
+def simulated(monkeypatch):
+    """The device that loaders get for `device="cuda"` and for `pin_memory=True`."""
+    device = SimulatedAccelerator()
+    monkeypatch.setattr(accelerator, "open_device", lambda _: device)
+    monkeypatch.setattr(accelerator, "open_for_pinning", lambda: device)
+    yield device
+    device.stop()
 
 
 @pytest.fixture(autouse=True)

@@ -1,6 +1,5 @@
 import pytest
 
-from tests.device.conftest import simulated  # noqa: F401
 from tests.training.conftest import _in_an_empty_folder, _on_one_thread, config  # noqa: F401
 
 
