@@ -25,14 +25,19 @@ def default_threads() -> int:
     return max(1, min(cores // _local_ranks(), _MOST_THREADS))
 
 
-@functools.cache
 def memory_share() -> int:
-    """This process's share, in bytes, of the machine's memory or of its cgroups' limit."""
+    """This process's share of `total_memory`."""
+    return total_memory() // _local_ranks()
+
+
+@functools.cache
+def total_memory() -> int:
+    """The machine's, in bytes, or the limit of this process's cgroups."""
     limits = [
         *_cgroup_numbers("", "memory.max"),
         *_cgroup_numbers("memory", "memory.limit_in_bytes"),
     ]
-    return min([psutil.virtual_memory().total, *(limit[0] for limit in limits)]) // _local_ranks()
+    return min([psutil.virtual_memory().total, *(limit[0] for limit in limits)])
 
 
 def _local_ranks() -> int:

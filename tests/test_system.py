@@ -35,4 +35,5 @@ def test_cores_and_memory_are_divided_among_local_ranks(machine, monkeypatch):
     machine("0::/\n", {"memory.max": "4000\n"}, cores=12)
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "4")
     assert _system.default_threads() == 3
-    assert _system.memory_share.__wrapped__() == 1000
+    monkeypatch.setattr(_system, "total_memory", _system.total_memory.__wrapped__)
+    assert _system.memory_share() == 1000

@@ -1,5 +1,6 @@
 """Mapping a store's files into memory."""
 
+import contextlib
 import mmap
 import sys
 from dataclasses import dataclass
@@ -9,10 +10,13 @@ import numpy as np
 from torch import Tensor
 
 from salient._arrays import Array, as_output, storage_dtype
+from salient._system import total_memory
 from salient.datasets.store.manifest import DTYPES, ArrayFile, read_manifest
 
 # Without it, Linux refuses a copy-on-write mapping that is larger than the machine's memory.
 _MAP_NORESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000 if sys.platform == "linux" else 0)
+# Huge pages spare the TLB, but each miss reads 2 MB, which only a file that stays cached repays.
+_MOST_SHARE_ON_HUGE_PAGES = 0.25
 
 
 @dataclass(frozen=True)
@@ -56,4 +60,7 @@ class StoredArray:
             return np.empty(self.entry.shape, dtype)
         with self.path.open("rb") as file:
             pages = mmap.mmap(file.fileno(), self.entry.size, flags, protection)
+        if self.entry.size <= total_memory() * _MOST_SHARE_ON_HUGE_PAGES:
+            with contextlib.suppress(AttributeError, OSError):  # Not every system has them.
+                pages.madvise(mmap.MADV_HUGEPAGE)
         return np.frombuffer(pages, dtype).reshape(self.entry.shape)
