@@ -20,6 +20,7 @@ nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS
   csrc/gather.cpp
   csrc/indexing.cpp
   csrc/links.cpp
+  csrc/lottery.cpp
   csrc/node_set.cpp
   csrc/pages.cpp
   csrc/quantised.cpp

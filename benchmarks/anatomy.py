@@ -68,8 +68,7 @@ def _growth(settings: Settings) -> Iterator[list[str]]:
     for name, graph in loaded.items():
         bare = salient.Graph._from_parts(graph._topology, Data(num_nodes=graph.num_nodes), {})
         passes[name] = Start(_loader(bare, graph.split["train"]), settings.batches)
-    race(passes, 1)  # Into the page cache and this process's page tables.
-    timings = race(passes, settings.rounds)
+    timings = race(passes, settings.rounds, mapped=passes)
     per_edge = {name: 1e6 * each.milliseconds / each.edges for name, each in timings.items()}
     for name, graph in loaded.items():
         index = graph._topology.indexes[None]

@@ -56,7 +56,7 @@ def _rows(plain: Path, settings: Settings) -> Iterator[list[str]]:
             options = {"batch_size": _BATCH_SIZE, "shuffle": True, "num_workers": 2}
             loader = salient.NeighborLoader(graph, graphs.FANOUT, graph.split["train"], **options)
             passes[name, host_cache] = Start(loader, settings.batches)
-    timings = race(passes, settings.rounds)
+    timings = race(passes, settings.rounds, mapped={(name, None) for name in paths})
     sizes = {name: _features_size(path) for name, path in paths.items()}
     for name, size in sizes.items():
         stats = passes[name, "0B"].loader.stats

@@ -32,7 +32,9 @@ def run(settings: Settings) -> None:
         encoding = ConvertOptions(dtype=dtype, reorder=reorder)
         graph = salient.load(stores.encoded(plain, encoding) if dtype or reorder else plain)
         del graph.train_mask
-        # A pass takes the start of an epoch, since blocks of a few seeds would be far apart.
+        if "shuffle_block" not in options:
+            return salient.NeighborLoader(graph, graphs.FANOUT, seeds, **common, **options)
+        # The start of a whole epoch, since fewer seeds would be further apart.
         loader = salient.NeighborLoader(graph, graphs.FANOUT, data.train_mask, **common, **options)
         return Start(loader, settings.batches)
 
@@ -51,7 +53,7 @@ def run(settings: Settings) -> None:
         ),
     }
     with torch_threads(1):
-        timings = race(loaders, settings.rounds)
+        timings = race(loaders, settings.rounds, mapped={k for k in loaders if "PyG" not in k})
     rows = (
         [
             name,

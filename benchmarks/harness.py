@@ -9,7 +9,7 @@ import os
 import platform
 import statistics
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -100,11 +100,18 @@ def time_epoch(loader: Iterable[Any]) -> Timing:
     return Timing(1000 * seconds / batches, nodes / batches, edges / batches)
 
 
-def race(loaders: Mapping[Any, Iterable[Any]], rounds: int) -> dict[Any, Timing]:
-    """The median epoch of each. They take turns, so that a noisy minute falls on all of them."""
+def race(
+    loaders: Mapping[Any, Iterable[Any]], rounds: int, mapped: Container[Any] = ()
+) -> dict[Any, Timing]:
+    """The median epoch of each. They take turns, so that a noisy minute falls on all of them.
+
+    Those that are `mapped` run once more before each turn, in case their pages were evicted.
+    """
     timings: dict[Any, list[Timing]] = {name: [] for name in loaders}
     for _ in range(rounds):
         for name, loader in loaders.items():
+            if name in mapped:
+                time_epoch(loader)
             timings[name].append(time_epoch(loader))
     return {name: statistics.median_low(each) for name, each in timings.items()}
 

@@ -28,6 +28,9 @@ class Column {
     wide_ ? store(i, value) : store(i, static_cast<Narrow>(value));
   }
 
+  // The values, if they are narrow and consecutive, or else null.
+  Byte* packed_narrow() const { return !wide_ && stride_ == sizeof(Narrow) ? data_ : nullptr; }
+
   void prefetch(int64_t i) const { __builtin_prefetch(data_ + i * stride_); }
 
  private:

@@ -10,6 +10,7 @@
 #include "buffer.h"
 #include "column.h"
 #include "csc.h"
+#include "lottery.h"
 #include "picking.h"
 #include "random.h"
 
@@ -23,7 +24,7 @@ class LaborPicker {
   LaborPicker(Fanout fanout, Random random, uint64_t key, Ids sources, Weights weights)
       : fanout_(fanout),
         random_(random),
-        key_(key),
+        lottery_(key),
         sources_(sources),
         weights_(weights),
         // Few enough to rank quickly, and nearly always as many as the fanout.
@@ -53,29 +54,13 @@ class LaborPicker {
  private:
   static constexpr uint64_t kLargest = std::numeric_limits<uint64_t>::max();
 
-  uint64_t number_of(int64_t source) const {
-    return split_mix(key_ + static_cast<uint64_t>(source) * kGoldenGamma);
-  }
-
-  // The usual case, in one pass without branches: enters only the numbers that stand a chance.
-  // Returns 0 unless the sources ascend, which shows that none of them repeats.
+  // The usual case: enters only the numbers that stand a chance, or none if a source may repeat.
   template <typename Candidates>
   int64_t enter_smallest(const Candidates candidates) {
-    const double share = wanted_ / static_cast<double>(candidates.size());
-    const uint64_t limit = share < 1 ? static_cast<uint64_t>(share * 0x1p64) : kLargest;
-    const Ids sources = sources_;  // Copies, which the stores below cannot alias.
-    uint64_t* const numbers = numbers_.data();
-    int64_t* const positions = positions_.data();
-    int64_t count = 0;
-    for (int64_t i = 0, previous = -1; i < candidates.size(); ++i) {
-      const int64_t source = sources[candidates[i]];
-      if (source <= previous) return 0;
-      previous = source;
-      const uint64_t number = number_of(source);
-      numbers[count] = number;
-      positions[count] = candidates[i];
-      count += number <= limit;
-    }
+    const double share = std::min(wanted_ / static_cast<double>(candidates.size()), 1.0);
+    const auto limit = static_cast<uint32_t>(share * std::numeric_limits<uint32_t>::max());
+    const int64_t count = lottery_.shortlist(sources_, candidates, limit, positions_.data());
+    for (int64_t i = 0; i < count; ++i) numbers_[i] = lottery_.number(sources_[positions_[i]]);
     return count;
   }
 
@@ -89,8 +74,9 @@ class LaborPicker {
     for (int64_t i = 0; i < candidates.size(); ++i) {
       const int64_t position = candidates[i], source = sources_[position];
       if (!weights_.empty() && !(weights_[position] > 0)) continue;
-      uint64_t number = number_of(source), slot = number & (slots - 1);
-      while (seen_.data()[slot] != -1 && seen_.data()[slot] != source) slot = (slot + 1) % slots;
+      uint64_t number = lottery_.number(source), slot = number & (slots - 1);
+      while (seen_.data()[slot] != -1 && seen_.data()[slot] != source)
+        slot = (slot + 1) & (slots - 1);
       if (seen_.data()[slot] == source) number = random_.next();
       seen_.data()[slot] = source;
       numbers_[count] = weights_.empty() ? number : weighted(number, weights_[position]);
@@ -138,7 +124,7 @@ class LaborPicker {
 
   const Fanout fanout_;
   Random random_;
-  const uint64_t key_;
+  const Lottery lottery_;
   const Ids sources_;
   const Weights weights_;
   const double wanted_;

@@ -43,6 +43,8 @@ def every_subset(degree, fanout):
         *((list(range(degree)), fanout) for degree, fanout in [(2, 1), (9, 4), (30, 2), (40, 39)]),
         ([4, 0, 3, 1, 2, 5], 2),
         ([0, 0, 0, 1, 2], 2),
+        ([0, 1, 2, 2], 1),
+        ([*range(64), 63, 64], 1),
         ([2, 0, 2, 1, 0, 2], 3),
     ],
     ids=str,
@@ -91,6 +93,19 @@ def test_nodes_with_the_same_neighbours_take_the_same(is_sorted):
     batches = [loader(range(10)) for _ in range(5)]
     assert [(batch.num_nodes, batch.num_edges) for batch in batches] == [(13, 30)] * 5
     assert len({frozenset(batch.n_id.tolist()) for batch in batches}) > 1
+
+
+def test_every_way_of_finding_the_smallest_numbers_agrees():
+    """Sorted edges are scanned in vectors, the last few one by one, and shuffled ones in full."""
+    degrees = torch.arange(1, 200)
+    sources = torch.cat([torch.randperm(300)[:degree].sort().values for degree in degrees.flip(0)])
+    edges = torch.stack([sources, torch.arange(199).repeat_interleave(degrees.flip(0))])
+    taken = []
+    for each in (edges, edges[:, torch.randperm(edges.size(1))]):
+        data = Data(edge_index=each, num_nodes=300)
+        batch = NeighborLoader(data, [7], sampling="labor", seed=0)(range(199))
+        taken.append(set(map(tuple, each[:, batch.e_id].T.tolist())))
+    assert taken[0] == taken[1]
 
 
 def test_edge_types_from_one_node_type_agree():
