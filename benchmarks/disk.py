@@ -1,8 +1,10 @@
 """Features four times the host cache, against PyG over a NumPy memmap, under one memory limit."""
 
 import functools
+import gc
 import mmap
 import os
+import sys
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -26,7 +28,7 @@ _BATCH_SIZE = 128
 _SEED_SHARE = 0.011
 _ALLOWANCE = 400 * 10**6
 """Besides the cache, for batches in flight and scratch space. The peer may use both as it likes."""
-_PEER_WARM_UP = 4
+_PEER_WARM_UP = 2
 _HEADER = ("Loader", "ms", "Ratio", "MB read", "Reads", "Hit rate", "Peak memory")
 
 
@@ -51,12 +53,12 @@ def run(settings: Settings) -> None:
 
 def _rows(plain: Path, cache: int, settings: Settings) -> Iterator[list[str]]:
     reordered = stores.encoded(plain, ConvertOptions(reorder=True))
-    peer = functools.partial(_peer, plain, settings.batches // 4)
+    peer = functools.partial(_peer, plain)
     ours = functools.partial(_ours, cache)
     contestants: dict[str, Callable[[MemoryLimit | None], Pass]] = {
-        "PyG, 0 workers": functools.partial(peer, 0, mmap.MADV_NORMAL),
         "PyG, 2 workers": functools.partial(peer, 2, mmap.MADV_NORMAL),
         "PyG, 2 workers, `MADV_RANDOM`": functools.partial(peer, 2, mmap.MADV_RANDOM),
+        "PyG, 4 workers, `MADV_RANDOM`": functools.partial(peer, 4, mmap.MADV_RANDOM),
         "`host_cache`": functools.partial(ours, plain, {}),
         "and reordered": functools.partial(ours, reordered, {}),
         "and `shuffle_block=16`": functools.partial(ours, reordered, {"shuffle_block": 16}),
@@ -67,6 +69,7 @@ def _rows(plain: Path, cache: int, settings: Settings) -> Iterator[list[str]]:
             _evict(_features_file(store))
         with memory_limit(cache + _ALLOWANCE) as limit:
             passes[name] = in_new_process(contestant, limit)
+        print(name, passes[name], file=sys.stderr)
     best = min(each.seconds for name, each in passes.items() if name.startswith("PyG"))
     for name, each in passes.items():
         yield [
@@ -80,22 +83,24 @@ def _rows(plain: Path, cache: int, settings: Settings) -> Iterator[list[str]]:
         ]
 
 
-def _peer(store: Path, batches: int, workers: int, advice: int, limit: MemoryLimit | None) -> Pass:
-    """Some batches, once its page cache is full, since an epoch would take too long."""
+def _peer(store: Path, workers: int, advice: int, limit: MemoryLimit | None) -> Pass:
+    """Two batches per worker, once its page cache is full, since an epoch would take too long."""
     graph = salient.load(store)
     x = np.memmap(_features_file(store), np.float32, "r", shape=graph.x.shape)
     x._mmap.madvise(advice)
     data = graph.to_pyg().update({"x": x})
-    options = {"batch_size": _BATCH_SIZE, "num_workers": workers, "persistent_workers": workers > 0}
-    seeds = _seeds(graph).tolist()
-    positions = list(range(_PEER_WARM_UP * _BATCH_SIZE))
-    loader = pyg.NeighborLoader(
-        data, graphs.FANOUT, torch.tensor(seeds), is_sorted=True, sampler=positions, **options
-    )
+    options = {"num_workers": workers, "persistent_workers": True, "prefetch_factor": 1}
+    positions: list[int] = []
+    options |= {"batch_size": _BATCH_SIZE, "sampler": positions, "is_sorted": True}
+    loader = pyg.NeighborLoader(data, graphs.FANOUT, _seeds(graph), **options)
+    # The workers start before the limit does, and do not go on to copy Python's heap.
+    gc.freeze()
+    list(loader)
     if limit is not None:
         limit.enter()
+    positions += range(_PEER_WARM_UP * _BATCH_SIZE)
     _time_epoch(loader, None)
-    positions[:] = range(len(positions), min(len(positions) + batches * _BATCH_SIZE, len(seeds)))
+    positions[:] = range(len(positions), len(positions) + 2 * workers * _BATCH_SIZE)
     return _time_epoch(loader, limit)
 
 

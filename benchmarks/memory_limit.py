@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+import psutil
+
 # The controller, the limit and the peak, in versions 1 and 2.
 _NAMES = (
     ("memory", "memory.limit_in_bytes", "memory.max_usage_in_bytes"),
@@ -18,8 +20,9 @@ class MemoryLimit:
     peak_file: Path
 
     def enter(self) -> None:
-        """What this process and its future children allocate or read from now on counts."""
-        self.peak_file.with_name("cgroup.procs").write_text(str(os.getpid()))
+        """What this process and its children allocate or read from now on counts."""
+        for process in (psutil.Process(), *psutil.Process().children()):
+            self.peak_file.with_name("cgroup.procs").write_text(str(process.pid))
 
     def peak(self) -> int:
         return int(self.peak_file.read_text())
