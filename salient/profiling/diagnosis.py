@@ -53,7 +53,8 @@ def diagnose(summary: Summary, cores: int, *, has_gpu: bool) -> tuple[Bottleneck
         return Bottleneck.OVERHEAD, "Most of the wait is the loop's own work to take a batch."
     return (
         Bottleneck.STALLS,
-        f"The model waits, yet workers idle for {1 - loading:.0%} of the time.",
+        f"The model waits, yet workers idle for {1 - loading:.0%} of the time. Batches are uneven, "
+        "or other work takes the cores.",
     )
 
 

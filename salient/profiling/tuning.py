@@ -15,7 +15,6 @@ from salient.profiling.summary import summarise
 from salient.profiling.variants import Variants, read_into_page_cache
 from salient.profiling.workbench import Workbench
 from salient.training.config_file import dump_config
-from salient.training.memory import is_out_of_memory
 
 CONFIG_FILE = "tuned.yaml"
 # A search takes some 60 to 100 runs, and each has its warm-up and its set-up besides.
@@ -104,12 +103,11 @@ class Tuner:
         started = time.monotonic()
         try:
             recording = self._workbench.record(config, self._run_seconds, self._budget.check)
-        except (ValueError, OSError, MemoryError) as error:
-            raise CannotRunError(str(error)) from None
-        except RuntimeError as error:
-            if not is_out_of_memory(error):
-                raise
-            raise CannotRunError("it ran out of memory") from None
+        except StopSearchError:
+            raise
+        except Exception as error:  # A user's model may raise anything, as at a new dtype.
+            problem = str(error).partition("\n")[0]
+            raise CannotRunError(f"{type(error).__name__}: {problem}") from None
         self._latest_seconds = time.monotonic() - started
         self.footprints[choice] = Footprint(
             None if store is None else store.disk_bytes,

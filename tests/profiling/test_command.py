@@ -9,10 +9,12 @@ import pytest
 import torch
 
 import salient
+from salient.datasets.catalogue import open_dataset
 from salient.profiling import tuning
 from salient.profiling.situation import Encoding, Store
 from salient.training.config_file import load_config
-from tests.training.runs import cli, learnable_graph, result, settings
+from tests.datasets.support import ogb_archive
+from tests.training.runs import USER_MODELS, cli, learnable_graph, result, settings
 
 
 def contents(*paths):
@@ -61,6 +63,7 @@ def tune(config, monkeypatch):
     def run(rate, *words, status=0):
         measure = tuning.Tuner._measure
         monkeypatch.setattr(tuning.Tuner, "_measure", lambda t, c: measure(t, c) and rate(c))
+        monkeypatch.setattr("salient.profiling.running._LEAST_STEPS", 1)
         monkeypatch.setattr(tuning, "_MOST_RUN_SECONDS", 0)
         monkeypatch.setattr("salient.profiling.situation.default_threads", lambda: 1)
         monkeypatch.setattr("salient.profiling.workbench.gc.collect", lambda: None)
@@ -86,12 +89,28 @@ def test_the_best_is_a_config_that_trains_from_anywhere(tune, monkeypatch):
     assert result("run")["test_score"] > 0.8
 
 
+def test_an_ogb_config_still_describes_its_new_store(tune, tmp_path):
+    ogb_archive(tmp_path, "ogbn-arxiv")
+    data = settings("data={name: ogbn-arxiv, path: arxiv, undirected: true}")
+    tune(lambda c: 1 + (c.dtype == "int8") + bool(c.compress), *data, "--allow", "int8")
+    tuned = load_config(Path("out/tuned.yaml")).data
+    assert (tuned.name, tuned.dtype, tuned.compress) == ("ogbn-arxiv", "int8", "zstd")
+    assert open_dataset(tuned).num_edges == salient.load("arxiv").num_edges
+
+
 def test_without_a_gain_the_config_is_the_given_one(tune, config):
     output = tune(lambda _: 1, "--allow", "int8", "--allow", "labor", "--allow", "shuffle_block")
     assert re.search(r"^dtype=int8 .* no gain$", output, re.MULTILINE)
     assert "No change that was tried" in output
     assert names_in("out") == {"tuned.yaml"}
     assert load_config(Path("out/tuned.yaml")) == load_config(config)
+
+
+def test_a_choice_that_the_model_fails_on_is_skipped(tune):
+    model = settings(f"model.name={USER_MODELS}:PygLayers")
+    output = tune(lambda c: 1 + (c.dtype != "float32"), *model, "--allow", "float16")
+    assert "dtype=float16: RuntimeError: " in output
+    assert names_in("out") == {"tuned.yaml"}
 
 
 def test_ctrl_c_keeps_the_best_so_far_and_no_loser(tune, config):
