@@ -1,6 +1,8 @@
 """Every way of making batches, for tests that ask the same of each."""
 
+import contextlib
 import functools
+import io
 
 import torch
 
@@ -12,7 +14,8 @@ from tests.support import WRITES, random_hetero
 ENCODINGS = {
     "int8": ["--dtype", "int8"],
     "zstd": ["--compress", "zstd"],
-    "all": ["--dtype", "int8", "--reorder", "--compress", "zstd"],
+    "both": ["--dtype", "int8", "--compress", "zstd"],
+    "reordered": ["--dtype", "int8", "--reorder"],
 }
 
 
@@ -44,7 +47,8 @@ def stored(data, folder, encoding="plain", host_cache=None, **options):
     if not (folder / "plain").exists():
         salient.save(data, folder / "plain")
     if not (folder / encoding).exists():
-        run("convert", folder / "plain", folder / encoding, *ENCODINGS[encoding])
+        with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
+            run("convert", folder / "plain", folder / encoding, *ENCODINGS[encoding])
     return nodes(salient.load(folder / encoding, host_cache=host_cache), folder, **options)
 
 
@@ -72,6 +76,8 @@ MODES = {
     "int8": mode(stored, encoding="int8"),
     "zstd": mode(stored, encoding="zstd"),
     "on_disk": mode(stored, host_cache="10KB"),
-    "all_on_disk": mode(stored, encoding="all", host_cache="2KB", device="cpu", feature_cache=0.1),
+    "two_caches": mode(stored, encoding="both", host_cache="2KB", device="cpu", feature_cache=0.1),
+    "reordered": mode(stored, encoding="reordered"),
+    "reordered_on_disk": mode(stored, encoding="reordered", host_cache="0B"),
 }
 """Each makes a loader from a `random_graph`, a folder for stores, and more of its arguments."""

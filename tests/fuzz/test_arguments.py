@@ -159,18 +159,7 @@ def test_an_attribute_works_or_is_named(fuzz):
         name, value = random.choice(ATTRIBUTES), odd_value(random)
         store[name] = value
         note = f"with {store._key} {name}={describe(value)}"
-        return case_of(
-            kind,
-            arguments,
-            [
-                *arguments.keys() - {"data"},
-                "num_nodes",
-                "data.",
-                "data[",
-                "data has",
-                "meta tensor",
-            ],
-            note,
-        )
+        causes = {*arguments, "num_nodes", "data.", "data[", "data has", "meta tensor"} - {"data"}
+        return case_of(kind, arguments, causes, note)
 
     fuzz(make_case, 300)

@@ -10,7 +10,9 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 CMAKE = Path(sys.executable).with_name("cmake")
 COMPILER = os.environ.get("CXX", "c++")
-SHORT = ["tests/sanitize"]
+ALWAYS = ["tests/sanitize", "tests/fuzz/test_reader.py"]
+# Reordering a store spends seconds in numba's compiler, and is no part of the extension.
+SHORT = [*ALWAYS, "-k", "not reordered"]
 
 
 @dataclass(frozen=True)
@@ -30,13 +32,13 @@ SANITIZERS = {
             "ASAN_OPTIONS": "detect_leaks=0:allocator_may_return_null=1",
             "UBSAN_OPTIONS": "print_stacktrace=1",
         },
-        ["tests/graph", "tests/sampling", "tests/loader", "tests/device", "tests/fuzz"],
+        [f"tests/{each}" for each in ("graph", "sampling", "features", "loader", "device", "fuzz")],
     ),
     "thread": Sanitizer(
         "thread",
         ["libtsan.so"],
         {"TSAN_OPTIONS": "halt_on_error=1:allocator_may_return_null=1"},
-        ["tests/graph/test_index.py", "tests/loader/test_order.py", "tests/device/test_cache.py"],
+        ["tests/graph/test_index.py", "tests/loader/test_order.py", "tests/features"],
     ),
 }
 
@@ -73,20 +75,20 @@ def passes(name, tests):
         "OMP_NUM_THREADS": "1",
     }
     # A report goes straight to the descriptor and ends the process, so that must not be captured.
-    options = ["-p", "tests.sanitize.plugin", "--capture=sys", "-q", "-m", "not slow and not rss"]
+    options = ["-p", "tests.sanitize.plugin", "--capture=sys", "-q", "-m", "not rss"]
     command = [sys.executable, "-m", "pytest", *options, *tests]
     return subprocess.run(command, cwd=ROOT, env=os.environ | environment).returncode == 0
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, epilog="Other arguments go to pytest.")
-    parser.add_argument("--short", action="store_true", help=f"run only {SHORT[0]}")
+    parser.add_argument("--short", action="store_true", help="take each native path once")
     parser.add_argument("--only", choices=SANITIZERS)
     options, for_pytest = parser.parse_known_args()
     failed = []
     for name in [options.only] if options.only else SANITIZERS:
         print(f"-fsanitize={SANITIZERS[name].flag}", flush=True)
-        tests = SHORT if options.short else SHORT + SANITIZERS[name].tests
+        tests = SHORT if options.short else ALWAYS + SANITIZERS[name].tests
         if not passes(name, for_pytest or tests):
             failed.append(name)
     if failed:

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 
-from salient import NeighborLoader
+from salient import NeighborLoader, _native
 from salient.graph import index
 from tests.modes import MODES
 from tests.support import assert_same_batches, random_graph, star
@@ -38,6 +38,14 @@ def test_threads_build_the_index_that_one_would(monkeypatch):
         return built.offsets, built.sources, timeline.index.edge_ids, totals
 
     assert all(map(np.array_equal, arrays(3), arrays(1)))
+
+
+def test_threads_restore_the_values_that_one_would():
+    codes = np.arange(40_000 * 9).astype(np.int8)
+    outputs = np.empty((2, len(codes)), np.uint16)
+    for threads, out in zip((3, 1), outputs, strict=True):
+        _native.restore_rows(codes, *np.ones((2, 9), np.float32), out, threads)
+    assert np.array_equal(*outputs)
 
 
 def test_threads_slice_one_batch_whose_scratch_is_mapped():
