@@ -36,6 +36,9 @@ if(SALIENT_SANITIZE)
     -fsanitize=${SALIENT_SANITIZE} -fno-sanitize-recover=all -g1)
   target_compile_definitions(_native PRIVATE _GLIBCXX_ASSERTIONS)
   target_link_options(_native PRIVATE -fsanitize=${SALIENT_SANITIZE})
+  # Without optimisation, parsing headers is most of the build.
+  target_precompile_headers(_native PRIVATE <algorithm> <cmath> <future> <sstream> <vector>)
+  set_target_properties(nanobind-static PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 endif()
 
 install(TARGETS _native LIBRARY DESTINATION salient)

@@ -71,8 +71,9 @@ def passes(name, tests):
         "SALIENT_NATIVE": str(build(name)),
         # The runtime must come first, and must find C++'s exceptions when it starts.
         "LD_PRELOAD": f"{library(sanitizer.runtimes[0])} {library('libstdc++.so')}",
-        # OpenMP's own synchronisation is invisible to ThreadSanitizer.
+        # ThreadSanitizer cannot see how OpenMP and pyarrow's allocator synchronise.
         "OMP_NUM_THREADS": "1",
+        "ARROW_DEFAULT_MEMORY_POOL": "system",
     }
     # A report goes straight to the descriptor and ends the process, so that must not be captured.
     options = ["-p", "tests.sanitize.plugin", "--capture=sys", "-q", "-m", "not rss"]
