@@ -7,7 +7,7 @@ import numpy as np
 
 from salient import _native
 from salient._arrays import Array
-from salient._limits import BYTES_PER_TIME_OR_WEIGHT, require_memory
+from salient._limits import BYTES_PER_LISTED_EDGE, BYTES_PER_TIME_OR_WEIGHT, require_memory
 from salient._system import default_threads
 from salient.graph.values import check_range
 
@@ -63,6 +63,11 @@ class CscIndex:
 
     def to_edges(self) -> Array:
         """The `[2, E]` int64 ids, in the user's order."""
+        require_memory(
+            self.num_edges * BYTES_PER_LISTED_EDGE,
+            f"Listing {self.num_edges} edges",
+            "Loaders take the graph itself.",
+        )
         edges = np.full((2, self.num_edges), -1, np.int64)
         places = self._checked_edge_ids()
         edges[0, places] = self.sources

@@ -6,6 +6,7 @@ import numpy as np
 
 from salient import _native
 from salient._arrays import Array
+from salient._limits import BYTES_PER_RANKED_NODE, require_memory
 from salient.graph.topology import EdgeType, NodeType, Topology, ends
 
 USUAL_FANOUT = (15, 10, 5)
@@ -23,6 +24,11 @@ def propagate(
     independent and uniform.
     """
     counts = topology.num_nodes
+    require_memory(
+        sum(counts.values()) * BYTES_PER_RANKED_NODE,
+        f"Ranking {sum(counts.values())} nodes",
+        "Leave feature_cache out, and pass host_cache='0B' to keep x on disk.",
+    )
     fresh = {key: np.minimum(seed_rates.get(key, np.zeros(n)), 1.0) for key, n in counts.items()}
     reached = {key: chance.copy() for key, chance in fresh.items()}
     for hop in range(max(map(len, fanouts.values()), default=0)):

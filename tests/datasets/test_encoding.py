@@ -239,7 +239,7 @@ def test_wrong_arguments_are_named(flags, message):
 
 def test_too_little_memory_to_reorder_is_found_before_any_work(monkeypatch, tmp_path, capsys):
     save_with(sparse_features())
-    monkeypatch.setattr(builder, "working_memory", lambda _: 100 * ordering._BYTES_PER_NODE)
+    monkeypatch.setattr(builder, "working_memory", lambda _: 100 * ordering.BYTES_PER_RANKED_NODE)
     for source in (PLAIN, ogb_folder(tmp_path, "ogbn-arxiv")):
         with pytest.raises(MemoryError, match=r"--reorder takes 14\.4 KB .* 1GB leaves 4\.8 KB"):
             recoded(*REORDER, "--max-memory", "1GB", source=source)

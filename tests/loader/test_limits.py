@@ -110,12 +110,15 @@ def test_a_store_may_be_larger_than_what_its_loaders_hold(tmp_path, monkeypatch)
     for arguments, message in (
         ({}, "200 seeds of input_nodes"),
         ({"kind": LinkNeighborLoader}, "5000 seeds of edge_label_index"),
+        ({"input_nodes": [0], "device": "cpu", "feature_cache": 0.5}, "Ranking 200 nodes"),
     ):
         with pytest.raises(MemoryError, match=message):
             first(graph, [2], **arguments)
     for name, value in (("time_attr", "node_time"), ("weight_attr", "edge_weight")):
         with pytest.raises(MemoryError, match=f"tables of {name} for 5000 edges"):
             first(graph, [2], [0], **{name: value})
+    with pytest.raises(MemoryError, match="Listing 5000 edges"):
+        graph.to_pyg()
 
 
 @pytest.mark.parametrize("hops", [[1] * 10_001, range(10**30), repeated(10**12)])

@@ -11,6 +11,7 @@ import numpy as np
 
 from salient._arrays import Array
 from salient._checks import size_text
+from salient._limits import BYTES_PER_RANKED_NODE
 from salient._system import memory_share
 from salient.datasets.convert.options import ConvertOptions
 from salient.datasets.convert.workspace import Workspace
@@ -24,12 +25,10 @@ from salient.sampling.popularity import USUAL_FANOUT, propagate
 _USUAL_BATCH = 1024
 # The share of the nodes that is in each tier or a more popular one.
 _TIER_SHARES = np.array([1 / 64, 1 / 16, 1 / 4, 1 / 2])
-# The peak is in `propagate`, which holds six float64 per node.
-_BYTES_PER_NODE = 48
 
 
 def require_memory(num_nodes: int, options: ConvertOptions, workspace: Workspace) -> None:
-    size = num_nodes * _BYTES_PER_NODE
+    size = num_nodes * BYTES_PER_RANKED_NODE
     need = f"--reorder takes {size_text(size)} of memory for {num_nodes:,} nodes"
     if options.max_memory is None:
         if size > memory_share():
