@@ -8,11 +8,11 @@ NATIVE := CMakeLists.txt $(wildcard csrc/*.* csrc/python/*.*)
 SOURCES := $(shell find benchmarks configs docs examples salient tests -type f -not -name '*.pyc')
 # The sdist without its package, so that tests that run there can import only an installed one.
 UNPACKED := build/unpacked
+GRAPHBOLT := build/graphbolt
 
 ifeq ($(ON),checkout)
   VENV := .venv
   PEER := .peer
-GRAPHBOLT := build/graphbolt
   PACKAGE := --editable .
   PACKAGE_NEEDS := pyproject.toml $(NATIVE)
   TESTED := .

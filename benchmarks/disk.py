@@ -90,6 +90,7 @@ def _peer(store: Path, workers: int, advice: int, limit: MemoryLimit | None) -> 
     x._mmap.madvise(advice)
     data = graph.to_pyg().update({"x": x})
     options = {"num_workers": workers, "persistent_workers": True, "prefetch_factor": 1}
+    options["multiprocessing_context"] = "fork"  # Spawning would copy the memmap into memory.
     positions: list[int] = []
     options |= {"batch_size": _BATCH_SIZE, "sampler": positions, "is_sorted": True}
     loader = pyg.NeighborLoader(data, graphs.FANOUT, _seeds(graph), **options)
