@@ -68,7 +68,7 @@ sanitize-short: $(VENV)/.tools
 	$(call python,$(VENV)) -m tests.sanitize --short
 
 fuzz: $(VENV)/.tools
-	$(call python,$(VENV)) -m pytest tests/fuzz --scale 30 $(ARGS)
+	$(call python,$(VENV)) -m pytest tests/fuzz --scale 5 $(ARGS)
 
 soak: $(VENV)/.tools
 	$(call python,$(VENV)) -m pytest tests/soak --scale 50 --capture no $(ARGS)

@@ -5,6 +5,7 @@ import functools
 import io
 
 import torch
+from torch_geometric.utils import coalesce
 
 import salient
 from salient import LinkNeighborLoader, NeighborLoader
@@ -43,6 +44,12 @@ def matrix(data, folder, **options):
     return nodes(type(data)(x=data.x, adj_t=adj_t.coalesce()), folder, **options)
 
 
+def sorted_edges(data, folder, **options):
+    """Distinct and in order, as after a conversion, which LABOR has a vector path for."""
+    edges = coalesce(data.edge_index, sort_by_row=False)
+    return nodes(type(data)(x=data.x, edge_index=edges), folder, **options)
+
+
 def stored(data, folder, encoding="plain", host_cache=None, **options):
     if not (folder / "plain").exists():
         salient.save(data, folder / "plain")
@@ -69,6 +76,7 @@ MODES = {
     "hetero_links": hetero_links,
     "matrix": matrix,
     "labor": mode(nodes, sampling="labor"),
+    "labor_sorted": mode(sorted_edges, sampling="labor", num_neighbors=[1, 2]),
     "labor_weighted": mode(nodes, sampling="labor", weight_attr="edge_weight"),
     "labor_links": mode(links, sampling="labor", exclude_seed_edges=True),
     "blocks": mode(nodes, shuffle_block=16),

@@ -37,7 +37,7 @@ def read_neg_sampling(value: Any, name: str = "neg_sampling") -> Any:
             f"{brief(settings.amount)}."
         )
     if settings.is_triplet() and settings.src_weight is not None:
-        raise ValueError("Triplet negatives draw only destinations, so src_weight must be None.")
+        raise ValueError(f"Triplets draw only destinations, so {name}'s src_weight must be None.")
     return settings
 
 

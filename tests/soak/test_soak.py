@@ -76,6 +76,9 @@ def test_abandoned_iterators(make_all, scale):
 def test_loaders_made_and_dropped(make, scale):
     def step(number):
         next(iter(make(number, persistent_workers=number % 3 == 0)))
+        # A busy worker may be the last to hold the loader, and then stops the others itself.
+        for thread in worker_threads():
+            thread.join(60)
         assert not worker_threads()
 
     assert_flat(step, max(20 * scale, len(NAMES)), warm_up=len(NAMES))

@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import itertools
 import sys
 import time
 from pathlib import Path
@@ -35,19 +36,23 @@ class Usage(NamedTuple):
             process.num_fds(),
         )
 
+    def __sub__(self, other):
+        return Usage(*(own - theirs for own, theirs in zip(self, other, strict=True)))
+
 
 # The same however long a run is, so a longer one finds smaller leaks.
-SLACK = Usage(kilobytes=32_000, python_blocks=1500, mappings=60, threads=0, descriptors=0)
+SLACK = Usage(kilobytes=20_000, python_blocks=1500, mappings=60, threads=0, descriptors=0)
 
 
 def assert_flat(step, count, warm_up):
     """Calls `step` with `warm_up` numbers, which fill caches and pools, and then `count` more."""
-    for number in range(warm_up):
-        step(number)
-    before = Usage.now()
-    for number in range(warm_up, warm_up + count):
-        step(number)
-    after = Usage.now()
-    growth = Usage(*(late - early for late, early in zip(after, before, strict=True)))
-    print(f"\n{count} steps from {before} added {growth}")
+    usages = []
+    for numbers in itertools.pairwise([0, warm_up, warm_up + count // 2, warm_up + count]):
+        for number in range(*numbers):
+            step(number)
+        usages.append(Usage.now())
+    start, halfway, end = usages
+    print(f"\n{count} steps added {end - start}, the second half {end - halfway}")
+    # Memory counts from halfway, since pools that are still filling level off and a leak does not.
+    growth = (end - start)._replace(kilobytes=(end - halfway).kilobytes)
     assert all(grown <= slack for grown, slack in zip(growth, SLACK, strict=True)), growth
