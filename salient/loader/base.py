@@ -339,7 +339,7 @@ class ThreadedLoader(DataLoader[Any]):
         if engine is None and self._additions["feature_cache"] is not None:
             raise ValueError("feature_cache cannot tell which rows a custom sampler will need.")
         usual = dict.fromkeys(self._topology.indexes, USUAL_FANOUT)
-        batches = max(len(self), 1)
+        batches = max(self._plan.estimate_batches(), 1)
         rates = {key: each / batches for key, each in self._seed_counts().items()}
         return propagate(self._topology, usual if engine is None else engine.fanouts, rates)
 

@@ -1,7 +1,9 @@
 """Which seeds and what randomness each batch of each epoch gets, and how far a loader has come."""
 
+import contextlib
 import itertools
-from collections.abc import Iterable, Iterator, Mapping
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sized
 from dataclasses import dataclass
 from typing import Any
 
@@ -74,6 +76,14 @@ class EpochPlan:
     def __len__(self) -> int:
         batches: Any = self._order.batches
         return len(self._batching() if batches is None else batches)
+
+    def estimate_batches(self) -> int:
+        """Of an epoch on all ranks together. Unlike `len`, it needs no process group or length."""
+        order = self._order
+        with contextlib.suppress(TypeError):  # A sampler need not have a length.
+            if isinstance(order.batches, Sized):
+                return len(order.batches)
+        return math.ceil(order.num_seeds / order.batch_size)
 
     def set_epoch(self, epoch: int) -> None:
         if self._seed is None:  # From here on, an epoch's number decides its batches.

@@ -105,6 +105,25 @@ def test_a_custom_sampler_gets_a_cache_too(skewed):
     assert stats_of(loader_for(graph, neighbor_sampler=Custom(graph, [5]))).host_cache_hits > 0
 
 
+@pytest.mark.parametrize("argument", ["sampler", "batch_sampler"])
+def test_a_sampler_without_a_length_gets_both_caches(skewed, argument):
+    class Unsized:
+        def __iter__(self):
+            return iter(range(64) if argument == "sampler" else [range(32), range(32, 64)])
+
+    graph = salient.load(skewed, host_cache="320KB")
+    options = {argument: Unsized(), "device": "cpu", "feature_cache": 0.1}
+    loader = NeighborLoader(graph, [5, 5], graph.split["train"], **options)
+    assert sum(batch.batch_size for batch in loader) == 64
+    assert min(loader.stats.cache_hits, loader.stats.host_cache_hits) > 0
+
+
+def test_the_caches_fill_before_there_is_a_process_group(skewed):
+    graph = salient.load(skewed, host_cache="320KB")
+    loader_for(graph, shard=True, device="cpu", feature_cache=0.1)
+    assert (graph.x.rows._cache.slot_of >= 0).sum() == 320_000 // 128
+
+
 def test_a_read_error_reaches_the_loop_with_the_files_name(tmp_path):
     salient.save(random_graph(), tmp_path)
     graph = salient.load(tmp_path, host_cache="100B")
