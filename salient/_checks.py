@@ -2,6 +2,7 @@
 
 import inspect
 import numbers
+import os
 import re
 import reprlib
 import warnings
@@ -61,6 +62,11 @@ def byte_size(name: str, value: Any) -> int:
     number, prefix, binary = match.groups()
     power = "KMGT".index(prefix.upper()) + 1 if prefix else 0
     return int(Decimal(number) * (1024 if binary else 1000) ** power)
+
+
+def user_path(path: str | os.PathLike[str]) -> Path:
+    """With `~` expanded. `Path.expanduser` would raise for a file with a name such as ~old."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
 def size_text(size: float) -> str:

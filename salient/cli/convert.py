@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
+from salient._checks import user_path
 from salient.cli.info import describe
 from salient.datasets.convert.options import FEATURE_DTYPES, ConvertOptions
 from salient.datasets.ogb.registry import NAMES
@@ -98,13 +99,13 @@ def convert(
         raise ValueError(
             f"convert takes SOURCE DEST, or --edges FILE and DEST, but got {' '.join(paths)!r}."
         )
-    destination = Path(paths[-1]).expanduser()
+    destination = user_path(paths[-1])
     options = ConvertOptions(undirected, self_loops, dtype, max_memory, reorder, compress)
     columns = ColumnOptions(
         src, dst, weight, time, node_id, label, split, features, text_ids, edge_type, node_type
     )
     text = TextOptions(header, delimiter, decimal, encoding, comment, date_format)
-    source = Path(paths[0]).expanduser()
+    source = user_path(paths[0])
     # A store that is named after its dataset must not hide that dataset.
     is_store = (source / FILE_NAME).is_file() and paths[0] not in NAMES
     given = ["--nodes"] * (nodes is not None) + _flags_set(columns) + _flags_set(text)

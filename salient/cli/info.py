@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from salient._checks import size_text
+from salient._checks import size_text, user_path
 from salient.datasets.convert.reporting import Reporter
 from salient.datasets.store import inspecting
 
@@ -20,7 +20,7 @@ def info(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Describe a store."""
-    path = path.expanduser()
+    path = user_path(path)
     summary = inspecting.summarise(path)
     if verify:
         with Reporter().step("Verifying", summary["bytes"]) as advance:

@@ -9,7 +9,7 @@ from typing import Literal
 
 from torch import Tensor
 
-from salient._checks import byte_size, choice
+from salient._checks import byte_size, choice, user_path
 from salient.datasets import small, synthetic
 from salient.datasets.convert.options import ConvertOptions, compression_level
 from salient.datasets.ogb import registry
@@ -68,7 +68,7 @@ def open_dataset(config: DataConfig) -> Graph:
         return Graph.from_pyg(synthetic.generate(synthetic.DEMO))
     if config.path is None:
         raise ValueError(f"data.path must be the folder that holds {config.name}, but is not set.")
-    path = Path(config.path).expanduser()
+    path = user_path(config.path)
     if config.name in _READERS:
         return Graph.from_pyg(_READERS[config.name](path))
     if config.name in registry.NAMES:

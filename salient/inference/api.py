@@ -10,7 +10,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from salient._checks import brief, flag, integer, optional_callable, warn
+from salient._checks import brief, flag, integer, optional_callable, user_path, warn
 from salient._ranks import Ranks
 from salient.graph import values
 from salient.graph.graph import Graph
@@ -105,7 +105,7 @@ def _spill_folder(spill: Any) -> Path | None:
         return None
     if not isinstance(spill, str | os.PathLike):
         raise TypeError(f"spill must be a folder's path, but is {brief(spill)}.")
-    folder = Path(spill).expanduser().resolve()
+    folder = user_path(spill).resolve()
     folder.mkdir(parents=True, exist_ok=True)
     return folder
 

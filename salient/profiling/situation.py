@@ -6,6 +6,7 @@ from pathlib import Path
 
 import psutil
 
+from salient._checks import user_path
 from salient._system import default_threads, memory_share
 from salient.datasets.convert.options import ConvertOptions
 from salient.datasets.store.manifest import DTYPES, FILE_NAME, Nodes, read_manifest
@@ -64,7 +65,7 @@ class Situation:
     def of(
         cls, config: Config, graph: Graph, free_device_bytes: int | None, memory_bytes: int
     ) -> "Situation":
-        path = None if config.data.path is None else Path(config.data.path).expanduser()
+        path = None if config.data.path is None else user_path(config.data.path)
         store = Store.at(path) if path is not None and (path / FILE_NAME).is_file() else None
         if store is None:
             size = sum(each.x.nbytes for each in graph._attributes.node_stores if "x" in each)

@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import difflib
 import math
-import os
 import re
 import types
 import typing
@@ -15,7 +14,7 @@ from typing import Any, Literal
 
 import yaml
 
-from salient._checks import brief
+from salient._checks import brief, user_path
 from salient.training.config import VERSION, Config
 
 _MISMATCH = object()
@@ -102,8 +101,7 @@ def _with_absolute_paths(config: Config) -> Config:
 
 
 def _absolute(path: str) -> str:
-    # Path.expanduser would raise for a name such as ~old.
-    return str(Path(os.path.expanduser(path)).absolute())  # noqa: PTH111
+    return str(user_path(path).absolute())
 
 
 def _read_file(path: Path) -> dict[str, Any]:

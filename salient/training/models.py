@@ -5,14 +5,13 @@ import importlib
 import importlib.util
 import inspect
 import sys
-from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 import torch
 
 from salient import nn
-from salient._checks import brief, size_text
+from salient._checks import brief, size_text, user_path
 from salient._system import memory_share
 from salient.graph.graph import Graph
 from salient.training.config import Config
@@ -103,7 +102,7 @@ def _import(place: str) -> ModuleType:
                 f"model.name needs {place}, which does not import: {error}. Install it, or name "
                 "its file, as in models/mine.py:Net."
             ) from None
-    path = Path(place)
+    path = user_path(place)
     spec = importlib.util.spec_from_file_location(f"salient_model_{path.stem}", path)
     if not path.is_file() or spec is None or spec.loader is None:
         raise FileNotFoundError(f"model.name names the file {path}, which does not exist.")

@@ -1,14 +1,13 @@
 """What a model's outputs mean: classes, several labels at once, or quantities."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Literal
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from salient._checks import brief
+from salient._checks import brief, user_path
 from salient.datasets.catalogue import DataConfig, official_metric
 from salient.datasets.store.manifest import read_manifest
 from salient.training.config import Config, TaskName
@@ -98,7 +97,7 @@ def read_names(data: DataConfig, of: Literal["class", "feature"]) -> list[str] |
     """As the files had them that the store was converted from."""
     if data.name != "store" or data.path is None:
         return None
-    return read_manifest(Path(data.path)).made.get(f"{of}_names")
+    return read_manifest(user_path(data.path)).made.get(f"{of}_names")
 
 
 def _are_flags(y: Tensor) -> bool:

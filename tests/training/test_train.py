@@ -39,6 +39,17 @@ def test_the_demo_runs_from_any_folder_with_a_progress_bar():
     assert len(metrics("runs/demo-1")) == 5
 
 
+@pytest.mark.parametrize("prefix", ["~/", "~no-such-user-"], ids=["home", "name"])
+def test_a_configs_paths_may_start_with_a_tilde(config, tmp_path, monkeypatch, prefix):
+    monkeypatch.setenv("HOME", str(home := tmp_path / "home"))
+    home.mkdir()
+    store, model = (prefix.replace("~/", "home/") + name for name in ("store", "net.py"))
+    Path("small-store").rename(store)
+    Path(model).write_text("from salient.nn import GraphSAGE")
+    paths = f"data.path={prefix}store", f"model.name={prefix}net.py:GraphSAGE"
+    assert "Test accuracy" in cli("train", config, *settings(*paths, "train.epochs=1"))
+
+
 def test_a_read_only_folder_sends_runs_to_the_temporary_one(config, tmp_path, monkeypatch):
     monkeypatch.setattr(os, "access", lambda path, mode: path != ".")
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))

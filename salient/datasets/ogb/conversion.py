@@ -5,7 +5,7 @@ import shlex
 import zipfile
 from pathlib import Path
 
-from salient._checks import size_text
+from salient._checks import size_text, user_path
 from salient.datasets.convert.builder import Builder, build_store
 from salient.datasets.convert.edges import EdgeShape
 from salient.datasets.convert.options import ConvertOptions
@@ -42,7 +42,7 @@ def convert_ogb(
         raise ValueError("--url says where to download from, so it needs --download.")
     name = next((each for each in NAMES if each.lower() == source.lower()), None)
     if name is None:
-        path = Path(source).expanduser()
+        path = user_path(source)
         if not path.exists():
             raise FileNotFoundError(f"{source} is neither a path nor one of {list(NAMES)}.")
         if download:

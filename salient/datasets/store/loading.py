@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 from torch_geometric.data import Data, HeteroData
 
-from salient._checks import brief, byte_size, size_text
+from salient._checks import brief, byte_size, size_text, user_path
 from salient._system import memory_share
 from salient.datasets.store.features import open_features
 from salient.datasets.store.manifest import Manifest, Nodes, read_manifest
@@ -67,7 +67,7 @@ def _host_budget(host_cache: Any) -> HostBudget:
 def as_path(path: Any) -> Path:
     if not isinstance(path, str | os.PathLike) or path == "":
         raise TypeError(f"path must be the path of a folder, but is {brief(path)}.")
-    return Path(path).expanduser()
+    return user_path(path)
 
 
 class MappedGraph(Graph):

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from salient._checks import user_path
 from salient.datasets.convert.builder import Builder, build_store
 from salient.datasets.convert.edges import MOST_NODES, EdgeShape, Reverses
 from salient.datasets.convert.options import ConvertOptions
@@ -35,8 +36,8 @@ def convert_tables(
     _check_options(columns, has_nodes=nodes is not None)
     with build_store(destination, options, overwrite) as builder, contextlib.ExitStack() as stack:
         reading = columns, text, builder.workspace, stack
-        edge_table = open_table(edges.expanduser(), "edges", *reading)
-        node_table = None if nodes is None else open_table(nodes.expanduser(), "nodes", *reading)
+        edge_table = open_table(user_path(edges), "edges", *reading)
+        node_table = None if nodes is None else open_table(user_path(nodes), "nodes", *reading)
         _check_text_options(text, [edge_table, node_table])
         given = {
             key: value
