@@ -14,6 +14,7 @@ from torch_geometric.loader.utils import infer_filter_per_worker
 from salient._arrays import Array
 from salient._checks import flag, integer, optional_callable, warn
 from salient._system import default_threads
+from salient.features.cache import FeatureCache
 from salient.features.host_cache import fill_host_caches
 from salient.graph.attributes import StoreKey
 from salient.graph.sharing import Snapshot
@@ -221,6 +222,26 @@ class ThreadedLoader(DataLoader[Any]):
         num_seeds = len(seeds)
         self._seeds, self.input_data = seeds, seeds.to_pyg()
         self._seeds_read_from = Snapshot(vars(self.input_data).values())
+        self._check_hooks()
+        options = read_dataloader_options(given)
+        blocks = self._block_shuffle(bool(options.get("shuffle")))
+        if num_seeds == 0:  # torch refuses to shuffle nothing.
+            options["shuffle"] = False
+        self._asked_for_workers = bool(given.get("num_workers"))
+        self._held: Resources | None = None
+        self.stats = LoaderStats()
+        DataLoader.__init__(self, range(num_seeds), **options)  # type: ignore[arg-type]
+        del self.collate_fn  # DataLoader's default would hide the method.
+        order = self._seed_order(options, blocks)
+        self._plan = EpochPlan(
+            order, self._additions["seed"], self.generator, self._additions["shard"]
+        )
+        if (engine := engine_of(self._sampler)) is not None:
+            self._sampling(engine)  # So that conflicting arguments fail now.
+            warn_of_unreachable(engine, seed_types)
+        self._caches(Source(self.data))
+
+    def _check_hooks(self) -> None:
         for name in ("transform", "transform_sampler_output", "custom_cls"):
             optional_callable(name, getattr(self, name))
         if self.filter_per_worker is not None:
@@ -232,31 +253,29 @@ class ThreadedLoader(DataLoader[Any]):
             )
         if self.custom_cls is not None and not Source(self.data).is_remote:
             warn("custom_cls has no effect here, as in PyG: batches have the class of data.")
-        options = read_dataloader_options(given)
-        blocks = self._block_shuffle(bool(options.get("shuffle")))
-        if num_seeds == 0:  # torch refuses to shuffle nothing.
-            options["shuffle"] = False
-        self._asked_for_workers = bool(given.get("num_workers"))
-        self._held: Resources | None = None
-        self.stats = LoaderStats()
-        DataLoader.__init__(self, range(num_seeds), **options)  # type: ignore[arg-type]
-        del self.collate_fn  # DataLoader's default would hide the method.
+
+    def _block_shuffle(self, is_shuffled: bool) -> BlockShuffle | None:
+        if self._additions["shuffle_block"] is None:
+            return None
+        size = integer("shuffle_block", self._additions["shuffle_block"], least=1)
+        if not is_shuffled:
+            raise ValueError("shuffle_block needs shuffle=True, and no sampler or batch_sampler.")
+        node_type, nodes = self._seed_nodes()
+        rows = stored_features(Source(self.data), self._topology).get(node_type)
+        if rows is None or rows.order is None:
+            return BlockShuffle(size, None)
+        return BlockShuffle(size, np.argsort(rows.order.look_up(nodes), kind="stable"))
+
+    def _seed_order(self, options: dict[str, Any], blocks: BlockShuffle | None) -> Order:
         has_sampler = any(options.get(name) is not None for name in ("sampler", "batch_sampler"))
-        order = Order(
-            num_seeds,
+        return Order(
+            len(self._seeds),
             self.batch_size or 1,
             bool(options.get("shuffle")),
             self.drop_last,
             self._index_sampler if has_sampler else None,
             blocks,
         )
-        self._plan = EpochPlan(
-            order, self._additions["seed"], self.generator, self._additions["shard"]
-        )
-        if (engine := engine_of(self._sampler)) is not None:
-            self._sampling(engine)  # So that conflicting arguments fail now.
-            warn_of_unreachable(engine, seed_types)
-        self._caches(Source(self.data))
 
     # Running.
 
@@ -325,7 +344,7 @@ class ThreadedLoader(DataLoader[Any]):
                 )
             self._seeds, self._seeds_read_from = seeds, Snapshot(fields)
 
-    def _caches(self, source: Source) -> Any:
+    def _caches(self, source: Source) -> dict[NodeType, FeatureCache]:
         """The device's caches. The host's are filled too, with rows that those lack."""
         supply, caches = self._resources.cache_supply, {}
         popularity = functools.cache(self._popularity)
@@ -342,18 +361,6 @@ class ThreadedLoader(DataLoader[Any]):
         batches = max(self._plan.estimate_batches(), 1)
         rates = {key: each / batches for key, each in self._seed_counts().items()}
         return propagate(self._topology, usual if engine is None else engine.fanouts, rates)
-
-    def _block_shuffle(self, is_shuffled: bool) -> BlockShuffle | None:
-        if self._additions["shuffle_block"] is None:
-            return None
-        size = integer("shuffle_block", self._additions["shuffle_block"], least=1)
-        if not is_shuffled:
-            raise ValueError("shuffle_block needs shuffle=True, and no sampler or batch_sampler.")
-        node_type, nodes = self._seed_nodes()
-        rows = stored_features(Source(self.data), self._topology).get(node_type)
-        if rows is None or rows.order is None:
-            return BlockShuffle(size, None)
-        return BlockShuffle(size, np.argsort(rows.order.look_up(nodes), kind="stable"))
 
     def _overrides(self, hook: str) -> bool:
         return getattr(getattr(self, hook), "__func__", None) is not getattr(ThreadedLoader, hook)

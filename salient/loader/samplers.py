@@ -36,9 +36,9 @@ def choose_sampler(loader: Any) -> tuple[Any, Topology]:
         if value is not None and (type(value), value) != (type(default), default):
             raise ValueError(f"neighbor_sampler supersedes {name}. Pass that to the sampler.")
     source = Source(data)
-    return given, given._engine.topology if isinstance(
-        given, NeighborSampler
-    ) else source.topology()
+    if isinstance(given, NeighborSampler):
+        return given, given._engine.topology
+    return given, source.topology()
 
 
 def engine_of(sampler: Any) -> Engine | None:
