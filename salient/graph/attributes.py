@@ -37,6 +37,13 @@ def stores_of(data: Any) -> dict[StoreKey, Any]:
     return {None: data.stores[0]}
 
 
+def ensure_store(data: Any, key: StoreKey) -> Any:
+    """The store of that type, which is added if `data` lacks it. None is `data`'s own."""
+    if key is None:
+        return data.stores[0]
+    return data.get_node_store(key) if isinstance(key, str) else data.get_edge_store(*key)
+
+
 def classify(data: Any, topology: Topology) -> Iterator[Attribute]:
     """The attributes that have a row per node or per edge, by PyG's rule of matching sizes."""
     for key, store in stores_of(data).items():

@@ -16,7 +16,7 @@ from salient.graph.index import CscIndex
 NodeType: TypeAlias = str | None
 EdgeType: TypeAlias = tuple[str, str, str] | None
 
-_REVERSE_PREFIX = "rev_"
+REVERSE_PREFIX = "rev_"
 _PROBES = 1000
 
 
@@ -93,7 +93,7 @@ class Topology:
         if edge_type is None:
             return None
         source, relation, target = edge_type
-        for name in (_REVERSE_PREFIX + relation, relation.removeprefix(_REVERSE_PREFIX)):
+        for name in (REVERSE_PREFIX + relation, relation.removeprefix(REVERSE_PREFIX)):
             if name != relation and (target, name, source) in self.indexes:
                 return target, name, source
         return None

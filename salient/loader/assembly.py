@@ -16,7 +16,7 @@ from salient.features.remote import fetch_rows
 from salient.features.rows import check_selectable, device_of, select_rows
 from salient.features.slicing import Slicing
 from salient.graph.adjacency import Matrix
-from salient.graph.attributes import Attribute, StoreKey, classify, stores_of
+from salient.graph.attributes import Attribute, StoreKey, classify, ensure_store, stores_of
 from salient.graph.source import Source
 from salient.graph.topology import EdgeType, NodeType, Topology, ends, store_label
 from salient.loader.sizing import BatchSizeLimit
@@ -53,7 +53,7 @@ class Assembler:
         else:
             self._template = copy.copy(source.attributes)
         for store_key in (*topology.num_nodes, *topology.indexes):
-            _store(self._template, store_key)
+            ensure_store(self._template, store_key)
 
         self._matrices: dict[EdgeType, Matrix] = {}
         self._edge_devices: dict[EdgeType, torch.device] = {}
@@ -123,7 +123,7 @@ class Assembler:
     def finish(self, batch: Any, subgraph: Subgraph, uploaded: Mapping[int, Tensor]) -> Any:
         """`uploaded` has the device's copies of host tensors, by the `id` of those."""
         for attribute in self._deferred:
-            store = _store(batch, attribute.store)
+            store = ensure_store(batch, attribute.store)
             ids = _ids(subgraph, attribute)
             if ids is not None and not self._is_replaced(attribute, store, subgraph):
                 # Copying the ids to the device once more would make the host wait for it.
@@ -131,14 +131,14 @@ class Assembler:
                 index = ids.tensor if on_host else uploaded.get(id(ids.tensor), ids.tensor)
                 store[attribute.name] = select_rows(attribute.value, attribute.axis, index)
         for edge_type, device in self._edge_devices.items():
-            store = _store(batch, edge_type)
+            store = ensure_store(batch, edge_type)
             store["edge_index"] = store["edge_index"].to(device)
         for edge_type, matrix in self._matrices.items():
-            _store(batch, edge_type)[matrix.name] = _matrix_for(subgraph, edge_type, matrix)
+            ensure_store(batch, edge_type)[matrix.name] = _matrix_for(subgraph, edge_type, matrix)
         if self._feature_store is not None:
             nodes = {key: each.ids.tensor for key, each in subgraph.nodes.items()}
             for key, name, value in fetch_rows(self._feature_store, nodes, self._time_attr):
-                _store(batch, key)[name] = value
+                ensure_store(batch, key)[name] = value
         return batch
 
     def _take_edges(self, edge_type: EdgeType, store: Any) -> None:
@@ -190,12 +190,6 @@ class Assembler:
             return True
         named = ((key, name) for key, name, _ in self._seed_attributes(subgraph.metadata))
         return (attribute.store, attribute.name) in named
-
-
-def _store(data: Any, key: StoreKey) -> Any:
-    if key is None:
-        return data.stores[0]
-    return data.get_node_store(key) if isinstance(key, str) else data.get_edge_store(*key)
 
 
 def _ids(subgraph: Subgraph, attribute: Attribute) -> Output | None:

@@ -14,7 +14,8 @@ from salient.datasets.convert.sorting import KEY, Columns, ExternalSorter
 from salient.datasets.convert.workspace import Workspace
 from salient.datasets.store.manifest import Edges
 from salient.datasets.store.writing import ArrayWriter, StoreWriter
-from salient.graph.topology import EdgeType, ends
+from salient.graph.index import id_dtype
+from salient.graph.topology import REVERSE_PREFIX, EdgeType, ends
 
 WEIGHT = "edge_weight"
 MOST_NODES = 2**32 - 1
@@ -59,7 +60,7 @@ class EdgeShape:
 
     @property
     def source_dtype(self) -> str:
-        return "int32" if self.num_sources <= 2**31 else "int64"
+        return np.dtype(id_dtype(self.num_sources)).name
 
     def under(self, options: ConvertOptions) -> list["EdgeShape"]:
         """The types that it becomes. As in PyG, the reverses of `rel` are `rev_rel`."""
@@ -68,7 +69,7 @@ class EdgeShape:
         if self.type is None or self.joins_one_type:
             return [replace(self, reverses=Reverses.ALL_BUT_LOOPS)]
         source, relation, target = self.type
-        reverse = target, f"rev_{relation}", source
+        reverse = target, REVERSE_PREFIX + relation, source
         return [
             self,
             EdgeShape(reverse, self.count, self.num_targets, self.num_sources, self.dtypes),

@@ -19,6 +19,7 @@ from salient.datasets.store.mapping import StoredArray
 from salient.datasets.store.original_ids import OriginalIds
 from salient.datasets.store.publishing import identity
 from salient.features.store_rows import HostBudget
+from salient.graph.attributes import ensure_store
 from salient.graph.graph import Graph
 from salient.graph.index import CscIndex
 from salient.graph.sharing import fingerprint
@@ -157,15 +158,10 @@ def _map_graph(folder: Path, manifest: Manifest, budget: HostBudget | None) -> G
     def stored(entry: Any) -> Any:
         return None if entry is None else StoredArray(folder, entry)
 
-    def store_of(key: Any) -> Any:
-        if key is None:
-            return data.stores[0]
-        return data.get_node_store(key) if isinstance(key, str) else data.get_edge_store(*key)
-
     split: dict[str, Any] = {}
     ids: dict[Any, OriginalIds] = {}
     for nodes in manifest.nodes:
-        store = store_of(nodes.type)
+        store = ensure_store(data, nodes.type)
         store.update(_node_attributes(folder, nodes, budget))
         if "x" not in store:
             store.num_nodes = nodes.count
@@ -175,7 +171,7 @@ def _map_graph(folder: Path, manifest: Manifest, budget: HostBudget | None) -> G
             ids[nodes.type] = OriginalIds(stored(files.values), stored(files.offsets))
     indexes = {}
     for edges in manifest.edges:
-        store = store_of(edges.type)
+        store = ensure_store(data, edges.type)
         store.update({name: _map_tensor(stored(each)) for name, each in edges.attributes.items()})
         indexes[edges.type] = _map_index(
             stored(edges.offsets),
@@ -185,7 +181,7 @@ def _map_graph(folder: Path, manifest: Manifest, budget: HostBudget | None) -> G
         )
     for extra in manifest.extras:
         value = extra.value if extra.array is None else _map_tensor(stored(extra.array))
-        store_of(extra.owner)[extra.name] = value
+        ensure_store(data, extra.owner)[extra.name] = value
 
     split = {part: by_type.get(None, by_type) for part, by_type in split.items()}
     return MappedGraph._from_parts(

@@ -12,8 +12,8 @@ from typing import Any, BinaryIO
 import numpy as np
 import xxhash
 
-from salient._arrays import Array
-from salient.datasets.store.manifest import FILE_NAME, ArrayFile, IdFiles, Manifest
+from salient._arrays import Array, storage_dtype
+from salient.datasets.store.manifest import DTYPES, FILE_NAME, ArrayFile, IdFiles, Manifest
 
 _LONGEST_STEM = 100
 # Linux can cache a whole, aligned write of this size as one huge page, which maps in one fault.
@@ -31,7 +31,7 @@ class ArrayWriter:
 
     def append(self, block: Array) -> None:
         """bfloat16 comes as int16, since NumPy lacks it. Other dtypes are cast."""
-        stored = np.dtype("int16" if self._dtype == "bfloat16" else self._dtype).newbyteorder("<")
+        stored = storage_dtype(DTYPES[self._dtype]).newbyteorder("<")
         content = np.ascontiguousarray(block, stored).reshape(-1).view(np.uint8).data
         self._hash.update(content)
         self.rows += len(block)
