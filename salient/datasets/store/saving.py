@@ -21,7 +21,8 @@ from salient.datasets.store.writing import StoreWriter, provenance
 from salient.graph import values
 from salient.graph.attributes import classify, stores_of
 from salient.graph.graph import Graph
-from salient.graph.topology import NodeType, Topology, store_label
+from salient.graph.index import CscIndex
+from salient.graph.topology import EdgeType, NodeType, Topology, store_label
 
 _BLOCK_BYTES = 1 << 26
 _DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
@@ -73,13 +74,7 @@ def _write_graph(writer: StoreWriter, graph: Graph) -> Manifest:
 
     for number, (edge_type, index) in enumerate(topology.indexes.items()):
         prefix = f"edges{number}"
-        columns: list[Any] = [
-            None if array is None else _write_array(writer, f"{prefix}.{name}", name, array)
-            for name in ("offsets", "sources", "edge_ids")
-            for array in [getattr(index, name)]
-        ]
-        offsets, sources, edge_ids = columns
-        manifest.edges.append(Edges(edge_type, index.num_edges, offsets, sources, edge_ids, {}))
+        manifest.edges.append(_write_index(writer, prefix, edge_type, index))
         sections["edge", edge_type] = prefix, manifest.edges[-1].attributes
 
     levels = {
@@ -101,6 +96,15 @@ def _write_graph(writer: StoreWriter, graph: Graph) -> Manifest:
                 array = _write_array(writer, f"extra.{name}", label, value)
                 manifest.extras.append(Extra(key, name, array, None))
     return manifest
+
+
+def _write_index(writer: StoreWriter, prefix: str, edge_type: EdgeType, index: CscIndex) -> Edges:
+    def write(name: str, array: Array) -> ArrayFile:
+        return _write_array(writer, f"{prefix}.{name}", name, array)
+
+    offsets, sources = write("offsets", index.offsets), write("sources", index.sources)
+    edge_ids = None if index.edge_ids is None else write("edge_ids", index.edge_ids)
+    return Edges(edge_type, index.num_edges, offsets, sources, edge_ids, {})
 
 
 def _by_node_type(name: str, value: Any, topology: Topology) -> dict[NodeType, Any]:
