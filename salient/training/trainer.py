@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -19,6 +18,7 @@ from salient.training.config import Config
 from salient.training.history import EpochResult, History, Tally
 from salient.training.launch import choose_device
 from salient.training.learner import Learner
+from salient.training.meter import Meter
 from salient.training.models import build_model
 from salient.training.supervision import PARTS, Supervision
 from salient.training.task import Task, read_names
@@ -131,7 +131,7 @@ class Trainer:
         if tally.steps > 0:
             randomness.restore_generators(self._resumed_generators, self.device)
         self.learner.model.train()
-        meter = _Meter(loader, self.device)
+        meter = Meter(loader, self.device)
         for batch in loader:
             loss_sum, seeds, stops = self.step(batch)
             meter.loss_sum += loss_sum
@@ -226,28 +226,6 @@ class Trainer:
             self._hooks.save(checkpoint)
 
         self._ranks.from_first(save)
-
-
-class _Meter:
-    """What this rank has done since it last told the others."""
-
-    def __init__(self, loader: NeighborLoader, device: torch.device) -> None:
-        # Summed on the device, since reading a loss would make the host wait at every step.
-        self.loss_sum = torch.zeros((), dtype=torch.float64, device=device)
-        self._loader = loader
-        self._waited = 0.0
-        self._told_at = time.perf_counter()
-
-    def add_to(self, tally: Tally, ranks: Ranks) -> None:
-        own_loss = float(self.loss_sum)  # First, so that the time includes the device's work.
-        now, waited = time.perf_counter(), self._loader.stats.wait_seconds
-        totals = ranks.start_sum(own_loss, now - self._told_at, waited - self._waited)
-        loss_sum, seconds, wait_seconds = totals()
-        tally.loss_sum += loss_sum
-        tally.seconds += seconds / ranks.count
-        tally.wait_seconds += wait_seconds / ranks.count
-        self.loss_sum.zero_()
-        self._told_at, self._waited = now, waited
 
 
 def _check_finite(value: float, epoch: int) -> None:

@@ -1,0 +1,31 @@
+"""Adding up an epoch's loss and times over the ranks."""
+
+import time
+
+import torch
+
+from salient._ranks import Ranks
+from salient.loader.node_loader import NeighborLoader
+from salient.training.history import Tally
+
+
+class Meter:
+    """What this rank has done since it last told the others."""
+
+    def __init__(self, loader: NeighborLoader, device: torch.device) -> None:
+        # Summed on the device, since reading a loss would make the host wait at every step.
+        self.loss_sum = torch.zeros((), dtype=torch.float64, device=device)
+        self._loader = loader
+        self._waited = 0.0
+        self._told_at = time.perf_counter()
+
+    def add_to(self, tally: Tally, ranks: Ranks) -> None:
+        own_loss = float(self.loss_sum)  # First, so that the time includes the device's work.
+        now, waited = time.perf_counter(), self._loader.stats.wait_seconds
+        totals = ranks.start_sum(own_loss, now - self._told_at, waited - self._waited)
+        loss_sum, seconds, wait_seconds = totals()
+        tally.loss_sum += loss_sum
+        tally.seconds += seconds / ranks.count
+        tally.wait_seconds += wait_seconds / ranks.count
+        self.loss_sum.zero_()
+        self._told_at, self._waited = now, waited
