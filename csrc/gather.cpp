@@ -12,8 +12,7 @@ namespace {
 
 constexpr int64_t kLookahead = 16;
 constexpr int64_t kCacheLineBytes = 64;
-constexpr int64_t kMostPrefetchedBytes =
-    512;  // Past this, the processor's own prefetcher keeps up.
+constexpr int64_t kMostPrefetchedBytes = 512;  // Past this, the hardware's prefetcher keeps up.
 constexpr int64_t kRowsPerTask = 1 << 14;
 constexpr int64_t kLeastPromotedBytes = 32 << 20;
 
@@ -49,8 +48,7 @@ RowSource::RowSource(const std::byte* data, int64_t item_bytes, std::span<const 
 void RowSource::gather(Ids ids, std::byte* out, int threads) {
   if (row_bytes() == 0) return;
   promote_pages(ids.size() * row_bytes());
-  // A copy of constant size compiles to one instruction, where a call would cost more than the
-  // data.
+  // A copy of constant size compiles to one instruction, which costs far less than a call.
   const auto copy = run_bytes_ == 1   ? &RowSource::copy_rows<1>
                     : run_bytes_ == 2 ? &RowSource::copy_rows<2>
                     : run_bytes_ == 4 ? &RowSource::copy_rows<4>

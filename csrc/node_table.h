@@ -63,7 +63,7 @@ class NodeTable {
   }
 
   int64_t home(Key key) const {
-    const uint64_t hash = key * uint64_t{0x9e3779b97f4a7c15};
+    const uint64_t hash = key * kGoldenGamma;
     return static_cast<int64_t>(scale_to(hash, static_cast<uint64_t>(slots_.size())));
   }
 
