@@ -4,8 +4,6 @@ import dataclasses
 import json
 import math
 import re
-import types
-import typing
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,8 +12,9 @@ from typing import Any
 import torch
 import xxhash
 
-from salient._checks import INT64_MAX, brief
-from salient.graph.topology import ends
+from salient._checks import brief
+from salient.datasets.store.parsing import parse
+from salient.graph.topology import NodeType, ends
 
 FILE_NAME = "manifest.json"
 FORMAT = "salient-store"
@@ -187,35 +186,11 @@ def read_manifest(folder: Path) -> Manifest:
             f"{path} has version {brief(version)}, but this release reads 1 to {VERSION}." + advice
         )
     try:
-        manifest: Manifest = _parse(Manifest, document, "")
+        manifest: Manifest = parse(Manifest, document)
         _check(manifest)
     except ValueError as error:
         raise ValueError(f"{path} is damaged: {error}.") from None
     return manifest
-
-
-def _parse(hint: Any, value: Any, where: str) -> Any:
-    origin, parts = typing.get_origin(hint), typing.get_args(hint)
-    if hint is Any or (type(value) is hint and (hint is not int or 0 <= value <= INT64_MAX)):
-        return value
-    if origin is types.UnionType:
-        if type(value) in parts:
-            return value
-        return _parse(next((part for part in parts if part is not str), str), value, where)
-    if origin is list and isinstance(value, list):
-        return [_parse(parts[0], item, f"{where}[{i}]") for i, item in enumerate(value)]
-    if origin is tuple and isinstance(value, list) and len(value) == len(parts):
-        return tuple(_parse(part, item, where) for part, item in zip(parts, value, strict=True))
-    if origin is dict and isinstance(value, dict):
-        return {key: _parse(parts[1], item, f"{where}.{key}") for key, item in value.items()}
-    if isinstance(hint, type) and dataclasses.is_dataclass(hint) and isinstance(value, dict):
-        arguments = {}
-        for each in dataclasses.fields(hint):
-            place = f"{where}.{each.name}".lstrip(".")
-            _require(each.name in value or each.default is None, f"{place} is missing")
-            arguments[each.name] = _parse(each.type, value.get(each.name), place)
-        return hint(**arguments)
-    raise ValueError(f"{where} cannot be {brief(value)}")
 
 
 def _check(manifest: Manifest) -> None:
@@ -232,27 +207,35 @@ def _check(manifest: Manifest) -> None:
         _require(len(counts) == 1 and edge_types == [None], "only some of its types have names")
 
     for nodes in manifest.nodes:
-        _check_rows(nodes.attributes, nodes.count)
-        if nodes.features is not None:
-            _require("x" not in nodes.attributes, "x is stored twice")
-            _check_features(nodes.features, nodes.count)
-        for array in nodes.split.values():
-            _check_vector(array, ("int64",))
-        if (ids := nodes.original_ids) is not None and ids.offsets is not None:
-            _check_vector(ids.values, ("uint8",))
-            _check_vector(ids.offsets, ("int64",), nodes.count + 1)
-        elif ids is not None:
-            _check_vector(ids.values, ("int64",), nodes.count)
+        _check_nodes(nodes)
     for edges in manifest.edges:
-        source, target = ends(edges.type)
-        _require({source, target} <= counts.keys(), f"{edges.type} joins unknown node types")
-        _check_vector(edges.offsets, ("int64",), counts[target] + 1)
-        for array in filter(None, (edges.sources, edges.edge_ids)):
-            _check_vector(array, _ID_DTYPES, edges.count)
-        _check_rows(edges.attributes, edges.count)
+        _check_edges(edges, counts)
     for extra in manifest.extras:
         _require(extra.owner in (None, *counts, *edge_types), f"{extra.name} has an unknown owner")
         _require(extra.name != "num_nodes", "num_nodes cannot be an attribute")
+
+
+def _check_nodes(nodes: Nodes) -> None:
+    _check_rows(nodes.attributes, nodes.count)
+    if nodes.features is not None:
+        _require("x" not in nodes.attributes, "x is stored twice")
+        _check_features(nodes.features, nodes.count)
+    for array in nodes.split.values():
+        _check_vector(array, ("int64",))
+    if (ids := nodes.original_ids) is not None and ids.offsets is not None:
+        _check_vector(ids.values, ("uint8",))
+        _check_vector(ids.offsets, ("int64",), nodes.count + 1)
+    elif ids is not None:
+        _check_vector(ids.values, ("int64",), nodes.count)
+
+
+def _check_edges(edges: Edges, counts: dict[NodeType, int]) -> None:
+    source, target = ends(edges.type)
+    _require({source, target} <= counts.keys(), f"{edges.type} joins unknown node types")
+    _check_vector(edges.offsets, ("int64",), counts[target] + 1)
+    for array in filter(None, (edges.sources, edges.edge_ids)):
+        _check_vector(array, _ID_DTYPES, edges.count)
+    _check_rows(edges.attributes, edges.count)
 
 
 def _check_features(features: Features, count: int) -> None:
