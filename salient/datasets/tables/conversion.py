@@ -22,6 +22,8 @@ from salient.datasets.tables.text import TextTable
 from salient.datasets.tables.times import TimeReader
 from salient.graph.topology import NodeType, ends
 
+_BYTES_PER_NUMBERED_NODE = 48
+
 
 def convert_tables(
     edges: Path,
@@ -156,7 +158,7 @@ class _Conversion:
             self._number(node_type, table.first_id, count, "the matrix's")
 
     def _number(self, node_type: NodeType, first: int, count: int, whose: str) -> None:
-        self._builder.require_memory(48 * count, f"{count:,} nodes")
+        self._builder.require_memory(_BYTES_PER_NUMBERED_NODE * count, f"{count:,} nodes")
         self._maps[node_type] = IdMap(pa.array(np.arange(first, first + count)))
         self._origins[node_type] = f"{whose} ids run from {first} to {first + count - 1}."
 

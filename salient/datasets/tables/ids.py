@@ -59,10 +59,8 @@ class IdReader:
             is_exact[is_float] = (numbers == numbers.round()) & (np.abs(numbers) <= 2**53)
             cells.require(is_exact, f"which is not exactly an integer. {_ADVICE}")
             spelt = pa.array(numbers.astype(np.int64)).cast(pa.string())
-            values, self._has_respelt = (
-                pc.replace_with_mask(values, pa.array(is_float), spelt),
-                True,
-            )
+            values = pc.replace_with_mask(values, pa.array(is_float), spelt)
+            self._has_respelt = True
             if (integers := _as_integers(values)) is not None:
                 return integers
         is_digits = _matches(values, _DIGITS)

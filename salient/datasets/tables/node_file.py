@@ -103,22 +103,7 @@ class NodeFile:
             self._refuse_gaps(np.concatenate(places))
         whole = {column: join_cells(stretches) for column, stretches in kept.items()}
         if self._labels:
-            read = labels.read_labels([whole[column] for column in self._labels])
-            y, class_names = read.y, read.class_names
-            builder.add_attribute("y", y.dtype.name, [y])
-            builder.workspace.report.note(f"{self.table.path}: {_describe_labels(y)}.")
-            for word in read.unlabelled_words:
-                builder.workspace.report.note(
-                    f"Warning: {self.table.path} has {word!r} among its labels, which is taken to "
-                    "mean no label. If it is a class, rename it."
-                )
-            if class_names is not None:
-                builder.record(class_names=class_names)
-                if alike := labels.lookalikes(class_names):
-                    builder.workspace.report.note(
-                        f"Warning: {self.table.path} has both {alike[0]!r} and {alike[1]!r} as "
-                        "labels, which are taken for two classes."
-                    )
+            self._add_labels(builder, [whole[column] for column in self._labels])
         if self._time is not None:
             builder.add_attribute("node_time", "int64", [times.read(whole[self._time])])
         split = {part: labels.read_mask(whole[column]) for part, column in self._masks.items()}
@@ -131,6 +116,24 @@ class NodeFile:
             )
         id_map = self._map(join_ids(ids), np.concatenate(places), id_reader) if ids else None
         return NodeRows(sum(map(len, places)), id_map, split)
+
+    def _add_labels(self, builder: Builder, columns: list[Cells]) -> None:
+        path, note = self.table.path, builder.workspace.report.note
+        y, class_names, unlabelled_words = labels.read_labels(columns)
+        builder.add_attribute("y", y.dtype.name, [y])
+        note(f"{path}: {_describe_labels(y)}.")
+        for word in unlabelled_words:
+            note(
+                f"Warning: {path} has {word!r} among its labels, which is taken to mean no label. "
+                "If it is a class, rename it."
+            )
+        if class_names is not None:
+            builder.record(class_names=class_names)
+            if alike := labels.lookalikes(class_names):
+                note(
+                    f"Warning: {path} has both {alike[0]!r} and {alike[1]!r} as labels, which are "
+                    "taken for two classes."
+                )
 
     def _refuse_gaps(self, places: Array) -> None:
         """In a lone column a blank line may be an empty cell, and later nodes would shift up."""

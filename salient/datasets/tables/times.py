@@ -101,7 +101,7 @@ class TimeReader:
             if match[2] == "-" and len(match[4]) == 2:
                 raise ValueError(f"which could have the year first or last. {advice}")
             # Nobody writes the month first with dots.
-            order = match[2] == "." or None if self._is_day_first is None else self._is_day_first
+            order = True if self._is_day_first is None and match[2] == "." else self._is_day_first
             if order is None and first != second:
                 raise ValueError(f"which could have the day or the month first. {advice}")
             is_day_first = bool(order)
