@@ -19,6 +19,8 @@ from salient.pipeline.task import Task
 from salient.sampling.sampler import draw_key
 
 STATE_VERSION = 1
+# A state of version 1 may lack these, which means that it has no blocks.
+_OPTIONAL_LAYOUT = {"shuffle_block": 0, "block_order": 0}
 _KEY_LIMIT = 2**64
 # What a key is for. A saved state resumes exactly only while these and `_derive` stay the same.
 _SHUFFLING, _SAMPLING, _CALLING = range(3)
@@ -152,6 +154,7 @@ class EpochPlan:
                 f"This release loads states of version {STATE_VERSION} from a loader's "
                 f"state_dict(), but got {brief(state)}."
             )
+        state = {**_OPTIONAL_LAYOUT, **state}
 
         def number(name: str) -> int:
             return integer(f"The state's {name}", state.get(name), least=0, most=_KEY_LIMIT - 1)
