@@ -38,7 +38,11 @@ SANITIZERS = {
         "thread",
         ["libtsan.so"],
         {"TSAN_OPTIONS": "halt_on_error=1:allocator_may_return_null=1"},
-        ["tests/graph/test_index.py", "tests/loader/test_order.py", "tests/features"],
+        [
+            *("tests/graph/test_index.py", "tests/loader/test_order.py", "tests/features"),
+            # ThreadSanitizer cannot start threads in a forked child.
+            *("-k", "not fork and not worker_processes"),
+        ],
     ),
 }
 
