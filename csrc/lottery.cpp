@@ -32,7 +32,7 @@ using SignedLanes [[gnu::vector_size(32)]] = int32_t;
       std::memcpy(&these, sources + (first + i) * 4, sizeof these);
       std::memcpy(&next, sources + (first + i + 1) * 4, sizeof next);
       auto leads = reinterpret_cast<Lanes>(these);
-      scramble(leads, salts_);
+      scramble(leads, salt_);
       listed |= static_cast<uint64_t>(_mm256_movemask_ps(reinterpret_cast<__m256>(leads <= limit)))
                 << i;
       rising |= static_cast<uint64_t>(_mm256_movemask_ps(reinterpret_cast<__m256>(these < next)))

@@ -12,7 +12,7 @@ namespace salient {
 // takes only 32-bit arithmetic, so that eight nodes at a time can be ruled out by that alone.
 class Lottery {
  public:
-  explicit Lottery(uint64_t key) : key_(key), salts_(split_mix(key)) {}
+  explicit Lottery(uint64_t key) : key_(key), salt_(split_mix(key)) {}
 
   uint64_t number(int64_t node) const {
     return uint64_t{lead(node)} << 32 |
@@ -38,19 +38,20 @@ class Lottery {
   int64_t shortlist(Ids sources, Range candidates, uint32_t limit, int64_t* out) const;
 
  private:
-  // Two rounds of xor-shift and multiply, with the constants of Wellons's lowbias32.
+  // Xor-shift and multiply, with the constants of Wellons's lowbias32 and then the golden ratio.
+  // After only two rounds, ids at some regular strides favour some orders by a few percent.
   template <typename Bits>
-  [[gnu::always_inline]] static void scramble(Bits& bits, uint64_t salts) {
-    bits += static_cast<uint32_t>(salts);
-    bits = (bits ^ (bits >> 16)) * 0x7feb352du + static_cast<uint32_t>(salts >> 32);
+  [[gnu::always_inline]] static void scramble(Bits& bits, uint64_t salt) {
+    bits += static_cast<uint32_t>(salt);
+    bits = (bits ^ (bits >> 16)) * 0x7feb352du;
     bits = (bits ^ (bits >> 15)) * 0x846ca68bu;
-    bits ^= bits >> 16;
+    bits = (bits ^ (bits >> 16)) * 0x9e3779b1u;
   }
 
   uint32_t lead(int64_t node) const {
     const uint64_t upper = static_cast<uint64_t>(node) >> 32;
     auto bits = static_cast<uint32_t>(node);
-    scramble(bits, upper == 0 ? salts_ : split_mix(salts_ + upper));
+    scramble(bits, upper == 0 ? salt_ : split_mix(salt_ + upper));
     return bits;
   }
 
@@ -58,7 +59,7 @@ class Lottery {
                               int64_t* out) const;
 
   uint64_t key_;
-  uint64_t salts_;
+  uint64_t salt_;
 };
 
 }  // namespace salient
