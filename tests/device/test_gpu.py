@@ -5,7 +5,10 @@ import torch
 import torch.nn.functional as F
 from torch_geometric.data import Data
 
+import salient
 from salient import NeighborLoader
+from salient.datasets.convert.options import ConvertOptions
+from salient.datasets.convert.recoding import recode
 from salient.nn import GraphSAGE
 from salient.pipeline.accelerator import Accelerator
 from tests.device.cases import LOADERS
@@ -46,6 +49,52 @@ def test_batches_equal_the_cpu_path_when_copies_are_late(monkeypatch, options):
     monkeypatch.setattr(Accelerator, "upload", late)
     seen = [batch.clone() for batch in LOADERS["nodes"](100, device="cuda", **options)]
     assert_same_batches([batch.cpu() for batch in seen], LOADERS["nodes"](100))
+
+
+def save_features(folder, **encoding):
+    """Columns range from float16's subnormals to near its largest, to show any other rounding."""
+    data = random_graph(2000, 20_000)
+    data.x = torch.randn(2000, 21) * torch.logspace(-7, 4, 21)
+    salient.save(data, folder / "source")
+    recode(folder / "source", folder / "store", ConvertOptions(**encoding))
+    return folder / "store"
+
+
+def loader_over(path, host_cache=None, **options):
+    graph = salient.load(path, host_cache=host_cache)
+    return NeighborLoader(graph, [4, 3], batch_size=20, shuffle=True, seed=1, **options)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"num_workers": 0}, {"feature_cache": 0.4}, {"feature_cache": 1.0}], ids=str
+)
+def test_int8_is_restored_to_the_bits_that_the_host_gives(tmp_path, options):
+    path = save_features(tmp_path, dtype="int8")
+    loader = loader_over(path, device="cuda", **options)
+    seen = read_behind_a_slow_kernel(loader)
+    assert_same_batches(seen, loader_over(path))
+    as_float16 = sum(v.nbytes for batch in seen for v in batch.values() if torch.is_tensor(v))
+    assert loader.stats.bytes_copied < as_float16
+
+
+@pytest.mark.parametrize(
+    "encoding", [{}, {"dtype": "int8", "reorder": True, "compress": "zstd"}], ids=str
+)
+def test_a_host_cache_beside_a_device_cache(tmp_path, encoding):
+    path = save_features(tmp_path, **encoding)
+    loader = loader_over(path, "10KB", device="cuda", feature_cache="10KB")
+    assert_same_batches(read_behind_a_slow_kernel(loader), loader_over(path))
+    stats = loader.stats
+    assert min(stats.cache_hits, stats.host_cache_hits, stats.reads) > 0
+    assert stats.host_cache_lookups == stats.nodes - stats.cache_hits
+
+
+def test_a_stored_x_moves_to_the_gpu(tmp_path):
+    x = salient.load(save_features(tmp_path, dtype="int8")).x
+    assert x.pin_memory().is_pinned()
+    for moved in (x.cuda(), x[:].to("cuda"), torch.nn.Embedding.from_pretrained(x).cuda().weight):
+        assert moved.is_cuda
+        assert torch.equal(moved.cpu(), x)
 
 
 @pytest.mark.filterwarnings("ignore:Sparse")
