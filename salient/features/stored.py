@@ -5,101 +5,103 @@ from typing import Any, NoReturn
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 from salient._arrays import Array
 from salient._checks import size_text
 from salient._system import memory_share
 from salient.features.quantised import RESTORED_DTYPE, restore_on_host
+from salient.features.read_only import ReadOnly, ReadOnlyView, refuse_write
 from salient.features.slicing import Slicing
 from salient.features.store_rows import StoreRows
 
 _aten = torch.ops.aten
 
 
-class StoredFeatures(Tensor):
+class StoredFeatures(ReadOnly):
     """A read-only tensor that holds no values.
 
-    Indexing reads the rows that it names, and gives a plain copy of them. Any other operation
-    reads all rows first, so `x.clone()` is the whole matrix.
+    Indexing reads the rows that it names. Any other operation reads all rows first, so `x.clone()`
+    is the whole matrix.
     """
 
     rows: StoreRows
 
-    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
-
     def __new__(cls, rows: StoreRows) -> "StoredFeatures":
         dtype = rows.dtype if rows.scales is None else RESTORED_DTYPE
-        cpu = torch.device("cpu")
-        features = Tensor._make_wrapper_subclass(cls, rows.shape, dtype=dtype, device=cpu)
+        # It only says that it is on the CPU. If it were, `other.data = x` would give `other` a null
+        # pointer, where now torch refuses that.
+        with torch.inference_mode(False):
+            features = Tensor._make_wrapper_subclass(
+                cls, rows.shape, dtype=dtype, device=torch.device("meta"), dispatch_device=True
+            )
+        torch._C._set_throw_on_mutable_data_ptr(features)
         features.rows = rows
         return features
 
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def __getitem__(self, index: Any) -> Tensor:
         first, *rest = index if isinstance(index, tuple) and index else (index,)
         if isinstance(first, slice) and (first.step is None or first.step > 0):
-            return self._take(np.arange(*first.indices(len(self))))[(slice(None), *rest)]
+            rows = self._take(np.arange(*first.indices(len(self))))
+            return ReadOnlyView(rows)[(slice(None), *rest)]
         ids = self._ids_in(first)
         if ids is None:
-            return self._whole()[index]
+            return ReadOnlyView(self._plain())[index]
         rows = self._take(ids.reshape(-1))
         if ids.ndim == 0:
-            return rows[(0, *rest)]
+            return ReadOnlyView(rows)[(0, *rest)]
         if not rest:
             return rows.view(*ids.shape, *self.shape[1:])
         return rows[(torch.arange(ids.size).view(ids.shape), *rest)]
 
-    @classmethod
-    def __torch_dispatch__(  # type: ignore[override]
-        cls, func: Any, types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        kwargs = kwargs or {}
-        names = [argument.name for argument in func._schema.arguments]
-        given = dict(zip(names, args, strict=False)) | kwargs
-        for argument in func._schema.arguments:
-            is_written = argument.alias_info is not None and argument.alias_info.is_write
-            if is_written and any(type(v) is cls for v in tree_leaves(given.get(argument.name))):
-                _refuse_write()
-        if func in (_aten.detach.default, _aten.alias.default):
-            return cls(args[0].rows)
-        if func.overloadpacket is _aten.index_select and type(args[0]) is cls and args[1] == 0:
-            rows = args[0][args[2].reshape(-1)]
-            return func(rows, 0, torch.arange(len(rows)), **kwargs)
-        args, kwargs = tree_map_only(cls, cls._whole, (args, kwargs))
-        return func(*args, **kwargs)
-
-    # What torch does without its dispatcher.
-
-    def __setitem__(self, index: Any, value: Any) -> None:
-        _refuse_write()
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "requires_grad":
+            self.requires_grad_(value)
+        elif name != "data":
+            super().__setattr__(name, value)
+        elif not (isinstance(value, StoredFeatures) and value.rows is self.rows):
+            refuse_write()
 
     def __iter__(self) -> Any:
         return (self[row] for row in range(len(self)))
 
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        return self._whole().__reduce_ex__(protocol)
-
-    def __deepcopy__(self, memo: Any) -> Tensor:
-        return self._whole()
-
-    def __dlpack__(self, *args: Any, **kwargs: Any) -> Any:
-        return self._whole().__dlpack__(*args, **kwargs)
-
     def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         return f"StoredFeatures(size={tuple(self.shape)}, dtype={self.dtype})"
 
-    def numpy(self, *, force: bool = False) -> Array:
-        return self._whole().numpy()
+    def data_ptr(self) -> NoReturn:
+        raise RuntimeError(
+            "This x is read from its store as needed, so it has no address. x.clone() has one."
+        )
 
-    def tolist(self) -> Any:
-        return self._whole().tolist()
+    const_data_ptr = data_ptr
+
+    def new(self, *args: Any, **kwargs: Any) -> Any:
+        """This and `new_tensor` do not ask for the device, and would give meta tensors."""
+        return self[[]].new(*args, **kwargs)
+
+    def new_tensor(self, *args: Any, **kwargs: Any) -> Any:
+        return self[[]].new_tensor(*args, **kwargs)
 
     def share_memory_(self) -> "StoredFeatures":
         """Every process can read the store already."""
         return self
 
     def requires_grad_(self, requires_grad: bool = True) -> "StoredFeatures":
-        return _refuse_write() if requires_grad else self
+        return refuse_write() if requires_grad else self
+
+    @classmethod
+    def _run(cls, func: Any, args: Any, kwargs: Any) -> Any:
+        if func is torch.ops.prim.device.default:
+            return torch.device("cpu")
+        if func in (_aten.detach.default, _aten.alias.default):
+            return cls(args[0].rows)
+        if func.overloadpacket is _aten.index_select and type(args[0]) is cls and args[1] == 0:
+            features, _, ids = args
+            # Unlike indexing, this takes no masks and no negative ids. Torch says so itself.
+            torch.zeros((), dtype=torch.bool).expand(len(features)).index_select(0, ids)
+            rows = features[ids.reshape(-1)]
+            return func(rows, 0, torch.arange(len(rows)), **kwargs)
+        return super()._run(func, args, kwargs)
 
     def _ids_in(self, index: Any) -> Array | None:
         """None unless `index` picks rows by number, or by a mask."""
@@ -107,10 +109,13 @@ class StoredFeatures(Tensor):
             index, int | np.integer | list | range | np.ndarray | Tensor
         ):
             return None
+        if isinstance(index, list) and not all(isinstance(i, int | np.generic) for i in index):
+            return None  # Torch may take it for a tuple.
         ids = index.numpy(force=True) if isinstance(index, Tensor) else np.asarray(index)
         if ids.dtype == bool and ids.shape == (len(self),):
             return np.flatnonzero(ids)
-        if ids.dtype.kind != "i":
+        is_empty_list = isinstance(index, list | range) and not index
+        if not is_empty_list and (ids.dtype.kind not in "iu" or ids.dtype == np.uint8):
             return None
         ids = ids.astype(np.int64)
         if (wrong := ids[(ids < -len(self)) | (ids >= len(self))]).size > 0:
@@ -125,15 +130,9 @@ class StoredFeatures(Tensor):
                 "Index fewer rows, as in x[ids]."
             )
         slicing, scales = Slicing(), self.rows.scales
-        rows = self.rows.plan(ids, slicing)
-        return rows if scales is None else restore_on_host(rows, scales, slicing)
+        with torch.inference_mode(False):  # A view must be the same kind of tensor as its base.
+            rows = self.rows.plan(ids, slicing)
+            return rows if scales is None else restore_on_host(rows, scales, slicing)
 
-    def _whole(self) -> Tensor:
-        return self[:]
-
-
-def _refuse_write() -> NoReturn:
-    raise RuntimeError(
-        "This x is read from its store as needed, so it cannot be changed or trained. Put a copy "
-        "in its place first: graph.x = graph.x.clone()."
-    )
+    def _plain(self) -> Tensor:
+        return self._take(np.arange(len(self)))
