@@ -8,10 +8,10 @@ from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.csv
 
 from salient._arrays import Array
 from salient._checks import brief
+from salient.datasets.convert.csv_blocks import parse_block
 from salient.datasets.convert.streams import (
     Location,
     map_in_threads,
@@ -58,7 +58,6 @@ class CsvMatrix:
         kinds = dict.fromkeys(names, pa.from_numpy_dtype(self.dtype))
         # A missing number is NaN, but a missing id is an error.
         missing = [""] if np.issubdtype(self.dtype, np.floating) else []
-        converting = pa.csv.ConvertOptions(column_types=kinds, null_values=missing)
 
         is_large = size_of(self.location) >= _WORTH_COMPILING
         if compiles := is_large and workspace.memory >= _ROOM_FOR_COMPILER:
@@ -67,10 +66,7 @@ class CsvMatrix:
         def parse(text: bytes) -> Array:
             if compiles and (values := parse_plain(text, len(names), self.dtype)) is not None:
                 return values
-            reading = pa.csv.ReadOptions(
-                use_threads=False, block_size=len(text) + 1, column_names=names
-            )
-            table = pa.csv.read_csv(pa.py_buffer(text), reading, convert_options=converting)
+            table = parse_block(text, kinds, null_values=missing)
             return np.stack([column.to_numpy() for column in table.columns]).T
 
         try:

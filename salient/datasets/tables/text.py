@@ -12,6 +12,7 @@ import pyarrow.csv
 
 from salient._arrays import Array
 from salient._checks import brief
+from salient.datasets.convert.csv_blocks import parse_block
 from salient.datasets.convert.streams import expansion, map_in_threads
 from salient.datasets.convert.workspace import Workspace
 from salient.datasets.tables.decoding import text_blocks
@@ -98,13 +99,10 @@ class TextTable(Table):
             return None
         names = [str(column) for column in range(len(self.names))]
         try:
-            table = pa.csv.read_csv(
-                pa.py_buffer(block.replace(b"\t", b" ") if is_spaced else block),
-                pa.csv.ReadOptions(
-                    use_threads=False, block_size=len(block) + 1, column_names=names
-                ),
+            table = parse_block(
+                block.replace(b"\t", b" ") if is_spaced else block,
+                dict.fromkeys(names, pa.string()),
                 pa.csv.ParseOptions(delimiter=delimiter, newlines_in_values=has_quotes),
-                pa.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
             )
         except pa.ArrowInvalid:
             return None
