@@ -51,7 +51,11 @@ ExtentReader::ExtentReader(int file, int depth, int64_t most_gap)
     : depth_(checked_depth(depth)),
       most_gap_(most_gap),
       buffers_(static_cast<size_t>(depth * kLargestRead + kBlockBytes)),
-      queue_(file, depth) {}
+      queue_(file, depth) {
+  // A fork would make them copy-on-write, and on older kernels a direct read that is under way
+  // could then land in the child's copy.
+  buffers_.withhold_from_forks();
+}
 
 ReadCounts ExtentReader::read(const Extents& extents, std::span<std::byte> out) {
   check(extents, std::ssize(out));

@@ -61,6 +61,12 @@ Pages::~Pages() {
   }
 }
 
+void Pages::withhold_from_forks() {
+#ifdef MADV_WIPEONFORK
+  if (size_ >= kHugePageBytes) madvise(data_, round_up(size_), MADV_WIPEONFORK);
+#endif
+}
+
 void promote_to_huge_pages([[maybe_unused]] uintptr_t begin, [[maybe_unused]] uintptr_t end) {
 #ifdef __linux__
   if (round_up(begin) + kHugePageBytes > end || sysconf(_SC_PAGESIZE) != kSmallPageBytes) return;

@@ -30,6 +30,9 @@ class Pages {
   uint8_t* data() const { return data_; }
   size_t size() const { return size_; }
 
+  // Has a forked process get zeros in place of a large block, where the system allows.
+  void withhold_from_forks();
+
   // Makes it an error, under AddressSanitizer, to touch any but the first `bytes`.
   void use([[maybe_unused]] size_t bytes) {
 #ifdef __SANITIZE_ADDRESS__

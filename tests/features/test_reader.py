@@ -2,6 +2,9 @@
 
 import errno
 import os
+import re
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -37,6 +40,19 @@ def test_pieces_arrive_whole(content, size, count, is_direct):
     begins = np.sort([0, *rows * size, SIZE - size])
     out, _ = read(FeatureFile(path, is_direct=is_direct), begins, [size] * len(begins))
     assert np.array_equal(out, np.concatenate([values[at : at + size] for at in begins[::-1]]))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+def test_a_fork_does_not_share_the_buffers_of_direct_reads(content):
+    def wiped_kilobytes():
+        mappings = Path("/proc/self/smaps").read_text().split("\nSize:")[1:]
+        return sum(int(m.split()[0]) for m in mappings if re.search(r"VmFlags:.* wf", m))
+
+    with content[0].open("rb") as file:
+        reader = _native.ExtentReader(file.fileno(), 64, 0)
+        with_reader = wiped_kilobytes()
+        del reader
+    assert with_reader - wiped_kilobytes() >= 64 * 256
 
 
 def test_near_pieces_share_a_read_and_far_ones_do_not(content):
