@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import pickle
+from multiprocessing.reduction import ForkingPickler
 
 import numpy as np
 import pytest
@@ -100,6 +101,16 @@ def test_a_view_serves_as_features(path):
     graph.x, data.x = graph.x[:, :2], data.x[:, :2]
     options = {"batch_size": 20, "seed": 0, "device": "cpu", "feature_cache": 0.5}
     assert_same_batches(*(salient.NeighborLoader(each, [2], **options) for each in (graph, data)))
+
+
+def test_another_process_is_sent_a_reference_to_the_store(path, monkeypatch):
+    data = salient.load(path, host_cache="100B").to_pyg()
+    with monkeypatch.context() as patch:
+        patch.setattr(stored, "memory_share", lambda: 0)  # So that no row can be read.
+        received = pickle.loads(ForkingPickler.dumps(data.x.detach()))
+    assert type(received) is stored.StoredFeatures
+    assert received.rows.budget.size == 100
+    assert torch.equal(received, PLAIN)
 
 
 def test_compiled_code_reads_it(x):

@@ -1,5 +1,9 @@
 """Opening an `x` that is encoded, or that is to stay on disk."""
 
+from multiprocessing.reduction import ForkingPickler
+from typing import Any
+from weakref import WeakKeyDictionary
+
 from salient import _native
 from salient.datasets.store.manifest import DTYPES, ArrayFile, Features
 from salient.datasets.store.mapping import StoredArray
@@ -8,15 +12,29 @@ from salient.features.media import ChunkedFile, PlainFile
 from salient.features.store_rows import HostBudget, RowOrder, StoreRows
 from salient.features.stored import StoredFeatures
 
+_opened_with: WeakKeyDictionary[StoreRows, tuple[Any, ...]] = WeakKeyDictionary()
+
 
 def open_features(
     values: StoredArray, encoding: Features | None, count: int, budget: HostBudget | None
 ) -> StoredFeatures:
     """With a `budget`, the values are read from the disk and never mapped."""
+    rows = _open_rows(values, encoding, count, budget)
+    _opened_with[rows] = values, encoding, count, budget
+    return StoredFeatures(rows)
+
+
+# Another process opens the store itself. A pickle, which may outlive the store, has the values.
+ForkingPickler.register(StoredFeatures, lambda x: (open_features, _opened_with[x.rows]))
+
+
+def _open_rows(
+    values: StoredArray, encoding: Features | None, count: int, budget: HostBudget | None
+) -> StoreRows:
     if encoding is None:
         shape, dtype = tuple(values.entry.shape), DTYPES[values.entry.dtype]
         medium = PlainFile(_open(values, budget))
-        return StoredFeatures(StoreRows(shape, dtype, medium, None, None, budget))
+        return StoreRows(shape, dtype, medium, None, None, budget)
     order = scales = None
     if encoding.row_of is not None:
         row_of = _beside(values, encoding.row_of)
@@ -24,9 +42,7 @@ def open_features(
     if encoding.scales is not None:
         scales = _beside(values, encoding.scales).array().copy()
     shape, dtype = (count, encoding.width), DTYPES[encoding.dtype]
-    return StoredFeatures(
-        StoreRows(shape, dtype, _medium(values, encoding, count, budget), order, scales, budget)
-    )
+    return StoreRows(shape, dtype, _medium(values, encoding, count, budget), order, scales, budget)
 
 
 def _medium(
