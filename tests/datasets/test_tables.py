@@ -4,6 +4,7 @@ import datetime
 import io
 import json
 import math
+import re
 from pathlib import Path
 
 import numpy as np
@@ -248,6 +249,19 @@ def test_one_file_keeps_its_nodes_and_its_edges_apart(edges, convert):
     assert set(edge_rows(graph)) == set(map(tuple, PAIRS.tolist()))
     assert graph.x.tolist() == [[0], [1], [2], [3], [4], [5]]
     assert graph.y.tolist() == [0, 1] * 3
+
+
+@pytest.mark.parametrize("count", [6, 5], ids=["more nodes than edges", "as many"])
+def test_only_what_neither_table_takes_from_one_file_is_called_unused(count, convert, capsys):
+    def unused(edges, nodes):
+        convert(edges, "--features", "x", nodes=nodes)
+        lines = [line for line in capsys.readouterr().err.splitlines() if "not used" in line]
+        return {name for name in arrays for line in lines if re.search(rf"\b{name}\b", line)}
+
+    arrays = {"x": np.ones((count, 2)), "weight": np.ones(5), "spare": np.ones(3)}
+    first, second = (npz(name, edge_index=PAIRS.T % 5, **arrays) for name in ("a.npz", "b.npz"))
+    assert unused(first, first.absolute()) == {"spare"}
+    assert unused(first, second) == {"x", "weight", "spare"}
 
 
 @pytest.mark.parametrize(("unit", "seconds"), [("m", 60), ("D", 86400), ("M", 31 * 86400)])

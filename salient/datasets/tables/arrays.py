@@ -156,18 +156,20 @@ def _aligned(
     path: Path, columns: list[_Column], files: dict[str, NpyFile], rows: int, workspace: Workspace
 ) -> ArrayTable:
     """Adds every array that has this many rows."""
+    left_out = []
     for name, file in files.items():
         if file.width == 0:
-            workspace.report.note(f"{path}: {name} {list(file.shape)} has no columns; not used.")
+            left_out.append((name, f"{list(file.shape)} has no columns"))
         elif file.shape[:1] == (rows,):
             blocks = functools.partial(file.blocks, workspace)
             columns.append(_Column(name, blocks, slice(None), file.width))
         else:
-            shape = list(file.shape)
-            workspace.report.note(f"{path}: {name} {shape} does not have {rows} rows; not used.")
+            left_out.append((name, f"{list(file.shape)} does not have {rows} rows"))
     if not columns:
         raise ValueError(f"{path} has no array that could be its table.")
-    return ArrayTable(path, columns, rows, workspace)
+    table = ArrayTable(path, columns, rows, workspace)
+    table.left_out = left_out
+    return table
 
 
 def _sparse_matrix(path: Path, files: dict[str, NpyFile], workspace: Workspace) -> ArrayTable:

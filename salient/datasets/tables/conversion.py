@@ -81,6 +81,8 @@ class _Conversion:
         self._ends = ends(self._relation)
         self._listed_type = columns.node_type or self._ends[0]
         self._readers = {each: IdReader(columns.text_ids) for each in self._ends}
+        self._is_one_file = node_table is not None and node_table.path.samefile(edge_table.path)
+        self._note_left_out([edge_table] if node_table is None else [edge_table, node_table])
 
         edge_time, node_time = columns.time, columns.time and ""
         if (
@@ -111,6 +113,14 @@ class _Conversion:
             lambda: self._edges.numbered(maps, lambda end: self._origins[self._ends[end]]),
         )
 
+    def _note_left_out(self, tables: list[Table]) -> None:
+        """Comes before columns are chosen, since it may explain why one is missing."""
+        kept = {name for table in tables for name in table.names} if self._is_one_file else set()
+        for table in tables:
+            for name, reason in table.left_out:
+                if name not in kept:
+                    self._report.note(f"{table.path}: {name} {reason}; not used.")
+
     def _announce(self) -> None:
         edges, nodes = self._edges, self._nodes
         width = 0 if nodes is None else nodes.num_features
@@ -118,9 +128,10 @@ class _Conversion:
         has_times = TIME in edges.dtypes or (nodes is not None and nodes.has_times)
         if self._text.date_format is not None and not has_times:
             raise ValueError("--date-format needs a column of times. Name it with --time.")
-        self._report.note(edges.describe())
-        if nodes is not None:
-            self._report.note(nodes.describe())
+        pickers = [edges.picker] if nodes is None else [edges.picker, nodes.picker]
+        used = {name for each in pickers for name in each.used_names} if self._is_one_file else ()
+        for picker in pickers:
+            self._report.note(picker.summary(used))
         count = edges.table.estimated_rows
         num_nodes = count // 4 if nodes is None else nodes.table.estimated_rows
         shape = self._shape(count, num_nodes, num_nodes)

@@ -30,7 +30,7 @@ class EdgeFile:
     ) -> None:
         """`time` names its column of times, as in `ColumnOptions`."""
         self.table, self._spool = table, scratch / "edges.arrow"
-        self._picker = picker = ColumnPicker(table)
+        self.picker = picker = ColumnPicker(table)
         given = {
             "--src": options.src,
             "--dst": options.dst,
@@ -60,9 +60,6 @@ class EdgeFile:
     def spooled_row_bytes(self) -> int:
         """With integer ids."""
         return 24 + sum(np.dtype(dtype).itemsize for dtype in self.dtypes.values())
-
-    def describe(self) -> str:
-        return self._picker.summary()
 
     def spool(self, readers: list[IdReader], times: TimeReader) -> Iterator[list[pa.Array]]:
         """Parses the file, and yields each block's ids by end."""

@@ -2,6 +2,7 @@
 
 import fnmatch
 import re
+from collections.abc import Container
 
 from salient.datasets.tables.table import Table
 
@@ -80,12 +81,17 @@ class ColumnPicker:
         more = f" and {len(columns) - len(titles)} more" if len(columns) > len(titles) else ""
         return f"column{'s' * (len(columns) != 1)} {', '.join(titles)}{more}"
 
-    def summary(self) -> str:
+    @property
+    def used_names(self) -> set[str]:
+        return {self._table.names[column] for column in self.purposes} - {""}
+
+    def summary(self, used_elsewhere: Container[str]) -> str:
         by_purpose: dict[str, list[int]] = {}
         for column, purpose in self.purposes.items():
             by_purpose.setdefault(purpose.removeprefix("--"), []).append(column)
         parts = [f"{purpose} in {self.listing(each)}" for purpose, each in by_purpose.items()]
-        unused = [f"not used: {self.listing(self.free)}"] if self.free else []
+        free = [column for column in self.free if self._table.names[column] not in used_elsewhere]
+        unused = [f"not used: {self.listing(free)}"] if free else []
         return f"{self._table.path}: {'; '.join(parts + unused)}."
 
     def _by_name(self, name: str) -> list[int]:

@@ -33,7 +33,7 @@ class NodeFile:
     def __init__(self, table: Table, options: ColumnOptions, time: str | None) -> None:
         """`time` names its column of times, as in `ColumnOptions`."""
         self.table = table
-        self._picker = picker = ColumnPicker(table)
+        self.picker = picker = ColumnPicker(table)
         self._id = picker.one("--id", options.id)
         self._labels = picker.named("--label", options.label)
         self._split = picker.one("--split", options.split)
@@ -67,9 +67,6 @@ class NodeFile:
     @property
     def has_times(self) -> bool:
         return self._time is not None
-
-    def describe(self) -> str:
-        return self._picker.summary()
 
     def read(self, builder: Builder, id_reader: IdReader, times: TimeReader) -> NodeRows:
         """Gives `builder` the attributes. Features stream through, and the rest is kept whole."""
@@ -145,7 +142,7 @@ class NodeFile:
 
     def _numeric_columns(self) -> list[int]:
         """Those that are free, but for any whose first rows hold no number at all."""
-        free = self._picker.free
+        free = self.picker.free
         first = next(self.table.batches(free), {}) if free else {}
         return [column for column, cells in first.items() if numbers.looks_numeric(cells).any()]
 

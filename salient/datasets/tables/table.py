@@ -23,6 +23,8 @@ class Table(abc.ABC):
     """The decimal mark of numbers that are written as text, if the file shows it."""
     starts_with_ids = True
     """Whether a first column of nodes is taken for their ids, if no name says otherwise."""
+    left_out: Sequence[tuple[str, str]] = ()
+    """The name of each array in the file that cannot be a column, and why."""
 
     size: tuple[int, int] | None = None
     """The rows and columns, if the file is a sparse matrix. The next two are for those."""
