@@ -14,9 +14,10 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from torch.distributed import TCPStore
 
 from salient.training import run_folder
-from tests.training.runs import JOB_ENVIRONMENT, JOB_SECONDS, free_port
+from tests.training.runs import JOB_ENVIRONMENT, JOB_SECONDS
 
 _SERVER = multiprocessing.get_context("forkserver")
 _SERVER.set_forkserver_preload(["salient.cli.main"])
@@ -33,7 +34,10 @@ def run_ranks(machines, *words, status=0, **environment):
     else:
         counts = {Path.cwd() / f"machine-{number}": count for number, count in enumerate(machines)}
     places = [(folder, local) for folder, count in counts.items() for local in range(count)]
-    job = {"WORLD_SIZE": len(places), "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
+    # As under torchrun. In rank 0, the store could close while others join a script's next job.
+    store = TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False)
+    job = {"WORLD_SIZE": len(places), "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": store.port}
+    job["TORCHELASTIC_USE_AGENT_STORE"] = True
     job = dict(os.environ) | JOB_ENVIRONMENT | job | environment
     processes = []
     with tempfile.NamedTemporaryFile("r") as log:
