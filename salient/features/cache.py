@@ -12,6 +12,7 @@ from salient import _native
 from salient._arrays import Array, Output
 from salient.features.slicing import DeviceRows, Rows, Slicing
 from salient.graph import values
+from salient.graph.index import id_dtype
 
 _UPLOAD_BYTES = 64 << 20
 # Rows are merged as plain integers, which torch's indexing supports on every device.
@@ -85,6 +86,6 @@ class CachedRows(DeviceRows):
 
 def number_slots(nodes: Array, num_nodes: int) -> Array:
     """For each node, its place in `nodes` or -1."""
-    slot_of = np.full(num_nodes, -1, np.int32 if len(nodes) < 2**31 else np.int64)
+    slot_of = np.full(num_nodes, -1, id_dtype(len(nodes)))
     slot_of[nodes] = np.arange(len(nodes))
     return slot_of
