@@ -46,5 +46,4 @@ class AttributeSlicer:
 
 
 def _is_stored(attribute: Attribute) -> bool:
-    value = attribute.value
-    return isinstance(value, StoredFeatures) and attribute.axis == 0 and not value.requires_grad
+    return isinstance(attribute.value, StoredFeatures) and attribute.axis == 0
