@@ -33,8 +33,18 @@ def hetero_nodes(data, folder, **options):
     return NeighborLoader(random_hetero(), [3, 2], "paper", time_attr="node_time", **options)
 
 
+def hetero_uniform(data, folder, **options):
+    return NeighborLoader(random_hetero(), [3, 0, 2], "paper", **options)
+
+
 def hetero_links(data, folder, **options):
-    return LinkNeighborLoader(random_hetero(), [3, 2], WRITES, neg_sampling="triplet", **options)
+    options = {"neg_sampling": "triplet"} | options
+    return LinkNeighborLoader(random_hetero(), [3, 2], WRITES, **options)
+
+
+def timed_links(data, folder, **options):
+    times = data.edge_time[: data.num_nodes]
+    return links(data, folder, time_attr="edge_time", edge_label_time=times, **options)
 
 
 def matrix(data, folder, **options):
@@ -72,13 +82,21 @@ MODES = {
     "newest": mode(nodes, time_attr="node_time", temporal_strategy="last"),
     "cached": mode(nodes, device="cpu", feature_cache=0.3),
     "links": mode(links, neg_sampling="binary", exclude_seed_edges=True, filter_negatives=True),
+    "plain_links": links,
+    "binary_links": mode(links, neg_sampling=("binary", 1.5), replace=True),
+    "disjoint_links": mode(links, neg_sampling=("triplet", 2), disjoint=True),
+    "timed_links": mode(timed_links, neg_sampling="binary", strict_time=True),
     "hetero_nodes": hetero_nodes,
+    "hetero_uniform": hetero_uniform,
     "hetero_links": hetero_links,
+    "hetero_binary_links": mode(hetero_links, neg_sampling="binary"),
     "matrix": matrix,
     "labor": mode(nodes, sampling="labor"),
     "labor_sorted": mode(sorted_edges, sampling="labor", num_neighbors=[1, 2]),
     "labor_weighted": mode(nodes, sampling="labor", weight_attr="edge_weight"),
     "labor_links": mode(links, sampling="labor", exclude_seed_edges=True),
+    "weighted_replace": mode(nodes, weight_attr="edge_weight", replace=True),
+    "sharded": mode(nodes, shard=(1, 3)),
     "blocks": mode(nodes, shuffle_block=16),
     "stored": stored,
     "int8": mode(stored, encoding="int8"),
