@@ -19,6 +19,7 @@ nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS
   csrc/extent_reader.cpp
   csrc/gather.cpp
   csrc/indexing.cpp
+  csrc/leaping.cpp
   csrc/links.cpp
   csrc/lottery.cpp
   csrc/node_set.cpp

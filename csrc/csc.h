@@ -61,6 +61,15 @@ struct Csc {
     return id;
   }
 
+  // Reads everything once, for a reader that cannot check as it goes.
+  void check() const {
+    for (int64_t target = 0; target < num_targets(); ++target) edges_into(target);
+    for (int64_t position = 0; position < sources.size(); ++position) {
+      source_at(position);
+      edge_id_at(position);
+    }
+  }
+
  private:
   template <typename... Parts>
   [[noreturn, gnu::cold, gnu::noinline]] static void fail(Parts... parts) {

@@ -17,7 +17,7 @@ constexpr int64_t kRowsPerTask = 1 << 14;
 constexpr int64_t kLeastPromotedBytes = 32 << 20;
 
 // The offset of every index along `axes`, in C order.
-std::vector<int64_t> offsets_along(std::span<const RowSource::Axis> axes) {
+std::vector<int64_t> offsets_along(std::span<const StridedRows::Axis> axes) {
   std::vector<int64_t> offsets{0};
   for (const auto [size, stride] : axes) {
     std::vector<int64_t> finer;
@@ -31,7 +31,7 @@ std::vector<int64_t> offsets_along(std::span<const RowSource::Axis> axes) {
 
 }  // namespace
 
-RowSource::RowSource(const std::byte* data, int64_t item_bytes, std::span<const Axis> axes,
+StridedRows::StridedRows(const std::byte* data, int64_t item_bytes, std::span<const Axis> axes,
                      size_t row_axis)
     : data_(data), run_bytes_(item_bytes) {
   if (row_axis >= axes.size()) throw std::invalid_argument("the row axis does not exist");
@@ -45,15 +45,15 @@ RowSource::RowSource(const std::byte* data, int64_t item_bytes, std::span<const 
   runs_ = offsets_along(inner);
 }
 
-void RowSource::gather(Ids ids, std::byte* out, int threads) {
+void StridedRows::gather(Ids ids, std::byte* out, int threads) {
   if (row_bytes() == 0) return;
   promote_pages(ids.size() * row_bytes());
   // A copy of constant size compiles to one instruction, which costs far less than a call.
-  const auto copy = run_bytes_ == 1   ? &RowSource::copy_rows<1>
-                    : run_bytes_ == 2 ? &RowSource::copy_rows<2>
-                    : run_bytes_ == 4 ? &RowSource::copy_rows<4>
-                    : run_bytes_ == 8 ? &RowSource::copy_rows<8>
-                                      : &RowSource::copy_rows<0>;
+  const auto copy = run_bytes_ == 1   ? &StridedRows::copy_rows<1>
+                    : run_bytes_ == 2 ? &StridedRows::copy_rows<2>
+                    : run_bytes_ == 4 ? &StridedRows::copy_rows<4>
+                    : run_bytes_ == 8 ? &StridedRows::copy_rows<8>
+                                      : &StridedRows::copy_rows<0>;
   const int64_t stride = std::ssize(runs_) * run_bytes_;
   parallel_blocks(ids.size(), kRowsPerTask, threads, [&](int64_t begin, int64_t end) {
     for (int64_t first = begin; const int64_t plane : planes_) {
@@ -65,7 +65,7 @@ void RowSource::gather(Ids ids, std::byte* out, int threads) {
 
 // kRunBytes is run_bytes_, or 0 for any.
 template <size_t kRunBytes>
-void RowSource::copy_rows(const std::byte* plane, Ids ids, int64_t begin, int64_t end,
+void StridedRows::copy_rows(const std::byte* plane, Ids ids, int64_t begin, int64_t end,
                           std::byte* out) const {
   const size_t run_bytes = kRunBytes != 0 ? kRunBytes : static_cast<size_t>(run_bytes_);
   const int64_t prefetched = std::min(static_cast<int64_t>(run_bytes), kMostPrefetchedBytes);
@@ -88,7 +88,7 @@ void RowSource::copy_rows(const std::byte* plane, Ids ids, int64_t begin, int64_
 
 // Random rows on small pages, as torch allocates them, miss the TLB every time. Each gather moves
 // as many bytes onto huge pages as it copies, so the cost never exceeds that of the work done.
-void RowSource::promote_pages(int64_t bytes) {
+void StridedRows::promote_pages(int64_t bytes) {
   const int64_t total = rows_.size * row_bytes();
   if (total < kLeastPromotedBytes || rows_.stride != row_bytes() || promoted_bytes_ >= total)
     return;

@@ -21,14 +21,14 @@ inline void check_row(int64_t id, int64_t num_rows) {
 
 // A borrowed array of any type, shape and strides, whose slices along one axis are its rows.
 // Rows are copied as bytes. Any number of threads may gather at once.
-class RowSource {
+class StridedRows {
  public:
   struct Axis {
     int64_t size;
     int64_t stride;  // In bytes.
   };
 
-  RowSource(const std::byte* data, int64_t item_bytes, std::span<const Axis> axes, size_t row_axis);
+  StridedRows(const std::byte* data, int64_t item_bytes, std::span<const Axis> axes, size_t row_axis);
 
   int64_t row_bytes() const { return std::ssize(planes_) * std::ssize(runs_) * run_bytes_; }
 

@@ -23,9 +23,14 @@ inline uint64_t split_mix(uint64_t bits) {
 // xoshiro256++ (Blackman and Vigna). Keys that differ by one give unrelated streams.
 class Random {
  public:
+  using State = std::array<uint64_t, 4>;
+
   explicit Random(uint64_t key = 0) {
     for (uint64_t& word : state_) word = split_mix(key += kGoldenGamma);
   }
+  explicit Random(const State& state) : state_(state) {}
+
+  const State& state() const { return state_; }
 
   // Uniform in [0, bound). All 64 bits are used, so the skew is below bound / 2^64.
   int64_t below(int64_t bound) {
@@ -52,7 +57,7 @@ class Random {
   }
 
  private:
-  std::array<uint64_t, 4> state_;
+  State state_;
 };
 
 }  // namespace salient

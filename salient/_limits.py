@@ -8,6 +8,8 @@ from salient._checks import size_text
 from salient._system import memory_share
 
 MOST_HOPS = 10_000
+# A kernel keeps all of one node's picks in registers.
+MOST_DEVICE_FANOUT = 128
 # A loop still holds one batch while the next is made.
 BATCHES_IN_MEMORY = 2
 

@@ -14,6 +14,8 @@ class Csc:
     def __init__(
         self, offsets: _Array, sources: _Array, edge_ids: _Array | None, num_sources: int
     ) -> None: ...
+    def check(self) -> None:
+        """Raises what the sampler would, if any offset or id is out of range."""
 
 def first_descent(ids: _Array, /) -> int:
     """The first i with ids[i] < ids[i - 1], or -1."""
@@ -99,10 +101,18 @@ class Sampler:
     ) -> None:
         """Copies the last result to (ids, trees) and (source rows, target rows, edge ids)."""
 
-class RowSource:
+class Leap:
+    def __init__(self, run_length: int, /) -> None: ...
+    def write_states(self, random_key: int, runs: Sequence[int], out: _Array, /) -> None:
+        """Fills the uint64 `out` with the generator's four words at the start of each run.
+
+        `runs` has their number for each of the sampler's streams: hop by hop, then by relation.
+        """
+
+class StridedRows:
     def __init__(self, array: _Array, axis: int, /) -> None: ...
 
-def gather(jobs: Sequence[tuple[RowSource, _Array, _Array]], threads: int, /) -> None:
+def gather(jobs: Sequence[tuple[StridedRows, _Array, _Array]], threads: int, /) -> None:
     """For each (source, ids, out), copies those rows to the contiguous `out`."""
 
 def empty_pages(size: int, /) -> _Array:

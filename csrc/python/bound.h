@@ -101,14 +101,14 @@ class BoundSampler {
   Sampler sampler_;
 };
 
-struct BoundRowSource {
-  BoundRowSource(Input rows, size_t axis)
+struct BoundStridedRows {
+  BoundStridedRows(Input rows, size_t axis)
       : array(rows),
         source(static_cast<const std::byte*>(rows.data()), static_cast<int64_t>(rows.itemsize()),
                axes_of(rows), axis) {}
 
-  static std::vector<RowSource::Axis> axes_of(const Input& rows) {
-    std::vector<RowSource::Axis> axes;
+  static std::vector<StridedRows::Axis> axes_of(const Input& rows) {
+    std::vector<StridedRows::Axis> axes;
     for (size_t i = 0; i < rows.ndim(); ++i) {
       axes.push_back({static_cast<int64_t>(rows.shape(i)),
                       rows.stride(i) * static_cast<int64_t>(rows.itemsize())});
@@ -117,7 +117,7 @@ struct BoundRowSource {
   }
 
   Input array;
-  RowSource source;
+  StridedRows source;
 };
 
 }  // namespace salient::python

@@ -18,6 +18,7 @@
 #include "../extent_reader.h"
 #include "../gather.h"
 #include "../indexing.h"
+#include "../leaping.h"
 #include "../links.h"
 #include "../pages.h"
 #include "../quantised.h"
@@ -38,8 +39,8 @@ auto without_gil(Arguments&&... arguments) {
   return kFunction(std::forward<Arguments>(arguments)...);
 }
 
-void gather(const std::vector<std::tuple<BoundRowSource*, Input, Output>>& jobs, int threads) {
-  std::vector<std::tuple<RowSource*, Ids, std::byte*>> checked;
+void gather(const std::vector<std::tuple<BoundStridedRows*, Input, Output>>& jobs, int threads) {
+  std::vector<std::tuple<StridedRows*, Ids, std::byte*>> checked;
   for (const auto& [bound, rows, out] : jobs) {
     if (bound == nullptr || std::ssize(bytes(out)) != length(rows) * bound->source.row_bytes()) {
       throw nb::value_error("an output does not match its rows");
@@ -63,7 +64,11 @@ auto adopt(Container&& container) {
 void bind_indexing(nb::module_& module) {
   nb::class_<BoundCsc>(module, "Csc")
       .def(nb::init<Input, Input, std::optional<Input>, int64_t>(), "offsets"_a, "sources"_a,
-           "edge_ids"_a.none(), "num_sources"_a);
+           "edge_ids"_a.none(), "num_sources"_a)
+      .def("check", [](const BoundCsc& index) {
+        const ReleasedGil released;
+        index.csc.check();
+      });
   module.def("first_descent", [](Input values) { return without_gil<first_descent>(ids(values)); });
   module.def("group_by_target", [](Input sources, Input targets, Output offsets,
                                    Output grouped_sources, Output edge_ids, int threads) {
@@ -113,10 +118,18 @@ void bind_sampling(nb::module_& module) {
       .def("sample", &BoundSampler::sample, "seeds"_a, "seed_times"_a.none(), "excluded"_a,
            "random_key"_a)
       .def("write", &BoundSampler::write, "nodes"_a, "edges"_a, "tree_labels"_a.none());
+  nb::class_<Leap>(module, "Leap")
+      .def(nb::init<int64_t>())
+      .def("write_states",
+           [](const Leap& leap, uint64_t key, const std::vector<int64_t>& runs, Output out) {
+             const std::span<uint64_t> states = contiguous<uint64_t>(out);
+             const ReleasedGil released;
+             leap.write_states(key, runs, states);
+           });
 }
 
 void bind_slicing(nb::module_& module) {
-  nb::class_<BoundRowSource>(module, "RowSource").def(nb::init<Input, size_t>());
+  nb::class_<BoundStridedRows>(module, "StridedRows").def(nb::init<Input, size_t>());
   module.def("gather", &gather);
   module.def("empty_pages", [](size_t size) { return adopt(Pages(size)); });
   module.def("restore_rows", [](Input codes, Input shifts, Input scales, Output out, int threads) {

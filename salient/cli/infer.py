@@ -28,7 +28,7 @@ _SETTABLE = (
 _FOR_SAMPLING = "seed", "loader.feature_cache"
 
 
-class Nodes(str, enum.Enum):
+class NodeSet(str, enum.Enum):
     ALL = "all"
     TRAIN = "train"
     VALID = "valid"
@@ -42,7 +42,7 @@ def infer(
         typer.Option(help="A .csv, .parquet or .npy file. By default, a CSV in the run folder."),
     ] = None,
     nodes: Annotated[
-        Nodes | None, typer.Option(help="Which nodes. By default all, or test with --sweep.")
+        NodeSet | None, typer.Option(help="Which nodes. By default all, or test with --sweep.")
     ] = None,
     fanout: Annotated[
         str | None,
@@ -93,11 +93,11 @@ def infer(
         ranks.wait()
         trained = TrainedModel(config, checkpoint, graph, ranks, spill, display.progress)
         if swept is not None:
-            part = nodes or Nodes.TEST
+            part = nodes or NodeSet.TEST
             _sweep(trained, part, [[each] * layers for each in swept], display, ranks)
         else:
             hops = None if exact else hops or trained.default_fanout
-            _write(trained, nodes or Nodes.ALL, hops, embeddings, path, display, ranks)
+            _write(trained, nodes or NodeSet.ALL, hops, embeddings, path, display, ranks)
 
 
 def _refuse_beside(name: str, value: Any, **others: Any) -> None:
@@ -137,10 +137,12 @@ def _prepare_output(path: Path, overwrite: bool) -> None:
         raise PermissionError(f"{path.parent} is read-only. Choose another --out.")
 
 
-def _chosen(trained: TrainedModel, part: Nodes) -> torch.Tensor:
+def _chosen(trained: TrainedModel, part: NodeSet) -> torch.Tensor:
     supervision = trained.supervision
     return (
-        torch.arange(supervision.num_nodes) if part is Nodes.ALL else supervision.nodes(part.value)
+        torch.arange(supervision.num_nodes)
+        if part is NodeSet.ALL
+        else supervision.nodes(part.value)
     )
 
 
@@ -155,7 +157,7 @@ def _score(trained: TrainedModel, inference: Inference) -> tuple[str, str]:
 
 
 def _sweep(
-    trained: TrainedModel, part: Nodes, fanouts: list[list[int]], display: Display, ranks: Ranks
+    trained: TrainedModel, part: NodeSet, fanouts: list[list[int]], display: Display, ranks: Ranks
 ) -> None:
     nodes, metric = _chosen(trained, part), trained.metric
     has_exact = supports_exact(trained.model) and trained.supervision.node_type is None
@@ -172,7 +174,7 @@ def _sweep(
 
 def _write(
     trained: TrainedModel,
-    part: Nodes,
+    part: NodeSet,
     fanout: list[int] | None,
     embeddings: bool,
     path: Path,
@@ -187,6 +189,6 @@ def _write(
         f"Computed {len(inference.nodes):,} nodes in {inference.seconds:.1f} s (fanout "
         f"{_describe(fanout)}), and wrote {' and '.join(map(str, files_for(path)))}"
     )
-    if part is not Nodes.ALL and not embeddings and trained.has_labels(inference.nodes):
+    if part is not NodeSet.ALL and not embeddings and trained.has_labels(inference.nodes):
         score, remark = _score(trained, inference)
         display.say(f"{part.value.capitalize()} {trained.metric.name}: {score}{remark}")

@@ -6,16 +6,18 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from salient._arrays import Array
-from salient.features.slicing import Rows
+from salient.features.slicing import HostRows
 from salient.graph.topology import NodeType
 
 
-def bytes_of(rows: Rows) -> int:
+def bytes_of(rows: HostRows) -> int:
     return math.prod(rows.shape) * rows.dtype.itemsize
 
 
 def choose_nodes(
-    rows: Mapping[NodeType, Rows], budget: int, popularity: Callable[[], Mapping[NodeType, Array]]
+    rows: Mapping[NodeType, HostRows],
+    budget: int,
+    popularity: Callable[[], Mapping[NodeType, Array]],
 ) -> dict[NodeType, Array | None]:
     """The nodes of each type to cache, or None for all.
 

@@ -3,16 +3,19 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from salient import _native
-from salient._arrays import Array, Output
-from salient.features.slicing import DeviceRows, Rows, Slicing
+from salient._arrays import Array
+from salient._device import Upload
+from salient.features.slicing import HostRows, RowSource, Slicing
 from salient.graph import values
 from salient.graph.index import id_dtype
+from salient.graph.minibatch import Costs
 
 _UPLOAD_BYTES = 64 << 20
 # Rows are merged as plain integers, which torch's indexing supports on every device.
@@ -31,7 +34,7 @@ class FeatureCache:
     @classmethod
     def fill(
         cls,
-        source: Rows,
+        source: HostRows,
         nodes: Array | None,
         empty: Callable[[tuple[int, ...], torch.dtype], Tensor],
     ) -> "FeatureCache":
@@ -44,43 +47,42 @@ class FeatureCache:
         step = max(1, _UPLOAD_BYTES // max(1, math.prod(row_shape) * bits.itemsize))
         for start in range(0, len(nodes), step):
             slicing = Slicing()
-            piece = source.plan(nodes[start : start + step], slicing)
+            piece = source.prepare(nodes[start : start + step], slicing)
             slicing.finish()
             rows[start : start + step].copy_(piece.view(bits))  # Blocks until it has arrived.
         return cls(rows, slot_of, source.dtype)
 
-    def plan(self, source: Rows, ids: Output, slicing: Slicing) -> "CachedRows":
-        """Like `source.plan`, but only the rows that are not cached are gathered."""
-        shape = (len(ids.array),)
-        slicing.costs.cache_lookups += shape[0]
-        if self.slot_of is None:
-            values.check_range("n_id", ids.array, len(self.rows))
-            slicing.costs.cache_hits += shape[0]
-            return CachedRows(self, ids.tensor, None)
-        slot_dtype = torch.int32 if self.slot_of.dtype == np.int32 else torch.int64
-        slots = slicing.allocate((id(self), "slots"), shape, slot_dtype)
-        positions = slicing.allocate((id(self), "miss positions"), shape, torch.int64)
-        missed = np.empty(shape, ids.array.dtype)
-        count = _native.split_by_cache(
-            self.slot_of, ids.array, slots.array, positions.array, missed
-        )
-        slicing.costs.cache_hits += shape[0] - count
-        misses = positions.tensor[:count], source.plan(missed[:count], slicing)
-        return CachedRows(self, slots.tensor, misses if count > 0 else None)
 
+@dataclass(frozen=True)
+class CachedRows(RowSource):
+    """The host gathers only the rows that are not cached, and the device merges the two."""
 
-@dataclass(frozen=True, slots=True)
-class CachedRows(DeviceRows):
     cache: FeatureCache
-    slots: Tensor
-    misses: tuple[Tensor, Tensor] | None
-    """Their positions in the batch, and their rows."""
+    source: HostRows
 
-    def assemble(self, upload: Callable[[Tensor], Tensor]) -> Tensor:
-        rows = self.cache.rows.index_select(0, upload(self.slots))
-        if self.misses is not None:
-            positions, missed = map(upload, self.misses)
-            rows.index_copy_(0, positions, missed.view(rows.dtype))
+    def prepare(self, ids: Array, slicing: Slicing) -> tuple[Tensor, Tensor, Tensor] | None:
+        """Each row's slot, and the positions and rows of the misses. None if all are cached."""
+        slot_of, shape = self.cache.slot_of, (len(ids),)
+        slicing.costs["cache_lookups"] += len(ids)
+        if slot_of is None:
+            values.check_range("n_id", ids, len(self.cache.rows))
+            slicing.costs["cache_hits"] += len(ids)
+            return None
+        slot_dtype = torch.int32 if slot_of.dtype == np.int32 else torch.int64
+        slots = slicing.allocate((id(self.cache), "slots"), shape, slot_dtype)
+        positions = slicing.allocate((id(self.cache), "miss positions"), shape, torch.int64)
+        missed = np.empty(shape, ids.dtype)
+        count = _native.split_by_cache(slot_of, ids, slots.array, positions.array, missed)
+        slicing.costs["cache_hits"] += len(ids) - count
+        return slots.tensor, positions.tensor[:count], self.source.prepare(missed[:count], slicing)
+
+    def launch(self, prepared: Any, ids: Tensor, upload: Upload, costs: Costs) -> Tensor:
+        if prepared is None:
+            return self.cache.rows.index_select(0, ids).view(self.cache.dtype)
+        slots, positions, missed = prepared
+        rows = self.cache.rows.index_select(0, upload(slots))
+        if len(positions) > 0:
+            rows.index_copy_(0, upload(positions), upload(missed).view(rows.dtype))
         return rows.view(self.cache.dtype)
 
 

@@ -47,9 +47,9 @@ class FeatureFile:
         except IndexError as error:
             raise OSError(errno.EIO, f"Could not read features ({error})", str(self.path)) from None
         self._idle.append(reader)
-        slicing.costs.read_seconds += time.perf_counter() - started
-        slicing.costs.bytes_read += bytes_read
-        slicing.costs.reads += reads
+        slicing.costs["read_seconds"] += time.perf_counter() - started
+        slicing.costs["bytes_read"] += bytes_read
+        slicing.costs["reads"] += reads
 
     def _make_direct(self) -> bool:
         with contextlib.suppress(OSError):

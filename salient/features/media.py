@@ -60,7 +60,7 @@ class ChunkedFile:
                 slab = pyarrow.Codec("zstd").decompress(frames, size)
         except OSError as error:
             raise ValueError(f"{self.file.path} is damaged: {error}") from None
-        slicing.costs.decompress_seconds += time.perf_counter() - started
+        slicing.costs["decompress_seconds"] += time.perf_counter() - started
         return np.frombuffer(slab, np.uint8).reshape(-1, row_bytes)
 
     def _read(self, chunks: Array, slicing: Slicing) -> Array:

@@ -12,7 +12,7 @@ from salient import _native
 from salient._arrays import Array, as_array, torch_dtype
 from salient._checks import brief
 from salient.features.read_only import ReadOnlyView
-from salient.features.slicing import Slicing
+from salient.features.slicing import HostRows, Slicing
 from salient.graph.attributes import Attribute
 
 # Block layouts become COO, since a batch's row count need not suit their blocks.
@@ -33,20 +33,20 @@ def is_plain_memory(value: Any) -> bool:
     )
 
 
-class NativeRows:
+class NativeRows(HostRows):
     """Rows that worker threads gather straight from the user's memory."""
 
     def __init__(self, attribute: Attribute) -> None:
         self._attribute = attribute
-        self._purpose = attribute.store, attribute.name, "rows"
+        self._purpose = attribute.key, "rows"
         self._bind()
 
-    def plan(self, ids: Array, slicing: Slicing) -> Tensor:
+    def prepare(self, ids: Array, slicing: Slicing) -> Tensor:
         if self._address is not None and self._attribute.value.data_ptr() != self._address:
             self._bind()  # share_memory_() moves a tensor's bytes and frees the old ones.
         out = slicing.allocate(self._purpose, (*self._before, len(ids), *self._after), self.dtype)
         slicing.jobs.append((self._source, ids, out.array))
-        slicing.costs.bytes_sliced += out.array.nbytes
+        slicing.costs["bytes_sliced"] += out.array.nbytes
         return out.tensor
 
     def _bind(self) -> None:
@@ -56,7 +56,7 @@ class NativeRows:
         self.shape: tuple[int, ...] = array.shape
         self.dtype: Any = value.dtype if is_tensor else torch_dtype(value.dtype)
         self._before, self._after = array.shape[:axis], array.shape[axis + 1 :]
-        self._source = _native.RowSource(array, axis)
+        self._source = _native.StridedRows(array, axis)
         self._address = value.data_ptr() if is_tensor else None
 
 

@@ -1,4 +1,4 @@
-"""What every source of rows works with while one batch is sliced."""
+"""The interface of a row source, and what one works with while a batch is sliced."""
 
 import contextlib
 from collections.abc import Callable
@@ -10,24 +10,11 @@ from torch import Tensor
 
 from salient import _native
 from salient._arrays import Allocator, Array, allocate_fresh
+from salient._device import Upload
 from salient._system import default_threads
+from salient.graph.minibatch import Costs, no_costs
 
-GatherJob: TypeAlias = tuple[_native.RowSource, Array, Array]
-
-
-@dataclass
-class Costs:
-    """Named as in `LoaderStats`."""
-
-    bytes_sliced: int = 0
-    cache_lookups: int = 0
-    cache_hits: int = 0
-    host_cache_lookups: int = 0
-    host_cache_hits: int = 0
-    bytes_read: int = 0
-    reads: int = 0
-    read_seconds: float = 0.0
-    decompress_seconds: float = 0.0
+GatherJob: TypeAlias = tuple[_native.StridedRows, Array, Array]
 
 
 @dataclass(slots=True)
@@ -36,32 +23,29 @@ class Slicing:
     threads: int = field(default_factory=default_threads)
     trace: Callable[[str], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext
     """Opens a named range of a profile."""
+    costs: Costs = field(default_factory=no_costs)
     jobs: list[GatherJob] = field(default_factory=list)
     """Put off, so that a single call without the GIL does them all."""
-    costs: Costs = field(default_factory=Costs)
 
     def finish(self) -> None:
         _native.gather(self.jobs, self.threads)
         self.jobs.clear()
 
 
-class Rows(Protocol):
-    """An attribute whose rows any thread may take, in the form in which they are stored."""
+class RowSource(Protocol):
+    """Gives the rows of one attribute, in two steps. Without a device there is only the first."""
 
-    @property
-    def shape(self) -> tuple[int, ...]: ...
+    def prepare(self, ids: Array, slicing: Slicing) -> Any:
+        """The host's part, on any thread. Its tensors are filled once `slicing` has finished."""
 
-    @property
-    def dtype(self) -> torch.dtype: ...
+    def launch(self, prepared: Any, ids: Tensor, upload: Upload, costs: Costs) -> Tensor:
+        """The rows on the device, made on the current stream. `ids` is there already."""
+        rows: Tensor = upload(prepared)
+        return rows
 
-    def plan(self, ids: Array, slicing: Slicing) -> Tensor:
-        """The tensor that holds these rows once `slicing` has finished."""
 
+class HostRows(RowSource, Protocol):
+    """A source whose `prepare` gives the rows themselves, in the form in which they are stored."""
 
-class DeviceRows:
-    """Stands in a batch for rows that the device has yet to put together."""
-
-    __slots__ = ()
-
-    def assemble(self, upload: Callable[[Tensor], Tensor]) -> Tensor:
-        raise NotImplementedError
+    shape: tuple[int, ...]
+    dtype: torch.dtype

@@ -13,7 +13,7 @@ from salient import _native
 from salient._arrays import Array, Output
 from salient.features.cache import number_slots
 from salient.features.media import ChunkedFile, PlainFile
-from salient.features.slicing import Slicing
+from salient.features.slicing import HostRows, Slicing
 from salient.graph import values
 
 _FILL_BYTES = 64 << 20
@@ -36,7 +36,7 @@ class RowOrder:
 
     def __init__(self, row_of: Array, path: Path) -> None:
         self.row_of, self._path = row_of, path
-        self._source = _native.RowSource(row_of, 0)
+        self._source = _native.StridedRows(row_of, 0)
 
     def look_up(self, ids: Array) -> Array:
         rows = np.empty(len(ids), self.row_of.dtype)
@@ -48,28 +48,28 @@ class RowOrder:
 
 @dataclass(frozen=True)
 class _HostCache:
-    rows: _native.RowSource
+    rows: _native.StridedRows
     slot_of: Array
 
 
 @dataclass(eq=False)
-class StoreRows:
+class StoreRows(HostRows):
     """Gives rows as they are stored, by the user's ids. Any number of threads may take them."""
 
     shape: tuple[int, ...]
     dtype: torch.dtype
-    medium: _native.RowSource | PlainFile | ChunkedFile
+    medium: _native.StridedRows | PlainFile | ChunkedFile
     order: RowOrder | None
     scales: Array | None
     """Of int8 codes that stand for floats."""
     budget: HostBudget | None
     _cache: _HostCache | None = None
 
-    def plan(self, ids: Array, slicing: Slicing) -> Tensor:
+    def prepare(self, ids: Array, slicing: Slicing) -> Tensor:
         """The tensor is filled already."""
         out = slicing.allocate((id(self), "rows"), (len(ids), *self.shape[1:]), self.dtype)
-        slicing.costs.bytes_sliced += out.array.nbytes
-        if isinstance(self.medium, _native.RowSource):
+        slicing.costs["bytes_sliced"] += out.array.nbytes
+        if isinstance(self.medium, _native.StridedRows):
             _native.gather([(self.medium, self._stored(ids), out.array)], slicing.threads)
         elif out.array.size > 0:
             self._fetch(*self._serve_hits(ids, out, slicing), out.array, slicing)
@@ -85,7 +85,7 @@ class StoreRows:
         for start in range(0, len(nodes), step):
             part = nodes[start : start + step]
             self._fetch(part, np.arange(len(part)), rows[start : start + step], Slicing())
-        self._cache = _HostCache(_native.RowSource(rows, 0), number_slots(nodes, self.shape[0]))
+        self._cache = _HostCache(_native.StridedRows(rows, 0), number_slots(nodes, self.shape[0]))
 
     @property
     def _row_bytes(self) -> int:
@@ -98,18 +98,18 @@ class StoreRows:
         """The ids that the host cache lacks, and their positions."""
         cache = self._cache
         if self.budget is not None:
-            slicing.costs.host_cache_lookups += len(ids)
+            slicing.costs["host_cache_lookups"] += len(ids)
         if cache is None:
             values.check_range("n_id", ids, self.shape[0])
             return ids, np.arange(len(ids))
         slots, positions, missed = np.empty((3, len(ids)), np.int64)
         count = _native.split_by_cache(cache.slot_of, ids, slots, positions, missed)
         _native.gather([(cache.rows, slots, out.array)], slicing.threads)
-        slicing.costs.host_cache_hits += len(ids) - count
+        slicing.costs["host_cache_hits"] += len(ids) - count
         return missed[:count], positions[:count]
 
     def _fetch(self, ids: Array, positions: Array, out: Array, slicing: Slicing) -> None:
-        assert not isinstance(self.medium, _native.RowSource)
+        assert not isinstance(self.medium, _native.StridedRows)
         rows = self._stored(ids).astype(np.int64, copy=False)
         ascending = np.argsort(rows)
         as_bytes = out.reshape(len(out), -1).view(np.uint8)

@@ -131,7 +131,7 @@ class StoredFeatures(ReadOnly):
             )
         slicing, scales = Slicing(), self.rows.scales
         with torch.inference_mode(False):  # A view must be the same kind of tensor as its base.
-            rows = self.rows.plan(ids, slicing)
+            rows = self.rows.prepare(ids, slicing)
             return rows if scales is None else restore_on_host(rows, scales, slicing)
 
     def _plain(self) -> Tensor:

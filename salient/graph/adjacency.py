@@ -19,7 +19,7 @@ _indexes: SharedResults[CscIndex] = SharedResults()
 
 
 @dataclass(frozen=True)
-class Matrix:
+class Adjacency:
     """A sparse matrix, torch's or torch-sparse's. An edge's id is its place in storage."""
 
     name: str
@@ -27,7 +27,7 @@ class Matrix:
     value: Any
 
     @classmethod
-    def of(cls, store: Any, label: str) -> "Matrix | None":
+    def of(cls, store: Any, label: str) -> "Adjacency | None":
         found = [cls(name, store[name]) for name in ("adj", "adj_t") if _is_sparse(store.get(name))]
         if len(found) > 1:
             raise ValueError(f"{label} has both adj and adj_t. Delete one of them.")
@@ -90,7 +90,7 @@ class Matrix:
 
 def stored_edges(store: Any, label: str) -> tuple[str, Any]:
     """The name and `[2, E]` ids of the store's edges, which are none if it has no adjacency."""
-    if (matrix := Matrix.of(store, label)) is not None:
+    if (matrix := Adjacency.of(store, label)) is not None:
         return f"{label}.{matrix.name}", matrix.edges()
     if "edge_index" in store:
         return f"{label}.edge_index", store["edge_index"]

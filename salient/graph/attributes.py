@@ -1,5 +1,6 @@
 """Which of a PyG object's attributes have a row per node or per edge."""
 
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
@@ -14,6 +15,8 @@ from salient.graph.topology import EdgeType, NodeType, Topology, store_label
 
 Level: TypeAlias = Literal["node", "edge"]
 StoreKey: TypeAlias = NodeType | EdgeType
+Key: TypeAlias = tuple[StoreKey, str]
+"""A store and the name of an attribute in it."""
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,15 @@ class Attribute:
     level: Level
     axis: int
     """Along which the rows lie."""
+
+    @functools.cached_property
+    def key(self) -> Key:
+        return self.store, self.name
+
+    @property
+    def ids_key(self) -> Key:
+        """Of the ids that pick a batch's rows."""
+        return self.store, "n_id" if self.level == "node" else "e_id"
 
     @property
     def label(self) -> str:

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 
 from salient._checks import brief
-from salient.graph.adjacency import Matrix
+from salient.graph.adjacency import Adjacency
 from salient.graph.attributes import stores_of
 from salient.graph.reading import read_topology
 from salient.graph.topology import Topology, store_label
@@ -153,7 +153,7 @@ class Graph:
 
 
 def _remove_edges(store: Any, label: str) -> None:
-    if (matrix := Matrix.of(store, label)) is not None:
+    if (matrix := Adjacency.of(store, label)) is not None:
         if (entries := matrix.entries()) is not None:
             name = "edge_weight" if entries.dim() == 1 else "edge_attr"
             if name in store and not torch.equal(store[name], entries):

@@ -6,7 +6,7 @@ import torch
 from torch_geometric.data import HeteroData
 
 from salient.graph import values
-from salient.graph.adjacency import Matrix, index_edges, stored_edges
+from salient.graph.adjacency import Adjacency, index_edges, stored_edges
 from salient.graph.attributes import stores_of
 from salient.graph.topology import (
     EdgeType,
@@ -33,7 +33,7 @@ def read_topology(data: Any) -> Topology:
     indexes = {}
     for key, (name, ids) in edges.items():
         source, target = ends(key)
-        matrix = Matrix.of(stores[key], store_label(key))
+        matrix = Adjacency.of(stores[key], store_label(key))
         size = num_nodes[source], num_nodes[target]
         indexes[key] = index_edges(name, ids, size, ids if matrix is None else matrix.value)
 

@@ -4,54 +4,44 @@ import contextlib
 import copy
 import functools
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 from torch.utils.data import DataLoader
-from torch_geometric.loader.utils import infer_filter_per_worker
 
 from salient._arrays import Array
 from salient._checks import flag, integer, optional_callable, warn
 from salient._system import default_threads
 from salient.features.cache import FeatureCache
+from salient.features.caching import stored_features
 from salient.features.host_cache import fill_host_caches
-from salient.graph.attributes import StoreKey
+from salient.features.slicer import Slicer
+from salient.graph.attributes import Key, StoreKey
+from salient.graph.minibatch import MiniBatch
 from salient.graph.sharing import Snapshot
 from salient.graph.source import Source
 from salient.graph.topology import NodeType, Topology
-from salient.loader.assembly import Assembler
-from salient.loader.caching import stored_features
-from salient.loader.epoch import LoaderEpoch
+from salient.loader.hooks import Hooked, HookRoute, WorkerShare, hooks_in_use
+from salient.loader.layout import Layout
 from salient.loader.options import read_dataloader_options
-from salient.loader.resources import Resources
-from salient.loader.routing import (
-    Hooks,
-    Making,
-    WorkerShare,
-    choose_share,
-    current_making,
-    making_batch,
-    route_for,
-)
 from salient.loader.samplers import engine_of, warn_of_unreachable
-from salient.loader.stages import Sampling, Stages
 from salient.loader.staleness import check_sizes
-from salient.loader.threads import read_cores
-from salient.pipeline.iterator import EpochIterator
+from salient.pipeline.epoch import Epoch
 from salient.pipeline.plan import EpochPlan, Order
-from salient.pipeline.prefetch import Prefetcher
+from salient.pipeline.resources import Resources
 from salient.pipeline.shuffling import BlockShuffle
 from salient.pipeline.stats import LoaderStats
+from salient.pipeline.steps import Steps
+from salient.pipeline.threads import WorkerOptions, read_cores
 from salient.pipeline.transfer import Transfer
 from salient.sampling.engine import Engine
 from salient.sampling.popularity import USUAL_FANOUT, propagate
-from salient.sampling.subgraph import Subgraph
 
-_ADDITIONS = ("seed", "shard", "device", "feature_cache", "shuffle_block")
+_ADDITIONS = ("seed", "shard", "device", "feature_cache", "shuffle_block", "sample_on", "gather_on")
 
 
-class ThreadedLoader(DataLoader[Any]):
+class ThreadedLoader(Hooked, DataLoader[Any]):
     """Goes before one of PyG's loaders in a class's bases, and replaces how it runs.
 
     Lightning rebuilds a loader from the attributes named like its arguments, so those hold the
@@ -73,64 +63,34 @@ class ThreadedLoader(DataLoader[Any]):
 
     def __iter__(self) -> Any:
         started = time.perf_counter()
-        resources = self._resources
-        share, stages = self._stages(is_epoch=True)
-        route = route_for(share, self, stages)
-        tasks, progress = self._plan.start_epoch()
-        workers, timeout = None, self.timeout or None
-        if self.num_workers > 0 and share is not WorkerShare.NOTHING:
-            workers = resources.workers.acquire(
-                self.num_workers,
-                self.persistent_workers,
-                resources.pinner,
-                self.worker_init_fn,
-                timeout,
+        steps, share = self._steps(is_epoch=True)
+        if share is WorkerShare.NOTHING and self._asked_for_workers:
+            warn(
+                "num_workers has no effect, since a custom sampler or collate_fn runs on the "
+                "consuming thread. If it is thread-safe, pass filter_per_worker=True."
             )
-
-        def release(is_stuck: bool) -> None:
-            if workers is not None:
-                resources.workers.release(workers, patience=0 if is_stuck else None)
-            if not self.persistent_workers:
-                resources.release_buffers()
-                self._release_scratch()
-
-        resources.window.most_batches = self.num_workers * (self.prefetch_factor or 1)
-        prefetcher = Prefetcher(tasks, route.prepare, workers, resources.window, timeout)
-        self.stats = LoaderStats()
-        epoch = LoaderEpoch(prefetcher, stages, route, progress, release)
-        iterator = EpochIterator(epoch, self._plan, self.stats, started)
-        resources.iterators.add(iterator)
-        prefetcher.fill()
-        self.stats.wait_seconds = self.stats.elapsed_seconds = time.perf_counter() - started
-        return iterator
+        options = WorkerOptions(
+            0 if share is WorkerShare.NOTHING else self.num_workers,
+            self.prefetch_factor or 1,
+            self.persistent_workers,
+            self.worker_init_fn,
+            self.timeout or None,
+        )
+        route = steps if share is None else HookRoute(self, steps, share)
+        self.stats = LoaderStats(sampled_on=self._resources.offload.sampled_on)
+        return Epoch(self._plan, route, self._resources, options, self.stats, started)
 
     def __len__(self) -> int:
         return len(self._plan)
 
     def __call__(self, index: Any) -> Any:
         """The batch of the seeds at the positions `index`."""
-        task = self._plan.lone_task(self._plan.read_positions("index", index))
-        share, stages = self._stages(is_epoch=False)
-        route = route_for(share, self, stages)
-        return route.deliver(task, route.prepare(task))
-
-    def collate_fn(self, index: Any) -> Any:
-        """Samples around the seeds at `index`, and unless `filter_per_worker=False` slices too."""
-        with self._making() as (_, stages, task):
-            task.positions = self._plan.read_positions("index", index)
-            if stages.sampling is None:
-                output = self._sample_with_foreign(task.positions)
-            else:
-                output = stages.sample(task).to_pyg()
-            return self.filter_fn(output) if self._filters_in_collate_fn else output
-
-    def filter_fn(self, out: Any) -> Any:
-        """Makes the batch from a sampler's output."""
-        with self._making() as (_, stages, task):
-            if self.transform_sampler_output is not None:
-                out = self.transform_sampler_output(out)
-            subgraph = Subgraph.from_pyg(out, self._sampler.edge_permutation)
-            return stages.finish(task, stages.slice(task, subgraph))
+        batch = self._plan.lone_batch(self._plan.read_positions("index", index))
+        steps, share = self._steps(is_epoch=False)
+        route = steps if share is None else HookRoute(self, steps, share)
+        route.prepare(batch)
+        route.launch(batch)
+        return route.finish(batch)
 
     def set_epoch(self, epoch: int) -> None:
         """Makes the next epoch this one, and tells a `sampler` that has `set_epoch`.
@@ -156,7 +116,6 @@ class ThreadedLoader(DataLoader[Any]):
         """Ends any epoch in progress and frees threads, buffers and caches. It stays usable."""
         if self._held is not None:
             self._held.close()
-        self._release_scratch()
 
     @contextlib.contextmanager
     def enable_cpu_affinity(self, loader_cores: Any = None) -> Iterator[None]:
@@ -191,7 +150,10 @@ class ThreadedLoader(DataLoader[Any]):
         """The checked form of PyG's `input_data`."""
         raise NotImplementedError
 
-    def _sampling(self, engine: Engine) -> Sampling:
+    def _seed_chooser(self, engine: Engine) -> Callable[[MiniBatch], None]:
+        raise NotImplementedError
+
+    def _most_seeds(self, batch_size: int) -> Mapping[NodeType, int]:
         raise NotImplementedError
 
     def _sample_with_foreign(self, positions: Array) -> Any:
@@ -237,20 +199,28 @@ class ThreadedLoader(DataLoader[Any]):
             order, self._additions["seed"], self.generator, self._additions["shard"]
         )
         if (engine := engine_of(self._sampler)) is not None:
-            self._sampling(engine)  # So that conflicting arguments fail now.
+            self._seed_chooser(engine)  # So that conflicting arguments fail now.
             warn_of_unreachable(engine, seed_types)
         self._caches(Source(self.data))
+        if self._resources.offload.is_asked_for:  # Likewise, and before the model takes the memory.
+            self._steps(is_epoch=True)
+            self.stats.sampled_on = self._resources.offload.sampled_on
 
     def _check_hooks(self) -> None:
         for name in ("transform", "transform_sampler_output", "custom_cls"):
             optional_callable(name, getattr(self, name))
         if self.filter_per_worker is not None:
             self.filter_per_worker = flag("filter_per_worker", self.filter_per_worker)
-        if self.filter_per_worker and self._additions["feature_cache"] is not None:
-            raise ValueError(
-                "filter_per_worker=True finishes batches on the host, but with feature_cache only "
-                "the device has all of x. Leave one of them out."
-            )
+        on_device = {
+            "feature_cache": self._additions["feature_cache"] is not None,
+            "gather_on='device'": self._additions["gather_on"] == "device",
+        }
+        for option, is_set in on_device.items():
+            if self.filter_per_worker and is_set:
+                raise ValueError(
+                    f"filter_per_worker=True finishes batches on the host, but with {option} only "
+                    "the device has all of x. Leave one of them out."
+                )
         if self.custom_cls is not None and not Source(self.data).is_remote:
             warn("custom_cls has no effect here, as in PyG: batches have the class of data.")
 
@@ -281,56 +251,53 @@ class ThreadedLoader(DataLoader[Any]):
 
     @property
     def _resources(self) -> Resources:
-        arguments = self._additions["device"], self.pin_memory, self._additions["feature_cache"]
+        given = {"sample_on": "host", "gather_on": None} | self._additions  # For older pickles.
+        names = "feature_cache", "sample_on", "gather_on"
+        arguments = given["device"], self.pin_memory, *(given[name] for name in names)
         if self._held is None or self._held.arguments != arguments:
             self.close()
             self._held = Resources(*arguments)
         return self._held
 
-    @property
-    def _filters_in_collate_fn(self) -> bool:
-        if self.filter_per_worker is None:
-            return bool(infer_filter_per_worker(self.data))
-        return self.filter_per_worker
-
-    def _stages(self, *, is_epoch: bool) -> tuple[WorkerShare, Stages]:
+    def _steps(self, *, is_epoch: bool) -> tuple[Steps, WorkerShare | None]:
         """Reads the data's attributes and the loader's own, as they are now."""
-        source, engine, resources = Source(self.data), engine_of(self._sampler), self._resources
+        source, resources = Source(self.data), self._resources
+        engine: Any = engine_of(self._sampler)  # Without one, the hooks sample.
+        resources.engine = engine
         self._refresh_seeds()
         check_sizes(source, self._topology)
-        assembler = Assembler(
-            source,
-            self._topology,
-            self._seed_attributes,
-            getattr(self._sampler, "time_attr", self.time_attr),
-            self.custom_cls,
-            self._caches(source),
-            restores_on_device=resources.copies_to_device and not self.filter_per_worker,
-        )
-        hooks = Hooks(
-            sampling=engine is None or self._overrides("collate_fn"),
-            slicing=self.transform_sampler_output is not None or self._overrides("filter_fn"),
-            transform=self.transform is not None,
-        )
-        share = choose_share(hooks, self.filter_per_worker, assembler.has_trainable)
-        if share is WorkerShare.NOTHING and is_epoch and self._asked_for_workers:
-            warn(
-                "num_workers has no effect, since a custom sampler or collate_fn runs on the "
-                "consuming thread. If it is thread-safe, pass filter_per_worker=True."
-            )
-        transfer = None
-        if resources.device is not None:
-            transfer = Transfer(resources.device, resources.copy_stream, assembler.shared_ids)
-        is_seen_on_host = share is not WorkerShare.SAMPLING_AND_SLICING or assembler.hands_ids_out
-        return share, Stages(
-            None if engine is None else self._sampling(engine),
-            assembler,
+        time_attr = getattr(self._sampler, "time_attr", self.time_attr)
+        layout = Layout(source, self._topology, self._seed_attributes, time_attr, self.custom_cls)
+        share, hook = hooks_in_use(self, layout.has_trainable) or (None, None)
+        caches, device = self._caches(source), resources.device
+        copies_ahead = device is not None and device.pins and not self.filter_per_worker
+        slicer = Slicer(layout.attributes, caches, restores_on_device=copies_ahead)
+        sampler, transfer, gathers_all = None, None, False
+        if device is not None:
+            transfer = Transfer(device, resources.stream, layout.constants)
+        if device is not None and is_epoch:  # A lone batch is not worth the setting up.
+            most_seeds = self._most_seeds(min(self.batch_size or 1, len(self._seeds)))
+            with device.use(resources.stream):
+                sampler, sources = resources.offload.choose(
+                    engine, hook, most_seeds, slicer.attributes, caches
+                )
+            slicer.sources |= sources
+            gathers_all = len(sources) == len(slicer.sources)
+        is_seen_on_host = share is not None or layout.hands_ids_out
+        steps = Steps(
+            engine and self._seed_chooser(engine),
+            sampler or engine,
+            layout.sorted_edges,
+            slicer,
+            layout.build,
+            self.transform,
             resources.allocator(is_reused=is_epoch, is_seen_on_host=is_seen_on_host),
             resources.workers.slicing_threads,
-            self.transform,
             resources.pinned,
             transfer,
+            needs_host_ids=layout.needs_host_ids or not gathers_all,
         )
+        return steps, share
 
     def _refresh_seeds(self) -> None:
         """As in PyG, changing `input_data` changes the seeds."""
@@ -344,14 +311,14 @@ class ThreadedLoader(DataLoader[Any]):
                 )
             self._seeds, self._seeds_read_from = seeds, Snapshot(fields)
 
-    def _caches(self, source: Source) -> dict[NodeType, FeatureCache]:
+    def _caches(self, source: Source) -> dict[Key, FeatureCache]:
         """The device's caches. The host's are filled too, with rows that those lack."""
         supply, caches = self._resources.cache_supply, {}
         popularity = functools.cache(self._popularity)
         if supply is not None:
             caches = supply.caches(source, self._topology, popularity)
         fill_host_caches(stored_features(source, self._topology), caches, popularity)
-        return caches
+        return {(key, "x"): cache for key, cache in caches.items()}
 
     def _popularity(self) -> Mapping[NodeType, Array]:
         engine = engine_of(self._sampler)
@@ -361,21 +328,6 @@ class ThreadedLoader(DataLoader[Any]):
         batches = max(self._plan.estimate_batches(), 1)
         rates = {key: each / batches for key, each in self._seed_counts().items()}
         return propagate(self._topology, usual if engine is None else engine.fanouts, rates)
-
-    def _overrides(self, hook: str) -> bool:
-        return getattr(getattr(self, hook), "__func__", None) is not getattr(ThreadedLoader, hook)
-
-    def _making(self) -> contextlib.AbstractContextManager[Making]:
-        """The batch in progress, or a new one if a hook was called directly."""
-        making = current_making(self)
-        if making is None:
-            stages = self._stages(is_epoch=False)[1]
-            making = Making(self, stages, self._plan.lone_task(np.empty(0, np.int64)))
-        return making_batch(making)
-
-    def _release_scratch(self) -> None:
-        if (engine := engine_of(self._sampler)) is not None:
-            engine.release()
 
     def _require_workers(self, name: str) -> None:
         if self.num_workers == 0:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 import numbers
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -15,10 +16,10 @@ from salient._checks import brief
 from salient._limits import BYTES_PER_SEED_LINK
 from salient.graph import values
 from salient.graph.attributes import StoreKey
+from salient.graph.minibatch import MiniBatch
 from salient.graph.topology import EdgeType, NodeType, Topology, ends
 from salient.loader.base import ThreadedLoader
 from salient.loader.samplers import choose_sampler
-from salient.loader.stages import Sampling
 from salient.sampling.engine import Engine
 from salient.sampling.links import LinkSeeds
 from salient.sampling.negatives import read_neg_sampling
@@ -71,6 +72,8 @@ class LinkNeighborLoader(ThreadedLoader, torch_geometric.loader.LinkNeighborLoad
         time_window: int | None = None,
         exclude_seed_edges: bool = False,
         filter_negatives: bool = False,
+        sample_on: str = "host",
+        gather_on: str | None = None,
         **kwargs: Any,
     ) -> None:
         self._keep_arguments(locals())
@@ -99,11 +102,18 @@ class LinkNeighborLoader(ThreadedLoader, torch_geometric.loader.LinkNeighborLoad
     def _read_seeds(self, inputs: Any) -> LinkSeeds:
         return LinkSeeds.from_pyg(self._topology, inputs)
 
-    def _sampling(self, engine: Engine) -> Sampling:
+    def _seed_chooser(self, engine: Engine) -> Callable[[MiniBatch], None]:
         sampling = self.link_sampler._link_sampling(
             self._seeds, read_neg_sampling(self.neg_sampling)
         )
         return functools.partial(sampling, self._seeds)
+
+    def _most_seeds(self, batch_size: int) -> Mapping[NodeType, int]:
+        settings = read_neg_sampling(self.neg_sampling)
+        links = batch_size + (0 if settings is None else math.ceil(batch_size * settings.amount))
+        sources = batch_size if settings is not None and settings.is_triplet() else links
+        source, target = ends(self._seeds.type)
+        return {source: sources + links} if source == target else {source: sources, target: links}
 
     def _sample_with_foreign(self, positions: Array) -> Any:
         inputs = self.input_data[torch.from_numpy(positions)]

@@ -11,10 +11,10 @@ from salient._arrays import Array
 from salient._checks import brief
 from salient.graph import values
 from salient.graph.attributes import StoreKey
+from salient.graph.minibatch import MiniBatch
 from salient.graph.topology import NodeType, Topology
 from salient.loader.base import ThreadedLoader
 from salient.loader.samplers import choose_sampler
-from salient.loader.stages import Sampling
 from salient.sampling.engine import Engine
 from salient.sampling.nodes import NodeSampling, NodeSeeds
 
@@ -39,6 +39,10 @@ class NeighborLoader(ThreadedLoader, torch_geometric.loader.NeighborLoader):
             fewer nodes. Each node's own sample stays uniform.
         strict_time: Take only what is earlier than the seed's time, not equal to it.
         time_window: Take nothing older than the seed's time by more than this.
+        sample_on: `"device"` samples on `device`, with the same batches as `"host"`. `"auto"` does
+            so where it can, and `stats.sampled_on` says which it was.
+        gather_on: Whether `"host"` or `"device"` gathers the rows of attributes. By default, the
+            side that samples.
     """
 
     _seeds: NodeSeeds
@@ -72,6 +76,8 @@ class NeighborLoader(ThreadedLoader, torch_geometric.loader.NeighborLoader):
         sampling: str = "neighbor",
         strict_time: bool = False,
         time_window: int | None = None,
+        sample_on: str = "host",
+        gather_on: str | None = None,
         **kwargs: Any,
     ) -> None:
         self._keep_arguments(locals())
@@ -89,8 +95,11 @@ class NeighborLoader(ThreadedLoader, torch_geometric.loader.NeighborLoader):
     def _read_seeds(self, inputs: Any) -> NodeSeeds:
         return NodeSeeds.from_pyg(self._topology, inputs)
 
-    def _sampling(self, engine: Engine) -> Sampling:
+    def _seed_chooser(self, engine: Engine) -> Callable[[MiniBatch], None]:
         return NodeSampling(engine, self._seeds)
+
+    def _most_seeds(self, batch_size: int) -> Mapping[NodeType, int]:
+        return {self._seeds.type: batch_size}
 
     def _sample_with_foreign(self, positions: Array) -> Any:
         return self.node_sampler.sample_from_nodes(self.input_data[torch.from_numpy(positions)])

@@ -1,16 +1,22 @@
 """Every call that depends on the device. The tests put a simulated device behind this interface."""
 
 import contextlib
-from collections.abc import Iterator
+import gc
+import math
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import psutil
 import torch
 from torch import Tensor
 
-from salient._checks import brief, warn
+from salient._checks import brief, size_text, warn
 
 _STREAMING_TYPES = ("cuda", "xpu")
+_LOCK_FLAGS = 0x1 | 0x2  # cudaHostRegisterPortable and cudaHostRegisterMapped
+_LOCK_READ_ONLY = 0x8
 
 
 class Accelerator:
@@ -35,14 +41,29 @@ class Accelerator:
         return tensor.device == self.device
 
     def empty(self, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
-        return torch.empty(shape, dtype=dtype, device=self.device)
+        try:
+            return torch.empty(shape, dtype=dtype, device=self.device)
+        except torch.OutOfMemoryError as error:
+            raise MemoryError(
+                f"The loader needs {size_text(math.prod(shape) * dtype.itemsize)} more, but "
+                f"{self.device} has {size_text(self.free_bytes())} free. Lower batch_size, "
+                "num_neighbors or feature_cache."
+            ) from error
 
     def upload(self, value: Any) -> Any:
         """Copies on the current stream, without waiting."""
         return value.to(self.device, non_blocking=True)
 
+    def download_later(self, tensor: Tensor) -> Tensor:
+        return tensor.to("cpu", non_blocking=True)  # torch pins the result.
+
+    def wait_for(self, event: Any) -> None:
+        if not event.query():
+            event.synchronize()
+
     def new_stream(self) -> Any:
-        return torch.Stream(self.device)
+        """Ahead of the model's in priority, since the host needs its results first."""
+        return torch.Stream(self.device, priority=-1)
 
     def current_stream(self) -> Any:
         return torch.accelerator.current_stream(self.device)
@@ -69,6 +90,41 @@ class Accelerator:
         unused = module.memory_reserved(self.device) - module.memory_allocated(self.device)
         return int(module.mem_get_info(self.device)[0] + unused)
 
+    def why_no_kernels(self, are_interpreted: bool) -> str | None:
+        if self.device.type != "cuda" or torch.version.hip:
+            return f"needs an NVIDIA GPU, but device is {self.device}"
+        return "cannot use a GPU while TRITON_INTERPRET is set" if are_interpreted else None
+
+    def lock(self, address: int, size: int, *, is_writable: bool) -> Callable[[], None]:
+        runtime, process = torch.cuda.cudart(), os.getpid()
+        flags = _LOCK_FLAGS if is_writable else _LOCK_FLAGS | _LOCK_READ_ONLY
+        # CUDA keeps a failure for the thread's next kernel to report, so a new thread takes it.
+        with ThreadPoolExecutor(1, initializer=self.bind_thread) as thread:
+            status = thread.submit(runtime.cudaHostRegister, address, size, flags).result()
+        if status != runtime.cudaError.success:
+            raise OSError(runtime.cudaGetErrorString(status))
+
+        def unlock() -> None:
+            if os.getpid() == process:  # A forked child cannot use CUDA.
+                torch.cuda.synchronize(self.device)
+                runtime.cudaHostUnregister(address)
+
+        return unlock
+
+    def capture(self, launches: Callable[[], None]) -> Callable[[], None]:
+        launches()  # A kernel's first launch compiles and loads it, which a capture forbids.
+        graph, collects = torch.cuda.CUDAGraph(), gc.isenabled()
+        # Not the loader's stream, on which a worker that frees pinned memory records events.
+        stream = torch.cuda.Stream(self.device, priority=-1)
+        gc.disable()  # A finalizer's CUDA call on this thread would spoil the capture.
+        try:
+            with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
+                launches()
+        finally:
+            if collects:
+                gc.enable()
+        return graph.replay
+
 
 class _InstantStream:
     """A stream, and its events, on which all work is done by the time it has been issued."""
@@ -86,6 +142,9 @@ class _InstantStream:
         pass
 
 
+_INSTANT = _InstantStream()
+
+
 class Host(Accelerator):
     """The CPU as a device: the same code runs, with nothing to pin, copy or wait for."""
 
@@ -101,11 +160,13 @@ class Host(Accelerator):
         # Blocking, since the source may be on a GPU and the result is read at once.
         return value.to(self.device)
 
-    def new_stream(self) -> Any:
-        return _InstantStream()
+    def download_later(self, tensor: Tensor) -> Tensor:
+        return tensor
 
-    def current_stream(self) -> Any:
-        return _InstantStream()
+    def new_stream(self) -> Any:
+        return _INSTANT
+
+    current_stream = new_stream
 
     @contextlib.contextmanager
     def use(self, stream: Any) -> Iterator[None]:
@@ -113,6 +174,12 @@ class Host(Accelerator):
 
     def free_bytes(self) -> int:
         return psutil.virtual_memory().available
+
+    def why_no_kernels(self, are_interpreted: bool) -> str | None:
+        return None if are_interpreted else "needs a GPU, or TRITON_INTERPRET=1 when Python starts"
+
+    def capture(self, launches: Callable[[], None]) -> Callable[[], None]:
+        return launches
 
 
 def open_device(value: Any) -> Accelerator:

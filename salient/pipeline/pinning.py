@@ -34,12 +34,11 @@ class PinnedMemory(Allocator):
                 f"{size_text(self._held_bytes())}. Lower batch_size, num_workers or "
                 f"prefetch_factor, or leave out device and pin_memory. The cause: {error}"
             ) from error
-        # The array is the loader's view, and dies when the loader lets go.
-        array = as_array(tensor)
-        self._held[id(array)] = array.nbytes
-        weakref.finalize(array, self._held.pop, id(array)).atexit = False
+        storage = tensor.untyped_storage()
+        self._held[id(storage)] = tensor.nbytes
+        weakref.finalize(storage, self._held.pop, id(storage)).atexit = False
         self.peak_bytes = max(self.peak_bytes, self._held_bytes())
-        return Output(tensor, array)
+        return Output(tensor, as_array(tensor))
 
     def new_block(self, size: int) -> Array:
         """For a `BufferPool`."""

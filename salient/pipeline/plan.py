@@ -13,9 +13,9 @@ import torch
 from salient._arrays import Array
 from salient._checks import brief, integer
 from salient.graph import values
+from salient.graph.minibatch import MiniBatch
 from salient.pipeline.sharding import Batching, Shard, from_first_rank, group_shard, read_shard
 from salient.pipeline.shuffling import BlockShuffle
-from salient.pipeline.task import Task
 from salient.sampling.sampler import draw_key
 
 STATE_VERSION = 1
@@ -94,8 +94,8 @@ class EpochPlan:
             self._resumed = None
         self._next_epoch, self._latest, self._calls = epoch, None, 0
 
-    def start_epoch(self) -> tuple[Iterator[Task], Progress]:
-        """The next epoch's tasks, and its progress for the caller to keep up."""
+    def start_epoch(self) -> tuple[Iterator[MiniBatch], Progress]:
+        """The next epoch's batches, and its progress for the caller to keep up."""
         rank = self._place().rank
         if self._must_agree:
             own = draw_key(self._generator) if self._seed is None else self._seed
@@ -113,9 +113,9 @@ class EpochPlan:
             given = itertools.islice(self._order.batches, progress.delivered, None)
             batches = (self.read_positions("The sampler's batch", each) for each in given)
         first_key = _derive(*progress.entropy, _SAMPLING, rank) + progress.delivered
-        return map(self._task, batches, itertools.count(first_key)), progress
+        return map(self._batch, batches, itertools.count(first_key)), progress
 
-    def lone_task(self, positions: Array) -> Task:
+    def lone_batch(self, positions: Array) -> MiniBatch:
         """For a batch that is made outside any epoch."""
         self._calls += 1
         if torch.utils.data.get_worker_info() is not None:
@@ -126,7 +126,7 @@ class EpochPlan:
             key = draw_key(self._generator)
         else:
             key = _derive(self._seed, self._calls, _CALLING, self._next_epoch)
-        return Task(positions, key, False if self._shard else None)
+        return MiniBatch(positions, key, False if self._shard else None)
 
     def read_positions(self, name: str, index: Any) -> Array:
         what = "positions among the seeds"
@@ -226,11 +226,11 @@ class EpochPlan:
                 else shuffled[span.start : span.stop]
             )
 
-    def _task(self, positions: Array, key: int) -> Task:
+    def _batch(self, positions: Array, key: int) -> MiniBatch:
         if not self._shard:
-            return Task(positions, key % _KEY_LIMIT)
+            return MiniBatch(positions, key % _KEY_LIMIT)
         is_padding = len(positions) == 0
-        return Task(
+        return MiniBatch(
             np.zeros(1, np.int64) if is_padding else positions, key % _KEY_LIMIT, is_padding
         )
 

@@ -1,7 +1,7 @@
 """What an epoch cost, and where."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -35,7 +35,7 @@ class LoaderStats:
     """The part of slicing spent decompressing them."""
     transform_seconds: float = 0.0
     transfer_seconds: float = 0.0
-    """The host's time to issue copies to the device, which themselves run in the background."""
+    """The host's time to issue the device's copies and kernels, which run in the background."""
     bytes_sliced: int = 0
     bytes_copied: int = 0
     """To the device."""
@@ -47,6 +47,8 @@ class LoaderStats:
     reads: int = 0
     peak_pinned_bytes: int = 0
     """The most pinned memory that the loader held at once, before any rounding up by torch."""
+    sampled_on: str = "host"
+    """Or "device"."""
 
     @property
     def wait_share(self) -> float:
@@ -60,10 +62,9 @@ class LoaderStats:
     def host_cache_hit_rate(self) -> float:
         return self.host_cache_hits / self.host_cache_lookups if self.host_cache_lookups else 0.0
 
-    def _add(self, other: object) -> None:
-        """Adds each field of `other` to the one of the same name."""
+    def _add(self, costs: Mapping[str, Any]) -> None:
         totals = vars(self)
-        for name, value in vars(other).items():
+        for name, value in costs.items():
             totals[name] += value
 
 

@@ -1,120 +1,123 @@
-"""Copying batches to the device on a stream of their own, ahead of the model."""
+"""The loader's own stream, on which batches reach the device ahead of the model."""
 
+import contextlib
+import time
 from collections import deque
-from collections.abc import Container
-from dataclasses import dataclass
+from collections.abc import Container, Iterator
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch_geometric.typing import SparseTensor, TensorFrame
 
-from salient.features.slicing import DeviceRows
+from salient._device import Upload
+from salient.graph.minibatch import MiniBatch
 from salient.pipeline.accelerator import Accelerator
 from salient.pipeline.traversal import is_bytes_on_host, map_leaves
 
-BATCHES_AHEAD = 2
-# Past this many unfinished copies the link is the bottleneck, and more would only pin more memory.
-_MOST_UNFINISHED = BATCHES_AHEAD + 2
-
-
-@dataclass(slots=True)
-class Shipment:
-    """A batch whose device tensors must not be read before `event`."""
-
-    batch: Any
-    event: Any
-    tensors: list[Tensor]
-    uploaded: dict[int, Tensor]
-    """By the `id` of their host tensors."""
-    bytes_copied: int
+_BATCHES_AHEAD = 2
+# Past this many unfinished launches the link is the bottleneck, and more would only pin memory.
+_MOST_UNFINISHED = _BATCHES_AHEAD + 2
 
 
 class Transfer:
-    """Serves one epoch, on the consuming thread. Three rules keep it correct:
+    """Serves one epoch, on the loop's thread. Three rules keep it correct:
 
     1. The consumer's stream waits for the batch's event before it reads the batch.
-    2. `record_stream` keeps the allocator from giving a dropped batch's memory to a later copy
+    2. `record_stream` keeps the allocator from giving a dropped batch's memory to a later launch
        while the consumer's kernels still read it.
     3. Host tensors are held until their event, or the pool would refill them in mid-copy.
     """
 
-    def __init__(self, accelerator: Accelerator, stream: Any, shared: Container[int]) -> None:
-        """`shared` has the ids of tensors that outlive this, which are copied only once."""
+    def __init__(self, accelerator: Accelerator, stream: Any, constants: Container[int]) -> None:
+        """`constants` has the ids of tensors that outlive this, which are copied only once."""
+        self.constants = constants
+        self.batches_ahead = _BATCHES_AHEAD if accelerator.pins else 0
         self._accelerator = accelerator
         self._stream = stream
-        self._shared = shared
-        self._shared_copies: dict[int, Tensor] = {}
+        self._constant_copies: dict[tuple[int, Any], Tensor] = {}
         self._unfinished: deque[tuple[Any, list[Tensor]]] = deque()
 
-    def send(self, batch: Any) -> Shipment:
-        self._let_go(keep=_MOST_UNFINISHED - 1)
-        shipment = Shipment(None, None, [], {}, 0)
+    @contextlib.contextmanager
+    def launching(self, batch: MiniBatch) -> Iterator[Upload]:
+        """What the block issues runs on this stream, and ends with the batch's event."""
+        started = time.perf_counter()
+        self._drop_finished(keep=_MOST_UNFINISHED - 1)
+        accelerator, costs = self._accelerator, batch.costs
         sources: list[Tensor] = []
 
         def upload(value: Any) -> Any:
-            if not is_bytes_on_host(value) or self._accelerator.holds(value):
+            is_early = is_bytes_on_host(value) and id(value) not in self.constants
+            if not is_early or accelerator.holds(value):
                 return value
-            copies = self._shared_copies if id(value) in self._shared else shipment.uploaded
-            if id(value) not in copies:
-                sources.append(value)
-                copies[id(value)] = self._accelerator.upload(value)
-                shipment.bytes_copied += value.nbytes
-            shipment.tensors.append(copies[id(value)])
-            return shipment.tensors[-1]
-
-        def upload_or_assemble(value: Any) -> Any:
-            if not isinstance(value, DeviceRows):
-                return upload(value)
-            shipment.tensors.append(value.assemble(upload))
-            return shipment.tensors[-1]
+            sources.append(value)
+            costs["bytes_copied"] += value.nbytes
+            return accelerator.upload(value)
 
         try:
-            with self._accelerator.use(self._stream):
-                shipment.batch = map_leaves(batch, upload_or_assemble)
+            with accelerator.use(self._stream):
+                yield upload
+                for name, value in costs.items():
+                    if isinstance(value, Tensor):
+                        costs[name] = accelerator.download_later(value)
         finally:  # Even after a failure, some copies may be under way.
-            shipment.event = self._stream.record_event()
-            self._hold(shipment.event, sources)
-        return shipment
+            batch.event = self._stream.record_event()
+            self._hold(batch.event, sources)
+        costs["transfer_seconds"] += time.perf_counter() - started
 
-    def receive(self, shipment: Shipment) -> Any:
-        """The batch, for use on the current stream."""
+    def download(self, tensors: Any) -> Any:
+        """Within `launching`. The host waits for them."""
+        copies = map_leaves(tensors, self._accelerator.download_later)
+        self._stream.synchronize()
+        return copies
+
+    def receive(self, batch: MiniBatch) -> None:
+        """Makes the batch's tensors safe to use on the current stream."""
         consumer = self._accelerator.current_stream()
-        self._await(consumer, shipment.event)
-        self._lend(consumer, shipment.tensors)
-        self._let_go(keep=_MOST_UNFINISHED)
-        return shipment.batch
+        self._wait_for(batch.event, consumer)
+        if self._accelerator.pins:
+            tensors = batch.subgraph, batch.metadata, batch.rows
+            map_leaves(tensors, lambda value: self._record_use(value, consumer) or value)
+        for name, value in batch.costs.items():
+            if isinstance(value, Tensor):
+                self._accelerator.wait_for(batch.event)
+                batch.costs[name] = int(value)
+        self._drop_finished(keep=_MOST_UNFINISHED)
 
-    def move_rest(self, batch: Any) -> Any:
+    def move_rest(self, data: Any) -> Any:
         """Moves what could not be sent ahead, on the current stream."""
-        return map_leaves(batch, self._move)
+        return map_leaves(data, self._move)
 
     def close(self) -> None:
-        self._let_go(keep=0)
+        self._drop_finished(keep=0)
 
-    def _await(self, consumer: Any, event: Any) -> None:
+    def _wait_for(self, event: Any, consumer: Any) -> None:
         consumer.wait_event(event)
 
-    def _lend(self, consumer: Any, tensors: list[Tensor]) -> None:
-        if self._accelerator.pins:
-            for tensor in tensors:
-                tensor.record_stream(consumer)
+    def _record_use(self, value: Any, consumer: Any) -> Any:
+        is_dense = isinstance(value, Tensor) and value.layout == torch.strided
+        if is_dense and self._accelerator.holds(value):
+            value.record_stream(consumer)
 
     def _hold(self, event: Any, sources: list[Tensor]) -> None:
         self._unfinished.append((event, sources))
 
-    def _let_go(self, keep: int) -> None:
+    def _drop_finished(self, keep: int) -> None:
         """Drops the sources of finished copies, and waits until at most `keep` remain."""
-        while self._unfinished:
-            event = self._unfinished[0][0]
-            if not event.query():
-                if len(self._unfinished) <= keep:
-                    return
-                event.synchronize()
-            self._unfinished.popleft()
+        unfinished = self._unfinished
+        while unfinished and (len(unfinished) > keep or unfinished[0][0].query()):
+            self._accelerator.wait_for(unfinished[0][0])
+            unfinished.popleft()
 
     def _move(self, value: Any) -> Any:
-        if isinstance(value, Tensor):
-            return value if self._accelerator.holds(value) else self._accelerator.upload(value)
+        accelerator = self._accelerator
         if isinstance(value, SparseTensor | TensorFrame):
-            return value.to(self._accelerator.device)
-        return value
+            return value.to(accelerator.device)
+        if not isinstance(value, Tensor) or accelerator.holds(value):
+            return value
+        if id(value) not in self.constants or not is_bytes_on_host(value):
+            return accelerator.upload(value)
+        key = id(value), accelerator.current_stream()
+        if key not in self._constant_copies:
+            self._constant_copies[key] = accelerator.upload(value)
+        return self._constant_copies[key]

@@ -9,8 +9,6 @@ import torch
 from torch import Tensor
 from torch_geometric.data.data import BaseData
 
-from salient.features.slicing import DeviceRows
-
 _SCALARS = frozenset({int, float, bool, str, type(None)})
 
 
@@ -30,7 +28,7 @@ def map_leaves(value: Any, convert: Callable[[Any], Any]) -> Any:
     """
     if type(value) in _SCALARS:
         return value
-    if isinstance(value, Tensor | DeviceRows):
+    if isinstance(value, Tensor):
         return convert(value)
     if isinstance(value, BaseData):
         for store in value.stores:

@@ -1,7 +1,6 @@
 """A short run of real training steps, recorded."""
 
 import contextlib
-import copy
 import time
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
@@ -42,7 +41,7 @@ class Recording:
 
 class _Delivery(NamedTuple):
     batch: Any
-    costs: LoaderStats
+    costs: dict[str, float]
     is_at_turnover: bool
 
 
@@ -54,15 +53,15 @@ def record(
 ) -> Recording:
     """Trains for a warm-up and then for `seconds`. `step` returns its batch's number of seeds."""
     resources = loader._resources
-    recorder = SpanRecorder(resources.device or Host(), resources.copy_stream)
+    recorder = SpanRecorder(resources.device or Host(), resources.stream)
     with observing_ranges(recorder), contextlib.closing(_epochs(loader)) as batches:
 
-        def advance() -> tuple[int, LoaderStats, float]:
+        def advance() -> tuple[int, dict[str, float], float]:
             batch, costs, is_at_turnover = next(batches)
             with recorder("model"):
                 seeds = step(batch)
             on_step()
-            return seeds, costs, costs.wait_seconds if is_at_turnover else 0.0
+            return seeds, costs, costs["wait_seconds"] if is_at_turnover else 0.0
 
         warm_up_steps = _warm_up(advance, lambda: resources.window.batches, seconds)
         started, seeds, stats, turnover = time.perf_counter(), 0, LoaderStats(), 0.0
@@ -79,7 +78,7 @@ def record(
         stats,
         loader.num_workers,
         ahead,
-        ahead * (resources.window.batch_bytes or 0),
+        ahead * resources.window.batch_bytes,
         turnover,
     )
 
@@ -100,10 +99,12 @@ def _warm_up(advance: Callable[[], object], ahead: Callable[[], int], seconds: f
 def _epochs(loader: NeighborLoader) -> Generator[_Delivery, None, None]:
     """Batches without end, each with its own costs."""
     while True:
-        before = LoaderStats()
+        before: dict[str, float] = {}
         with contextlib.closing(iter(loader)) as epoch:
             for batch in epoch:
-                now = copy.copy(loader.stats)
-                costs = {key: value - getattr(before, key) for key, value in vars(now).items()}
-                yield _Delivery(batch, LoaderStats(**costs), now.batches in (1, len(loader)))
+                now = {
+                    key: value for key, value in vars(loader.stats).items() if key != "sampled_on"
+                }
+                costs = {key: value - before.get(key, 0) for key, value in now.items()}
+                yield _Delivery(batch, costs, now["batches"] in (1, len(loader)))
                 before = now

@@ -104,8 +104,9 @@ def _mean_seconds(spans: list[Span]) -> float:
 
 def _mean_paging(spans: list[Span]) -> _Paging:
     usages: list[Usage] = [span.usage for span in spans if span.usage is not None]
+    count = max(len(spans), 1)  # The host slices nothing if the device gathers.
     return _Paging(
-        sum(each.paging_seconds for each in usages) / len(spans),
-        sum(each.faults for each in usages) / len(spans),
-        sum(each.disk_bytes for each in usages) / len(spans),
+        sum(each.paging_seconds for each in usages) / count,
+        sum(each.faults for each in usages) / count,
+        sum(each.disk_bytes for each in usages) / count,
     )

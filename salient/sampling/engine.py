@@ -1,28 +1,43 @@
-"""The native sampler, set up for one graph and one set of options."""
+"""The interface of a sampler, and the host's, set up for one graph and one set of options."""
 
 from collections import deque
-from collections.abc import Mapping
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch
 from torch_geometric.sampler.base import SubgraphType
 
 from salient import _native
-from salient._arrays import Allocator, Array
-from salient._limits import BYTES_PER_BIDIRECTIONAL_EDGE, BYTES_PER_SAMPLED_EDGE
+from salient._arrays import Allocator
+from salient._device import Upload
+from salient._limits import BYTES_PER_BIDIRECTIONAL_EDGE, BYTES_PER_SAMPLED_EDGE, MOST_DEVICE_FANOUT
 from salient._system import memory_share
-from salient.graph.topology import EdgeType, NodeType, ends
+from salient.graph.minibatch import MiniBatch, Subgraph
+from salient.graph.topology import ends
 from salient.sampling.options import SamplingOptions, read_fanouts
 from salient.sampling.relations import Relations
 from salient.sampling.reordering import bidirectional_partners, make_bidirectional
-from salient.sampling.subgraph import SampledEdges, SampledNodes, Subgraph
 
 _MOST_ROWS = 2**31 - 2
 _NO_LINKS = (np.empty(0, np.int64), np.empty(0, np.int64))
 
 
-class Engine:
+class SubgraphSampler(Protocol):
+    """Gives a batch that has its seeds its subgraph. The host's does it all in `prepare`."""
+
+    def prepare(self, batch: MiniBatch, allocate: Allocator) -> None:
+        """On any thread. A sampler that leaves a `request` in the batch is then launched."""
+
+    def launch(self, batch: MiniBatch, upload: Upload) -> None:
+        """Starts the device's work, on the current stream."""
+        return
+
+    def collect(self, batch: MiniBatch) -> None:
+        """Takes the result of that work, once its sizes have reached the host."""
+        return
+
+
+class Engine(SubgraphSampler):
     """Never changes once made, so any number of threads may sample through it at once."""
 
     def __init__(self, relations: Relations, options: SamplingOptions) -> None:
@@ -41,35 +56,58 @@ class Engine:
         self._type_numbers = {key: number for number, key in enumerate(self.topology.num_nodes)}
         self._idle: deque[_native.Sampler] = deque()
 
-    def sample(
-        self,
-        seeds: Mapping[NodeType, Array],
-        random_key: int,
-        allocate: Allocator,
-        *,
-        seed_times: Array | None = None,
-        tree_labels: Array | None = None,
-        excluded: Mapping[EdgeType, tuple[Array, Array]] | None = None,
-    ) -> Subgraph:
-        """Samples around the seeds, never along the `excluded` (sources, targets).
-
-        `seed_times` and `tree_labels` have an entry per seed, type after type.
-        """
+    def prepare(self, batch: MiniBatch, allocate: Allocator) -> None:
         try:
             sampler = self._idle.pop()
         except IndexError:
             sampler = self._new_sampler()
-        hop_sizes = sampler.sample(
-            [(self._type_numbers[key], nodes) for key, nodes in seeds.items()],
-            seed_times,
+        excluded = batch.excluded
+        node_hops, edge_hops = sampler.sample(
+            [(self._type_numbers[key], nodes) for key, nodes in batch.seeds.items()],
+            batch.seed_times,
             [excluded.get(key, _NO_LINKS) for key in self.fanouts] if excluded else [],
-            random_key,
+            batch.random_key,
         )
-        subgraph = self._collect(sampler, *hop_sizes, tree_labels, allocate)
+        dtype = self.topology.id_dtype
+        subgraph: Subgraph = {}
+        node_arrays, edge_arrays = [], []
+        for node_type, hops in zip(self._type_numbers, node_hops, strict=True):
+            shape, trees = (sum(hops),), None
+            subgraph[node_type, "n_id"], ids = allocate((node_type, "n_id"), shape, dtype)
+            if self._disjoint:
+                subgraph[node_type, "batch"], trees = allocate((node_type, "batch"), shape, dtype)
+            subgraph[node_type, "num_sampled_nodes"] = None if self._induced else hops
+            node_arrays.append((ids, trees))
+        for key, hops in zip(self.fanouts, edge_hops, strict=True):
+            count = sum(hops)
+            subgraph[key, "edge_index"], rows = allocate((key, "edge_index"), (2, count), dtype)
+            subgraph[key, "e_id"], ids = allocate((key, "e_id"), (count,), torch.int64)
+            subgraph[key, "num_sampled_edges"] = None if self._induced else hops
+            edge_arrays.append((rows[0], rows[1], ids))
+        sampler.write(node_arrays, edge_arrays, batch.tree_labels)
         self._idle.append(sampler)
         if self._partners is not None:
             make_bidirectional(subgraph, self._partners, allocate)
-        return subgraph
+        batch.subgraph = subgraph
+
+    def host_only_option(self) -> str | None:
+        """The first option, as users spell it, that the device's sampler does not cover."""
+        options = self.options
+        fanouts = [count for hops in self.fanouts.values() for count in hops]
+        uses = {
+            "time_attr": options.is_temporal,
+            "weight_attr": options.weight_attr is not None,
+            "disjoint=True": options.disjoint,
+            "sampling='labor'": options.sampling == "labor",
+            f"subgraph_type={options.subgraph_type.value!r}": (
+                options.subgraph_type != SubgraphType.directional
+            ),
+            "exclude_seed_edges=True": options.exclude_seed_edges,
+            f"num_neighbors outside 0 to {MOST_DEVICE_FANOUT}": any(
+                not 0 <= count <= MOST_DEVICE_FANOUT for count in fanouts
+            ),
+        }
+        return next((option for option, is_used in uses.items() if is_used), None)
 
     def release(self) -> None:
         """Frees the scratch space that no thread is using."""
@@ -77,32 +115,6 @@ class Engine:
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_idle": deque()}
-
-    def _collect(
-        self,
-        sampler: _native.Sampler,
-        node_hops: list[list[int]],
-        edge_hops: list[list[int]],
-        tree_labels: Array | None,
-        allocate: Allocator,
-    ) -> Subgraph:
-        dtype = self.topology.id_dtype
-        subgraph = Subgraph({}, {})
-        node_arrays, edge_arrays = [], []
-        for node_type, hops in zip(self._type_numbers, node_hops, strict=True):
-            shape = (sum(hops),)
-            ids = allocate((node_type, "n_id"), shape, dtype)
-            trees = allocate((node_type, "batch"), shape, dtype) if self._disjoint else (None, None)
-            node_arrays.append((ids.array, trees[1]))
-            subgraph.nodes[node_type] = SampledNodes(ids, trees[0], None if self._induced else hops)
-        for edge_type, hops in zip(self.fanouts, edge_hops, strict=True):
-            count = sum(hops)
-            rows = allocate((edge_type, "edge_index"), (2, count), dtype)
-            ids = allocate((edge_type, "e_id"), (count,), torch.int64)
-            edge_arrays.append((rows.array[0], rows.array[1], ids.array))
-            subgraph.edges[edge_type] = SampledEdges(rows, ids, None if self._induced else hops)
-        sampler.write(node_arrays, edge_arrays, tree_labels)
-        return subgraph
 
     def _new_sampler(self) -> _native.Sampler:
         relations = []

@@ -1,4 +1,4 @@
-"""Sampling around seed links and their negatives."""
+"""Seed links and their negatives."""
 
 import functools
 from dataclasses import dataclass
@@ -9,14 +9,14 @@ import torch
 from torch import Tensor
 from torch_geometric.sampler import EdgeSamplerInput
 
-from salient._arrays import Allocator, Array, torch_dtype
+from salient._arrays import Array, torch_dtype
 from salient._checks import brief
 from salient.graph import values
 from salient.graph.index import CscIndex
+from salient.graph.minibatch import MiniBatch
 from salient.graph.topology import EdgeType, NodeType, Topology, ends
 from salient.sampling.engine import Engine
 from salient.sampling.negatives import Negatives
-from salient.sampling.subgraph import Subgraph
 
 
 @dataclass(frozen=True)
@@ -97,7 +97,7 @@ def _read_labels(labels: Any, count: int) -> Tensor:
 
 
 class LinkSampling:
-    """Samples around links of one type."""
+    """Gives a batch the links at its positions, their negatives, and their ends as seeds."""
 
     def __init__(self, engine: Engine, seeds: LinkSeeds, neg_sampling: Any) -> None:
         """`seeds` stands for all the links to come: it must have times and labels if they do."""
@@ -112,9 +112,8 @@ class LinkSampling:
         if neg_sampling is not None:
             self._negatives = Negatives(engine, seeds.type, neg_sampling)
 
-    def __call__(
-        self, seeds: LinkSeeds, positions: Array, random_key: int, allocate: Allocator
-    ) -> Subgraph:
+    def __call__(self, seeds: LinkSeeds, batch: MiniBatch) -> None:
+        positions, random_key = batch.positions, batch.random_key
         positives = seeds.links[:, positions]
         count = len(positions)
         times = None if seeds.times is None else seeds.times[positions]
@@ -132,22 +131,17 @@ class LinkSampling:
 
         # A triplet's negatives share their positive's source, and so its tree.
         num_sources = count if is_triplet else len(owners)
-        nodes, source_rows, target_rows = self._place(links[0, :num_sources], links[1])
+        batch.seeds, source_rows, target_rows = self._place(links[0, :num_sources], links[1])
         tree_owners = np.concatenate([owners[:num_sources], owners])
-        subgraph = self._engine.sample(
-            nodes,
-            random_key,
-            allocate,
-            seed_times=None if times is None else times[tree_owners],
-            tree_labels=tree_owners if self._engine.options.is_disjoint else None,
-            excluded=self._excluded(links),
-        )
+        batch.seed_times = None if times is None else times[tree_owners]
+        batch.tree_labels = tree_owners if self._engine.options.is_disjoint else None
+        batch.excluded = self._excluded(links)
 
         input_ids = _tensor(positions if seeds.input_ids is None else seeds.input_ids[positions])
         link_times = None if times is None else _tensor(times[owners[:num_sources]])
         if self._negatives is not None and is_triplet:
             negative_rows = target_rows[count:].reshape(self._negatives.amount, count).T
-            subgraph.metadata = (
+            batch.metadata = (
                 input_ids,
                 _tensor(source_rows),
                 _tensor(target_rows[:count]),
@@ -156,8 +150,7 @@ class LinkSampling:
             )
         else:
             link_rows = torch.from_numpy(np.stack([source_rows, target_rows]))
-            subgraph.metadata = (input_ids, link_rows, labels, link_times)
-        return subgraph
+            batch.metadata = (input_ids, link_rows, labels, link_times)
 
     def _real_links(self, seeds: LinkSeeds) -> list[CscIndex]:
         """What may not be a negative: the graph's edges, and the seeds, which it often lacks."""

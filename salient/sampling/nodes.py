@@ -1,4 +1,4 @@
-"""Sampling around seed nodes."""
+"""Seed nodes."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch_geometric.sampler import NodeSamplerInput
 
-from salient._arrays import Allocator, Array
+from salient._arrays import Array
 from salient.graph import values
+from salient.graph.minibatch import MiniBatch
 from salient.graph.topology import NodeType, Topology, store_label
 from salient.sampling.engine import Engine
-from salient.sampling.subgraph import Subgraph
 
 
 @dataclass(frozen=True)
@@ -53,10 +53,9 @@ class NodeSeeds:
 
 
 class NodeSampling:
-    """Samples around any selection of some seeds."""
+    """Gives a batch the seeds at its positions."""
 
     def __init__(self, engine: Engine, seeds: NodeSeeds) -> None:
-        self._engine = engine
         self._seeds = seeds
         self._own_times = None
         time_attr = engine.options.time_attr
@@ -70,19 +69,14 @@ class NodeSampling:
                     "no time of their own. Pass input_time, with a time for each seed."
                 )
 
-    def __call__(self, positions: Array, random_key: int, allocate: Allocator) -> Subgraph:
-        seeds = self._seeds
+    def __call__(self, batch: MiniBatch) -> None:
+        seeds, positions = self._seeds, batch.positions
         nodes = seeds.nodes[positions]
         given_times = None if seeds.times is None else seeds.times[positions]
-        subgraph = self._engine.sample(
-            {seeds.type: nodes},
-            random_key,
-            allocate,
-            seed_times=given_times if self._own_times is None else self._own_times[nodes],
-        )
+        batch.seeds = {seeds.type: nodes}
+        batch.seed_times = given_times if self._own_times is None else self._own_times[nodes]
         input_ids = positions.copy() if seeds.input_ids is None else seeds.input_ids[positions]
-        subgraph.metadata = (
+        batch.metadata = (
             torch.from_numpy(input_ids),
             None if given_times is None else torch.from_numpy(given_times),
         )
-        return subgraph

@@ -4,11 +4,12 @@ import numpy as np
 import torch
 
 from salient import _native
-from salient._arrays import Allocator, Array, Output
+from salient._arrays import Allocator, Array
 from salient._checks import warn
 from salient._limits import BYTES_PER_SAMPLED_EDGE, require_memory
+from salient.graph.attributes import StoreKey
+from salient.graph.minibatch import Subgraph
 from salient.graph.topology import EdgeType, Topology, ends
-from salient.sampling.subgraph import SampledEdges, SampledNodes, Subgraph
 
 
 def bidirectional_partners(topology: Topology) -> dict[EdgeType, EdgeType]:
@@ -34,38 +35,37 @@ def bidirectional_partners(topology: Topology) -> dict[EdgeType, EdgeType]:
 def make_bidirectional(
     subgraph: Subgraph, partners: dict[EdgeType, EdgeType], allocate: Allocator
 ) -> None:
-    sampled = subgraph.edges
-    firsts = {key: _first_rows(each) for key, each in subgraph.nodes.items()}
-    subgraph.nodes = {key: each._replace(hop_sizes=None) for key, each in subgraph.nodes.items()}
-    subgraph.edges = {key: each._replace(hop_sizes=None) for key, each in sampled.items()}
+    sampled = dict(subgraph)
+    firsts = {key: _first_rows(subgraph, key) for key, name in sampled if name == "n_id"}
+    subgraph.update({key: None for key in sampled if key[1].startswith("num_sampled")})
     for edge_type, partner in partners.items():
-        own = sampled[edge_type]
-        rows = np.concatenate([own.rows.array, sampled[partner].rows.array[::-1]], axis=1)
+        own, reverse = (sampled[key, "edge_index"].numpy() for key in (edge_type, partner))
+        rows = np.concatenate([own, reverse[::-1]], axis=1)
         # Own edges come first, so they keep their ids; a new reverse borrows its original's.
-        ids = np.tile(own.ids.array, 2) if edge_type is None and own.ids is not None else None
+        ids = np.tile(sampled[None, "e_id"].numpy(), 2) if edge_type is None else None
         source, target = ends(edge_type)
         for side, first in zip(rows, (firsts[source], firsts[target]), strict=True):
             if first is not None:
                 side[:] = first[side]
-        order = _native.order_links(rows[0], rows[1], len(subgraph.nodes[target].ids.array), True)
+        order = _native.order_links(rows[0], rows[1], len(subgraph[target, "n_id"]), True)
         targets = None
         if (first := firsts[target]) is not None:
             order, targets = _repeat_for_copies(order, rows[1, order], first)
-        taken, taken_ids = _take(edge_type, rows, own.rows.tensor.dtype, ids, order, allocate)
+        _replace_edges(subgraph, edge_type, rows, ids, order, allocate)
         if targets is not None:
-            taken.array[1] = targets
-        subgraph.edges[edge_type] = SampledEdges(taken, taken_ids, None)
+            subgraph[edge_type, "edge_index"].numpy()[1] = targets
 
 
-def _first_rows(nodes: SampledNodes) -> Array | None:
+def _first_rows(subgraph: Subgraph, node_type: StoreKey) -> Array | None:
     """For each row, the first row of the same node. None unless a seed is repeated."""
-    if nodes.trees is not None or not nodes.hop_sizes:
+    if (node_type, "batch") in subgraph:
         return None
-    seeds = nodes.ids.array[: nodes.hop_sizes[0]]
+    nodes = subgraph[node_type, "n_id"].numpy()
+    seeds = nodes[: subgraph[node_type, "num_sampled_nodes"][0]]
     _, first, inverse = np.unique(seeds, return_index=True, return_inverse=True)
     if len(first) == len(seeds):
         return None
-    return np.concatenate([first[inverse], np.arange(len(seeds), len(nodes.ids.array))])
+    return np.concatenate([first[inverse], np.arange(len(seeds), len(nodes))])
 
 
 def _repeat_for_copies(order: Array, targets: Array, first: Array) -> tuple[Array, Array]:
@@ -85,29 +85,28 @@ def sort_edges(
     subgraph: Subgraph, edge_type: EdgeType, by_target: bool, allocate: Allocator
 ) -> None:
     """Sorts by target and then source, which keeps the hops in order, or the other way round."""
-    rows, ids, hop_sizes = subgraph.edges[edge_type]
-    minor, major = rows.array if by_target else rows.array[::-1]
-    num_major = len(subgraph.nodes[ends(edge_type)[by_target]].ids.array)
+    rows, ids = subgraph[edge_type, "edge_index"].numpy(), subgraph.get((edge_type, "e_id"))
+    minor, major = rows if by_target else rows[::-1]
+    num_major = len(subgraph[ends(edge_type)[by_target], "n_id"])
     order = _native.order_links(minor, major, num_major, False)
-    id_array = None if ids is None else ids.array
-    subgraph.edges[edge_type] = SampledEdges(
-        *_take(edge_type, rows.array, rows.tensor.dtype, id_array, order, allocate), hop_sizes
-    )
+    _replace_edges(subgraph, edge_type, rows, None if ids is None else ids.numpy(), order, allocate)
 
 
-def _take(
+def _replace_edges(
+    subgraph: Subgraph,
     edge_type: EdgeType,
     rows: Array,
-    dtype: torch.dtype,
     ids: Array | None,
     order: Array,
     allocate: Allocator,
-) -> tuple[Output, Output | None]:
-    taken_rows = allocate((edge_type, "reordered rows"), (2, len(order)), dtype)
-    jobs = [(_native.RowSource(rows, 1), order, taken_rows.array)]
-    taken_ids = None
-    if ids is not None:
-        taken_ids = allocate((edge_type, "reordered ids"), (len(order),), torch.int64)
-        jobs.append((_native.RowSource(ids, 0), order, taken_ids.array))
+) -> None:
+    rows_key, ids_key = (edge_type, "edge_index"), (edge_type, "e_id")
+    dtype = subgraph[rows_key].dtype
+    subgraph[rows_key], out = allocate((rows_key, "reordered"), (2, len(order)), dtype)
+    jobs = [(_native.StridedRows(rows, 1), order, out)]
+    if ids is None:
+        subgraph.pop(ids_key, None)
+    else:
+        subgraph[ids_key], out = allocate((ids_key, "reordered"), (len(order),), torch.int64)
+        jobs.append((_native.StridedRows(ids, 0), order, out))
     _native.gather(jobs, 1)
-    return taken_rows, taken_ids

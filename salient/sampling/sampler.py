@@ -1,6 +1,8 @@
 """The native sampler as a PyG `BaseSampler`."""
 
 import dataclasses
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,6 +11,7 @@ from torch_geometric.sampler import BaseSampler, NumNeighbors
 
 from salient._arrays import allocate_fresh
 from salient._checks import INT64_MAX, flag, warn
+from salient.graph.minibatch import MiniBatch
 from salient.graph.sharing import Snapshot
 from salient.graph.source import Source
 from salient.sampling.engine import Engine
@@ -17,6 +20,7 @@ from salient.sampling.negatives import read_neg_sampling
 from salient.sampling.nodes import NodeSampling, NodeSeeds
 from salient.sampling.options import SamplingOptions
 from salient.sampling.relations import Relations
+from salient.sampling.subgraph import to_pyg
 
 _OPTION_NAMES = frozenset(field.name for field in dataclasses.fields(SamplingOptions))
 _FIXED_NAMES = ("data", "time_attr", "weight_attr", "is_sorted", "directed")
@@ -85,14 +89,13 @@ class NeighborSampler(BaseSampler):
     def sample_from_nodes(self, inputs: Any) -> Any:
         """A `SamplerOutput` or `HeteroSamplerOutput` for a `NodeSamplerInput`."""
         seeds = NodeSeeds.from_pyg(self._engine.topology, inputs)
-        sample = NodeSampling(self._engine, seeds)
-        return sample(np.arange(len(seeds)), draw_key(), allocate_fresh).to_pyg()
+        return self._sample(NodeSampling(self._engine, seeds), len(seeds))
 
     def sample_from_edges(self, inputs: Any, neg_sampling: Any = None) -> Any:
         """A `SamplerOutput` or `HeteroSamplerOutput` for an `EdgeSamplerInput`."""
         seeds = LinkSeeds.from_pyg(self._engine.topology, inputs)
-        sample = self._link_sampling(seeds, read_neg_sampling(neg_sampling))
-        return sample(seeds, np.arange(len(seeds)), draw_key(), allocate_fresh).to_pyg()
+        sampling = self._link_sampling(seeds, read_neg_sampling(neg_sampling))
+        return self._sample(functools.partial(sampling, seeds), len(seeds))
 
     @property
     def num_neighbors(self) -> Any:
@@ -141,6 +144,12 @@ class NeighborSampler(BaseSampler):
             options = dataclasses.replace(self._engine.options, **{name: value})
             name, value = "_engine", Engine(self._engine.relations, options)
         super().__setattr__(name, value)
+
+    def _sample(self, choose_seeds: Callable[[MiniBatch], None], count: int) -> Any:
+        batch = MiniBatch(np.arange(count), draw_key())
+        choose_seeds(batch)
+        self._engine.prepare(batch, allocate_fresh)
+        return to_pyg(batch)
 
     def _link_sampling(self, seeds: LinkSeeds, neg_sampling: Any) -> LinkSampling:
         """Reused from call to call, since setting up negatives takes a pass over all nodes."""

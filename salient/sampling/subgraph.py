@@ -1,107 +1,69 @@
-"""What sampling produces, and its conversion to and from PyG's sampler outputs."""
+"""Converting a subgraph to and from PyG's sampler outputs."""
 
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch_geometric.sampler import HeteroSamplerOutput, SamplerOutput
 
-from salient._arrays import Output
 from salient._checks import brief
-from salient.graph.topology import EdgeType, NodeType
+from salient.graph.minibatch import MiniBatch, Subgraph
+from salient.graph.topology import Topology
 
 
-class SampledNodes(NamedTuple):
-    ids: Output
-    trees: Tensor | None
-    """Each node's seed, in a disjoint batch."""
-    hop_sizes: list[int] | None
+def to_pyg(batch: MiniBatch) -> Any:
+    def by_type(wanted: str) -> dict[Any, Any]:
+        return {key: value for (key, name), value in batch.subgraph.items() if name == wanted}
+
+    nodes, edges, edge_ids = by_type("n_id"), by_type("edge_index"), by_type("e_id")
+    fields = {
+        "node": nodes,
+        "row": {key: rows[0] for key, rows in edges.items()},
+        "col": {key: rows[1] for key, rows in edges.items()},
+        "edge": {key: edge_ids.get(key) for key in edges},
+    }
+    for name, keys in ("batch", nodes), ("num_sampled_nodes", nodes), ("num_sampled_edges", edges):
+        if all(batch.subgraph.get((key, name)) is not None for key in keys):
+            fields[name] = by_type(name)
+    if None in nodes:
+        plain = {name: values[None] for name, values in fields.items()}
+        return SamplerOutput(**plain, metadata=batch.metadata)
+    return HeteroSamplerOutput(**fields, metadata=batch.metadata)
 
 
-class SampledEdges(NamedTuple):
-    rows: Output
-    """`[2, E]`: each edge's source and target, as rows of the batch."""
-    ids: Output | None
-    hop_sizes: list[int] | None
+def from_pyg(output: Any, permutation: Any, topology: Topology) -> Subgraph:
+    """`permutation` is the sampler's `edge_permutation`. Types that it left out are empty."""
+    if not isinstance(output, SamplerOutput | HeteroSamplerOutput):
+        raise TypeError(
+            "The sampler and transform_sampler_output must return a SamplerOutput or a "
+            f"HeteroSamplerOutput, but returned {brief(output)}."
+        )
+
+    def by_type(value: Any) -> dict[Any, Any]:
+        return {None: value} if isinstance(output, SamplerOutput) else value or {}
+
+    def with_absent(keys: Any, value: Any) -> dict[Any, Any]:
+        return {key: torch.empty(0, dtype=torch.int64) for key in keys} | by_type(value)
+
+    subgraph: Subgraph = {}
+    for key, ids in with_absent(topology.num_nodes, output.node).items():
+        subgraph[key, "n_id"] = _on_host(ids)
+        if (trees := by_type(output.batch).get(key)) is not None:
+            subgraph[key, "batch"] = trees
+        subgraph[key, "num_sampled_nodes"] = by_type(output.num_sampled_nodes).get(key)
+    targets = with_absent(topology.indexes, output.col)
+    edge_ids = with_absent(topology.indexes.keys() - by_type(output.row).keys(), output.edge)
+    for key, sources in with_absent(topology.indexes, output.row).items():
+        subgraph[key, "edge_index"] = _on_host(torch.stack([sources, targets[key]]))
+        if (ids := edge_ids.get(key)) is not None:
+            order = by_type(permutation).get(key)
+            ids = ids if order is None else order[ids.to(order.device)]
+            subgraph[key, "e_id"] = _on_host(ids.long())
+        subgraph[key, "num_sampled_edges"] = by_type(output.num_sampled_edges).get(key)
+    return subgraph
 
 
-@dataclass(slots=True)
-class Subgraph:
-    nodes: dict[NodeType, SampledNodes]
-    edges: dict[EdgeType, SampledEdges]
-    metadata: Any = None
-    """About the seeds, in PyG's layout."""
-
-    @property
-    def num_nodes(self) -> int:
-        return sum([len(each.ids.array) for each in self.nodes.values()])
-
-    @property
-    def num_edges(self) -> int:
-        return sum([each.rows.array.shape[1] for each in self.edges.values()])
-
-    @property
-    def nbytes(self) -> int:
-        """At most: an int64 id and tree for each node, and two ends and an id for each edge."""
-        return 8 * (2 * self.num_nodes + 3 * self.num_edges)
-
-    def to_pyg(self) -> Any:
-        nodes, edges = self.nodes.items(), self.edges.items()
-        fields: dict[str, dict[Any, Any]] = {
-            "node": {key: each.ids.tensor for key, each in nodes},
-            "row": {key: each.rows.tensor[0] for key, each in edges},
-            "col": {key: each.rows.tensor[1] for key, each in edges},
-            "edge": {key: None if each.ids is None else each.ids.tensor for key, each in edges},
-        }
-        optional: dict[str, dict[Any, Any]] = {
-            "batch": {key: each.trees for key, each in nodes},
-            "num_sampled_nodes": {key: each.hop_sizes for key, each in nodes},
-            "num_sampled_edges": {key: each.hop_sizes for key, each in edges},
-        }
-        for name, by_type in optional.items():
-            if all(value is not None for value in by_type.values()):
-                fields[name] = by_type
-        if None in self.nodes:
-            plain = {name: by_type[None] for name, by_type in fields.items()}
-            return SamplerOutput(**plain, metadata=self.metadata)
-        return HeteroSamplerOutput(**fields, metadata=self.metadata)
-
-    @classmethod
-    def from_pyg(cls, output: Any, permutation: Any) -> "Subgraph":
-        """`permutation` is the sampler's `edge_permutation`."""
-        if not isinstance(output, SamplerOutput | HeteroSamplerOutput):
-            raise TypeError(
-                "The sampler and transform_sampler_output must return a SamplerOutput or a "
-                f"HeteroSamplerOutput, but returned {brief(output)}."
-            )
-
-        def by_type(value: Any) -> dict[Any, Any]:
-            return {None: value} if isinstance(output, SamplerOutput) else value or {}
-
-        nodes = {
-            key: SampledNodes(
-                _on_host(ids),
-                by_type(output.batch).get(key),
-                by_type(output.num_sampled_nodes).get(key),
-            )
-            for key, ids in by_type(output.node).items()
-        }
-        edges = {}
-        for key, sources in by_type(output.row).items():
-            ids, order = by_type(output.edge).get(key), by_type(permutation).get(key)
-            if ids is not None and order is not None:
-                ids = order[ids.to(order.device)]
-            edges[key] = SampledEdges(
-                _on_host(torch.stack([sources, by_type(output.col)[key]])),
-                None if ids is None else _on_host(ids.long()),
-                by_type(output.num_sampled_edges).get(key),
-            )
-        return cls(nodes, edges, output.metadata)
-
-
-def _on_host(ids: Tensor) -> Output:
+def _on_host(ids: Tensor) -> Tensor:
     if ids.dtype not in (torch.int32, torch.int64):
         raise TypeError(f"A sampler's output must hold int32 or int64 ids, but has {brief(ids)}.")
-    ids = ids.cpu()
-    return Output(ids, ids.numpy())
+    return ids.cpu()

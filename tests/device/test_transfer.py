@@ -73,7 +73,7 @@ def test_a_user_may_copy_a_pinned_batch_and_drop_it(simulated, kind, count):
 
 @pytest.mark.parametrize(
     ("rule", "copy_seconds", "compute_seconds"),
-    [("_await", 0.005, 0), ("_lend", 0, 0.05), ("_hold", 0.005, 0)],
+    [("_wait_for", 0.005, 0), ("_record_use", 0, 0.05), ("_hold", 0.005, 0)],
     ids=["event wait", "record_stream", "buffer guard"],
 )
 def test_each_rule_is_needed(simulated, monkeypatch, rule, copy_seconds, compute_seconds):
@@ -98,8 +98,8 @@ def test_the_consumers_current_stream_is_the_one_that_waits(simulated):
 
 
 def test_copies_run_two_ahead_on_one_stream_and_the_host_never_waits(simulated, monkeypatch):
-    sent, send = [], Transfer.send
-    monkeypatch.setattr(Transfer, "send", lambda self, batch: sent.append(1) or send(self, batch))
+    sent, launching = [], Transfer.launching
+    monkeypatch.setattr(Transfer, "launching", lambda *given: sent.append(1) or launching(*given))
     stuck = threading.Event()
     simulated.current_stream().enqueue(stuck.wait)
     loader = LOADERS["nodes"](30, device="cuda", num_workers=0)

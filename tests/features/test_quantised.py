@@ -3,7 +3,9 @@ import pytest
 import torch
 
 from salient.features.quantised import QuantisedRows, restore_on_host
+from salient.features.rows import NativeRows
 from salient.features.slicing import Slicing
+from salient.graph.attributes import Attribute
 
 
 @pytest.mark.parametrize("width", [1, 7, 8, 21])  # Rows under 8 wide take the portable path.
@@ -17,6 +19,9 @@ def test_host_and_device_give_the_formats_bits(width):
         with np.errstate(over="ignore"):
             expected = ((codes + scales[0]) * scales[1]).astype(np.float16)
         given = torch.from_numpy(codes)
-        on_device = QuantisedRows.of(given, scales, Slicing()).assemble(lambda each: each)
+        source = QuantisedRows(NativeRows(Attribute(None, "x", given, "node", 0)), scales, True)
+        prepared = source.prepare(np.arange(len(codes)), slicing := Slicing())
+        slicing.finish()
+        on_device = source.launch(prepared, None, lambda each: each, slicing.costs)
         for restored in (restore_on_host(given, scales, Slicing()), on_device):
             assert np.array_equal(restored.numpy().view(np.uint16), expected.view(np.uint16))

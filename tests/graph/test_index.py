@@ -9,6 +9,7 @@ from salient import NeighborLoader, _native
 from salient._arrays import allocate_fresh
 from salient.graph import index as index_module
 from salient.graph.index import CscIndex
+from salient.graph.minibatch import MiniBatch
 from salient.graph.topology import Topology
 from salient.sampling.engine import Engine
 from salient.sampling.options import SamplingOptions
@@ -56,20 +57,15 @@ def test_64_bit_columns_give_the_same_batches(monkeypatch):
 def sample_from(index, seeds):
     topology = Topology({"s": index.num_sources, "t": index.num_targets}, {("s", "to", "t"): index})
     relations = Relations(topology, {("s", "to", "t"): Relation(index)}, {})
-    return Engine(relations, SamplingOptions([-1])).sample(
-        {"t": np.array(seeds)}, 0, allocate_fresh
-    )
+    batch = MiniBatch(np.arange(len(seeds)), 0, seeds={"t": np.array(seeds)})
+    Engine(relations, SamplingOptions([-1])).prepare(batch, allocate_fresh)
+    return batch.subgraph
 
 
 def test_node_ids_beyond_32_bits():
     sources = [2**40, 7, 2**32 + 7, 2**32 - 1, 2**40]
     index = CscIndex.from_edges(np.array([sources, [1, 0, 1, 1, 0]]), 2**41, 2)
-    assert sample_from(index, [0, 1]).nodes["s"].ids.array.tolist() == [
-        7,
-        2**40,
-        2**32 + 7,
-        2**32 - 1,
-    ]
+    assert sample_from(index, [0, 1])["s", "n_id"].tolist() == [7, 2**40, 2**32 + 7, 2**32 - 1]
 
 
 @pytest.mark.parametrize(
@@ -90,7 +86,7 @@ def test_a_damaged_index_is_an_error(offsets, sources, edge_ids):
 
 
 def test_the_native_core_checks_its_arrays():
-    rows = _native.RowSource(np.zeros((4, 2)), 0)
+    rows = _native.StridedRows(np.zeros((4, 2)), 0)
     with pytest.raises(ValueError, match="does not match"):
         _native.gather([(rows, np.arange(3), np.zeros((2, 2)))], 1)
     with pytest.raises(ValueError, match=r"Row 4 .* \[0, 4\)"):

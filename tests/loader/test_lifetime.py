@@ -18,7 +18,7 @@ import torch
 from torch_geometric.data import Data
 
 from salient import LinkNeighborLoader, NeighborLoader, _native
-from salient.pipeline import prefetch
+from salient.pipeline import resources
 from salient.pipeline.buffers import BufferPool
 from tests.support import assert_same_batches, random_graph, run_script, star, worker_threads
 
@@ -89,7 +89,7 @@ def test_prefetching_is_bounded_by_count_and_by_bytes(monkeypatch):
         return max(len(drawn) - delivered for delivered, _ in enumerate(loader, start=1))
 
     assert most_ahead() == 9
-    monkeypatch.setattr(prefetch, "memory_share", lambda: 1)
+    monkeypatch.setattr(resources, "memory_share", lambda: 1)
     assert most_ahead() == 1
 
 
@@ -334,7 +334,7 @@ def test_a_forked_child_starts_its_own_threads():
 def test_a_large_torch_tensor_is_unchanged_by_moving_to_huge_pages():
     x = torch.arange(12_000_000).view(-1, 10)
     ids, out = np.arange(len(x))[::-1], np.empty(x.shape, np.int64)
-    _native.gather([(_native.RowSource(x.numpy(), 0), ids, out)], 3)
+    _native.gather([(_native.StridedRows(x.numpy(), 0), ids, out)], 3)
     assert np.array_equal(out[::-1].ravel(), np.arange(12_000_000))
     assert np.array_equal(x.numpy().ravel(), np.arange(12_000_000))
 

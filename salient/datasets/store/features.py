@@ -47,14 +47,14 @@ def _open_rows(
 
 def _medium(
     values: StoredArray, encoding: Features, count: int, budget: HostBudget | None
-) -> _native.RowSource | PlainFile | ChunkedFile:
+) -> _native.StridedRows | PlainFile | ChunkedFile:
     if encoding.chunks is not None:
         offsets, rows = _beside(values, encoding.chunks.offsets), encoding.chunks.rows
         file, size = _open(values, budget), values.entry.size
         return ChunkedFile(file, size, offsets.array(), offsets.path, min(rows, count), count)
     if budget is not None:
         return PlainFile(_open(values, budget))
-    return _native.RowSource(values.array(), 0)
+    return _native.StridedRows(values.array(), 0)
 
 
 def _open(values: StoredArray, budget: HostBudget | None) -> FeatureFile:

@@ -5,7 +5,7 @@ import os
 import random
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -14,6 +14,14 @@ from salient._checks import brief, integer
 from salient._system import usable_cores
 from salient.pipeline.accelerator import Accelerator
 from salient.pipeline.workers import Workers
+
+
+class WorkerOptions(NamedTuple):
+    count: int
+    prefetch_factor: int
+    are_kept: bool
+    worker_init_fn: Callable[[int], None] | None
+    timeout: float | None
 
 
 class WorkerSupply:
@@ -37,14 +45,10 @@ class WorkerSupply:
         finally:
             setattr(self, name, before)
 
-    def acquire(
-        self,
-        count: int,
-        keep: bool,
-        accelerator: Accelerator | None,
-        worker_init_fn: Callable[[int], None] | None,
-        timeout: float | None,
-    ) -> Workers:
+    def acquire(self, options: WorkerOptions, accelerator: Accelerator | None) -> Workers | None:
+        count, keep, worker_init_fn = options.count, options.are_kept, options.worker_init_fn
+        if count == 0:
+            return None
         if keep and self._kept is not None and self._kept.are_running and len(self._kept) == count:
             return self._kept
 
@@ -57,7 +61,7 @@ class WorkerSupply:
                 with _generators_restored():
                     worker_init_fn(number)
 
-        workers = Workers(count, initialise, timeout)
+        workers = Workers(count, initialise, options.timeout)
         self._started.add(workers)
         if keep:
             replaced, self._kept = self._kept, workers
@@ -65,9 +69,9 @@ class WorkerSupply:
                 replaced.stop()
         return workers
 
-    def release(self, workers: Workers, patience: float | None) -> None:
+    def release(self, workers: Workers, timeout: float | None) -> None:
         if workers is not self._kept:
-            workers.stop(patience)
+            workers.stop(timeout)
 
     def close(self) -> None:
         self._kept = None

@@ -7,16 +7,16 @@ from typing import Any
 
 from salient._arrays import Array
 from salient._checks import brief, byte_size, size_text, warn
-from salient.features.attribute import is_sliced_natively, rows_of
+from salient._device import Device
 from salient.features.budgeting import bytes_of, choose_nodes
 from salient.features.cache import FeatureCache
+from salient.features.slicer import has_row_source, host_rows
 from salient.features.store_rows import StoreRows
 from salient.features.stored import StoredFeatures
 from salient.graph.attributes import Attribute, classify, stores_of
 from salient.graph.sharing import SharedResults
 from salient.graph.source import Source
 from salient.graph.topology import NodeType, Topology
-from salient.pipeline.accelerator import Accelerator
 
 # The model's needs are not known yet, so "auto" leaves it the other half.
 _AUTO_SHARE_OF_FREE_MEMORY = 0.5
@@ -35,7 +35,7 @@ _shared: SharedResults[_Shared] = SharedResults()
 class CacheSupply:
     """Holds one loader's caches, and makes them again when its features have changed."""
 
-    def __init__(self, request: Any, accelerator: Accelerator) -> None:
+    def __init__(self, request: Any, device: Device) -> None:
         is_number = isinstance(request, numbers.Real) and not isinstance(request, bool)
         if is_number and 0 <= request <= 1:
             self._request: Any = float(request)
@@ -46,7 +46,7 @@ class CacheSupply:
                 "feature_cache must be a size such as '4GB', a fraction from 0 to 1, or 'auto', "
                 f"but is {brief(request)}."
             )
-        self._accelerator = accelerator
+        self._device = device
         self._held: dict[NodeType, _Shared] = {}
 
     def caches(
@@ -56,7 +56,7 @@ class CacheSupply:
         popularity: Callable[[], Mapping[NodeType, Array]],
     ) -> dict[NodeType, FeatureCache]:
         features = _features(source, topology)
-        variant = self._accelerator.device
+        variant = self._device.device
         found = {key: _shared.find(each.value, variant) for key, each in features.items()}
         before = self._held
         if any(
@@ -67,15 +67,11 @@ class CacheSupply:
         del before  # Stale caches must go before their successors are measured against free memory.
         self._held = {key: shared for key, shared in found.items() if shared is not None}
 
-        missing = {key: rows_of(features[key]) for key in features if key not in self._held}
+        missing = {key: host_rows(features[key]) for key in features if key not in self._held}
         budget = self._budget(sum(map(bytes_of, missing.values()))) if missing else 0
         for key, nodes in choose_nodes(missing, budget, popularity).items():
             is_empty = nodes is not None and len(nodes) == 0
-            cache = (
-                None
-                if is_empty
-                else FeatureCache.fill(missing[key], nodes, self._accelerator.empty)
-            )
+            cache = None if is_empty else FeatureCache.fill(missing[key], nodes, self._device.empty)
             self._held[key] = _shared.add(
                 features[key].value, variant, _Shared(cache, self._request)
             )
@@ -85,14 +81,14 @@ class CacheSupply:
         self._held = {}
 
     def _budget(self, total: int) -> int:
-        free = self._accelerator.free_bytes()
+        free = self._device.free_bytes()
         if self._request == "auto":
             return int(free * _AUTO_SHARE_OF_FREE_MEMORY)
         is_fraction = isinstance(self._request, float)
         budget = min(total, round(total * self._request) if is_fraction else self._request)
         if budget > free:
             raise MemoryError(
-                f"feature_cache asks for {size_text(budget)}, but {self._accelerator.device} has "
+                f"feature_cache asks for {size_text(budget)}, but {self._device.device} has "
                 f"{size_text(free)} free. Pass a smaller size, or 'auto'."
             )
         return int(budget)
@@ -122,7 +118,7 @@ def _features(source: Source, topology: Topology) -> dict[NodeType, Attribute]:
                 f"feature_cache takes a snapshot, but {each.label} is trainable. Leave "
                 "feature_cache out, or move the features to the device."
             )
-        if not is_sliced_natively(each) or each.axis != 0:
+        if not has_row_source(each) or each.axis != 0:
             raise ValueError(
                 f"feature_cache needs dense features on the CPU, but {each.label} is not. Leave "
                 "feature_cache out."

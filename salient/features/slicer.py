@@ -1,0 +1,101 @@
+"""Choosing each attribute's row source, and taking a batch's rows from them all."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from salient._device import Upload
+from salient._limits import BATCHES_IN_MEMORY, require_memory
+from salient.features.cache import CachedRows, FeatureCache
+from salient.features.quantised import QuantisedRows
+from salient.features.rows import NativeRows, is_plain_memory
+from salient.features.slicing import HostRows, RowSource, Slicing
+from salient.features.stored import StoredFeatures
+from salient.graph.attributes import Attribute, Key
+from salient.graph.minibatch import MiniBatch
+
+
+def has_row_source(attribute: Attribute) -> bool:
+    """Any other attribute is sliced by torch, at the moment of need."""
+    return _is_stored(attribute) or is_plain_memory(attribute.value)
+
+
+def host_rows(attribute: Attribute) -> HostRows:
+    value: Any = attribute.value
+    return value.rows if _is_stored(attribute) else NativeRows(attribute)
+
+
+class Slicer:
+    def __init__(
+        self,
+        attributes: Sequence[Attribute],
+        caches: Mapping[Key, FeatureCache],
+        restores_on_device: bool,
+    ) -> None:
+        """Attributes without a row source still count towards a batch's size."""
+        self._row_bytes: Counter[Key] = Counter()
+        for attribute in attributes:
+            size = _row_bytes(attribute)
+            _require(size, f"One row of {attribute.label}", "Make it narrower.")
+            self._row_bytes[attribute.ids_key] += size
+        self.attributes = list(filter(has_row_source, attributes))
+        self.sources = {
+            each.key: _host_source(each, caches.get(each.key), restores_on_device)
+            for each in self.attributes
+        }
+        self._keys = [(each.key, each.ids_key) for each in self.attributes]
+
+    def admit(self, batch: MiniBatch) -> None:
+        """Counts a batch's nodes and edges, and refuses it if their rows would not fit."""
+        size = 0
+        for key, count in batch.sizes().items():
+            batch.costs["nodes" if key[1] == "n_id" else "edges"] += count
+            size += count * self._row_bytes[key]
+        _require(size, "The attributes of a batch", "Lower batch_size or num_neighbors.")
+
+    def prepare(self, batch: MiniBatch, slicing: Slicing) -> None:
+        for key, ids_key in self._keys:
+            if (ids := batch.subgraph.get(ids_key)) is not None:
+                batch.rows[key] = self.sources[key].prepare(ids.numpy(), slicing)
+        slicing.finish()
+
+    def launch(self, batch: MiniBatch, upload: Upload) -> None:
+        for key, ids_key in self._keys:
+            if (ids := batch.subgraph.get(ids_key)) is not None:
+                prepared = batch.rows.get(key)
+                batch.rows[key] = self.sources[key].launch(prepared, ids, upload, batch.costs)
+
+
+def _host_source(
+    attribute: Attribute, cache: FeatureCache | None, restores_on_device: bool
+) -> RowSource:
+    """The source that gathers on the host whatever `cache` lacks."""
+    rows = host_rows(attribute)
+    source = rows if cache is None else CachedRows(cache, rows)
+    scales = attribute.value.rows.scales if _is_stored(attribute) else None
+    if scales is None:
+        return source
+    return QuantisedRows(source, scales, restores_on_device or cache is not None)
+
+
+def _is_stored(attribute: Attribute) -> bool:
+    return isinstance(attribute.value, StoredFeatures) and attribute.axis == 0
+
+
+def _require(size: int, subject: str, advice: str) -> None:
+    require_memory(size, subject, advice, copies=BATCHES_IN_MEMORY)
+
+
+def _row_bytes(attribute: Attribute) -> int:
+    """Of a dense attribute on the host."""
+    value = attribute.value
+    is_dense = isinstance(value, Tensor) and value.layout == torch.strided and not value.is_nested
+    if not (isinstance(value, np.ndarray) or (is_dense and value.is_cpu)):
+        return 0
+    others = [size for axis, size in enumerate(value.shape) if axis != attribute.axis]
+    return int(math.prod(others) * value.dtype.itemsize)

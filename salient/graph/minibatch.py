@@ -1,0 +1,59 @@
+"""What carries a batch from its plan to the model."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+from salient._arrays import Array
+from salient.graph.attributes import Key
+from salient.graph.topology import EdgeType, NodeType
+
+Subgraph: TypeAlias = dict[Key, Any]
+"""What sampling gives each type, under PyG's names: `n_id`, `batch` and `num_sampled_nodes`, or
+`edge_index`, `e_id` and `num_sampled_edges`. None removes an attribute of that name."""
+Costs: TypeAlias = defaultdict[str, Any]
+"""By the names in `LoaderStats`. What only the device knows is a tensor until the batch is in."""
+
+
+def no_costs() -> Costs:
+    return defaultdict(int)
+
+
+@dataclass(slots=True, eq=False)
+class MiniBatch:
+    """The plan gives the first three fields, and they alone decide the others."""
+
+    positions: Array
+    """Among the loader's seeds."""
+    random_key: int
+    is_padding: bool | None = None
+    """None unless the loader is sharded."""
+
+    seeds: dict[NodeType, Array] = field(default_factory=dict)
+    seed_times: Array | None = None
+    """This and `tree_labels` have an entry per seed, type after type."""
+    tree_labels: Array | None = None
+    excluded: dict[EdgeType, tuple[Array, Array]] | None = None
+    """The (sources, targets) along which nothing may be sampled."""
+    metadata: Any = None
+    """About the seeds, in PyG's layout."""
+
+    request: Any = None
+    """The seeds and randomness, packed for the device's sampler."""
+    subgraph: Subgraph = field(default_factory=dict)
+    on_host: Subgraph = field(default_factory=dict)
+    """The subgraph as the host last had it."""
+    rows: dict[Key, Any] = field(default_factory=dict)
+    event: Any = None
+    """After which the device's tensors may be read."""
+    costs: Costs = field(default_factory=no_costs)
+
+    def sizes(self) -> dict[Key, int]:
+        """How many nodes and edges each type has, by the key of their ids."""
+        sizes = {}
+        for (store, name), value in self.subgraph.items():
+            if name == "n_id":
+                sizes[store, name] = value.shape[0]
+            elif name == "edge_index":
+                sizes[store, "e_id"] = value.shape[1]
+        return sizes

@@ -1,0 +1,146 @@
+"""Laying a finished batch out as PyG's `Data` or `HeteroData`."""
+
+import copy
+from collections.abc import Callable, Iterable
+from typing import Any, TypeAlias
+
+import torch
+from torch import Tensor
+from torch_geometric.data import Data, HeteroData
+
+from salient.features.remote import fetch_rows
+from salient.features.rows import check_selectable, device_of, select_rows
+from salient.features.slicer import has_row_source
+from salient.graph.adjacency import Adjacency
+from salient.graph.attributes import Key, StoreKey, classify, ensure_store, stores_of
+from salient.graph.minibatch import MiniBatch
+from salient.graph.source import Source
+from salient.graph.topology import EdgeType, Topology, ends, store_label
+
+SeedAttributes: TypeAlias = Callable[[Any], Iterable[tuple[StoreKey, str, Any]]]
+"""From a batch's metadata to (store, name, value), where None deletes."""
+
+
+class Layout:
+    """Of the attributes that `source` has now. Those without a row source are sliced by torch or
+    by a user's feature store within `build`, which sees trainable features as they are then."""
+
+    def __init__(
+        self,
+        source: Source,
+        topology: Topology,
+        seed_attributes: SeedAttributes,
+        time_attr: str | None,
+        custom_cls: Any,
+    ) -> None:
+        self._node_types = list(topology.num_nodes)
+        self._seed_attributes = seed_attributes
+        self._time_attr = time_attr
+        self._feature_store = source.data[0] if source.is_remote else None
+        if source.is_remote:
+            self._template = (custom_cls or (HeteroData if topology.is_hetero else Data))()
+        else:
+            self._template = copy.copy(source.attributes)
+        stores = {
+            key: ensure_store(self._template, key)
+            for key in (*topology.num_nodes, *topology.indexes)
+        }
+
+        # What sampling gives, but batches do not take: the user's own ids come first.
+        self._omitted: set[Key] = {
+            (key, name) for key in stores for name in ("n_id", "e_id") if name in stores[key]
+        }
+        self._matrices: dict[EdgeType, Adjacency] = {}
+        self._edge_devices: dict[EdgeType, torch.device] = {}
+        for edge_type in topology.indexes:
+            self._take_edges(edge_type, stores[edge_type])
+        self._stated_nodes = [
+            key for key in topology.num_nodes if source.is_remote or "num_nodes" in stores[key]
+        ]
+        self._stated_edges = [key for key in topology.indexes if "num_edges" in stores[key]]
+
+        self.attributes = list(classify(self._template, topology))
+        self._deferred = [each for each in self.attributes if not has_row_source(each)]
+        for attribute in self._deferred:
+            check_selectable(attribute)
+        self.sorted_edges = {key: each.grouped_by_target for key, each in self._matrices.items()}
+        self.constants = {id(value) for store in self._template.stores for value in store.values()}
+        """Has the `id` of every value that batches hold unsliced, and of none that dies first."""
+
+    @property
+    def hands_ids_out(self) -> bool:
+        """Whether `build` gives ids to torch or to a store, which may copy them."""
+        return bool(self._deferred) or self.needs_host_ids
+
+    @property
+    def needs_host_ids(self) -> bool:
+        on_host = any(_is_on_host(each.value) for each in self._deferred)
+        return on_host or bool(self._matrices) or self._feature_store is not None
+
+    @property
+    def has_trainable(self) -> bool:
+        values = [each.value for each in self._deferred]
+        values += [matrix.entries() for matrix in self._matrices.values()]
+        return any(getattr(value, "requires_grad", False) for value in values)
+
+    def build(self, batch: MiniBatch) -> Any:
+        # Edges that have lost their ids have lost their attributes too.
+        values = {each.key: batch.rows.get(each.key) for each in self.attributes}
+        for each in self._deferred:
+            if (ids := _beside(each.value, batch, each.ids_key)) is not None:
+                values[each.key] = select_rows(each.value, each.axis, ids)
+        values[None, "batch"] = None  # In a `Data`, only a disjoint batch has one.
+        values |= {key: value for key, value in batch.subgraph.items() if key not in self._omitted}
+        for key in self._stated_nodes:
+            values[key, "num_nodes"] = batch.subgraph[key, "n_id"].shape[0]
+        for edge_type in self._stated_edges:
+            values[edge_type, "num_edges"] = batch.subgraph[edge_type, "edge_index"].shape[1]
+        for edge_type, device in self._edge_devices.items():
+            values[edge_type, "edge_index"] = values[edge_type, "edge_index"].to(device)
+        for edge_type, matrix in self._matrices.items():
+            values[edge_type, matrix.name] = _sampled_matrix(batch, edge_type, matrix)
+        for store_key, name, value in self._seed_attributes(batch.metadata):
+            values[store_key, name] = value
+        if batch.is_padding is not None:
+            values[None, "is_padding"] = batch.is_padding
+        if self._feature_store is not None:
+            nodes = {key: batch.on_host[key, "n_id"] for key in self._node_types}
+            for key, name, value in fetch_rows(self._feature_store, nodes, self._time_attr):
+                values[key, name] = value
+
+        data = copy.copy(self._template)
+        stores = stores_of(data)
+        for (store_key, name), value in values.items():
+            if store_key in stores:
+                stores[store_key][name] = value
+            elif value is not None:  # Seed links may have a type that the graph lacks.
+                ensure_store(data, store_key)[name] = value
+        return data
+
+    def _take_edges(self, edge_type: EdgeType, store: Any) -> None:
+        """Notes in what form batches must hold this type's edges."""
+        matrix, edge_index = Adjacency.of(store, store_label(edge_type)), store.get("edge_index")
+        if matrix is not None:
+            self._matrices[edge_type] = matrix
+            del store[matrix.name]
+            if edge_index is None:
+                self._omitted.add((edge_type, "edge_index"))
+        if not _is_on_host(edge_index):
+            self._edge_devices[edge_type] = device_of(edge_index)
+
+
+def _is_on_host(value: Any) -> bool:
+    return device_of(value).type == "cpu"
+
+
+def _beside(value: Any, batch: MiniBatch, key: Key) -> Any:
+    """That part of the subgraph, on the side where `value` is. Copying it would mean a wait."""
+    return (batch.on_host if _is_on_host(value) else batch.subgraph).get(key)
+
+
+def _sampled_matrix(batch: MiniBatch, edge_type: EdgeType, matrix: Adjacency) -> Any:
+    entries, ids = matrix.entries(), _beside(matrix.value, batch, (edge_type, "e_id"))
+    entries = None if entries is None or ids is None else select_rows(entries, 0, ids)
+    edges: Tensor = _beside(matrix.value, batch, (edge_type, "edge_index"))
+    num_sources, num_targets = (len(batch.subgraph[end, "n_id"]) for end in ends(edge_type))
+    return matrix.like(edges.to(device_of(matrix.value)), entries, (num_sources, num_targets))

@@ -1,0 +1,190 @@
+"""One pass over a loader, which drives each batch through its three steps."""
+
+import _thread
+import functools
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator
+from typing import Any, Protocol
+
+from salient.graph.minibatch import MiniBatch
+from salient.pipeline.plan import EpochPlan
+from salient.pipeline.resources import Resources
+from salient.pipeline.stats import LoaderStats, profiler_range
+from salient.pipeline.threads import WorkerOptions
+from salient.pipeline.workers import Future
+
+
+class Route(Protocol):
+    """What is done to a batch. The second and third steps belong to the loop's thread."""
+
+    @property
+    def batches_ahead(self) -> int:
+        """By how many batches `launch` leads `finish`."""
+
+    def prepare(self, batch: MiniBatch) -> None: ...
+
+    def launch(self, batch: MiniBatch) -> None: ...
+
+    def finish(self, batch: MiniBatch) -> Any: ...
+
+    def close(self) -> None: ...
+
+
+class Epoch:
+    """Closes after the last batch, on any exception, and when it is dropped.
+
+    The request for batch n launches batch n + `batches_ahead`, however fast the workers are. They
+    never refer to the epoch, so that leaving a `for` loop drops it at once.
+    """
+
+    _is_open = False
+
+    def __init__(
+        self,
+        plan: EpochPlan,
+        route: Route,
+        resources: Resources,
+        options: WorkerOptions,
+        stats: LoaderStats,
+        started: float,
+    ) -> None:
+        self._plan, self._resources, self._options, self._stats = plan, resources, options, stats
+        self._route: Any = route
+        self._started: float | None = started
+        self._planned: Iterator[MiniBatch] | None
+        self._planned, self._progress = plan.start_epoch()
+        self._preparing: deque[tuple[MiniBatch, Future]] = deque()
+        self._launched: deque[MiniBatch] = deque()
+        self._failure: Exception | None = None
+        """Waits for its turn, since the batches before it are good."""
+        self._is_stuck = False
+        self._workers = resources.workers.acquire(options, resources.pinner)
+        self._is_open = True
+        resources.epochs.add(self)
+        resources.window.most_batches = options.count * options.prefetch_factor
+        self._submit()
+        stats.wait_seconds = stats.elapsed_seconds = time.perf_counter() - started
+
+    def __iter__(self) -> "Epoch":
+        return self
+
+    def __len__(self) -> int:
+        return len(self._plan)
+
+    def __next__(self) -> Any:
+        if not (self._is_open or self._progress.is_complete):
+            # Not StopIteration, which would pass a part of an epoch off as the whole.
+            raise RuntimeError("This epoch was ended by close() or by an error. Start a new one.")
+        asked = time.perf_counter()
+        try:
+            with profiler_range("salient.next"):
+                if self._launch_ahead():
+                    return self._deliver(self._launched.popleft())
+        except BaseException as error:
+            self.close()
+            if isinstance(error, StopIteration):
+                raise RuntimeError("A transform or another hook raised StopIteration.") from error
+            raise
+        finally:
+            if self._progress.is_complete:
+                self.close()
+            if self._started is not None:
+                now = time.perf_counter()
+                self._stats.wait_seconds += now - asked
+                self._stats.elapsed_seconds = now - self._started
+        self._started = None
+        raise StopIteration
+
+    def close(self) -> None:
+        if not self._is_open:
+            return
+        self._is_open = False
+        route, self._route = self._route, None
+        try:
+            self._cancel()
+            self._launched.clear()
+            route.close()
+        finally:
+            self._resources.end_epoch(self._workers, self._options.are_kept, self._is_stuck)
+
+    def __del__(self) -> None:
+        try:
+            self.close()
+        except KeyboardInterrupt:
+            # Python discards what a finalizer raises, so the Ctrl-C is sent again afterwards.
+            threading.Timer(0.01, _thread.interrupt_main).start()
+
+    def __reduce__(self) -> Any:
+        raise TypeError("An epoch in progress cannot be pickled or copied. Its loader can.")
+
+    def _launch_ahead(self) -> bool:
+        """Whether there is another batch."""
+        try:
+            while self._has_more and len(self._launched) <= self._route.batches_ahead:
+                if (batch := self._take_prepared()) is not None:
+                    self._route.launch(batch)
+                    self._launched.append(batch)
+        except Exception as error:
+            self._cancel()
+            self._failure = error
+        if self._failure is not None and not self._launched:
+            raise vars(self).pop("_failure")  # Not kept, since its traceback leads back here.
+        self._progress.is_complete = not self._launched
+        return bool(self._launched)
+
+    def _deliver(self, batch: MiniBatch) -> Any:
+        data = self._route.finish(batch)
+        self._stats._add(batch.costs)
+        self._stats.batches += 1
+        if (pinned := self._resources.pinned) is not None:
+            self._stats.peak_pinned_bytes = pinned.peak_bytes
+        self._progress.delivered += 1
+        self._progress.is_complete = not (self._launched or self._has_more or self._failure)
+        return data
+
+    def _take_prepared(self) -> MiniBatch | None:
+        if self._workers is None:
+            if (batch := self._plan_next()) is not None:
+                self._route.prepare(batch)
+                self._resources.window.observe(batch.costs)
+            return batch
+        if not self._workers.are_running:
+            raise RuntimeError("This epoch's threads do not survive a fork. Call iter() again.")
+        batch, future = self._preparing.popleft()
+        if not future.wait(self._options.timeout):
+            future.cancel()
+            self._is_stuck = True
+            raise RuntimeError(f"The loader timed out after {self._options.timeout} seconds.")
+        future.check()
+        self._resources.window.observe(batch.costs)
+        self._submit()
+        return batch
+
+    def _submit(self) -> None:
+        room = self._resources.window.batches - len(self._preparing)
+        while self._workers is not None and room > 0 and (batch := self._plan_next()) is not None:
+            future = Future(functools.partial(self._route.prepare, batch))
+            self._preparing.append((batch, future))
+            self._workers.submit(future)
+            room -= 1
+
+    def _plan_next(self) -> MiniBatch | None:
+        """On the loop's thread, since the seeds may come from a user's sampler."""
+        try:
+            batch = None if self._planned is None else next(self._planned, None)
+        except Exception as error:
+            batch, self._failure = None, error
+        if batch is None:
+            self._planned = None
+        return batch
+
+    @property
+    def _has_more(self) -> bool:
+        return self._planned is not None or bool(self._preparing)
+
+    def _cancel(self) -> None:
+        self._planned = None
+        while self._preparing:
+            self._preparing.pop()[1].cancel()

@@ -1,0 +1,108 @@
+"""Reading `sample_on` and `gather_on`, and holding what they put on the device."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from salient._checks import choice, warn
+from salient.features.cache import FeatureCache
+from salient.features.slicing import RowSource
+from salient.graph.attributes import Attribute, Key
+from salient.graph.topology import NodeType
+from salient.pipeline.accelerator import Accelerator
+from salient.sampling.engine import Engine, SubgraphSampler
+
+
+class Offload:
+    """Imports Triton only when it is asked for."""
+
+    def __init__(self, sample_on: Any, gather_on: Any, device: Accelerator | None) -> None:
+        self._sample_on = choice("sample_on", sample_on, ("host", "device", "auto"))
+        self._gather_on = gather_on
+        if gather_on is not None:
+            choice("gather_on", gather_on, ("host", "device"))
+        self.is_asked_for = sample_on != "host" or gather_on == "device"
+        if self.is_asked_for and device is None:
+            asked = "gather_on='device'" if sample_on == "host" else f"sample_on={sample_on!r}"
+            raise ValueError(f"{asked} needs device, to say which.")
+        self._device: Any = device
+        self.release()
+
+    @property
+    def sampled_on(self) -> str:
+        return "host" if self._sampler is None else "device"
+
+    def choose(
+        self,
+        engine: Engine,
+        hook: str | None,
+        most_seeds: Mapping[NodeType, int],
+        attributes: Sequence[Attribute],
+        caches: Mapping[Key, FeatureCache],
+    ) -> tuple[SubgraphSampler | None, dict[Key, RowSource]]:
+        """The device's sampler and row sources for an epoch. The rest is left to the host."""
+        if self._sample_on != "host" and not self._is_refused:
+            try:
+                self._place_sampler(engine, hook, most_seeds, attributes)
+                if self._gather_on != "host":
+                    self._place_rows(attributes, caches)
+                return self._sampler, dict(self._sources)
+            except (ImportError, MemoryError, ValueError):
+                self.release()
+                if self._sample_on == "device":
+                    raise
+                self._is_refused = True
+        if self._gather_on == "device":
+            self._require_kernels("gather_on='device'")
+            self._place_rows(attributes, caches)
+        return None, dict(self._sources)
+
+    def release(self) -> None:
+        self._sampler: Any = None
+        self._sources: dict[Key, Any] = {}
+        self._is_refused = False
+
+    def _place_sampler(
+        self,
+        engine: Engine,
+        hook: str | None,
+        most_seeds: Mapping[NodeType, int],
+        attributes: Sequence[Attribute],
+    ) -> None:
+        if (option := hook or engine.host_only_option()) is not None:
+            raise ValueError(
+                f"sample_on='device' does not cover {option}. Use sample_on='auto' or 'host', "
+                "with gather_on='device' to gather there."
+            )
+        self._require_kernels("sample_on='device'")
+        from salient.features.device import is_on_disk
+        from salient.sampling.device import DeviceSampler
+
+        if self._sample_on == "auto" and any(map(is_on_disk, attributes)):
+            raise ValueError("The workers can read ahead only if they sample.")
+        if self._sampler is None or self._sampler.engine is not engine:
+            self._sampler = None  # First, to free its memory.
+            self._sampler = DeviceSampler(engine, self._device, most_seeds)
+
+    def _place_rows(
+        self, attributes: Sequence[Attribute], caches: Mapping[Key, FeatureCache]
+    ) -> None:
+        from salient.features.device import DeviceRows, is_on_disk
+
+        sources = {}
+        for each in attributes:
+            if not is_on_disk(each):
+                cache, before = caches.get(each.key), self._sources.get(each.key)
+                sources[each.key] = DeviceRows(each, cache, self._device, before)
+            elif self._gather_on == "device":
+                warn(f"gather_on='device' leaves {each.label} to the host, which reads its file.")
+        self._sources = sources
+
+    def _require_kernels(self, asked: str) -> None:
+        try:
+            from salient.kernels import ARE_INTERPRETED
+        except ImportError as error:
+            raise ImportError(
+                f"{asked} needs Triton, which comes with torch's CUDA builds: {error}."
+            ) from error
+        if (reason := self._device.why_no_kernels(ARE_INTERPRETED)) is not None:
+            raise ValueError(f"{asked} {reason}.")

@@ -1,0 +1,116 @@
+"""What a loader holds in this process: threads, buffers, a stream, and its share of the device."""
+
+import functools
+import weakref
+from dataclasses import dataclass
+from typing import Any
+
+from salient._arrays import Allocator, allocate_fresh
+from salient._system import memory_share
+from salient.features.caching import CacheSupply
+from salient.graph.minibatch import Costs
+from salient.pipeline import accelerator
+from salient.pipeline.accelerator import Accelerator
+from salient.pipeline.buffers import BufferPool
+from salient.pipeline.offload import Offload
+from salient.pipeline.pinning import PinnedMemory
+from salient.pipeline.threads import WorkerSupply
+from salient.pipeline.workers import Workers
+from salient.sampling.engine import Engine
+
+_PREFETCH_SHARE_OF_MEMORY = 8
+# The Python objects of a batch, however few its rows.
+_LEAST_BATCH_BYTES = 16 << 10
+
+
+@dataclass
+class Window:
+    """How many batches may be prepared ahead, under a cap on their bytes."""
+
+    most_batches: int = 0
+    batch_bytes: int = 0
+    """Of the largest batch lately. Until one has been seen, only one is prepared at a time."""
+
+    def observe(self, costs: Costs) -> None:
+        # At most an int64 id and tree for each node, and two ends and an id for each edge.
+        size = 16 * costs["nodes"] + 24 * costs["edges"] + costs["bytes_sliced"]
+        self.batch_bytes = max(size, self.batch_bytes * 7 // 8, _LEAST_BATCH_BYTES)
+
+    @property
+    def batches(self) -> int:
+        if self.batch_bytes == 0:
+            return 1
+        affordable = memory_share() // _PREFETCH_SHARE_OF_MEMORY // self.batch_bytes
+        return max(1, min(self.most_batches, affordable))
+
+
+class Resources:
+    """Made on demand and never pickled, so that a loader can move to another process."""
+
+    def __init__(
+        self, device: Any, pin_memory: bool, feature_cache: Any, sample_on: Any, gather_on: Any
+    ) -> None:
+        self.arguments = device, pin_memory, feature_cache, sample_on, gather_on
+        self.device = None if device is None else accelerator.open_device(device)
+        if pin_memory and self.device is not None and not self.device.pins:
+            raise ValueError("pin_memory=True serves copies to a GPU, but device is the CPU.")
+        self.cache_supply = None
+        if feature_cache is not None:
+            if self.device is None:
+                raise ValueError("feature_cache needs device, to say where the cache lies.")
+            self.cache_supply = CacheSupply(feature_cache, self.device)
+        self.offload = Offload(sample_on, gather_on, self.device)
+        self.workers = WorkerSupply()
+        self.window = Window()
+        self.epochs: weakref.WeakSet[Any] = weakref.WeakSet()
+        self.engine: Engine | None = None
+        """The host's sampler, whose scratch space goes with the buffers."""
+        self._pin_memory = pin_memory
+        self._pool: BufferPool | None = None
+
+    @functools.cached_property
+    def pinner(self) -> Accelerator | None:
+        """The device for which batches are pinned."""
+        if self.device is not None:
+            return self.device if self.device.pins else None
+        return accelerator.open_for_pinning() if self._pin_memory else None
+
+    @functools.cached_property
+    def pinned(self) -> PinnedMemory | None:
+        return None if self.pinner is None else PinnedMemory(self.pinner)
+
+    @functools.cached_property
+    def stream(self) -> Any:
+        return None if self.device is None else self.device.new_stream()
+
+    def allocator(self, *, is_reused: bool, is_seen_on_host: bool) -> Allocator:
+        """Our pinned pool serves only batches whose every copy we issue ourselves."""
+        if self.pinned is not None and (is_seen_on_host or self.device is None or not is_reused):
+            return self.pinned
+        if not is_reused:
+            return allocate_fresh
+        if self._pool is None:
+            self._pool = (
+                BufferPool() if self.pinned is None else BufferPool(self.pinned.new_block, 1)
+            )
+        return self._pool
+
+    def end_epoch(self, workers: Workers | None, keep: bool, is_stuck: bool) -> None:
+        if workers is not None:
+            self.workers.release(workers, timeout=0 if is_stuck else None)
+        if not keep:
+            self._release_buffers()
+
+    def close(self) -> None:
+        for epoch in list(self.epochs):
+            epoch.close()
+        self.workers.close()
+        self._release_buffers()
+        self.offload.release()
+        if self.cache_supply is not None:
+            self.cache_supply.release()
+
+    def _release_buffers(self) -> None:
+        for holder in (self._pool, self.engine):
+            if holder is not None:
+                holder.release()

@@ -1,0 +1,126 @@
+"""The three steps that make a batch: prepare, launch and finish."""
+
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from salient._arrays import Allocator
+from salient.features.slicer import Slicer
+from salient.features.slicing import Slicing
+from salient.graph.minibatch import MiniBatch
+from salient.graph.topology import EdgeType
+from salient.pipeline.pinning import PinnedMemory
+from salient.pipeline.stats import profiler_range
+from salient.pipeline.transfer import Transfer
+from salient.pipeline.traversal import map_leaves
+from salient.sampling.engine import SubgraphSampler
+from salient.sampling.reordering import sort_edges
+
+
+@dataclass(eq=False)
+class Steps:
+    """Serves one epoch. `prepare` and its two halves are safe on any thread."""
+
+    choose_seeds: Callable[[MiniBatch], None]
+    sampler: SubgraphSampler
+    sorted_edges: Mapping[EdgeType, bool]
+    """The types whose edges become a matrix, and whether it groups them by target."""
+    slicer: Slicer
+    build: Callable[[MiniBatch], Any]
+    transform: Callable[[Any], Any] | None
+    allocate: Allocator
+    slicing_threads: int
+    pinned: PinnedMemory | None
+    transfer: Transfer | None
+    needs_host_ids: bool
+    """Whether some rows can be found only by the host."""
+    _sampling: MiniBatch | None = None
+    """The batch that the device is sampling."""
+
+    @property
+    def batches_ahead(self) -> int:
+        return 0 if self.transfer is None else self.transfer.batches_ahead
+
+    def prepare(self, batch: MiniBatch) -> None:
+        self.sample(batch)
+        if batch.request is None:
+            self.slice(batch)
+        self.pin(batch)
+
+    def launch(self, batch: MiniBatch) -> None:
+        """The sizes of a subgraph take a while to come back from the device. So its rows are
+        gathered at the next batch's launch, and nothing waits."""
+        if self.transfer is None:
+            return
+        with profiler_range("salient.transfer"):
+            if batch.request is None:
+                self._gather(batch, self.transfer)
+                return
+            if self._sampling is not None:
+                self._gather(self._sampling, self.transfer)
+            with self.transfer.launching(batch) as upload:
+                self.sampler.launch(batch, upload)
+            self._sampling = batch
+
+    def finish(self, batch: MiniBatch) -> Any:
+        if self.transfer is not None:
+            if batch is self._sampling:
+                with profiler_range("salient.transfer"):
+                    self._gather(batch, self.transfer)
+            self.transfer.receive(batch)
+        started = time.perf_counter()
+        data = self.build(batch)
+        if self.transfer is not None:
+            data = self.transfer.move_rest(data)
+        built = time.perf_counter()
+        batch.costs["slice_seconds"] += built - started
+        if self.transform is not None:
+            with profiler_range("salient.transform"):
+                data = self.transform(data)
+            batch.costs["transform_seconds"] += time.perf_counter() - built
+        if self.pinned is not None and self.transfer is None:
+            data = self.pinned.pin_rest(data)
+        return data
+
+    def close(self) -> None:
+        if self.transfer is not None:
+            self.transfer.close()
+
+    def sample(self, batch: MiniBatch) -> None:
+        started = time.perf_counter()
+        with profiler_range("salient.sample"):
+            self.choose_seeds(batch)
+            self.sampler.prepare(batch, self.allocate)
+        batch.costs["sample_seconds"] += time.perf_counter() - started
+
+    def slice(self, batch: MiniBatch) -> None:
+        started = time.perf_counter()
+        with profiler_range("salient.slice"):
+            self.slicer.admit(batch)
+            for edge_type, by_target in self.sorted_edges.items():
+                sort_edges(batch.subgraph, edge_type, by_target, self.allocate)
+            batch.on_host = batch.subgraph
+            slicing = Slicing(self.allocate, self.slicing_threads, profiler_range, batch.costs)
+            self.slicer.prepare(batch, slicing)
+        batch.costs["slice_seconds"] += time.perf_counter() - started
+
+    def pin(self, batch: MiniBatch) -> None:
+        """A copy from pageable memory may make the host wait."""
+        if self.transfer is not None and self.pinned is not None:
+            batch.subgraph, batch.metadata = self.pinned.pin_rest(
+                (batch.subgraph, batch.metadata), spared=self.transfer.constants
+            )
+
+    def _gather(self, batch: MiniBatch, transfer: Transfer) -> None:
+        with transfer.launching(batch) as upload:
+            if batch is self._sampling:
+                self.sampler.collect(batch)
+                if self.needs_host_ids:
+                    batch.subgraph = transfer.download(batch.subgraph)
+                    self.slice(batch)
+                else:
+                    self.slicer.admit(batch)
+            batch.subgraph, batch.metadata = map_leaves((batch.subgraph, batch.metadata), upload)
+            self.slicer.launch(batch, upload)
+        self._sampling = None
