@@ -11,6 +11,7 @@ from torch import Tensor
 
 from salient._device import Upload
 from salient._limits import BATCHES_IN_MEMORY, require_memory
+from salient._system import memory_share
 from salient.features.cache import CachedRows, FeatureCache
 from salient.features.quantised import QuantisedRows
 from salient.features.rows import NativeRows, is_plain_memory
@@ -43,6 +44,7 @@ class Slicer:
             size = _row_bytes(attribute)
             _require(size, f"One row of {attribute.label}", "Make it narrower.")
             self._row_bytes[attribute.ids_key] += size
+        self._most_bytes = memory_share() // BATCHES_IN_MEMORY
         self.attributes = list(filter(has_row_source, attributes))
         self.sources = {
             each.key: _host_source(each, caches.get(each.key), restores_on_device)
@@ -56,7 +58,8 @@ class Slicer:
         for key, count in batch.sizes().items():
             batch.costs["nodes" if key[1] == "n_id" else "edges"] += count
             size += count * self._row_bytes[key]
-        _require(size, "The attributes of a batch", "Lower batch_size or num_neighbors.")
+        if size > self._most_bytes:
+            _require(size, "The attributes of a batch", "Lower batch_size or num_neighbors.")
 
     def prepare(self, batch: MiniBatch, slicing: Slicing) -> None:
         for key, ids_key in self._keys:

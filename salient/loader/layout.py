@@ -60,6 +60,7 @@ class Layout:
         self._stated_edges = [key for key in topology.indexes if "num_edges" in stores[key]]
 
         self.attributes = list(classify(self._template, topology))
+        self._blanks: dict[Key, Any] = dict.fromkeys(each.key for each in self.attributes)
         self._deferred = [each for each in self.attributes if not has_row_source(each)]
         for attribute in self._deferred:
             check_selectable(attribute)
@@ -85,14 +86,16 @@ class Layout:
 
     def build(self, batch: MiniBatch) -> Any:
         # Edges that have lost their ids have lost their attributes too.
-        values = {each.key: batch.rows.get(each.key) for each in self.attributes}
+        values = self._blanks | batch.rows
         for each in self._deferred:
             if (ids := _beside(each.value, batch, each.ids_key)) is not None:
                 values[each.key] = select_rows(each.value, each.axis, ids)
         values[None, "batch"] = None  # In a `Data`, only a disjoint batch has one.
-        values |= {key: value for key, value in batch.subgraph.items() if key not in self._omitted}
-        for key in self._stated_nodes:
-            values[key, "num_nodes"] = batch.subgraph[key, "n_id"].shape[0]
+        for key, value in batch.subgraph.items():
+            if key not in self._omitted:
+                values[key] = value
+        for node_type in self._stated_nodes:
+            values[node_type, "num_nodes"] = batch.subgraph[node_type, "n_id"].shape[0]
         for edge_type in self._stated_edges:
             values[edge_type, "num_edges"] = batch.subgraph[edge_type, "edge_index"].shape[1]
         for edge_type, device in self._edge_devices.items():
@@ -105,14 +108,18 @@ class Layout:
             values[None, "is_padding"] = batch.is_padding
         if self._feature_store is not None:
             nodes = {key: batch.on_host[key, "n_id"] for key in self._node_types}
-            for key, name, value in fetch_rows(self._feature_store, nodes, self._time_attr):
-                values[key, name] = value
+            for node_type, name, value in fetch_rows(self._feature_store, nodes, self._time_attr):
+                values[node_type, name] = value
 
         data = copy.copy(self._template)
         stores = stores_of(data)
         for (store_key, name), value in values.items():
             if store_key in stores:
-                stores[store_key][name] = value
+                # Past the store's own methods, which raise and catch two exceptions a time.
+                held = stores[store_key]._mapping
+                held[name] = value
+                if value is None:
+                    del held[name]
             elif value is not None:  # Seed links may have a type that the graph lacks.
                 ensure_store(data, store_key)[name] = value
         return data

@@ -1,5 +1,6 @@
 """Output buffers that are used again once nothing refers to them."""
 
+import functools
 import math
 import weakref
 from collections import defaultdict, deque
@@ -9,7 +10,7 @@ import numpy as np
 import torch
 
 from salient import _native
-from salient._arrays import Allocator, Array, Output, as_output, storage_dtype
+from salient._arrays import Allocator, Array, Output, allocate_fresh, as_output, storage_dtype
 
 # Below this, malloc reuses memory by itself.
 _LEAST_POOLED_BYTES = 128 << 10
@@ -37,11 +38,13 @@ class BufferPool(Allocator):
         self._least_pooled_bytes = least_pooled_bytes
         # No lock: a deque's ends are atomic, and blocks may return from within any allocation.
         self._idle: defaultdict[Hashable, deque[Array]] = defaultdict(deque)
+        self._leased: dict[int, tuple[object, deque[Array], Array]] = {}
+        self._on_death = functools.partial(_shelve, self._leased)
 
     def __call__(self, purpose: Hashable, shape: tuple[int, ...], dtype: torch.dtype) -> Output:
         size = math.prod(shape) * dtype.itemsize
         if size < self._least_pooled_bytes:
-            return as_output(np.empty(shape, storage_dtype(dtype)), dtype)
+            return allocate_fresh(purpose, shape, dtype)
         shelf = self._idle[purpose]
         try:
             block = shelf.pop()
@@ -52,14 +55,18 @@ class BufferPool(Allocator):
             block = self._new_block(size + size // 8)
         # The tensor's storage holds this very array, so the two die together.
         lease = np.ndarray(shape, storage_dtype(dtype), block)
-        weakref.finalize(lease, _shelve, weakref.ref(shelf), block).atexit = False
+        watch = weakref.ref(lease, self._on_death)
+        self._leased[id(watch)] = watch, shelf, block
         return as_output(lease, dtype)
 
     def release(self) -> None:
-        """Frees the idle blocks now, and the others as they come back."""
+        """Frees the idle blocks now, and the others as their tensors die."""
         self._idle = defaultdict(deque)
+        self._leased.clear()
+
+    __del__ = release
 
 
-def _shelve(shelf: weakref.ref[deque[Array]], block: Array) -> None:
-    if (blocks := shelf()) is not None:
-        blocks.append(block)
+def _shelve(leased: dict[int, tuple[object, deque[Array], Array]], watch: object) -> None:
+    if (entry := leased.pop(id(watch), None)) is not None:
+        entry[1].append(entry[2])

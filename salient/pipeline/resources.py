@@ -23,25 +23,28 @@ _PREFETCH_SHARE_OF_MEMORY = 8
 _LEAST_BATCH_BYTES = 16 << 10
 
 
-@dataclass
 class Window:
     """How many batches may be prepared ahead, under a cap on their bytes."""
 
-    most_batches: int = 0
-    batch_bytes: int = 0
-    """Of the largest batch lately. Until one has been seen, only one is prepared at a time."""
+    def __init__(self) -> None:
+        self.batches = 1
+        self.batch_bytes = 0
+        """Of the largest batch lately. Until one has been seen, only one is prepared at a time."""
+
+    def open(self, most_batches: int) -> None:
+        self._most_batches = most_batches
+        self._most_bytes = memory_share() // _PREFETCH_SHARE_OF_MEMORY
+        if self.batch_bytes > 0:
+            self._resize()
 
     def observe(self, costs: Costs) -> None:
         # At most an int64 id and tree for each node, and two ends and an id for each edge.
         size = 16 * costs["nodes"] + 24 * costs["edges"] + costs["bytes_sliced"]
         self.batch_bytes = max(size, self.batch_bytes * 7 // 8, _LEAST_BATCH_BYTES)
+        self._resize()
 
-    @property
-    def batches(self) -> int:
-        if self.batch_bytes == 0:
-            return 1
-        affordable = memory_share() // _PREFETCH_SHARE_OF_MEMORY // self.batch_bytes
-        return max(1, min(self.most_batches, affordable))
+    def _resize(self) -> None:
+        self.batches = max(1, min(self._most_batches, self._most_bytes // self.batch_bytes))
 
 
 class Resources:
