@@ -18,6 +18,8 @@ loader:
   num_workers: null
   prefetch_factor: null
   feature_cache: null
+  sample_on: host
+  gather_on: null
 train:
   epochs: 5
   learning_rate: 0.003

@@ -36,3 +36,30 @@ class Device(Protocol):
 
     def capture(self, launches: Callable[[], None]) -> Callable[[], None]:
         """A replay of the launches, which must not vary. They may also be run once."""
+
+
+def download(device: Device, tensor: Tensor) -> Tensor:
+    """The host waits for it."""
+    copy = device.download_later(tensor)
+    device.wait_for(device.current_stream().record_event())
+    return copy
+
+
+def as_words(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    """A flat view of a contiguous tensor. `view` alone refuses some that have few elements."""
+    return tensor.as_strided((tensor.numel(),), (1,)).view(dtype)
+
+
+def require_same(made: Any, expected: Any, label: str, option: str) -> None:
+    """Compares what the device made with the host's result. Tensors must have the same bits."""
+    if isinstance(made, Tensor):
+        is_same = made.shape == expected.shape and torch.equal(
+            *(as_words(each, torch.uint8) for each in (made, expected))
+        )
+    else:
+        is_same = made == expected
+    if not is_same:
+        raise RuntimeError(
+            f"The device's first batch differs from the host's in {label}. Unless data was changed "
+            f"meanwhile, this is a fault in Salient, Triton or the driver. Use {option}='host'."
+        )

@@ -68,6 +68,22 @@ def simulated(monkeypatch):
     device.stop()
 
 
+@pytest.fixture
+def interpreter():
+    """Triton's, which runs the kernels wherever there is no GPU."""
+    if not os.environ.get("TRITON_INTERPRET"):
+        pytest.skip("needs TRITON_INTERPRET=1")
+    return pytest.importorskip("triton.runtime.interpreter")
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    """Each that can run kernels."""
+    if request.param == "cpu":
+        request.getfixturevalue("interpreter")
+    return request.param
+
+
 @pytest.fixture(autouse=True)
 def _seeded_and_leaving_no_threads():
     torch.manual_seed(0)

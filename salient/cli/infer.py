@@ -21,11 +21,11 @@ from salient.training.run_folder import RunFolder
 from salient.training.trained import Inference, TrainedModel
 
 # The other settings describe the model, or how it was trained.
+_FOR_SAMPLING = "seed", "loader.feature_cache", "loader.sample_on", "loader.gather_on"
 _SETTABLE = (
-    *("data.", "seed", "device", "model.name", "train.metric", "train.precision"),
-    *("loader.batch_size", "loader.num_workers", "loader.feature_cache"),
+    *("data.", "device", "model.name", "train.metric", "train.precision"),
+    *("loader.batch_size", "loader.num_workers", *_FOR_SAMPLING),
 )
-_FOR_SAMPLING = "seed", "loader.feature_cache"
 
 
 class NodeSet(str, enum.Enum):
@@ -120,7 +120,7 @@ def _read_run(
     for key, value in flatten(config).items():
         if value != saved[key] and not key.startswith(_SETTABLE):
             raise ValueError(f"--set cannot change {key} after training, only {list(_SETTABLE)}.")
-        if exact and key in _FOR_SAMPLING and value not in (saved[key], None):
+        if exact and key in _FOR_SAMPLING and value not in (saved[key], None, "host"):
             raise ValueError(f"Exact inference samples nothing, so leave --set {key} out.")
     return config, folder.load_checkpoint("best")
 

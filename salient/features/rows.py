@@ -38,6 +38,7 @@ class NativeRows(HostRows):
 
     def __init__(self, attribute: Attribute) -> None:
         self._attribute = attribute
+        self.order = self.scales = None
         self._purpose = attribute.key, "rows"
         self._bind()
 
@@ -52,7 +53,7 @@ class NativeRows(HostRows):
     def _bind(self) -> None:
         value, axis = self._attribute.value, self._attribute.axis
         is_tensor = isinstance(value, Tensor)
-        array = as_array(value) if is_tensor else np.asarray(value)
+        self.array = array = as_array(value) if is_tensor else np.asarray(value)
         self.shape: tuple[int, ...] = array.shape
         self.dtype: Any = value.dtype if is_tensor else torch_dtype(value.dtype)
         self._before, self._after = array.shape[:axis], array.shape[axis + 1 :]

@@ -26,6 +26,12 @@ def has_row_source(attribute: Attribute) -> bool:
     return _is_stored(attribute) or is_plain_memory(attribute.value)
 
 
+def is_on_disk(attribute: Attribute, cache: FeatureCache | None) -> bool:
+    """Whether some of its rows can be had only by reading or decompressing a file."""
+    is_cached = cache is not None and cache.slot_of is None
+    return _is_stored(attribute) and attribute.value.rows.array is None and not is_cached
+
+
 def host_rows(attribute: Attribute) -> HostRows:
     value: Any = attribute.value
     return value.rows if _is_stored(attribute) else NativeRows(attribute)
@@ -80,10 +86,9 @@ def _host_source(
     """The source that gathers on the host whatever `cache` lacks."""
     rows = host_rows(attribute)
     source = rows if cache is None else CachedRows(cache, rows)
-    scales = attribute.value.rows.scales if _is_stored(attribute) else None
-    if scales is None:
+    if rows.scales is None:
         return source
-    return QuantisedRows(source, scales, restores_on_device or cache is not None)
+    return QuantisedRows(source, rows.scales, restores_on_device or cache is not None)
 
 
 def _is_stored(attribute: Attribute) -> bool:

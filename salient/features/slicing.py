@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import torch
 from torch import Tensor
@@ -13,6 +13,9 @@ from salient._arrays import Allocator, Array, allocate_fresh
 from salient._device import Upload
 from salient._system import default_threads
 from salient.graph.minibatch import Costs, no_costs
+
+if TYPE_CHECKING:
+    from salient.features.store_rows import RowOrder
 
 GatherJob: TypeAlias = tuple[_native.StridedRows, Array, Array]
 
@@ -49,3 +52,8 @@ class HostRows(RowSource, Protocol):
 
     shape: tuple[int, ...]
     dtype: torch.dtype
+    array: Array | None
+    """All of them, unless they are read from a file."""
+    order: "RowOrder | None"
+    scales: Array | None
+    """Of int8 codes that stand for floats."""

@@ -1,5 +1,6 @@
 """The rows of a store's `x`, where they are reordered, compressed, quantised or left on disk."""
 
+import functools
 import math
 import threading
 from dataclasses import dataclass, field
@@ -38,9 +39,17 @@ class RowOrder:
         self.row_of, self._path = row_of, path
         self._source = _native.StridedRows(row_of, 0)
 
+    @functools.cached_property
+    def checked(self) -> Array:
+        """All of `row_of`, for a kernel."""
+        return self._check(self.row_of)
+
     def look_up(self, ids: Array) -> Array:
         rows = np.empty(len(ids), self.row_of.dtype)
         _native.gather([(self._source, ids, rows)], 1)
+        return self._check(rows)
+
+    def _check(self, rows: Array) -> Array:
         if len(rows) > 0 and not 0 <= rows.min() <= rows.max() < len(self.row_of):
             raise ValueError(f"{self._path} is damaged: rows must lie in [0, {len(self.row_of)}).")
         return rows
@@ -58,19 +67,22 @@ class StoreRows(HostRows):
 
     shape: tuple[int, ...]
     dtype: torch.dtype
-    medium: _native.StridedRows | PlainFile | ChunkedFile
+    medium: Array | PlainFile | ChunkedFile
     order: RowOrder | None
     scales: Array | None
-    """Of int8 codes that stand for floats."""
     budget: HostBudget | None
     _cache: _HostCache | None = None
+
+    def __post_init__(self) -> None:
+        self.array = self.medium if isinstance(self.medium, np.ndarray) else None
+        self._mapped = None if self.array is None else _native.StridedRows(self.array, 0)
 
     def prepare(self, ids: Array, slicing: Slicing) -> Tensor:
         """The tensor is filled already."""
         out = slicing.allocate((id(self), "rows"), (len(ids), *self.shape[1:]), self.dtype)
         slicing.costs["bytes_sliced"] += out.array.nbytes
-        if isinstance(self.medium, _native.StridedRows):
-            _native.gather([(self.medium, self._stored(ids), out.array)], slicing.threads)
+        if self._mapped is not None:
+            _native.gather([(self._mapped, self._stored(ids), out.array)], slicing.threads)
         elif out.array.size > 0:
             self._fetch(*self._serve_hits(ids, out, slicing), out.array, slicing)
         return out.tensor
@@ -109,7 +121,7 @@ class StoreRows(HostRows):
         return missed[:count], positions[:count]
 
     def _fetch(self, ids: Array, positions: Array, out: Array, slicing: Slicing) -> None:
-        assert not isinstance(self.medium, _native.StridedRows)
+        assert not isinstance(self.medium, np.ndarray)
         rows = self._stored(ids).astype(np.int64, copy=False)
         ascending = np.argsort(rows)
         as_bytes = out.reshape(len(out), -1).view(np.uint8)

@@ -39,6 +39,8 @@ def infer(
     num_workers: int | None = None,
     seed: int | None = None,
     feature_cache: str | float | None = None,
+    sample_on: str = "host",
+    gather_on: str | None = None,
     shard: bool = False,
     spill: str | os.PathLike[str] | None = None,
     progress: Progress | None = None,
@@ -65,6 +67,8 @@ def infer(
     batch_size = integer("batch_size", batch_size, least=1)
     optional_callable("progress", progress)
     sampling = {"num_neighbors": num_neighbors, "seed": seed, "feature_cache": feature_cache}
+    sides = {"sample_on": sample_on, "gather_on": gather_on}
+    sampling |= {name: side for name, side in sides.items() if side != "host" or not exact}
     if exact and (given := [name for name, value in sampling.items() if value is not None]):
         raise ValueError(f"Exact inference samples nothing, so leave {given[0]} out.")
 

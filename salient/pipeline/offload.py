@@ -5,6 +5,7 @@ from typing import Any
 
 from salient._checks import choice, warn
 from salient.features.cache import FeatureCache
+from salient.features.slicer import is_on_disk
 from salient.features.slicing import RowSource
 from salient.graph.attributes import Attribute, Key
 from salient.graph.topology import NodeType
@@ -40,9 +41,17 @@ class Offload:
         caches: Mapping[Key, FeatureCache],
     ) -> tuple[SubgraphSampler | None, dict[Key, RowSource]]:
         """The device's sampler and row sources for an epoch. The rest is left to the host."""
+        if not self.is_asked_for:
+            return None, {}
+        on_disk = [each for each in attributes if is_on_disk(each, caches.get(each.key))]
+        attributes = [each for each in attributes if not is_on_disk(each, caches.get(each.key))]
+        for each in on_disk if self._gather_on == "device" else ():
+            warn(f"gather_on='device' leaves {each.label} to the host, which reads its file.")
+        if self._sample_on == "auto" and on_disk:  # Only workers that sample can read ahead.
+            self._sampler, self._is_refused = None, True
         if self._sample_on != "host" and not self._is_refused:
             try:
-                self._place_sampler(engine, hook, most_seeds, attributes)
+                self._place_sampler(engine, hook, most_seeds)
                 if self._gather_on != "host":
                     self._place_rows(attributes, caches)
                 return self._sampler, dict(self._sources)
@@ -62,11 +71,7 @@ class Offload:
         self._is_refused = False
 
     def _place_sampler(
-        self,
-        engine: Engine,
-        hook: str | None,
-        most_seeds: Mapping[NodeType, int],
-        attributes: Sequence[Attribute],
+        self, engine: Engine, hook: str | None, most_seeds: Mapping[NodeType, int]
     ) -> None:
         if (option := hook or engine.host_only_option()) is not None:
             raise ValueError(
@@ -74,11 +79,8 @@ class Offload:
                 "with gather_on='device' to gather there."
             )
         self._require_kernels("sample_on='device'")
-        from salient.features.device import is_on_disk
         from salient.sampling.device import DeviceSampler
 
-        if self._sample_on == "auto" and any(map(is_on_disk, attributes)):
-            raise ValueError("The workers can read ahead only if they sample.")
         if self._sampler is None or self._sampler.engine is not engine:
             self._sampler = None  # First, to free its memory.
             self._sampler = DeviceSampler(engine, self._device, most_seeds)
@@ -86,16 +88,13 @@ class Offload:
     def _place_rows(
         self, attributes: Sequence[Attribute], caches: Mapping[Key, FeatureCache]
     ) -> None:
-        from salient.features.device import DeviceRows, is_on_disk
+        from salient.features.device import DeviceRows
 
-        sources = {}
-        for each in attributes:
-            if not is_on_disk(each):
-                cache, before = caches.get(each.key), self._sources.get(each.key)
-                sources[each.key] = DeviceRows(each, cache, self._device, before)
-            elif self._gather_on == "device":
-                warn(f"gather_on='device' leaves {each.label} to the host, which reads its file.")
-        self._sources = sources
+        before = self._sources  # They keep memory locked for their successors.
+        self._sources = {
+            each.key: DeviceRows(each, caches.get(each.key), self._device, before.get(each.key))
+            for each in attributes
+        }
 
     def _require_kernels(self, asked: str) -> None:
         try:

@@ -2,7 +2,6 @@
 
 import functools
 import weakref
-from dataclasses import dataclass
 from typing import Any
 
 from salient._arrays import Allocator, allocate_fresh

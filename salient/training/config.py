@@ -40,6 +40,13 @@ class LoaderConfig:
     num_workers: int | None = None
     prefetch_factor: int | None = None
     feature_cache: float | str | None = None
+    sample_on: Literal["host", "device", "auto"] = "host"
+    gather_on: Literal["host", "device"] | None = None
+
+    @property
+    def eval_sample_on(self) -> str:
+        """Evaluation has a fanout of its own, which the device need not cover."""
+        return "host" if self.sample_on == "host" else "auto"
 
     def __post_init__(self) -> None:
         integer("loader.batch_size", self.batch_size, least=1)

@@ -18,6 +18,7 @@ _RUNS = Path("runs")
 _FREE_ON_RESUME = (
     *("device", "data.path", "data.source", "data.max_memory", "data.host_cache"),
     *("loader.num_workers", "loader.prefetch_factor", "loader.feature_cache"),
+    *("loader.sample_on", "loader.gather_on"),
     *("train.epochs", "train.compile", "train.checkpoint_steps"),
 )
 

@@ -66,7 +66,13 @@ class TrainedModel:
         self, nodes: Tensor, fanout: list[int] | None, *, embeddings: bool = False
     ) -> Inference:
         """Exactly, if there is no fanout."""
-        sampling = {"seed": self._config.seed, "feature_cache": self._config.loader.feature_cache}
+        loader = self._config.loader
+        sampling = {
+            "seed": self._config.seed,
+            "feature_cache": loader.feature_cache,
+            "sample_on": loader.eval_sample_on,
+            "gather_on": loader.gather_on,
+        }
         started = time.perf_counter()
         with autocast(self._config.train, self._device):
             outputs = infer(

@@ -109,6 +109,8 @@ class Trainer:
             shard=(self._ranks.rank, self._ranks.count),
             device=self.device,
             feature_cache=options.feature_cache,
+            sample_on=options.sample_on if is_training else options.eval_sample_on,
+            gather_on=options.gather_on,
         )
 
     def _run_epochs(self) -> None:

@@ -20,6 +20,8 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from salient._arrays import as_output, storage_dtype
 from salient.pipeline.accelerator import Accelerator
 
+_INTERPRETER = threading.Lock()  # Triton's has global state.
+
 
 class Event:
     def __init__(self, device):
@@ -75,7 +77,8 @@ class Stream:
         self._work.put(event.done.wait)
 
     def synchronize(self):
-        self.record_event().synchronize()
+        if self._thread.is_alive() and self._thread is not threading.current_thread():
+            self.record_event().synchronize()
 
     def stop(self):
         self._work.put(None)
@@ -87,6 +90,12 @@ class Stream:
                 work()
             except Exception as error:
                 self._device.faults.append(error)
+
+
+class Capture(list):
+    """A stream that only notes its work. Waiting for it is an error, as on a GPU."""
+
+    enqueue = list.append
 
 
 class Block:
@@ -151,11 +160,12 @@ class DeviceTensor(torch.Tensor):
         if operation.is_view:
             return cls(operation(*plain, **kwargs), owner)
         stream = device.current_stream()
-        if operation is torch.ops.aten.copy_.default:  # A blocking copy.
+        is_mixed = not all(isinstance(each, cls) for each in tensors)
+        if is_mixed and operation is torch.ops.aten.copy_.default:  # A blocking copy.
             stream.synchronize()
             operation(*plain, **kwargs)
             return args[0]
-        assert all(isinstance(each, cls) for each in tensors), f"{operation} mixes devices"
+        assert not is_mixed, f"{operation} mixes devices"
         if operation._schema.is_mutable:
             stream.enqueue(lambda: operation(*plain, **kwargs))
             return args[0]
@@ -177,6 +187,10 @@ class SimulatedAccelerator(Accelerator):
         self.faults = []
         self.host_waits = 0
         self.pageable_copies = 0
+        self.replays = self.launches = 0
+        self.locked = {}
+        """The size of each page-locked range, by its address."""
+        self.lockable_bytes = math.inf
         self.bound_threads = set()
         self.pinned_memory = CachingAllocator()
         self._device_memory = defaultdict(CachingAllocator)  # For each stream.
@@ -218,6 +232,58 @@ class SimulatedAccelerator(Accelerator):
             staged = value.detach().clone()
             stream.enqueue(lambda: memory.copy_(staged))
         return out
+
+    def download_later(self, tensor):
+        stream, out = self.current_stream(), self.empty_pinned(tuple(tensor.shape), tensor.dtype)
+        self._pinned_at[out.untyped_storage().data_ptr()].users.add(stream)
+        memory, address, size = tensor.memory, out.data_ptr(), out.nbytes
+        stream.occupy(self.copy_seconds(size))
+        stream.enqueue(lambda: ctypes.memmove(address, memory.data_ptr(), size))
+        return out
+
+    def why_no_kernels(self, are_interpreted):
+        return None
+
+    def lock(self, address, size, *, is_writable):
+        if size > self.lockable_bytes:
+            raise OSError("out of memory")
+        if any(start < address + size and address < start + n for start, n in self.locked.items()):
+            raise OSError("part or all of the requested memory range is already mapped")
+        self.locked[address] = size
+
+        def unlock():
+            for stream in self.streams:
+                stream.synchronize()
+            del self.locked[address]
+
+        return unlock
+
+    def capture(self, launches):
+        with self.use(Capture()):
+            launches()
+            captured = self.current_stream()
+
+        def replay():
+            self.replays += 1
+            for work in captured:
+                self.current_stream().enqueue(work)
+
+        return replay
+
+    def launch(self, kernel, arguments):
+        """Queues a kernel, which may read the host's memory only while that is page-locked."""
+        self.launches += 1
+        on_host = [each for each in arguments if torch.is_tensor(each) and not self.holds(each)]
+        plain = [each.memory if self.holds(each) else each for each in arguments]
+
+        def run():
+            for tensor in on_host:
+                offsets = [(tensor.data_ptr() - at, n) for at, n in self.locked.copy().items()]
+                assert self.is_pinned(tensor) or any(0 <= offset < n for offset, n in offsets)
+            with _INTERPRETER:
+                kernel(*plain)
+
+        self.current_stream().enqueue(run)
 
     def new_stream(self):
         self.streams.append(Stream(self))

@@ -4,7 +4,7 @@ from multiprocessing.reduction import ForkingPickler
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from salient import _native
+from salient._arrays import Array
 from salient.datasets.store.manifest import DTYPES, ArrayFile, Features
 from salient.datasets.store.mapping import StoredArray
 from salient.features.files import FeatureFile
@@ -47,14 +47,14 @@ def _open_rows(
 
 def _medium(
     values: StoredArray, encoding: Features, count: int, budget: HostBudget | None
-) -> _native.StridedRows | PlainFile | ChunkedFile:
+) -> Array | PlainFile | ChunkedFile:
     if encoding.chunks is not None:
         offsets, rows = _beside(values, encoding.chunks.offsets), encoding.chunks.rows
         file, size = _open(values, budget), values.entry.size
         return ChunkedFile(file, size, offsets.array(), offsets.path, min(rows, count), count)
     if budget is not None:
         return PlainFile(_open(values, budget))
-    return _native.StridedRows(values.array(), 0)
+    return values.array()
 
 
 def _open(values: StoredArray, budget: HostBudget | None) -> FeatureFile:

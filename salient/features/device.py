@@ -1,0 +1,120 @@
+"""The row source whose rows the device gathers by itself."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from salient._arrays import Array, torch_dtype
+from salient._device import Device, Upload, as_words, download, require_same
+from salient.features.cache import FeatureCache
+from salient.features.quantised import RESTORED_DTYPE, restore_on_host
+from salient.features.slicer import host_rows
+from salient.features.slicing import RowSource, Slicing
+from salient.graph.attributes import Attribute
+from salient.graph.minibatch import Costs
+from salient.graph.residency import Resident, place_constant, place_values
+from salient.graph.values import check_range
+from salient.kernels.gather import Table, gather
+
+_WORDS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+
+class DeviceRows(RowSource):
+    """Hits come from the cache, and misses straight from the host's memory, in one kernel."""
+
+    def __init__(
+        self,
+        attribute: Attribute,
+        cache: FeatureCache | None,
+        device: Device,
+        last_epoch: "DeviceRows | None",
+    ) -> None:
+        self._rows = rows = host_rows(attribute)
+        self._label, self._axis, self._device = attribute.label, attribute.axis, device
+        self._is_verified: bool = last_epoch is not None and last_epoch._is_verified
+        self._residents: list[Resident] = []
+        self._is_over_link = False
+        self._planes = math.prod(rows.shape[: self._axis])
+        plane_bytes = math.prod(rows.shape[self._axis + 1 :]) * rows.dtype.itemsize
+        is_cached = cache is not None and cache.slot_of is None
+        # The widest word in which every row can be read. int8 codes are restored one by one.
+        self._word = math.gcd(8 if rows.scales is None else 1, plane_bytes)
+        in_memory: tuple[Any, int, Any, Any] = None, 0, None, None
+        if not is_cached and math.prod(rows.shape) > 0:
+            in_memory = self._reach(rows.array, is_cacheable=attribute.name == "x")
+        self._width = plane_bytes // self._word
+        self._table = Table(
+            *in_memory,
+            None if cache is None else as_words(cache.rows, _WORDS[self._word]),
+            None if cache is None else self._constant(cache.slot_of),
+            self._constant(rows.scales),
+        )
+
+    def prepare(self, ids: Array, slicing: Slicing) -> None:
+        """The ids may be a user's, and a kernel cannot raise."""
+        check_range(
+            f"A batch's list of rows of {self._label}", ids, self._rows.shape[self._axis], "they"
+        )
+
+    def launch(self, prepared: None, ids: Tensor, upload: Upload, costs: Costs) -> Tensor:
+        rows, table, count = self._rows, self._table, len(ids)
+        dtype = rows.dtype if rows.scales is None else RESTORED_DTYPE
+        shape = (*rows.shape[: self._axis], count, *rows.shape[self._axis + 1 :])
+        out = self._device.empty(shape, dtype)
+        hits = None if table.slot_of is None else self._device.empty((), torch.int64).zero_()
+        if out.numel() > 0:
+            words = as_words(out, _WORDS[self._word] if rows.scales is None else dtype)
+            words, ids = words.view(self._planes, count, self._width), ids.contiguous()
+            gather(table, ids, words, hits, self._is_over_link)
+            if not self._is_verified:
+                self._verify(ids, out)
+        if table.cache is not None:
+            costs["cache_lookups"] += count
+            costs["cache_hits"] += count if hits is None else hits
+        return out
+
+    def _reach(self, array: Any, is_cacheable: bool) -> tuple[Tensor, int, Any, Any]:
+        """The first four fields of a `Table`."""
+        cached = ", keep it on the device with feature_cache=1.0" if is_cacheable else ""
+        remedy = f"Replace it by its clone(){cached}, or use gather_on='host'."
+        resident = place_values(array, self._device, self._label, remedy)
+        self._residents.append(resident)
+        self._is_over_link = not resident.is_copy
+
+        axes = list(zip(array.shape, array.strides, strict=True))
+        row_stride, run = axes.pop(self._axis)[1], array.itemsize
+        while len(axes) > self._axis and (axes[-1][1] == run or axes[-1][0] == 1):
+            run *= axes.pop()[0]
+        strides = [stride for _, stride in axes]
+        starts = array.ctypes.data, resident.offset_of(array)
+        self._word = word = math.gcd(self._word, run, row_stride, *strides, *starts)
+        columns = None
+        if axes:
+            steps = [
+                np.arange(size) * (stride // word) for size, stride in (*axes, (run // word, word))
+            ]
+            columns = sum(np.ix_(*steps), np.zeros((), np.int64)).ravel()
+        order = self._rows.order
+        row_of = self._constant(None if order is None else order.checked)
+        first = resident.start_of(array, _WORDS[word])
+        return first, row_stride // word, self._constant(columns), row_of
+
+    def _constant(self, array: Array | None) -> Tensor | None:
+        if array is None:
+            return None
+        label, remedy = f"the tables of {self._label}", "Use gather_on='host'."
+        self._residents.append(place_constant(array, self._device, label, remedy))
+        dtype: Any = torch_dtype(array.dtype)
+        return self._residents[-1].start_of(array, dtype)
+
+    def _verify(self, ids: Tensor, made: Tensor) -> None:
+        slicing = Slicing()
+        expected = self._rows.prepare(download(self._device, ids).numpy(), slicing)
+        slicing.finish()
+        if self._rows.scales is not None:
+            expected = restore_on_host(expected, self._rows.scales, slicing)
+        require_same(download(self._device, made), expected, self._label, "gather_on")
+        self._is_verified = True

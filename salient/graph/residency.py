@@ -1,0 +1,105 @@
+"""Bringing the host's arrays within a device's reach: by a copy, or by page-locking them."""
+
+import ctypes
+import threading
+import weakref
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from salient._arrays import Array
+from salient._checks import size_text
+from salient._device import Device
+from salient._limits import require_memory
+
+# Up to this size, malloc may put other data on an array's pages, and a copy takes milliseconds.
+_MOST_COPIED_BYTES = 32 << 20
+# The model's needs are not known yet, so a copy leaves it the other half.
+_SHARE_OF_FREE_MEMORY = 0.5
+
+
+class _Extent(NamedTuple):
+    address: int
+    size: int
+
+
+class Resident:
+    """A whole allocation of the host's, or a copy of it, that the device's kernels can read."""
+
+    def __init__(self, array: Array, device: Device, *, is_copy: bool) -> None:
+        self.is_copy = is_copy
+        self._owner, self._extent = _allocation_of(array)
+        # Through ctypes, since torch warns of an array that is read-only.
+        view = (ctypes.c_uint8 * self._extent.size).from_address(self._extent.address)
+        self._bytes = torch.from_numpy(np.frombuffer(view, np.uint8))
+        if is_copy:
+            self._bytes = device.empty((self._extent.size,), torch.uint8).copy_(self._bytes)
+        elif device.pins and not device.is_pinned(self._bytes):
+            unlock = device.lock(*self._extent, is_writable=array.flags.writeable)
+            weakref.finalize(self, unlock).atexit = False
+
+    def start_of(self, array: Array, dtype: torch.dtype) -> Tensor:
+        """For a kernel, which takes it as a pointer. It is valid only while this lives."""
+        offset = self.offset_of(array)
+        return self._bytes[offset : offset + dtype.itemsize].view(dtype)
+
+    def offset_of(self, array: Array) -> int:
+        return int(array.ctypes.data - self._extent.address)
+
+
+_shared: weakref.WeakValueDictionary[Hashable, Resident] = weakref.WeakValueDictionary()
+_sharing = threading.RLock()
+
+
+def place_constant(array: Array, device: Device, label: str, remedy: str) -> Resident:
+    """For an array that never changes: on the device if it fits, and once for all loaders."""
+    extent = _allocation_of(array)[1]
+    with _sharing:
+        resident = _shared.get((extent, device.device))
+        if resident is None:
+            most = max(device.free_bytes() * _SHARE_OF_FREE_MEMORY, _MOST_COPIED_BYTES)
+            if device.pins and extent.size <= most:
+                resident = Resident(array, device, is_copy=True)
+            else:
+                resident = _lock(array, device, label, remedy)
+            _shared[extent, device.device] = resident
+        return resident
+
+
+def place_values(array: Array, device: Device, label: str, remedy: str) -> Resident:
+    """For a user's array, which may change: read where it lies, or if it is small, copied anew."""
+    if device.pins and _allocation_of(array)[1].size <= _MOST_COPIED_BYTES:
+        return Resident(array, device, is_copy=True)
+    return _lock(array, device, label, remedy)
+
+
+def _lock(array: Array, device: Device, label: str, remedy: str) -> Resident:
+    extent = _allocation_of(array)[1]
+    if not device.pins:
+        return Resident(array, device, is_copy=False)
+    with _sharing:  # Memory can be locked only once, for every device.
+        if (resident := _shared.get(extent)) is None:
+            require_memory(extent.size, f"Page-locking {label}", remedy)
+            try:
+                resident = _shared[extent] = Resident(array, device, is_copy=False)
+            except OSError as error:
+                raise MemoryError(
+                    f"Could not page-lock the {size_text(extent.size)} of {label} ({error}). It "
+                    f"may be a mapped file, or over the system's limit. {remedy}"
+                ) from error
+        return resident
+
+
+def _allocation_of(array: Array) -> tuple[Any, _Extent]:
+    """What owns the memory, and all of it: CUDA cannot copy a range that is locked in part."""
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    if isinstance(array.base, Tensor):
+        storage = array.base.untyped_storage()
+        return storage, _Extent(storage.data_ptr(), storage.nbytes())
+    spans = [(size - 1) * stride for size, stride in zip(array.shape, array.strides, strict=True)]
+    first = array.ctypes.data + sum(span for span in spans if span < 0)
+    return array, _Extent(first, sum(map(abs, spans)) + array.itemsize)

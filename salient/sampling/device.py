@@ -1,0 +1,127 @@
+"""The sampler that runs on the device, and gives the host's subgraphs bit for bit."""
+
+import dataclasses
+import functools
+import threading
+import weakref
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from salient import _native
+from salient._arrays import Allocator, Array, allocate_fresh, torch_dtype
+from salient._device import Device, Upload, download, require_same
+from salient.graph.index import CscIndex
+from salient.graph.minibatch import MiniBatch
+from salient.graph.residency import Resident, place_constant
+from salient.graph.topology import NodeType, store_label
+from salient.graph.values import check_range
+from salient.kernels import sample as kernels
+from salient.sampling.engine import Engine, SubgraphSampler
+from salient.sampling.schedule import Schedule
+from salient.sampling.workspace import Workspace
+
+_checked_indexes: weakref.WeakSet[CscIndex] = weakref.WeakSet()
+
+
+class DeviceSampler(SubgraphSampler):
+    """Belongs to one stream. A batch is one replay, and its sizes come back on their own."""
+
+    def __init__(self, engine: Engine, device: Device, most_seeds: Mapping[NodeType, int]) -> None:
+        """A batch with more seeds than `most_seeds` makes it grow."""
+        self.engine = engine
+        self._device = device
+        self._residents: list[Resident] = []
+        self._schedule = Schedule(engine, most_seeds)
+        self._indexes = {
+            key: self._place(index, f"the index of {store_label(key)}")
+            for key, index in engine.topology.indexes.items()
+            if index.num_edges > 0
+        }
+        self._running: tuple[MiniBatch, Tensor, Any] | None = None
+        self._lock = threading.RLock()
+        self._capture(self._schedule)
+
+    def prepare(self, batch: MiniBatch, allocate: Allocator) -> None:
+        schedule = self._schedule
+        if any(len(seeds) > schedule.most_seeds[key] for key, seeds in batch.seeds.items()):
+            # With room to spare, since each growth means another capture.
+            needs = {key: len(seeds) * 5 // 4 for key, seeds in batch.seeds.items()}
+            most = {key: max(had, needs.get(key, 0)) for key, had in schedule.most_seeds.items()}
+            schedule = self._schedule = Schedule(self.engine, most)
+        request, packed = allocate("request", (schedule.request_size,), torch.int64)
+        packed[: schedule.num_slots] = 0
+        for key, seeds in batch.seeds.items():
+            check_range("A batch's list of seeds", seeds, self.engine.topology.num_nodes[key])
+            packed[schedule.node_slots[key][1]] = len(seeds)
+            packed[schedule.seed_starts[key] :][: len(seeds)] = seeds
+        states = packed[schedule.states_start :].view(np.uint64)
+        _leap().write_states(batch.random_key, schedule.runs, states)
+        batch.request = schedule, request
+
+    def launch(self, batch: MiniBatch, upload: Upload) -> None:
+        schedule, request = batch.request
+        with self._lock:
+            if self._running is not None:  # Of another epoch that is under way, or was left.
+                self.collect(self._running[0])
+            if self._workspace is None or self._workspace.schedule is not schedule:
+                self._capture(schedule)
+            workspace, self._workspace = self._workspace, None  # If interrupted, it is unfit.
+            workspace.request.copy_(upload(request))
+            self._replay()
+            counts = self._device.download_later(workspace.counts)
+            self._running = batch, counts, self._device.current_stream().record_event()
+            self._workspace = workspace
+
+    def collect(self, batch: MiniBatch) -> None:
+        with self._lock:
+            if self._running is None or self._running[0] is not batch:
+                return
+            _, counts, event = self._running
+            self._device.wait_for(event)
+            batch.subgraph = self._workspace.copy_out(counts.tolist())
+            if not self._is_verified:
+                self._verify(batch)
+            self._running = None
+
+    def _capture(self, schedule: Schedule) -> None:
+        self._workspace: Any = None  # First, to free its memory.
+        self._replay: Any = None
+        topology, replace = self.engine.topology, self.engine.options.replace
+        with torch.inference_mode(False):  # It outlives the mode that it was made in.
+            workspace = Workspace(schedule, topology, self._indexes, replace, self._device)
+            self._replay = self._device.capture(workspace.launch)
+        self._workspace, self._is_verified = workspace, False
+
+    def _verify(self, batch: MiniBatch) -> None:
+        expected = dataclasses.replace(batch)
+        self.engine.prepare(expected, allocate_fresh)
+        self.engine.release()
+        for (key, name), value in batch.subgraph.items():
+            made = download(self._device, value) if isinstance(value, Tensor) else value
+            label = f"{store_label(key)}.{name}"
+            require_same(made, expected.subgraph[key, name], label, "sample_on")
+        self._is_verified = True
+
+    def _place(self, index: CscIndex, label: str) -> kernels.Index:
+        if index not in _checked_indexes:  # Kernels cannot raise, so they must not need to.
+            index.native().check()
+            _checked_indexes.add(index)
+
+        def start_and_stride(array: Array) -> tuple[Tensor, int]:
+            remedy = "Free some of the device's memory for it, or use sample_on='host'."
+            self._residents.append(place_constant(array, self._device, label, remedy))
+            dtype: Any = torch_dtype(array.dtype)
+            return self._residents[-1].start_of(array, dtype), array.strides[0] // array.itemsize
+
+        offsets, sources = start_and_stride(index.offsets)[0], start_and_stride(index.sources)
+        edge_ids = (None, 0) if index.edge_ids is None else start_and_stride(index.edge_ids)
+        return kernels.Index(offsets, *sources, *edge_ids)
+
+
+@functools.cache
+def _leap() -> _native.Leap:
+    return _native.Leap(kernels.RUN_LENGTH)

@@ -1,0 +1,71 @@
+"""The launches that sample a batch on the device, and the most memory that they can need."""
+
+from collections.abc import Mapping
+
+from salient.graph.topology import EdgeType, NodeType, ends
+from salient.kernels.sample import RUN_LENGTH, Expansion
+from salient.sampling.engine import Engine
+
+_ZERO = 0
+
+
+class Schedule:
+    """For batches of at most so many seeds.
+
+    A request is one int64 tensor: the slots of the counts, then each type's seeds, then the state
+    of the generator at the start of each run of draws.
+    """
+
+    def __init__(self, engine: Engine, most_seeds: Mapping[NodeType, int]) -> None:
+        num_nodes, indexes = engine.topology.num_nodes, engine.topology.indexes
+        self.most_seeds = {key: most_seeds.get(key, 0) for key in num_nodes}
+        self.most_nodes = dict(self.most_seeds)
+        self.most_edges = dict.fromkeys(indexes, 0)
+        self.num_slots = 1
+        self.node_slots = {key: [_ZERO, self._new_slot()] for key in num_nodes}
+        """The slots of a type's count: at first, with the seeds, and after each hop."""
+        self.edge_slots = {key: [_ZERO] for key in indexes}
+        self.expansions: list[tuple[EdgeType, Expansion]] = []
+        self.runs: list[int] = []
+        """Of draws, from each of the host sampler's streams."""
+
+        frontier = self.most_seeds
+        for hop in range(engine.hops):
+            latest = {key: slots[-1] for key, slots in self.node_slots.items()}
+            reached = dict.fromkeys(num_nodes, 0)
+            for edge_type, fanouts in engine.fanouts.items():
+                source, target = ends(edge_type)
+                most, num_edges = frontier[target] * fanouts[hop], indexes[edge_type].num_edges
+                # Only replacement and repeated seeds can take an edge twice.
+                if num_edges == 0 or (hop > 0 and not engine.options.replace):
+                    most = min(most, num_edges)
+                edge_slots = self.edge_slots[edge_type]
+                edge_slots.append(self._new_slot() if most > 0 else edge_slots[-1])
+                if most > 0:
+                    before, latest[source] = latest[source], self._new_slot()
+                    slots = *self.node_slots[target][-2:], before, latest[source], *edge_slots[-2:]
+                    step = Expansion(fanouts[hop], frontier[target], most, self.num_draws, *slots)
+                    self.expansions.append((edge_type, step))
+                self.runs.append(-(-most // RUN_LENGTH))
+                self.most_edges[edge_type] += most
+                reached[source] += most
+            frontier = {key: min(count, num_nodes[key]) for key, count in reached.items()}
+            for key, slots_so_far in self.node_slots.items():
+                slots_so_far.append(latest[key])
+                bound = self.most_seeds[key] + num_nodes[key]
+                self.most_nodes[key] = min(self.most_nodes[key] + frontier[key], bound)
+
+        self.seed_starts: dict[NodeType, int] = {}
+        self.states_start = self.num_slots
+        for key, count in self.most_seeds.items():
+            self.seed_starts[key] = self.states_start
+            self.states_start += count
+        self.request_size = self.states_start + 4 * sum(self.runs)
+
+    @property
+    def num_draws(self) -> int:
+        return sum(self.runs) * RUN_LENGTH
+
+    def _new_slot(self) -> int:
+        self.num_slots += 1
+        return self.num_slots - 1
