@@ -32,7 +32,7 @@ std::vector<int64_t> offsets_along(std::span<const StridedRows::Axis> axes) {
 }  // namespace
 
 StridedRows::StridedRows(const std::byte* data, int64_t item_bytes, std::span<const Axis> axes,
-                     size_t row_axis)
+                         size_t row_axis)
     : data_(data), run_bytes_(item_bytes) {
   if (row_axis >= axes.size()) throw std::invalid_argument("the row axis does not exist");
   rows_ = axes[row_axis];
@@ -66,7 +66,7 @@ void StridedRows::gather(Ids ids, std::byte* out, int threads) {
 // kRunBytes is run_bytes_, or 0 for any.
 template <size_t kRunBytes>
 void StridedRows::copy_rows(const std::byte* plane, Ids ids, int64_t begin, int64_t end,
-                          std::byte* out) const {
+                            std::byte* out) const {
   const size_t run_bytes = kRunBytes != 0 ? kRunBytes : static_cast<size_t>(run_bytes_);
   const int64_t prefetched = std::min(static_cast<int64_t>(run_bytes), kMostPrefetchedBytes);
   const auto [num_rows, stride] = rows_;

@@ -28,7 +28,8 @@ class StridedRows {
     int64_t stride;  // In bytes.
   };
 
-  StridedRows(const std::byte* data, int64_t item_bytes, std::span<const Axis> axes, size_t row_axis);
+  StridedRows(const std::byte* data, int64_t item_bytes, std::span<const Axis> axes,
+              size_t row_axis);
 
   int64_t row_bytes() const { return std::ssize(planes_) * std::ssize(runs_) * run_bytes_; }
 

@@ -1,6 +1,6 @@
 """Compiles each variant of each kernel for a card that need not be there, and prints their names.
 
-    python -m tests.kernels.compile 80 90
+python -m tests.kernels.compile 80 90
 """
 
 import itertools
@@ -53,8 +53,18 @@ def launch_gathering():
         (gather.Table(longs, 50, None, None, None, None, None), longs, (1, 9, 50), torch.int64),
         (gather.Table(ints, 1, None, None, None, None, None), ints, (1, 1, 1), torch.int32),
         (gather.Table(None, 0, None, None, longs, None, None), longs, (1, 9, 25), torch.int64),
-        (gather.Table(shorts, -3, longs, None, shorts, ints, None), ints, (2, 9, 3000), torch.int16),
-        (gather.Table(codes, 100, None, ints, codes, longs, scales), longs, (1, 9, 100), torch.half),
+        (
+            gather.Table(shorts, -3, longs, None, shorts, ints, None),
+            ints,
+            (2, 9, 3000),
+            torch.int16,
+        ),
+        (
+            gather.Table(codes, 100, None, ints, codes, longs, scales),
+            longs,
+            (1, 9, 100),
+            torch.half,
+        ),
         (gather.Table(None, 0, None, None, codes, None, scales), longs, (1, 9, 7), torch.half),
     ]:
         hits = None if table.slot_of is None else longs
@@ -71,7 +81,9 @@ def main():
 
     triton.runtime.driver.set_active(driver)
     triton.JITFunction.run = compile_only
-    for architecture, launch in itertools.product(sys.argv[1:], (launch_sampling, launch_gathering)):
+    for architecture, launch in itertools.product(
+        sys.argv[1:], (launch_sampling, launch_gathering)
+    ):
         driver.architecture = int(architecture)
         launch()
 

@@ -32,7 +32,9 @@ def test_every_mode(device, mode, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:Sparse")
-@pytest.mark.parametrize("mode", ["uniform", "hetero_links", "matrix", "cached", "reordered", "zstd"])
+@pytest.mark.parametrize(
+    "mode", ["uniform", "hetero_links", "matrix", "cached", "reordered", "zstd"]
+)
 def test_the_host_may_gather_behind_the_devices_sampler(device, mode, tmp_path):
     make = functools.partial(MODES[mode], random_graph(), tmp_path, batch_size=45, seed=5)
     loader = assert_as_on_host(make, device=device, sample_on="device", gather_on="host")
@@ -83,7 +85,10 @@ def test_an_attribute_whose_rows_lie_along_another_axis(device):
     data = random_graph()
     data.other_index = torch.randint(99, (3, data.num_edges))
     make = functools.partial(NeighborLoader, data, [3], batch_size=25, seed=0)
-    assert next(iter(assert_as_on_host(make, device=device, gather_on="device"))).other_index.size(0) == 3
+    assert (
+        next(iter(assert_as_on_host(make, device=device, gather_on="device"))).other_index.size(0)
+        == 3
+    )
 
 
 @pytest.mark.parametrize("feature_cache", [0.3, 1.0])

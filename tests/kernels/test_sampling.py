@@ -35,7 +35,9 @@ def test_batches_equal_the_hosts(device, first, request):
 @pytest.mark.parametrize("degree", [127, 128, 129, 5000])
 def test_the_largest_fanout(device, degree, replace):
     make = functools.partial(NeighborLoader, star(degree), [128], [0, 1, 0], replace=replace)
-    assert_as_on_host(functools.partial(make, batch_size=3, seed=1), device=device, sample_on="device")
+    assert_as_on_host(
+        functools.partial(make, batch_size=3, seed=1), device=device, sample_on="device"
+    )
 
 
 @pytest.mark.parametrize("order", ["reversed", "shuffled"])
@@ -73,7 +75,9 @@ def test_more_edges_than_32_bits_can_number(device, replace):
     index = CscIndex(np.array([0, hub, hub + 2, hub + 30, hub + rest]), sources, None, 4)
     graph = Graph._from_parts(Topology({None: 4}, {None: index}), Data(num_nodes=4), {})
     make = functools.partial(NeighborLoader, graph, [5, 5], [3, 1], replace=replace, seed=0)
-    ids = torch.cat([each.e_id for each in assert_as_on_host(make, device=device, sample_on="device")])
+    ids = torch.cat(
+        [each.e_id for each in assert_as_on_host(make, device=device, sample_on="device")]
+    )
     assert ids.max() > hub
     assert ((ids > 2**30) & (ids < hub)).any()
 
@@ -92,7 +96,10 @@ def test_scaling_a_draw_carries_in_every_word(device):
 
 def test_epochs_and_shards_mean_the_same(device):
     for rank in range(2):
-        ours, theirs = nodes(shard=(rank, 2), device=device, sample_on="device"), nodes(shard=(rank, 2))
+        ours, theirs = (
+            nodes(shard=(rank, 2), device=device, sample_on="device"),
+            nodes(shard=(rank, 2)),
+        )
         for loader in (ours, theirs):
             loader.set_epoch(7)
         assert_same_batches(on_host([*ours, *ours]), [*theirs, *theirs])
