@@ -1,5 +1,7 @@
 """The same promises as on the simulated accelerator, on a real one."""
 
+import functools
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -9,6 +11,7 @@ import salient
 from salient import NeighborLoader
 from salient.datasets.convert.options import ConvertOptions
 from salient.datasets.convert.recoding import recode
+from salient.graph import residency
 from salient.nn import GraphSAGE
 from salient.pipeline.accelerator import Accelerator
 from tests.device.cases import LOADERS
@@ -36,6 +39,32 @@ def read_behind_a_slow_kernel(batches):
 def test_batches_equal_the_cpu_path(kind, options):
     seen = read_behind_a_slow_kernel(LOADERS[kind](100, device="cuda", **options))
     assert_same_batches(seen, LOADERS[kind](100))
+
+
+@pytest.mark.parametrize("feature_cache", [None, 0.4, 1.0])
+@pytest.mark.parametrize("kind", LOADERS)
+def test_the_gpu_samples_and_gathers_behind_a_slow_model(kind, feature_cache):
+    options = {"sample_on": "auto", "gather_on": "device", "feature_cache": feature_cache}
+    loader = LOADERS[kind](100, device="cuda", **options)
+    assert_same_batches(read_behind_a_slow_kernel(loader), LOADERS[kind](100))
+    assert loader.stats.sampled_on == ("host" if kind == "links" else "device")
+
+
+@pytest.mark.parametrize("is_stored", [False, True])
+def test_large_arrays_are_read_from_locked_memory(monkeypatch, tmp_path, is_stored):
+    monkeypatch.setattr(residency, "_SHARE_OF_FREE_MEMORY", 0)
+    generator = torch.Generator().manual_seed(0)
+    edges = torch.randint(200_000, (2, 6_000_000), generator=generator)
+    data = Data(x=torch.randn(200_000, 50, generator=generator), edge_index=edges)
+    if is_stored:
+        salient.save(data, tmp_path / "store")
+        data = salient.load(tmp_path / "store")
+    make = functools.partial(NeighborLoader, data, [9, 9], range(5000), batch_size=256, seed=0)
+    loader = make(device="cuda", sample_on="auto" if is_stored else "device")
+    assert_same_batches(read_behind_a_slow_kernel(loader), make())
+    assert is_stored or data.x.is_pinned()
+    loader.close()
+    assert is_stored or not data.x.is_pinned()
 
 
 @pytest.mark.parametrize("options", [{}, {"feature_cache": 0.4}], ids=str)
@@ -125,7 +154,7 @@ def test_a_user_may_copy_a_pinned_batch_and_drop_it():
     assert_same_batches(seen, LOADERS["nodes"](200))
 
 
-@pytest.mark.parametrize("options", [{}, {"device": "cuda"}], ids=str)
+@pytest.mark.parametrize("options", [{}, {"device": "cuda"}, {"device": "cuda", "sample_on": "device"}], ids=str)
 def test_data_that_is_already_on_the_gpu(options):
     loader = NeighborLoader(random_graph().cuda(), [3, 3], batch_size=8, seed=0, **options)
     batches = list(loader)
@@ -136,16 +165,19 @@ def test_data_that_is_already_on_the_gpu(options):
     assert_same_batches([batch.cpu() for batch in batches], expected)
 
 
+@pytest.mark.parametrize("sample_on", ["host", "device"])
 @pytest.mark.parametrize("feature_cache", [None, 0.3])
-def test_training_never_makes_the_host_wait(feature_cache):
+def test_training_never_makes_the_host_wait(feature_cache, sample_on):
     options = {"batch_size": 64, "device": "cuda", "feature_cache": feature_cache}
-    loader = NeighborLoader(random_graph(4000, 60_000), [5, 5], **options)
+    loader = NeighborLoader(random_graph(4000, 60_000), [5, 5], sample_on=sample_on, **options)
+    epoch = iter(loader)
+    next(epoch)  # Which is compared with the host's.
     model = GraphSAGE(5, 16, 2, 3, dropout=0.5).cuda()
     optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
     before = [parameter.clone() for parameter in model.parameters()]
     torch.cuda.set_sync_debug_mode("error")
     try:
-        for batch in loader:
+        for batch in epoch:
             optimizer.zero_grad()
             F.cross_entropy(model(batch), batch.y[: batch.batch_size] % 3).backward()
             optimizer.step()
