@@ -31,7 +31,7 @@ install = $(1)/bin/pip uninstall -qq --yes salient-gnn && $(1)/bin/pip install -
 python = cd $(TESTED) && "$(CURDIR)/$(1)/bin/python"
 
 .PHONY: demo test test-fast test-slow test-peer test-package lint format dist clean
-.PHONY: sanitize sanitize-short fuzz soak bench bench-labor gpu-check
+.PHONY: sanitize sanitize-short fuzz soak bench bench-labor gpu-check gpu-wheels
 
 demo: $(VENV)/.package
 	$(VENV)/bin/salient train
@@ -84,9 +84,17 @@ bench: $(PEER)/.package
 bench-labor: $(PEER)/.package $(GRAPHBOLT)/.environment
 	GRAPHBOLT_PYTHON=$(GRAPHBOLT)/bin/python $(PEER)/bin/python -m benchmarks labor $(ARGS)
 
-# For a GPU machine's own environment, which may have no network.
+# For a GPU machine's own environment, which may have no network. It installs build/wheels too.
 gpu-check:
 	$(PYTHON) -m benchmarks.gpu_check $(ARGS)
+
+# Run where there is a network: the WHEELS that the GPU machine lacks, for its version of Python.
+WHEELS = isal ogb
+GPU_PYTHON = 3.12
+gpu-wheels:
+	rm -rf build/wheels
+	$(PYTHON) -m pip download -q --no-deps --only-binary :all: --python-version $(GPU_PYTHON) \
+		--platform manylinux_2_28_x86_64 --platform manylinux2014_x86_64 -d build/wheels $(WHEELS)
 
 dist: $(UNPACKED)/PKG-INFO
 

@@ -1,25 +1,32 @@
 """Builds the package, runs the tests marked `gpu` and the GPU benchmark, and writes one JSON file.
 
-It needs no network and no peer, only an environment that already has the dependencies.
+It needs no network. The file is rewritten after each result, so a run that is cut keeps them.
 """
 
 import argparse
 import json
 import os
+import re
 import subprocess
 import sys
 import time
 from pathlib import Path
 from typing import Any
 
-_TIME_LIMIT_SECONDS = 460
 _ROOT = Path(__file__).resolve().parent.parent
+_WHEELS = _ROOT / "build" / "wheels"
+# Only these files, since other tests import packages that a GPU machine need not have.
+_USES_GPU = re.compile(r"mark\.gpu|def test_\w+\(\s*device\b")
 _MEASURE = """
-import json, sys, torch
+import sys, torch
 from pathlib import Path
-from benchmarks import gpu, harness
-settings = harness.Settings(float(sys.argv[1]), 0, 3, Path("build/benchmarks"), None)
-print(json.dumps(gpu.measure(settings, torch.device("cuda"))))
+from benchmarks import gpu, gpu_check, harness
+settings = harness.Settings(float(sys.argv[2]), 0, 3, Path("build/benchmarks"), None)
+has_failed = False
+for feed, figures in gpu.measure(settings, torch.device("cuda")):
+    gpu_check.record(Path(sys.argv[1]), feed, figures)
+    has_failed |= "error" in figures
+sys.exit(has_failed)
 """
 
 
@@ -28,7 +35,10 @@ def main() -> int:
     default = Path(os.environ.get("OUT", _ROOT / "build")) / "gpu-check.json"
     parser.add_argument("--output", type=Path, default=default)
     parser.add_argument("--scale", default="1", help="of the yardstick graph")
+    parser.add_argument("--only", choices=["tests", "benchmark"])
+    parser.add_argument("--seconds", type=float, default=560, help="after which it gives up")
     arguments = parser.parse_args()
+    deadline, output = time.monotonic() + arguments.seconds, arguments.output.resolve()
     try:
         import torch
     except ImportError:
@@ -36,38 +46,45 @@ def main() -> int:
     if not torch.cuda.is_available():
         sys.exit(f"No GPU: torch {torch.__version__} finds no CUDA device.")
 
-    deadline = time.monotonic() + _TIME_LIMIT_SECONDS
-    # By file, since other tests import packages that a GPU machine need not have.
-    files = [
-        str(path) for path in _ROOT.glob("tests/**/test_*.py") if "mark.gpu" in path.read_text()
-    ]
-    steps = {
-        "build": ["-m", "pip", "install", "-q", "--no-build-isolation", "--no-deps", "-e", "."],
-        "tests": ["-m", "pytest", "-q", "--tb=short", "-m", "gpu", *files],
-        "benchmark": ["-c", _MEASURE, arguments.scale],
-    }
-    results = {name: _run_python(words, deadline) for name, words in steps.items()}
-    if results["benchmark"]["passed"]:
-        results["benchmark"] = {"passed": True, **json.loads(results["benchmark"]["last_line"])}
-    machine = {"device": torch.cuda.get_device_name(), "torch": torch.__version__}
-    report = machine | {"cores": os.cpu_count()} | results
-    arguments.output.parent.mkdir(parents=True, exist_ok=True)
-    arguments.output.write_text(json.dumps(report, indent=2) + "\n")
-    print(f"Wrote {arguments.output}")
-    return 0 if all(result["passed"] for result in results.values()) else 1
+    install = ["-m", "pip", "install", "-q", "--no-index", "--no-build-isolation", "--no-deps"]
+    steps = {"build": [*install, *map(str, sorted(_WHEELS.glob("*.whl"))), "-e", "."]}
+    if arguments.only != "tests":
+        steps["benchmark"] = ["-c", _MEASURE, str(output), arguments.scale]
+    if arguments.only != "benchmark":
+        for path in sorted(_ROOT.glob("tests/**/test_*.py")):
+            if _USES_GPU.search(path.read_text()):
+                name = str(path.relative_to(_ROOT))
+                steps[name] = ["-m", "pytest", "-q", "--tb=short", "-m", "gpu", name]
+
+    output.parent.mkdir(parents=True, exist_ok=True)
+    output.write_text("{}")
+    card = {"device": torch.cuda.get_device_name(), "torch": torch.__version__}
+    record(output, "machine", card | {"cores": os.cpu_count()})
+    all_passed = True
+    for name, words in steps.items():
+        result = _run_python(words, deadline)
+        record(output, name, result)
+        all_passed &= result["passed"]
+    print(f"Wrote {output}")
+    return 0 if all_passed else 1
+
+
+def record(output: Path, name: str, result: dict[str, Any]) -> None:
+    report = json.loads(output.read_text()) | {name: result}
+    partial = output.with_suffix(".partial")
+    partial.write_text(json.dumps(report, indent=2) + "\n")
+    partial.replace(output)
+    print(name, result, flush=True)
 
 
 def _run_python(words: list[str], deadline: float) -> dict[str, Any]:
-    seconds = deadline - time.monotonic()
+    started = time.monotonic()
     try:
-        command = [sys.executable, *words]
-        done = subprocess.run(
-            command, cwd=_ROOT, text=True, stdout=subprocess.PIPE, timeout=seconds, check=False
-        )
+        command = [sys.executable, "-u", *words]
+        done = subprocess.run(command, cwd=_ROOT, timeout=deadline - started, check=False)
     except subprocess.TimeoutExpired:
-        return {"passed": False, "last_line": "It ran out of time."}
-    print(done.stdout, flush=True)
-    return {"passed": done.returncode == 0, "last_line": done.stdout.strip().rpartition("\n")[2]}
+        return {"passed": False, "error": "It ran out of time."}
+    return {"passed": done.returncode == 0, "seconds": round(time.monotonic() - started)}
 
 
 if __name__ == "__main__":

@@ -43,23 +43,30 @@ def test_the_link_example_learns(score_of, real_data):
 
 
 @pytest.mark.slow
-def test_the_gpu_benchmark_runs_with_the_cpu_as_its_device(tmp_path):
-    results = gpu.measure(Settings(0.001, 0, 1, tmp_path, None), torch.device("cpu"))
-    assert list(results) == ["resident", "blocking", "pipeline", "pipeline_with_cache"]
-    assert results["pipeline_with_cache"]["cache_hit_rate"] >= 0.19
+def test_the_gpu_benchmark_runs_with_the_cpu_as_its_device(interpreter, tmp_path):
+    results = dict(gpu.measure(Settings(0.0005, 0, 1, tmp_path, None), torch.device("cpu")))
+    assert [each["error"] for each in results.values() if "error" in each] == []
+    assert results["device_sampling"]["sampling_milliseconds"] > 0
+    assert results["host_with_cache"]["cache_hit_rate"] >= 0.19
+    assert results["device_sampling_resident_float16"]["cache_hit_rate"] == 1
 
 
-def test_the_gpu_check_reports_a_failed_step(monkeypatch, tmp_path):
+def test_the_gpu_check_writes_each_result_as_it_comes(monkeypatch, tmp_path):
     def run(command, **options):
-        return subprocess.CompletedProcess(command, int("pytest" in command), 'log\n{"feed": 1}\n')
+        if "tests/kernels/test_sampling.py" in command:
+            raise KeyboardInterrupt
+        return subprocess.CompletedProcess(command, int("tests/device/test_gpu.py" in command))
 
     monkeypatch.setattr(sys, "argv", ["gpu_check", "--output", str(tmp_path / "out.json")])
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda: "a mock")
     monkeypatch.setattr(subprocess, "run", run)
-    assert gpu_check.main() == 1
+    with pytest.raises(KeyboardInterrupt):
+        gpu_check.main()
     report = json.loads((tmp_path / "out.json").read_text())
-    assert (report["tests"]["passed"], report["benchmark"]) == (False, {"passed": True, "feed": 1})
+    assert report["machine"]["device"] == "a mock"
+    assert report["tests/kernels/test_gathering.py"]["passed"]
+    assert not report["tests/device/test_gpu.py"]["passed"]
 
 
 def test_the_gpu_check_fails_without_a_gpu(monkeypatch):

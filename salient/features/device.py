@@ -17,7 +17,7 @@ from salient.graph.attributes import Attribute
 from salient.graph.minibatch import Costs
 from salient.graph.residency import Resident, place_constant, place_values
 from salient.graph.values import check_range
-from salient.kernels.gather import Table, gather
+from salient.kernels.gather import RowTable, gather
 
 _WORDS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
@@ -46,7 +46,7 @@ class DeviceRows(RowSource):
         if not is_cached and math.prod(rows.shape) > 0:
             in_memory = self._reach(rows.array, is_cacheable=attribute.name == "x")
         self._width = plane_bytes // self._word
-        self._table = Table(
+        self._table = RowTable(
             *in_memory,
             None if cache is None else as_words(cache.rows, _WORDS[self._word]),
             None if cache is None else self._constant(cache.slot_of),
@@ -77,7 +77,7 @@ class DeviceRows(RowSource):
         return out
 
     def _reach(self, array: Any, is_cacheable: bool) -> tuple[Tensor, int, Any, Any]:
-        """The first four fields of a `Table`."""
+        """The first four fields of a `RowTable`."""
         cached = ", keep it on the device with feature_cache=1.0" if is_cacheable else ""
         remedy = f"Replace it by its clone(){cached}, or use gather_on='host'."
         resident = place_values(array, self._device, self._label, remedy)

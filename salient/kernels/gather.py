@@ -12,7 +12,7 @@ from salient.kernels import ARE_INTERPRETED, TILE, tile_for
 _PROGRAMS_OVER_LINK = 128
 
 
-class Table(NamedTuple):
+class RowTable(NamedTuple):
     """The rows of an attribute, as words: integers of one size, which the tensors share."""
 
     words: Tensor | None
@@ -30,7 +30,9 @@ class Table(NamedTuple):
     """float32 `[2, width]`. The words are then int8, and become float16((word + shift) * scale)."""
 
 
-def gather(table: Table, ids: Tensor, out: Tensor, hits: Tensor | None, is_over_link: bool) -> None:
+def gather(
+    table: RowTable, ids: Tensor, out: Tensor, hits: Tensor | None, is_over_link: bool
+) -> None:
     """Fills the contiguous `[planes, len(ids), width]`. A row has `width` words in each plane.
 
     If there is a `slot_of`, the number of rows that the cache had is added to `hits`.

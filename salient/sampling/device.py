@@ -20,9 +20,9 @@ from salient.graph.residency import Resident, place_constant
 from salient.graph.topology import NodeType, store_label
 from salient.graph.values import check_range
 from salient.kernels import sample as kernels
+from salient.sampling.arena import Arena
 from salient.sampling.engine import Engine, SubgraphSampler
 from salient.sampling.schedule import Schedule
-from salient.sampling.workspace import Workspace
 
 _checked_indexes: weakref.WeakSet[CscIndex] = weakref.WeakSet()
 
@@ -67,14 +67,14 @@ class DeviceSampler(SubgraphSampler):
         with self._lock:
             if self._running is not None:  # Of another epoch that is under way, or was left.
                 self.collect(self._running[0])
-            if self._workspace is None or self._workspace.schedule is not schedule:
+            if self._arena is None or self._arena.schedule is not schedule:
                 self._capture(schedule)
-            workspace, self._workspace = self._workspace, None  # If interrupted, it is unfit.
-            workspace.request.copy_(upload(request))
+            arena, self._arena = self._arena, None  # If interrupted, it is unfit.
+            arena.request.copy_(upload(request))
             self._replay()
-            counts = self._device.download_later(workspace.counts)
+            counts = self._device.download_later(arena.counts)
             self._running = batch, counts, self._device.current_stream().record_event()
-            self._workspace = workspace
+            self._arena = arena
 
     def collect(self, batch: MiniBatch) -> None:
         with self._lock:
@@ -82,19 +82,19 @@ class DeviceSampler(SubgraphSampler):
                 return
             _, counts, event = self._running
             self._device.wait_for(event)
-            batch.subgraph = self._workspace.copy_out(counts.tolist())
+            batch.subgraph = self._arena.copy_out(counts.tolist())
             if not self._is_verified:
                 self._verify(batch)
             self._running = None
 
     def _capture(self, schedule: Schedule) -> None:
-        self._workspace: Any = None  # First, to free its memory.
+        self._arena: Any = None  # First, to free its memory.
         self._replay: Any = None
         topology, replace = self.engine.topology, self.engine.options.replace
         with torch.inference_mode(False):  # It outlives the mode that it was made in.
-            workspace = Workspace(schedule, topology, self._indexes, replace, self._device)
-            self._replay = self._device.capture(workspace.launch)
-        self._workspace, self._is_verified = workspace, False
+            arena = Arena(schedule, topology, self._indexes, replace, self._device)
+            self._replay = self._device.capture(arena.launch)
+        self._arena, self._is_verified = arena, False
 
     def _verify(self, batch: MiniBatch) -> None:
         expected = dataclasses.replace(batch)

@@ -154,7 +154,9 @@ def test_a_user_may_copy_a_pinned_batch_and_drop_it():
     assert_same_batches(seen, LOADERS["nodes"](200))
 
 
-@pytest.mark.parametrize("options", [{}, {"device": "cuda"}, {"device": "cuda", "sample_on": "device"}], ids=str)
+@pytest.mark.parametrize(
+    "options", [{}, {"device": "cuda"}, {"device": "cuda", "sample_on": "device"}], ids=str
+)
 def test_data_that_is_already_on_the_gpu(options):
     loader = NeighborLoader(random_graph().cuda(), [3, 3], batch_size=8, seed=0, **options)
     batches = list(loader)

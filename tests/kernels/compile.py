@@ -50,22 +50,22 @@ def launch_gathering():
     longs, ints = torch.zeros(64, dtype=torch.int64), torch.zeros(64, dtype=torch.int32)
     codes, shorts, scales = ints.view(torch.int8), ints.view(torch.int16), ints.view(torch.float32)
     for table, ids, shape, dtype in [
-        (gather.Table(longs, 50, None, None, None, None, None), longs, (1, 9, 50), torch.int64),
-        (gather.Table(ints, 1, None, None, None, None, None), ints, (1, 1, 1), torch.int32),
-        (gather.Table(None, 0, None, None, longs, None, None), longs, (1, 9, 25), torch.int64),
+        (gather.RowTable(longs, 50, None, None, None, None, None), longs, (1, 9, 50), torch.int64),
+        (gather.RowTable(ints, 1, None, None, None, None, None), ints, (1, 1, 1), torch.int32),
+        (gather.RowTable(None, 0, None, None, longs, None, None), longs, (1, 9, 25), torch.int64),
         (
-            gather.Table(shorts, -3, longs, None, shorts, ints, None),
+            gather.RowTable(shorts, -3, longs, None, shorts, ints, None),
             ints,
             (2, 9, 3000),
             torch.int16,
         ),
         (
-            gather.Table(codes, 100, None, ints, codes, longs, scales),
+            gather.RowTable(codes, 100, None, ints, codes, longs, scales),
             longs,
             (1, 9, 100),
             torch.half,
         ),
-        (gather.Table(None, 0, None, None, codes, None, scales), longs, (1, 9, 7), torch.half),
+        (gather.RowTable(None, 0, None, None, codes, None, scales), longs, (1, 9, 7), torch.half),
     ]:
         hits = None if table.slot_of is None else longs
         gather.gather(table, ids, torch.zeros(shape, dtype=dtype), hits, is_over_link=True)

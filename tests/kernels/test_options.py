@@ -57,7 +57,7 @@ def timed_graph():
         (NeighborLoader, {"num_neighbors": [2, -1]}),
         (NeighborLoader, {"num_neighbors": [129]}),
         (NeighborLoader, {"transform_sampler_output": lambda out: out}),
-        (NeighborLoader, {"filter_per_worker": True}),
+        (NeighborLoader, {"filter_per_worker": True, "transform": lambda batch: batch}),
         (LinkNeighborLoader, {"exclude_seed_edges": True}),
     ],
     ids=lambda each: next(iter(each)) if isinstance(each, dict) else "",
@@ -124,13 +124,13 @@ def test_a_wrong_first_batch_is_caught(device, monkeypatch, module, kernel, mess
 
 def test_infer_gives_the_same_outputs(device):
     data, model = random_graph(), GraphSAGE(5, 8, 2, 3, dropout=0.0).to(device)
-    infer = functools.partial(salient.infer, model, data, seed=1, device=device)
+    infer = functools.partial(salient.infer, model, data, seed=1)
     expected = infer(num_neighbors=[3, 2])
     torch.testing.assert_close(infer(num_neighbors=[3, 2], sample_on="device"), expected)
     with pytest.raises(ValueError, match="does not cover num_neighbors"):
         infer(num_neighbors=[3, 200], sample_on="device")
     with pytest.raises(ValueError, match="gather_on"):
-        salient.infer(model, data, exact=True, device=device, gather_on="device")
+        salient.infer(model, data, exact=True, gather_on="device")
 
 
 def test_without_triton(monkeypatch):

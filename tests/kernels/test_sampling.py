@@ -58,7 +58,7 @@ def test_the_order_of_programs_does_not_matter(interpreter, monkeypatch, order, 
 
     monkeypatch.setattr(builder, "set_grid_idx", permuted)
     monkeypatch.setattr(kernels, "TILE", 32)
-    make = random_loader(number + 20, fanouts=(5, 7))
+    make = random_loader(number + 40, fanouts=(5, 7))
     assert_as_on_host(make, device="cpu", sample_on="device", feature_cache=0.5)
     assert largest > 3
 

@@ -68,13 +68,14 @@ def test_a_slow_model_needs_its_stream_recorded(card, monkeypatch):
 
 @pytest.mark.parametrize("feature_cache", [None, 0.5])
 def test_a_batch_is_one_replay_and_the_host_does_not_wait(card, feature_cache):
-    epoch = iter(on_device(random_graph(), batch_size=5, feature_cache=feature_cache))
+    data = random_graph()
+    gathered = len(data.node_attrs()) + len(data.edge_attrs()) - 1  # All but edge_index.
+    epoch = iter(on_device(data, batch_size=5, feature_cache=feature_cache))
     next(epoch)  # Which was compared with the host's.
     for _ in range(5):
         card.streams[-1].synchronize()  # As during a model's step.
         waits, replays, launches = card.host_waits, card.replays, card.launches
-        batch = next(epoch)
-        gathered = sum(torch.is_tensor(random_graph().get(key)) for key in batch.keys()) - 1
+        next(epoch)
         assert (card.host_waits, card.replays) == (waits, replays + 1)
         assert card.launches == launches + gathered
     assert card.pageable_copies == 0

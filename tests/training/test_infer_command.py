@@ -162,6 +162,14 @@ def test_gin_is_applied_with_its_training_fanout_and_exact_names_the_unused_cach
         salient.infer(salient.nn.GIN(6, 4, 2), learnable_graph())
 
 
+def test_the_device_gives_the_same_predictions(interpreter, run):
+    cli("infer", run, "--fanout", "3,2", "--out", "host.csv")
+    cli(
+        "infer", run, "--fanout", "3,2", "--out", "device.csv", *settings("loader.sample_on=device")
+    )
+    assert Path("device.csv").read_text() == Path("host.csv").read_text()
+
+
 def test_sweep(run):
     rows = re.findall(r"(\S+) +([\d.]+)% +[\d.]+\n", cli("infer", run, "--sweep", "0,6"))
     exact = f"{result(run)['test_score'] * 100:.2f}"
@@ -188,6 +196,7 @@ def test_an_output_is_replaced_only_on_request(run):
         (["--fanout", "5;5"], "takes integers"),
         (["--fanout", "5,5", "--exact"], "--exact cannot be combined with --fanout"),
         (["--exact", *settings("loader.feature_cache=0.5")], "leave --set loader.feature_cache"),
+        (["--exact", *settings("loader.sample_on=device")], "leave --set loader.sample_on"),
         (["--sweep", "5", "--out", "out.csv"], "--sweep cannot be combined with --out"),
         (settings("loader.fanout=[5,5]"), "cannot change loader.fanout"),
         (settings("model.name=GIN"), "does not fit this model"),

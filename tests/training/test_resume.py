@@ -147,3 +147,12 @@ def test_only_a_second_ctrl_c_interrupts():
         with pytest.raises(KeyboardInterrupt):
             signal.raise_signal(signal.SIGINT)
     assert (signal.getsignal(signal.SIGINT), signal.getsignal(signal.SIGTERM)) == before
+
+
+@pytest.mark.parametrize("first", ["host", "device"])
+def test_a_run_may_change_sides_and_reach_the_same_weights(interpreter, config, first):
+    cli("train", config, "--out", "whole")
+    cli("train", config, "--out", "parts", *settings(f"loader.sample_on={first}", "train.epochs=2"))
+    second = f"loader.sample_on={'host' if first == 'device' else 'device'}"
+    cli("train", "--resume", "--out", "parts", *settings(second, "train.epochs=3"))
+    assert_same_run("parts", "whole")

@@ -17,7 +17,7 @@ from salient.sampling.schedule import Schedule
 _ADVICE = "Lower batch_size or num_neighbors, or use sample_on='host'."
 
 
-class Workspace:
+class Arena:
     def __init__(
         self,
         schedule: Schedule,
