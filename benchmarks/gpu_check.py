@@ -16,7 +16,7 @@ from typing import Any
 _ROOT = Path(__file__).resolve().parent.parent
 _WHEELS = _ROOT / "build" / "wheels"
 # Only these files, since other tests import packages that a GPU machine need not have.
-_USES_GPU = re.compile(r"mark\.gpu|def test_\w+\(\s*device\b")
+_USES_GPU = re.compile(r"mark\.gpu|device=device, (sample|gather)_on")
 _MEASURE = """
 import sys, torch
 from pathlib import Path

@@ -34,7 +34,7 @@ class Resident:
         self._owner, self._extent = _allocation_of(array)
         # Through ctypes, since torch warns of an array that is read-only.
         view = (ctypes.c_uint8 * self._extent.size).from_address(self._extent.address)
-        self._bytes = torch.from_numpy(np.frombuffer(view, np.uint8))
+        self._bytes = torch.from_numpy(np.ctypeslib.as_array(view))
         if is_copy:
             self._bytes = device.empty((self._extent.size,), torch.uint8).copy_(self._bytes)
         elif device.pins and not device.is_pinned(self._bytes):

@@ -57,7 +57,7 @@ def _gather(
     ids: tl.tensor,
     out: tl.tensor,
     hits: tl.tensor,
-    count: int,
+    count: tl.tensor,
     tiles: int,
     PLANES: tl.constexpr,
     WIDTH: tl.constexpr,

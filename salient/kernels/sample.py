@@ -183,7 +183,7 @@ def _count_edges(
     frontier_end: int,
     ends: tl.tensor,
     most_targets: int,
-    fanout: int,
+    fanout: tl.tensor,
     REPLACE: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:

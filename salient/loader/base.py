@@ -41,7 +41,7 @@ from salient.sampling.popularity import USUAL_FANOUT, propagate
 _ADDITIONS = ("seed", "shard", "device", "feature_cache", "shuffle_block", "sample_on", "gather_on")
 
 
-class ThreadedLoader(Hooked, DataLoader[Any]):
+class ThreadedLoader(Hooked, DataLoader[Any]):  # type: ignore[misc]
     """Goes before one of PyG's loaders in a class's bases, and replaces how it runs.
 
     Lightning rebuilds a loader from the attributes named like its arguments, so those hold the
@@ -253,7 +253,7 @@ class ThreadedLoader(Hooked, DataLoader[Any]):
     def _resources(self) -> Resources:
         given = {"sample_on": "host", "gather_on": None} | self._additions  # For older pickles.
         names = "feature_cache", "sample_on", "gather_on"
-        arguments = given["device"], self.pin_memory, *(given[name] for name in names)
+        arguments: Any = given["device"], self.pin_memory, *(given[name] for name in names)
         if self._held is None or self._held.arguments != arguments:
             self.close()
             self._held = Resources(*arguments)

@@ -63,7 +63,7 @@ class Epoch:
         self._workers = resources.workers.acquire(options, resources.pinner)
         self._is_open = True
         resources.epochs.add(self)
-        resources.window.open(options.count * options.prefetch_factor)
+        resources.window.open(options.num_workers * options.prefetch_factor)
         self._submit()
         stats.wait_seconds = stats.elapsed_seconds = time.perf_counter() - started
 

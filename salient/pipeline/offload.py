@@ -26,6 +26,7 @@ class Offload:
             asked = "gather_on='device'" if sample_on == "host" else f"sample_on={sample_on!r}"
             raise ValueError(f"{asked} needs device, to say which.")
         self._device: Any = device
+        self._sampler: Any
         self.release()
 
     @property
@@ -66,7 +67,7 @@ class Offload:
         return None, dict(self._sources)
 
     def release(self) -> None:
-        self._sampler: Any = None
+        self._sampler = None
         self._sources: dict[Key, Any] = {}
         self._is_refused = False
 

@@ -17,7 +17,7 @@ from salient.pipeline.workers import Workers
 
 
 class WorkerOptions(NamedTuple):
-    count: int
+    num_workers: int
     prefetch_factor: int
     are_kept: bool
     worker_init_fn: Callable[[int], None] | None
@@ -46,7 +46,7 @@ class WorkerSupply:
             setattr(self, name, before)
 
     def acquire(self, options: WorkerOptions, accelerator: Accelerator | None) -> Workers | None:
-        count, keep, worker_init_fn = options.count, options.are_kept, options.worker_init_fn
+        count, keep, worker_init_fn = options.num_workers, options.are_kept, options.worker_init_fn
         if count == 0:
             return None
         if keep and self._kept is not None and self._kept.are_running and len(self._kept) == count:

@@ -43,6 +43,8 @@ class DeviceSampler(SubgraphSampler):
         }
         self._running: tuple[MiniBatch, Tensor, Any] | None = None
         self._lock = threading.RLock()
+        self._arena: Any
+        self._replay: Any
         self._capture(self._schedule)
 
     def prepare(self, batch: MiniBatch, allocate: Allocator) -> None:
@@ -88,8 +90,7 @@ class DeviceSampler(SubgraphSampler):
             self._running = None
 
     def _capture(self, schedule: Schedule) -> None:
-        self._arena: Any = None  # First, to free its memory.
-        self._replay: Any = None
+        self._arena = self._replay = None  # First, to free their memory.
         topology, replace = self.engine.topology, self.engine.options.replace
         with torch.inference_mode(False):  # It outlives the mode that it was made in.
             arena = Arena(schedule, topology, self._indexes, replace, self._device)
