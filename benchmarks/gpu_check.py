@@ -48,13 +48,13 @@ def main() -> int:
 
     install = ["-m", "pip", "install", "-q", "--no-index", "--no-build-isolation", "--no-deps"]
     steps = {"build": [*install, *map(str, sorted(_WHEELS.glob("*.whl"))), "-e", "."]}
-    if arguments.only != "tests":
-        steps["benchmark"] = ["-c", _MEASURE, str(output), arguments.scale]
     if arguments.only != "benchmark":
         for path in sorted(_ROOT.glob("tests/**/test_*.py")):
             if _USES_GPU.search(path.read_text()):
                 name = str(path.relative_to(_ROOT))
                 steps[name] = ["-m", "pytest", "-q", "--tb=short", "-m", "gpu", name]
+    if arguments.only != "tests":  # Last, since a wrong batch's speed is of no interest.
+        steps["benchmark"] = ["-c", _MEASURE, str(output), arguments.scale]
 
     output.parent.mkdir(parents=True, exist_ok=True)
     output.write_text("{}")

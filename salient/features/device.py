@@ -32,9 +32,14 @@ class DeviceRows(RowSource):
         device: Device,
         last_epoch: "DeviceRows | None",
     ) -> None:
-        self._rows = rows = host_rows(attribute)
+        self._attribute, self._cache = attribute, cache
         self._label, self._axis, self._device = attribute.label, attribute.axis, device
         self._is_verified: bool = last_epoch is not None and last_epoch._is_verified
+        self._bind()
+
+    def _bind(self) -> None:
+        attribute, cache = self._attribute, self._cache
+        self._rows = rows = host_rows(attribute)
         self._residents: list[Resident] = []
         self._is_over_link = False
         self._planes = math.prod(rows.shape[: self._axis])
@@ -60,6 +65,8 @@ class DeviceRows(RowSource):
         )
 
     def launch(self, prepared: None, ids: Tensor, upload: Upload, costs: Costs) -> Tensor:
+        if any(each.has_moved for each in self._residents):
+            self._bind()
         rows, table, count = self._rows, self._table, len(ids)
         dtype = rows.dtype if rows.scales is None else RESTORED_DTYPE
         shape = (*rows.shape[: self._axis], count, *rows.shape[self._axis + 1 :])

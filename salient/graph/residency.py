@@ -3,7 +3,7 @@
 import ctypes
 import threading
 import weakref
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +25,9 @@ class _Extent(NamedTuple):
     address: int
     size: int
 
+    def shared_with(self, other: "_Extent") -> int:
+        return min(sum(self), sum(other)) - max(self.address, other.address)
+
 
 class Resident:
     """A whole allocation of the host's, or a copy of it, that the device's kernels can read."""
@@ -37,9 +40,12 @@ class Resident:
         self._bytes = torch.from_numpy(np.ctypeslib.as_array(view))
         if is_copy:
             self._bytes = device.empty((self._extent.size,), torch.uint8).copy_(self._bytes)
-        elif device.pins and not device.is_pinned(self._bytes):
-            unlock = device.lock(*self._extent, is_writable=array.flags.writeable)
-            weakref.finalize(self, unlock).atexit = False
+
+    @property
+    def has_moved(self) -> bool:
+        """`share_memory_()` moves a tensor's bytes, and frees the old ones."""
+        is_torchs = isinstance(self._owner, torch.UntypedStorage)
+        return is_torchs and self._owner.data_ptr() != self._extent.address
 
     def start_of(self, array: Array, dtype: torch.dtype) -> Tensor:
         """For a kernel, which takes it as a pointer. It is valid only while this lives."""
@@ -51,6 +57,7 @@ class Resident:
 
 
 _shared: weakref.WeakValueDictionary[Hashable, Resident] = weakref.WeakValueDictionary()
+_locked: dict[_Extent, tuple[weakref.ref[Resident], Callable[[], None]]] = {}
 _sharing = threading.RLock()
 
 
@@ -81,16 +88,34 @@ def _lock(array: Array, device: Device, label: str, remedy: str) -> Resident:
     if not device.pins:
         return Resident(array, device, is_copy=False)
     with _sharing:  # Memory can be locked only once, for every device.
-        if (resident := _shared.get(extent)) is None:
-            require_memory(extent.size, f"Page-locking {label}", remedy)
-            try:
-                resident = _shared[extent] = Resident(array, device, is_copy=False)
-            except OSError as error:
-                raise MemoryError(
-                    f"Could not page-lock the {size_text(extent.size)} of {label} ({error}). It "
-                    f"may be a mapped file, or over the system's limit. {remedy}"
-                ) from error
+        _unlock_unused()
+        overlaps = [(each.shared_with(extent), held[0]()) for each, held in _locked.copy().items()]
+        for size, holder in overlaps:
+            if size == extent.size and holder is not None:
+                return holder
+        resident = Resident(array, device, is_copy=False)
+        is_ours = any(size > 0 for size, _ in overlaps)
+        if not is_ours and device.is_pinned(resident._bytes):
+            return resident
+        require_memory(extent.size, f"Page-locking {label}", remedy)
+        try:
+            unlock = device.lock(*extent, is_writable=array.flags.writeable)
+        except OSError as error:
+            raise MemoryError(
+                f"Could not page-lock the {size_text(extent.size)} of {label} ({error}). It may be "
+                f"a mapped file, locked in part already, or over the system's limit. {remedy}"
+            ) from error
+        _locked[extent] = weakref.ref(resident), unlock
+        weakref.finalize(resident, _unlock_unused).atexit = False
         return resident
+
+
+def _unlock_unused() -> None:
+    with _sharing:
+        for extent, (reference, unlock) in _locked.copy().items():
+            resident = reference()
+            if (resident is None or resident.has_moved) and _locked.pop(extent, None):
+                unlock()
 
 
 def _allocation_of(array: Array) -> tuple[Any, _Extent]:

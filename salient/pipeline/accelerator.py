@@ -17,6 +17,7 @@ from salient._checks import brief, size_text, warn
 _STREAMING_TYPES = ("cuda", "xpu")
 _LOCK_FLAGS = 0x1 | 0x2  # cudaHostRegisterPortable and cudaHostRegisterMapped
 _LOCK_READ_ONLY = 0x8
+_LEAST_CAPABILITY = 7, 0
 
 
 class Accelerator:
@@ -71,13 +72,17 @@ class Accelerator:
     @contextlib.contextmanager
     def use(self, stream: Any) -> Iterator[None]:
         """Not `with stream`, which keeps what it restores on the stream that threads may share."""
-        index, before = torch.accelerator.current_device_index(), self.current_stream()
-        torch.accelerator.set_stream(stream)
-        try:
-            yield
-        finally:
-            torch.accelerator.set_stream(before)
-            torch.accelerator.set_device_index(index)
+        with self._as_current():
+            before = self.current_stream()
+            torch.accelerator.set_stream(stream)
+            try:
+                yield
+            finally:
+                torch.accelerator.set_stream(before)
+
+    def _as_current(self) -> Any:
+        """Unlike `set_device_index`, it claims no memory on the device to which it returns."""
+        return torch.get_device_module(self.device).device(self.device.index)
 
     def mark(self, stream: Any) -> Any:
         """An event that notes when the stream reaches it. `elapsed_time` is in milliseconds."""
@@ -93,7 +98,20 @@ class Accelerator:
     def why_no_kernels(self, are_interpreted: bool) -> str | None:
         if self.device.type != "cuda" or torch.version.hip:
             return f"needs an NVIDIA GPU, but device is {self.device}"
-        return "cannot use a GPU while TRITON_INTERPRET is set" if are_interpreted else None
+        if are_interpreted:
+            return "cannot use a GPU while TRITON_INTERPRET is set"
+        if torch.cuda.get_device_capability(self.device) < _LEAST_CAPABILITY:
+            return (
+                f"needs a V100 or a later GPU, but has a {torch.cuda.get_device_name(self.device)}"
+            )
+        try:
+            import triton
+
+            with self._as_current():
+                triton.runtime.driver.active.get_current_target()  # Builds Triton's launcher.
+        except Exception as error:
+            return f"needs a C compiler and Python's headers for Triton, which says: {error}"
+        return None
 
     def lock(self, address: int, size: int, *, is_writable: bool) -> Callable[[], None]:
         runtime, process = torch.cuda.cudart(), os.getpid()
@@ -106,16 +124,18 @@ class Accelerator:
 
         def unlock() -> None:
             if os.getpid() == process:  # A forked child cannot use CUDA.
-                torch.cuda.synchronize(self.device)
-                runtime.cudaHostUnregister(address)
+                with self._as_current():
+                    torch.cuda.synchronize()
+                    runtime.cudaHostUnregister(address)
 
         return unlock
 
     def capture(self, launches: Callable[[], None]) -> Callable[[], None]:
         launches()  # A kernel's first launch compiles and loads it, which a capture forbids.
         graph, collects = torch.cuda.CUDAGraph(), gc.isenabled()
-        # Not the loader's stream, on which a worker that frees pinned memory records events.
-        stream = torch.cuda.Stream(self.device, priority=-1)
+        # Never a loader's stream, on which a worker that frees pinned memory records events. torch
+        # hands its streams out in turn, from a pool for each priority.
+        stream = torch.cuda.Stream(self.device, priority=-2)
         gc.disable()  # A finalizer's CUDA call on this thread would spoil the capture.
         try:
             with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):

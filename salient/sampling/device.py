@@ -42,18 +42,13 @@ class DeviceSampler(SubgraphSampler):
             if index.num_edges > 0
         }
         self._running: tuple[MiniBatch, Tensor, Any] | None = None
-        self._lock = threading.RLock()
+        self._lock, self._growing = threading.RLock(), threading.Lock()
         self._arena: Any
         self._replay: Any
         self._capture(self._schedule)
 
     def prepare(self, batch: MiniBatch, allocate: Allocator) -> None:
-        schedule = self._schedule
-        if any(len(seeds) > schedule.most_seeds[key] for key, seeds in batch.seeds.items()):
-            # With room to spare, since each growth means another capture.
-            needs = {key: len(seeds) * 5 // 4 for key, seeds in batch.seeds.items()}
-            most = {key: max(had, needs.get(key, 0)) for key, had in schedule.most_seeds.items()}
-            schedule = self._schedule = Schedule(self.engine, most)
+        schedule = self._schedule_for(batch)
         request, packed = allocate("request", (schedule.request_size,), torch.int64)
         packed[: schedule.num_slots] = 0
         for key, seeds in batch.seeds.items():
@@ -88,6 +83,16 @@ class DeviceSampler(SubgraphSampler):
             if not self._is_verified:
                 self._verify(batch)
             self._running = None
+
+    def _schedule_for(self, batch: MiniBatch) -> Schedule:
+        with self._growing:
+            most = self._schedule.most_seeds
+            if any(len(seeds) > most[key] for key, seeds in batch.seeds.items()):
+                # With room to spare, since each growth means another capture.
+                needs = {key: len(seeds) * 5 // 4 for key, seeds in batch.seeds.items()}
+                most = {key: max(had, needs.get(key, 0)) for key, had in most.items()}
+                self._schedule = Schedule(self.engine, most)
+            return self._schedule
 
     def _capture(self, schedule: Schedule) -> None:
         self._arena = self._replay = None  # First, to free their memory.

@@ -207,7 +207,9 @@ class SimulatedAccelerator(Accelerator):
         return as_output(lease, dtype).tensor
 
     def is_pinned(self, tensor):
-        return tensor.untyped_storage().data_ptr() in self._pinned_at
+        start = tensor.untyped_storage().data_ptr()
+        is_locked = any(0 <= start - at < size for at, size in self.locked.copy().items())
+        return is_locked or start in self._pinned_at
 
     def holds(self, tensor):
         return isinstance(tensor, DeviceTensor)
@@ -223,7 +225,7 @@ class SimulatedAccelerator(Accelerator):
         if size == 0:
             return out
         stream.occupy(self.copy_seconds(size))
-        if self.is_pinned(value) and value.is_contiguous():
+        if value.untyped_storage().data_ptr() in self._pinned_at and value.is_contiguous():
             self._pinned_at[value.untyped_storage().data_ptr()].users.add(stream)
             address = value.data_ptr()
             stream.enqueue(lambda: ctypes.memmove(memory.data_ptr(), address, size))
@@ -278,8 +280,7 @@ class SimulatedAccelerator(Accelerator):
 
         def run():
             for tensor in on_host:
-                offsets = [(tensor.data_ptr() - at, n) for at, n in self.locked.copy().items()]
-                assert self.is_pinned(tensor) or any(0 <= offset < n for offset, n in offsets)
+                assert self.is_pinned(tensor)
             with _INTERPRETER:
                 kernel(*plain)
 

@@ -60,7 +60,12 @@ def test_large_arrays_are_read_from_locked_memory(monkeypatch, tmp_path, is_stor
         salient.save(data, tmp_path / "store")
         data = salient.load(tmp_path / "store")
     make = functools.partial(NeighborLoader, data, [9, 9], range(5000), batch_size=256, seed=0)
-    loader = make(device="cuda", sample_on="auto" if is_stored else "device")
+    try:
+        loader = make(device="cuda", sample_on="device")
+    except MemoryError as error:
+        if is_stored:
+            pytest.skip(f"this system does not lock a mapped file: {error}")
+        raise
     assert_same_batches(read_behind_a_slow_kernel(loader), make())
     assert is_stored or data.x.is_pinned()
     loader.close()
@@ -165,6 +170,18 @@ def test_data_that_is_already_on_the_gpu(options):
     assert batches[0].n_id.is_cuda == bool(options)
     expected = NeighborLoader(random_graph(), [3, 3], batch_size=8, seed=0)
     assert_same_batches([batch.cpu() for batch in batches], expected)
+
+
+def test_the_samplers_counts_are_back_before_they_are_needed(monkeypatch):
+    options = {"batch_size": 64, "device": "cuda", "sample_on": "device"}
+    epoch, waits = iter(NeighborLoader(random_graph(4000, 60_000), [5, 5], **options)), []
+    next(epoch)
+    monkeypatch.setattr(Accelerator, "wait_for", lambda _, event: waits.append(not event.query()))
+    for _ in range(20):
+        torch.cuda.synchronize()  # As a model's step lets it.
+        next(epoch)
+    assert waits
+    assert not any(waits)
 
 
 @pytest.mark.parametrize("sample_on", ["host", "device"])

@@ -9,7 +9,6 @@ from torch_geometric.data import Data
 
 from salient import NeighborLoader
 from salient._arrays import as_array
-from salient.graph import residency
 from tests.kernels.cases import assert_as_on_host, on_host
 from tests.modes import MODES
 from tests.support import assert_same_batches, random_graph
@@ -103,9 +102,8 @@ def test_the_cache_has_the_hosts_hits(device, mode, feature_cache, tmp_path):
     assert ours.stats.cache_lookups == theirs.stats.cache_lookups
 
 
-@pytest.mark.parametrize("width", [3, 3000], ids=["copied", "locked"])
-def test_each_epoch_sees_the_attributes_as_they_are(device, width, monkeypatch):
-    monkeypatch.setattr(residency, "_MOST_COPIED_BYTES", 1 << 19)
+@pytest.mark.parametrize("width", [3, 150_000], ids=["copied", "locked"])
+def test_each_epoch_sees_the_attributes_as_they_are(device, width):
     data = random_graph()
     data.x = torch.randn(60, width)
     loader = NeighborLoader(data, [2], batch_size=60, device=device, gather_on="device")
@@ -113,6 +111,16 @@ def test_each_epoch_sees_the_attributes_as_they_are(device, width, monkeypatch):
         change()
         (batch,) = on_host(loader)
         assert torch.equal(batch.x, data.x[batch.n_id])
+
+
+def test_features_may_move_to_shared_memory_in_mid_epoch(device):
+    data = random_graph()
+    data.x = torch.randn(data.num_nodes, 200_000)
+    make = functools.partial(NeighborLoader, data, [1], range(6), batch_size=1, seed=0)
+    epoch = iter(make(device=device, gather_on="device"))
+    first = next(epoch)
+    data.x.share_memory_()
+    assert_same_batches(on_host([first, *epoch]), make())
 
 
 def test_trainable_features_keep_their_gradient(device):

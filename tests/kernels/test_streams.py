@@ -4,8 +4,10 @@ import functools
 import gc
 import random
 
+import numpy as np
 import pytest
 import torch
+from torch_geometric.data import Data
 
 from salient import NeighborLoader
 from salient.graph import residency
@@ -107,6 +109,21 @@ def test_loaders_over_one_graph_share_its_copy_and_its_locks(card, large, monkey
     assert not made
     first.close()
     assert_same_batches(consume(card, second), nodes(data, num_neighbors=[4]))
+
+
+def test_arrays_that_overlap_share_a_lock_or_are_refused(card, large):
+    whole = np.ones((400, 5), np.float32)
+
+    def loader(rows):
+        data = Data(x=torch.from_numpy(rows), edge_index=random_graph().edge_index)
+        return on_device(data, input_nodes=[0, 1])
+
+    first, inner = loader(whole[:300]), loader(whole[10:290])
+    with pytest.raises(MemoryError, match="locked in part"):
+        loader(whole)
+    first.close()
+    assert list(card.locked.values()) == [whole[:300].nbytes]
+    assert consume(card, inner)[0].x.all()
 
 
 def test_memory_that_cannot_be_locked(card, large):
