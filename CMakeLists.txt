@@ -15,6 +15,8 @@ find_package(nanobind CONFIG REQUIRED)
 
 # NOMINSIZE: nanobind would otherwise optimise for size.
 nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS
+  csrc/aggregation.cpp
+  csrc/attention.cpp
   csrc/caching.cpp
   csrc/extent_reader.cpp
   csrc/gather.cpp
@@ -27,10 +29,14 @@ nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS
   csrc/quantised.cpp
   csrc/read_queue.cpp
   csrc/sampler.cpp
+  csrc/python/layers.cpp
   csrc/python/module.cpp)
 target_compile_features(_native PRIVATE cxx_std_20)
 target_compile_options(_native PRIVATE
   -Wall -Wextra -Wpedantic -Wconversion -Wsign-conversion $<$<BOOL:${SALIENT_WERROR}>:-Werror>)
+# No fused multiply-add, so that every processor rounds alike; no traps, so that selects vectorise.
+set_source_files_properties(csrc/aggregation.cpp csrc/attention.cpp
+  PROPERTIES COMPILE_OPTIONS "-ffp-contract=off;-fno-trapping-math")
 target_link_libraries(_native PRIVATE Threads::Threads)
 if(SALIENT_SANITIZE)
   target_compile_options(_native PRIVATE

@@ -29,3 +29,4 @@ train:
   precision: float32
   compile: false
   checkpoint_steps: 1000
+  capture: false

@@ -1,9 +1,8 @@
 #include "quantised.h"
 
 #include <algorithm>
-#include <bit>
-#include <cmath>
 
+#include "halves.h"
 #include "parallel.h"
 
 #ifdef __x86_64__
@@ -14,20 +13,6 @@ namespace salient {
 namespace {
 
 constexpr int64_t kRowsPerTask = 1 << 14;
-
-// Rounds to nearest, and ties to even.
-uint16_t to_float16(float value) {
-  constexpr uint32_t kInfinity = 0x7c00, kNotANumber = 0x7e00, kExponentGap = (127 - 15) << 23;
-  const float size = std::abs(value);
-  const auto bits = std::bit_cast<uint32_t>(size);
-  uint32_t half = std::isnan(size) ? kNotANumber : kInfinity;
-  if (size < 0x1p-14f) {  // A float's last place at 0.5 is a subnormal half's, so adding rounds.
-    half = std::bit_cast<uint32_t>(size + 0.5f) - std::bit_cast<uint32_t>(0.5f);
-  } else if (size < 0x1p16f) {
-    half = (bits - kExponentGap + 0xfff + ((bits >> 13) & 1)) >> 13;
-  }
-  return static_cast<uint16_t>(half | (std::signbit(value) ? 0x8000 : 0));
-}
 
 struct Columns {
   const float* shifts;

@@ -79,10 +79,12 @@ Sampler::Sampler(const std::vector<int64_t>& num_nodes, std::vector<Relation> re
 void Sampler::sample(const Request& request) {
   start(request);
   for (size_t hop = 0; hop < options_.hops; ++hop) {
+    const bool is_cut = is_cut_ && hop + 1 == options_.hops;
     for (uint64_t& key : labor_keys_) key = random_.next();
     for (size_t i = 0; i < relations_.size(); ++i) {
-      expand(i, relations_[i].fanouts[hop], request.seed_times);
+      expand(i, relations_[i].fanouts[hop], request.seed_times, is_cut);
     }
+    if (is_cut) return;
     for (NodeSet& nodes : nodes_) nodes.end_hop();
   }
   if (options_.induced) {
@@ -104,13 +106,32 @@ void Sampler::write(const Destination& destination) const {
   for (size_t relation = 0; relation < edges_.size(); ++relation) {
     const EdgeSet& edges = edges_[relation];
     const auto& [sources, targets, ids] = destination.edges.at(relation);
-    fill(sources, edges.sources.size(), [&](int64_t i) { return edges.sources[i]; });
-    fill(targets, edges.targets.size(), [&](int64_t i) { return edges.targets[i]; });
-    fill(ids, edges.ids.size(), [&](int64_t i) { return edges.ids[i]; });
+    const int64_t size = edges.sources.size();  // The other two go on with a hop that was cut.
+    fill(sources, size, [&](int64_t i) { return edges.sources[i]; });
+    fill(targets, size, [&](int64_t i) { return edges.targets[i]; });
+    fill(ids, size, [&](int64_t i) { return edges.ids[i]; });
   }
+  if (is_cut_) write_neighbors(destination.neighbors, destination.neighbor_bounds);
+}
+
+void Sampler::write_neighbors(MutableIds ids, MutableIds bounds) const {
+  const NodeSet& nodes = nodes_[0];
+  const EdgeSet& edges = edges_[0];
+  const int64_t kept = edges.sources.size(), all = edges.targets.size();
+  fill(ids, all,
+       [&](int64_t i) { return i < kept ? nodes.id(edges.sources[i]) : neighbours_[i - kept]; });
+  int64_t edge = 0;
+  fill(bounds, nodes.size() + 1, [&](int64_t row) {
+    while (edge < all && edges.targets[edge] < row) ++edge;
+    return edge;
+  });
 }
 
 void Sampler::start(const Request& request) {
+  is_cut_ = request.cuts_last_hop;
+  require(!is_cut_ || (nodes_.size() == 1 && relations_.size() == 1 && options_.hops > 0 &&
+                       !options_.induced),
+          "this batch's last hop cannot be cut");
   num_seeds_ = 0;
   for (const auto& seeds : request.seeds) num_seeds_ += seeds.nodes.size();
   claimed_ = 0;
@@ -132,7 +153,7 @@ void Sampler::start(const Request& request) {
   }
 }
 
-void Sampler::expand(size_t index, int64_t count, Ids seed_times) {
+void Sampler::expand(size_t index, int64_t count, Ids seed_times, bool is_cut) {
   const Relation& relation = relations_[index];
   const NodeSet& targets = nodes_[relation.target_type];
   const Range rows = count == 0 ? Range{0, 0} : targets.frontier();
@@ -157,6 +178,7 @@ void Sampler::expand(size_t index, int64_t count, Ids seed_times) {
 
   const int64_t picked = edges.ids.size() - first;
   read_edges(relation.csc, edges.ids.data() + first, picked);
+  if (is_cut) return;
   nodes_[relation.source_type].add_sources(neighbours_.data(), targets,
                                            edges.targets.data() + first, picked,
                                            edges.sources.extend(picked));

@@ -47,6 +47,9 @@ struct Request {
   Ids seed_times;               // One per seed; needed if any relation has times.
   std::vector<Links> excluded;  // One per relation, or none at all.
   uint64_t random_key = 0;
+  // The last hop's edges are picked, but join the batch only through `Destination::neighbors`.
+  // For a directional batch of one relation, with at least one hop.
+  bool cuts_last_hop = false;
 };
 
 // Where a result goes: one entry per node type and per relation, each of exactly the result's size.
@@ -63,6 +66,9 @@ struct Destination {
   std::vector<Nodes> nodes;
   std::vector<Edges> edges;
   Ids tree_labels;  // What to write for each tree; if empty, its number.
+  // If the last hop was cut: every edge's source as a node's id, and each row's range of them.
+  MutableIds neighbors;
+  MutableIds neighbor_bounds;
 };
 
 // The edges of one type in a batch, by hop and then by target row.
@@ -98,10 +104,12 @@ class Sampler {
 
   const std::vector<NodeSet>& nodes() const { return nodes_; }
   const std::vector<EdgeSet>& edges() const { return edges_; }
+  int64_t num_cut_edges() const { return is_cut_ ? neighbours_.size() : 0; }
 
  private:
   void start(const Request& request);
-  void expand(size_t relation, int64_t fanout, Ids seed_times);
+  void expand(size_t relation, int64_t fanout, Ids seed_times, bool is_cut);
+  void write_neighbors(MutableIds ids, MutableIds bounds) const;
   void find_candidates(const Relation& relation, Range rows);
   void keep_timely_candidates(const Relation& relation, Range rows, Ids seed_times);
   void admit_candidates(EdgeSet& edges, Fanout fanout);
@@ -121,6 +129,7 @@ class Sampler {
   std::vector<uint64_t> labor_keys_;  // For each node type, in this hop.
   int64_t num_seeds_ = 0;
   int64_t claimed_ = 0;
+  bool is_cut_ = false;
   Buffer<Range> candidates_;    // For each row being expanded.
   Buffer<int64_t> neighbours_;  // For each edge picked in this pass.
   Buffer<int64_t> allowed_;     // One node's candidates, less the excluded.

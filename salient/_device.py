@@ -50,7 +50,7 @@ def as_words(tensor: Tensor, dtype: torch.dtype) -> Tensor:
     return tensor.as_strided((tensor.numel(),), (1,)).view(dtype)
 
 
-def require_same(made: Any, expected: Any, label: str, option: str) -> None:
+def require_same(made: Any, expected: Any, label: str, remedy: str) -> None:
     """Compares what the device made with the host's result. Tensors must have the same bits."""
     if isinstance(made, Tensor):
         is_same = made.shape == expected.shape and torch.equal(
@@ -61,5 +61,5 @@ def require_same(made: Any, expected: Any, label: str, option: str) -> None:
     if not is_same:
         raise RuntimeError(
             f"The device's first batch differs from the host's in {label}. Unless data was changed "
-            f"meanwhile, this is a fault in Salient, Triton or the driver. Use {option}='host'."
+            f"meanwhile, this is a fault in Salient, Triton or the driver. Use {remedy}."
         )

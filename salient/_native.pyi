@@ -90,16 +90,19 @@ class Sampler:
         seed_times: _Array | None,
         excluded: Sequence[tuple[_Array, _Array]],
         random_key: int,
-    ) -> tuple[list[list[int]], list[list[int]]]:
-        """Returns the size of each hop, for every node type and for every relation."""
+        cuts_last_hop: bool = False,
+    ) -> tuple[list[list[int]], list[list[int]], int]:
+        """Returns each hop's size for every node type and every relation, and the edges cut."""
 
     def write(
         self,
         nodes: Sequence[tuple[_Array, _Array | None]],
         edges: Sequence[tuple[_Array, _Array, _Array]],
         tree_labels: _Array | None,
+        neighbors: tuple[_Array, _Array] | None = None,
     ) -> None:
-        """Copies the last result to (ids, trees) and (source rows, target rows, edge ids)."""
+        """Copies the last result to (ids, trees), (source rows, target rows, edge ids) and, if its
+        last hop was cut, (source ids, bounds)."""
 
 class Leap:
     def __init__(self, run_length: int, /) -> None: ...
@@ -142,3 +145,40 @@ def split_by_cache(
 
 def spread_draws(index: Csc, expanded: _Array, fanout: int, draws: _Array, /) -> None:
     """Adds to `draws` so that exp(-draws) is each source's chance of escaping this hop."""
+
+_Dropout: TypeAlias = tuple[int, int, float]
+"""The seed, the threshold and the scale."""
+_Attention: TypeAlias = tuple[_Array, _Array, _Array, int, _Array, _Array, float, _Dropout]
+"""x, sources, bounds, heads, as_source, as_target, the slope and the dropout."""
+
+def aggregate(
+    x: _Array,
+    neighbors: tuple[_Array, _Array] | None,
+    out: _Array,
+    threads: int,
+    *,
+    mean: bool = False,
+    scales: _Array | None = None,
+    weights: _Array | None = None,
+    added: _Array | None = None,
+    activation: tuple[float, _Dropout] | None = None,
+    gate: _Array | None = None,
+) -> None:
+    """See csrc/aggregation.h. In a matrix, int16 stands for bfloat16. Other arrays are flat."""
+
+def attend(job: _Attention, out: _Array, log_totals: _Array, threads: int, /) -> None:
+    """See csrc/attention.h, for the next too."""
+
+def attend_backward(
+    job: _Attention,
+    out: _Array,
+    log_totals: _Array,
+    of_out: _Array,
+    weights: _Array,
+    of_scores: _Array,
+    of_targets: _Array,
+    threads: int,
+    /,
+) -> None: ...
+def limit_vectors(bits: int, /) -> None:
+    """For tests: the widest vectors that the three above may use."""

@@ -8,7 +8,7 @@ import pytest
 import torch
 from torch_geometric.typing import WITH_PYG_LIB, WITH_TORCH_SPARSE
 
-from salient import _system
+from salient import _native, _system
 from salient.pipeline import accelerator
 from tests.device.simulated import SimulatedAccelerator
 from tests.support import worker_threads
@@ -82,6 +82,14 @@ def device(request):
     if request.param == "cpu":
         request.getfixturevalue("interpreter")
     return request.param
+
+
+@pytest.fixture(params=[0, 256, 512])
+def vector_bits(request):
+    """Each of the native core's vector paths that this processor has."""
+    _native.limit_vectors(request.param)
+    yield request.param
+    _native.limit_vectors(512)
 
 
 @pytest.fixture(autouse=True)

@@ -96,6 +96,8 @@ MODES = {
     "labor_weighted": mode(nodes, sampling="labor", weight_attr="edge_weight"),
     "labor_links": mode(links, sampling="labor", exclude_seed_edges=True),
     "weighted_replace": mode(nodes, weight_attr="edge_weight", replace=True),
+    "aggregated": mode(nodes, aggregate="mean"),
+    "aggregated_on_disk": mode(stored, encoding="int8", host_cache="2KB", aggregate="sum"),
     "sharded": mode(nodes, shard=(1, 3)),
     "blocks": mode(nodes, shuffle_block=16),
     "stored": stored,

@@ -58,7 +58,8 @@ class BoundSampler {
       : relations_(std::move(relations)), sampler_(num_nodes, unbound(relations_), options) {}
 
   auto sample(const std::vector<std::pair<size_t, Input>>& seeds, std::optional<Input> seed_times,
-              const std::vector<std::pair<Input, Input>>& excluded, uint64_t random_key) {
+              const std::vector<std::pair<Input, Input>>& excluded, uint64_t random_key,
+              bool cuts_last_hop) {
     Request request;
     for (const auto& [type, nodes] : seeds) request.seeds.push_back({type, ids(nodes)});
     if (seed_times) request.seed_times = ids(*seed_times);
@@ -66,18 +67,20 @@ class BoundSampler {
       request.excluded.push_back(links(sources, targets));
     }
     request.random_key = random_key;
+    request.cuts_last_hop = cuts_last_hop;
 
     const ReleasedGil released;
     sampler_.sample(request);
     std::vector<std::vector<int64_t>> node_hops, edge_hops;
     for (const NodeSet& nodes : sampler_.nodes()) node_hops.push_back(nodes.hop_sizes());
     for (const EdgeSet& edges : sampler_.edges()) edge_hops.push_back(edges.hop_sizes);
-    return std::pair(std::move(node_hops), std::move(edge_hops));
+    return std::tuple(std::move(node_hops), std::move(edge_hops), sampler_.num_cut_edges());
   }
 
   void write(const std::vector<std::pair<Output, std::optional<Output>>>& nodes,
              const std::vector<std::tuple<Output, Output, Output>>& edges,
-             std::optional<Input> tree_labels) const {
+             std::optional<Input> tree_labels,
+             std::optional<std::pair<Output, Output>> neighbors) const {
     Destination destination;
     for (const auto& [node_ids, trees] : nodes) {
       destination.nodes.push_back({ids(node_ids), trees ? ids(*trees) : MutableIds{}});
@@ -86,6 +89,10 @@ class BoundSampler {
       destination.edges.push_back({ids(sources), ids(targets), ids(edge_ids)});
     }
     if (tree_labels) destination.tree_labels = ids(*tree_labels);
+    if (neighbors) {
+      destination.neighbors = ids(neighbors->first);
+      destination.neighbor_bounds = ids(neighbors->second);
+    }
     const ReleasedGil released;
     sampler_.write(destination);
   }

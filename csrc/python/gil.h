@@ -3,6 +3,8 @@
 #include <Python.h>
 #include <unistd.h>
 
+#include <utility>
+
 namespace salient::python {
 
 // Releases the GIL for as long as it lives.
@@ -25,5 +27,12 @@ class ReleasedGil {
  private:
   PyThreadState* state_;
 };
+
+// Calls a function without the GIL. Its arguments are evaluated first, with the GIL.
+template <auto kFunction, typename... Arguments>
+auto without_gil(Arguments&&... arguments) {
+  const ReleasedGil released;
+  return kFunction(std::forward<Arguments>(arguments)...);
+}
 
 }  // namespace salient::python

@@ -26,18 +26,12 @@
 #include "arrays.h"
 #include "bound.h"
 #include "gil.h"
+#include "layers.h"
 
 namespace salient::python {
 namespace {
 
 using namespace nb::literals;
-
-// Calls a function without the GIL. Its arguments are evaluated first, with the GIL.
-template <auto kFunction, typename... Arguments>
-auto without_gil(Arguments&&... arguments) {
-  const ReleasedGil released;
-  return kFunction(std::forward<Arguments>(arguments)...);
-}
 
 void gather(const std::vector<std::tuple<BoundStridedRows*, Input, Output>>& jobs, int threads) {
   std::vector<std::tuple<StridedRows*, Ids, std::byte*>> checked;
@@ -116,8 +110,9 @@ void bind_sampling(nb::module_& module) {
   nb::class_<BoundSampler>(module, "Sampler")
       .def(nb::init<const std::vector<int64_t>&, std::vector<BoundRelation>, const Options&>())
       .def("sample", &BoundSampler::sample, "seeds"_a, "seed_times"_a.none(), "excluded"_a,
-           "random_key"_a)
-      .def("write", &BoundSampler::write, "nodes"_a, "edges"_a, "tree_labels"_a.none());
+           "random_key"_a, "cuts_last_hop"_a = false)
+      .def("write", &BoundSampler::write, "nodes"_a, "edges"_a, "tree_labels"_a.none(),
+           "neighbors"_a = nb::none());
   nb::class_<Leap>(module, "Leap")
       .def(nb::init<int64_t>())
       .def("write_states",
@@ -190,4 +185,5 @@ NB_MODULE(_native, module) {
   salient::python::bind_slicing(module);
   salient::python::bind_reading(module);
   salient::python::bind_caching(module);
+  salient::python::bind_layers(module);
 }

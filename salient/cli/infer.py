@@ -1,6 +1,7 @@
 """`salient infer`."""
 
 import enum
+import json
 import os
 from pathlib import Path
 from typing import Annotated, Any
@@ -21,7 +22,13 @@ from salient.training.run_folder import RunFolder
 from salient.training.trained import Inference, TrainedModel
 
 # The other settings describe the model, or how it was trained.
-_FOR_SAMPLING = "seed", "loader.feature_cache", "loader.sample_on", "loader.gather_on"
+_FOR_SAMPLING = (
+    "seed",
+    "loader.feature_cache",
+    "loader.sample_on",
+    "loader.gather_on",
+    "train.capture",
+)
 _SETTABLE = (
     *("data.", "device", "model.name", "train.metric", "train.precision"),
     *("loader.batch_size", "loader.num_workers", *_FOR_SAMPLING),
@@ -116,7 +123,20 @@ def _integers(name: str, text: str) -> list[int]:
 def _read_run(
     folder: RunFolder, overrides: list[str], exact: bool
 ) -> tuple[Config, dict[str, Any]]:
-    config, saved = folder.config(overrides), flatten(folder.config())
+    # What made training fast holds as far as this machine and this fanout allow. --set insists.
+    saved, trained = flatten(folder.config()), folder.config()
+    offloads = trained.train.capture or trained.loader.sample_on != "host"
+    relaxed = {
+        "loader.sample_on": "auto" if offloads else "host",
+        "loader.gather_on": None,
+        "train.capture": False,
+    }
+    if trained.loader.gather_on == "host":
+        del relaxed["loader.gather_on"]
+    config = folder.config(
+        [*(f"{key}={json.dumps(value)}" for key, value in relaxed.items()), *overrides]
+    )
+    saved |= relaxed
     for key, value in flatten(config).items():
         if value != saved[key] and not key.startswith(_SETTABLE):
             raise ValueError(f"--set cannot change {key} after training, only {list(_SETTABLE)}.")

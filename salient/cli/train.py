@@ -111,6 +111,8 @@ def _announce(
     )
     counts = ", ".join(f"{count:,} {part}" for part, count in trainer.labelled_counts.items())
     display.say(f"Labelled nodes: {counts}")
+    if config.loader.sample_on == "auto":
+        display.say(f"Sampling on the {trainer.training_loader.stats.sampled_on}")
     display.say(f"Run folder: {folder.path}")
 
 

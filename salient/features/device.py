@@ -9,29 +9,32 @@ from torch import Tensor
 
 from salient._arrays import Array, torch_dtype
 from salient._device import Device, Upload, as_words, download, require_same
+from salient.features.aggregation import Aggregator, HostAggregator
 from salient.features.cache import FeatureCache
 from salient.features.quantised import RESTORED_DTYPE, restore_on_host
 from salient.features.slicer import host_rows
 from salient.features.slicing import RowSource, Slicing
 from salient.graph.attributes import Attribute
-from salient.graph.minibatch import Costs
+from salient.graph.minibatch import Costs, Neighborhood
 from salient.graph.residency import Resident, place_constant, place_values
 from salient.graph.values import check_range
-from salient.kernels.gather import RowTable, gather
+from salient.kernels.gather import RowTable, gather, gather_reduced
 
 _WORDS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
-class DeviceRows(RowSource):
-    """Hits come from the cache, and misses straight from the host's memory, in one kernel."""
+class _Reach:
+    """An attribute's rows as a kernel finds them: in the cache, or else in the host's memory."""
 
     def __init__(
         self,
         attribute: Attribute,
         cache: FeatureCache | None,
         device: Device,
-        last_epoch: "DeviceRows | None",
+        last_epoch: "_Reach | None",
+        widest_word: int = 8,
     ) -> None:
+        self._widest_word = widest_word
         self._attribute, self._cache = attribute, cache
         self._label, self._axis, self._device = attribute.label, attribute.axis, device
         self._is_verified: bool = last_epoch is not None and last_epoch._is_verified
@@ -46,7 +49,7 @@ class DeviceRows(RowSource):
         plane_bytes = math.prod(rows.shape[self._axis + 1 :]) * rows.dtype.itemsize
         is_cached = cache is not None and cache.slot_of is None
         # The widest word in which every row can be read. int8 codes are restored one by one.
-        self._word = math.gcd(8 if rows.scales is None else 1, plane_bytes)
+        self._word = math.gcd(self._widest_word if rows.scales is None else 1, plane_bytes)
         in_memory: tuple[Any, int, Any, Any] = None, 0, None, None
         if not is_cached and math.prod(rows.shape) > 0:
             in_memory = self._reach(rows.array, is_cacheable=attribute.name == "x")
@@ -58,30 +61,9 @@ class DeviceRows(RowSource):
             self._constant(rows.scales),
         )
 
-    def prepare(self, ids: Array, slicing: Slicing) -> None:
-        """The ids may be a user's, and a kernel cannot raise."""
-        check_range(
-            f"A batch's list of rows of {self._label}", ids, self._rows.shape[self._axis], "they"
-        )
-
-    def launch(self, prepared: None, ids: Tensor, upload: Upload, costs: Costs) -> Tensor:
+    def _follow(self) -> None:
         if any(each.has_moved for each in self._residents):
             self._bind()
-        rows, table, count = self._rows, self._table, len(ids)
-        dtype = rows.dtype if rows.scales is None else RESTORED_DTYPE
-        shape = (*rows.shape[: self._axis], count, *rows.shape[self._axis + 1 :])
-        out = self._device.empty(shape, dtype)
-        hits = None if table.slot_of is None else self._device.empty((), torch.int64).zero_()
-        if out.numel() > 0:
-            words = as_words(out, _WORDS[self._word] if rows.scales is None else dtype)
-            words, ids = words.view(self._planes, count, self._width), ids.contiguous()
-            gather(table, ids, words, hits, self._is_over_link)
-            if not self._is_verified:
-                self._verify(ids, out)
-        if table.cache is not None:
-            costs["cache_lookups"] += count
-            costs["cache_hits"] += count if hits is None else hits
-        return out
 
     def _reach(self, array: Any, is_cacheable: bool) -> tuple[Tensor, int, Any, Any]:
         """The first four fields of a `RowTable`."""
@@ -117,11 +99,84 @@ class DeviceRows(RowSource):
         dtype: Any = torch_dtype(array.dtype)
         return self._residents[-1].start_of(array, dtype)
 
+
+class DeviceRows(_Reach, RowSource):
+    """Hits come from the cache, and misses straight from the host's memory, in one kernel."""
+
+    def prepare(self, ids: Array, slicing: Slicing) -> None:
+        """The ids may be a user's, and a kernel cannot raise."""
+        check_range(
+            f"A batch's list of rows of {self._label}", ids, self._rows.shape[self._axis], "they"
+        )
+
+    def launch(self, prepared: None, ids: Tensor, upload: Upload, costs: Costs) -> Tensor:
+        self._follow()
+        table, count = self._table, len(ids)
+        hits = None if table.slot_of is None else self._device.empty((), torch.int64).zero_()
+        out = self.fill(self.empty(count), ids.contiguous(), hits=hits)
+        if out.numel() > 0 and not self._is_verified:
+            self._verify(ids, out)
+        if table.cache is not None:
+            costs["cache_lookups"] += count
+            costs["cache_hits"] += count if hits is None else hits
+        return out
+
+    def empty(self, count: int) -> Tensor:
+        rows = self._rows
+        shape = (*rows.shape[: self._axis], count, *rows.shape[self._axis + 1 :])
+        return self._device.empty(shape, rows.dtype if rows.scales is None else RESTORED_DTYPE)
+
+    def fill(self, out: Tensor, ids: Tensor, **options: Tensor | None) -> Tensor:
+        if out.numel() > 0:
+            words = as_words(out, _WORDS[self._word] if self._rows.scales is None else out.dtype)
+            words = words.view(self._planes, len(ids), self._width)
+            gather(self._table, ids, words, self._is_over_link, **options)
+        return out
+
     def _verify(self, ids: Tensor, made: Tensor) -> None:
         slicing = Slicing()
         expected = self._rows.prepare(download(self._device, ids).numpy(), slicing)
         slicing.finish()
         if self._rows.scales is not None:
             expected = restore_on_host(expected, self._rows.scales, slicing)
-        require_same(download(self._device, made), expected, self._label, "gather_on")
+        require_same(download(self._device, made), expected, self._label, "gather_on='host'")
+        self._is_verified = True
+
+
+class DeviceAggregator(_Reach, Aggregator):
+    def __init__(
+        self,
+        x: Attribute,
+        cache: FeatureCache | None,
+        device: Device,
+        last_epoch: _Reach | None,
+        is_mean: bool,
+    ) -> None:
+        self._is_mean, size = is_mean, host_rows(x).dtype.itemsize
+        super().__init__(x, cache, device, last_epoch, widest_word=size)
+        if self._word != size:
+            raise ValueError(f"{x.label} is not aligned in memory. Replace it by its clone().")
+
+    def launch(self, prepared: None, neighborhood: Neighborhood, upload: Upload) -> Tensor:
+        self._follow()
+        ids, bounds = map(upload, neighborhood)
+        out = self.fill(self.empty(len(bounds) - 1), (ids, bounds))
+        if len(ids) > 0 and not self._is_verified:
+            self._verify((download(self._device, ids), download(self._device, bounds)), out)
+        return out
+
+    def empty(self, count: int) -> Tensor:
+        return self._device.empty((count, self._width), torch.float32)
+
+    def fill(self, out: Tensor, neighborhood: Neighborhood) -> Tensor:
+        if out.numel() > 0:
+            options = self._is_over_link, self._is_mean
+            gather_reduced(self._table, self._rows.dtype, neighborhood, out, *options)
+        return out
+
+    def _verify(self, neighborhood: Neighborhood, made: Tensor) -> None:
+        expected = HostAggregator(self._rows, self._is_mean).prepare(neighborhood, Slicing())
+        # A GPU gives every NaN the same bits.
+        pair = download(self._device, made).nan_to_num(), expected.nan_to_num()
+        require_same(*pair, "x_neighbors", "gather_on='host'")
         self._is_verified = True

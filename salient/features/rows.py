@@ -43,17 +43,25 @@ class NativeRows(HostRows):
         self._bind()
 
     def prepare(self, ids: Array, slicing: Slicing) -> Tensor:
-        if self._address is not None and self._attribute.value.data_ptr() != self._address:
-            self._bind()  # share_memory_() moves a tensor's bytes and frees the old ones.
+        self._follow()
         out = slicing.allocate(self._purpose, (*self._before, len(ids), *self._after), self.dtype)
         slicing.jobs.append((self._source, ids, out.array))
         slicing.costs["bytes_sliced"] += out.array.nbytes
         return out.tensor
 
+    @property
+    def array(self) -> Array:
+        self._follow()
+        return self._array
+
+    def _follow(self) -> None:
+        if self._address is not None and self._attribute.value.data_ptr() != self._address:
+            self._bind()  # share_memory_() moves a tensor's bytes and frees the old ones.
+
     def _bind(self) -> None:
         value, axis = self._attribute.value, self._attribute.axis
         is_tensor = isinstance(value, Tensor)
-        self.array = array = as_array(value) if is_tensor else np.asarray(value)
+        self._array = array = as_array(value) if is_tensor else np.asarray(value)
         self.shape: tuple[int, ...] = array.shape
         self.dtype: Any = value.dtype if is_tensor else torch_dtype(value.dtype)
         self._before, self._after = array.shape[:axis], array.shape[axis + 1 :]

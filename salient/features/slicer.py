@@ -9,9 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from salient._checks import brief
 from salient._device import Upload
 from salient._limits import BATCHES_IN_MEMORY, require_memory
 from salient._system import memory_share
+from salient.features import aggregation
+from salient.features.aggregation import Aggregator, HostAggregator, InPlaceAggregator
 from salient.features.cache import CachedRows, FeatureCache
 from salient.features.quantised import QuantisedRows
 from salient.features.rows import NativeRows, is_plain_memory
@@ -56,7 +59,26 @@ class Slicer:
             each.key: _host_source(each, caches.get(each.key), restores_on_device)
             for each in self.attributes
         }
+        self.aggregator: Aggregator | None = None
         self._keys = [(each.key, each.ids_key) for each in self.attributes]
+
+    def aggregate(self, x: Attribute, is_mean: bool, device: Any) -> None:
+        """Adds `x_neighbors`."""
+        self._row_bytes[x.ids_key] += 4 * x.value.shape[1]
+        if has_row_source(x):
+            self.aggregator = HostAggregator(host_rows(x), is_mean)
+        elif (
+            device is not None
+            and isinstance(x.value, Tensor)
+            and device.holds(x.value)
+            and device.pins
+        ):
+            self.aggregator = InPlaceAggregator(x.value, is_mean, device)
+        else:
+            raise ValueError(
+                "aggregate needs x in the host's plain memory, in a store or on the loader's "
+                f"device, but it is {brief(x.value)}."
+            )
 
     def admit(self, batch: MiniBatch) -> None:
         """Counts a batch's nodes and edges, and refuses it if their rows would not fit."""
@@ -72,12 +94,23 @@ class Slicer:
             if (ids := batch.subgraph.get(ids_key)) is not None:
                 batch.rows[key] = self.sources[key].prepare(ids.numpy(), slicing)
         slicing.finish()
+        if self.aggregator is not None:
+            if batch.neighborhood is None:
+                raise ValueError(
+                    "With aggregate, filter_fn cannot be called apart from collate_fn."
+                )
+            batch.rows[aggregation.KEY] = self.aggregator.prepare(batch.neighborhood, slicing)
 
     def launch(self, batch: MiniBatch, upload: Upload) -> None:
         for key, ids_key in self._keys:
             if (ids := batch.subgraph.get(ids_key)) is not None:
                 prepared = batch.rows.get(key)
                 batch.rows[key] = self.sources[key].launch(prepared, ids, upload, batch.costs)
+        if self.aggregator is not None:
+            prepared = batch.rows.get(aggregation.KEY)
+            batch.rows[aggregation.KEY] = self.aggregator.launch(
+                prepared, batch.neighborhood, upload
+            )
 
 
 def _host_source(

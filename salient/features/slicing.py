@@ -52,8 +52,10 @@ class HostRows(RowSource, Protocol):
 
     shape: tuple[int, ...]
     dtype: torch.dtype
-    array: Array | None
-    """All of them, unless they are read from a file."""
     order: "RowOrder | None"
     scales: Array | None
     """Of int8 codes that stand for floats."""
+
+    @property
+    def array(self) -> Array | None:
+        """All of them, unless they are read from a file."""

@@ -74,8 +74,11 @@ class StoreRows(HostRows):
     _cache: _HostCache | None = None
 
     def __post_init__(self) -> None:
-        self.array = self.medium if isinstance(self.medium, np.ndarray) else None
         self._mapped = None if self.array is None else _native.StridedRows(self.array, 0)
+
+    @property
+    def array(self) -> Array | None:
+        return self.medium if isinstance(self.medium, np.ndarray) else None
 
     def prepare(self, ids: Array, slicing: Slicing) -> Tensor:
         """The tensor is filled already."""

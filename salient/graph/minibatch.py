@@ -2,7 +2,9 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
+
+from torch import Tensor
 
 from salient._arrays import Array
 from salient.graph.attributes import Key
@@ -11,6 +13,8 @@ from salient.graph.topology import EdgeType, NodeType
 Subgraph: TypeAlias = dict[Key, Any]
 """What sampling gives each type, under PyG's names: `n_id`, `batch` and `num_sampled_nodes`, or
 `edge_index`, `e_id` and `num_sampled_edges`. None removes an attribute of that name."""
+Neighborhood: TypeAlias = tuple[Tensor, Tensor]
+"""The graph's ids of all sampled sources, and the bounds of each node's among them."""
 Costs: TypeAlias = defaultdict[str, Any]
 """By the names in `LoaderStats`. What only the device knows is a tensor until the batch is in."""
 
@@ -37,10 +41,13 @@ class MiniBatch:
     """The (sources, targets) along which nothing may be sampled."""
     metadata: Any = None
     """About the seeds, in PyG's layout."""
+    cuts_last_hop: bool = False
+    """Then that hop is only in `neighborhood`."""
 
     request: Any = None
     """The seeds and randomness, packed for the device's sampler."""
     subgraph: Subgraph = field(default_factory=dict)
+    neighborhood: Neighborhood | None = None
     on_host: Subgraph = field(default_factory=dict)
     """The subgraph as the host last had it."""
     rows: dict[Key, Any] = field(default_factory=dict)
@@ -57,3 +64,20 @@ class MiniBatch:
             elif name == "edge_index":
                 sizes[store, "e_id"] = value.shape[1]
         return sizes
+
+
+class PaddedBatch(NamedTuple):
+    """A homogeneous batch whose shapes and addresses never change. Each tensor has the size of the
+    largest possible batch, and its real part comes first."""
+
+    x: Tensor
+    x_neighbors: Tensor | None
+    y: Tensor | None
+    """Of the seeds alone."""
+    edge_index: Tensor
+    bounds: Tensor
+    """Of each node's edges."""
+    counts: Tensor
+    """`[2, hops + 1]`: the real nodes and edges, with the seeds and after each hop."""
+    capacities: list[tuple[int, int]]
+    """The most that those can be."""

@@ -10,18 +10,19 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from salient._checks import brief, flag, integer, optional_callable, user_path, warn
+from salient._checks import brief, choice, flag, integer, optional_callable, user_path, warn
 from salient._ranks import Ranks
 from salient.graph import values
 from salient.graph.graph import Graph
 from salient.inference.exact import infer_exact
 from salient.inference.job import Job, Progress, evaluating
-from salient.inference.layers import embedding_depth, unwrap
+from salient.inference.layers import embedding_depth, require_capturable, unwrap
 from salient.inference.sampled import infer_sampled
 from salient.inference.tables import Tables
 from salient.loader.node_loader import read_input_nodes
 from salient.nn import GIN
 from salient.pipeline.accelerator import open_device
+from salient.pipeline.offload import SAMPLING_SIDES
 
 DEFAULT_FANOUT = 20
 _DEFAULT_HOPS = 3
@@ -41,6 +42,7 @@ def infer(
     feature_cache: str | float | None = None,
     sample_on: str = "host",
     gather_on: str | None = None,
+    capture: bool = False,
     shard: bool = False,
     spill: str | os.PathLike[str] | None = None,
     progress: Progress | None = None,
@@ -56,6 +58,7 @@ def infer(
         exact: Use every neighbour, computing one layer at a time for the whole graph. The model
             needs `num_layers` and `forward_layer(depth, x, block)`, as those in `salient.nn` have.
         embeddings: Give the last hidden state in place of the output. This needs those two as well.
+        capture: Replay each batch's sampling, gathering and model as one CUDA graph.
         shard: Split the nodes over the ranks of `torch.distributed`. All must make the same call,
             and all get the whole result.
         spill: A folder in which the layers and the result are kept, mapped, in place of memory.
@@ -67,10 +70,15 @@ def infer(
     batch_size = integer("batch_size", batch_size, least=1)
     optional_callable("progress", progress)
     sampling = {"num_neighbors": num_neighbors, "seed": seed, "feature_cache": feature_cache}
-    sides = {"sample_on": sample_on, "gather_on": gather_on}
-    sampling |= {name: side for name, side in sides.items() if side != "host" or not exact}
-    if exact and (given := [name for name, value in sampling.items() if value is not None]):
-        raise ValueError(f"Exact inference samples nothing, so leave {given[0]} out.")
+    sample_on, capture = choice("sample_on", sample_on, SAMPLING_SIDES), flag("capture", capture)
+    sampling |= {"sample_on": "device" if capture else sample_on, "gather_on": gather_on}
+    given = [name for name, value in sampling.items() if not _is_unset(value)] if exact else []
+    if given:
+        raise ValueError(
+            f"Exact inference samples nothing, so leave {'capture' if capture else given[0]} out."
+        )
+    if capture and gather_on == "host":
+        raise ValueError("capture gathers on the device, but gather_on is 'host'.")
 
     graph = data if isinstance(data, Graph) else Graph.from_pyg(data)
     node_type, nodes, _ = read_input_nodes(graph._topology, input_nodes)
@@ -81,6 +89,8 @@ def infer(
         raise ValueError("Exact inference and embeddings need a homogeneous graph with x.")
 
     model = unwrap(model)
+    if capture:
+        require_capturable(model, "capture")
     with _ranks(flag("shard", shard)) as ranks, evaluating(model):
         job = Job(
             ranks,
@@ -93,7 +103,13 @@ def infer(
         if exact:
             return infer_exact(job, model, graph, nodes, embeddings=embeddings)
         sampling["num_neighbors"] = _fanout(model, num_neighbors, embeddings)
-        return infer_sampled(job, model, graph, node_type, nodes, embeddings=embeddings, **sampling)
+        return infer_sampled(
+            job, model, graph, node_type, nodes, embeddings=embeddings, capture=capture, **sampling
+        )
+
+
+def _is_unset(value: Any) -> bool:
+    return value is None or (isinstance(value, str) and value == "host")
 
 
 def _ranks(shard: bool) -> contextlib.AbstractContextManager[Ranks]:

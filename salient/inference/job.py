@@ -1,6 +1,7 @@
 """What sampled and exact inference share: one pass of a function over batches, into a table."""
 
 import contextlib
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
@@ -37,22 +38,39 @@ class Job:
     def own(self, shares: Sequence[int]) -> slice:
         return slice(shares[self.ranks.rank], shares[self.ranks.rank + 1])
 
-    def fill(self, name: str, outputs: Iterable[Tensor], shares: Sequence[int]) -> Tensor:
-        """The table of all ranks' rows, given this rank's in order."""
+    def batches_of(self, shares: Sequence[int]) -> Iterator[slice]:
+        own = self.own(shares)
+        for start in range(own.start, own.stop, self.batch_size):
+            yield slice(start, min(start + self.batch_size, own.stop))
+
+    def fill(
+        self, name: str, outputs: Iterable[Tensor], shares: Sequence[int], *, stays: bool = False
+    ) -> Tensor:
+        """The table of all ranks' rows, given this rank's in order. One that `stays` is kept on the
+        device, if it fits there and is this process's alone."""
         outputs, own = iter(outputs), self.own(shares)
         first = next(outputs, None)
         # A rank may have no nodes, and so not know what the rows look like.
         forms = self.ranks.share(None if first is None else (first.shape[1:], first.dtype))
         row_shape, dtype = next(form for form in forms if form is not None)
-        table, done = self.tables.new((shares[-1], *row_shape), dtype), 0
+        shape, done = (shares[-1], *row_shape), 0
+        is_on_device = stays and self._fits_on_device(math.prod(shape) * dtype.itemsize)
+        table = (self.accelerator.empty if is_on_device else self.tables.new)(shape, dtype)
         with WriteBack(table, own.start, self.accelerator) as write_back:
             for rows in () if first is None else chain([first], outputs):
-                # A copy, since a model may reuse its output's memory, as CUDA graphs do.
-                write_back.append(rows.clone())
+                if is_on_device:
+                    table[done : done + len(rows)].copy_(rows)
+                else:  # A copy, since a model may reuse its output's memory, as CUDA graphs do.
+                    write_back.append(rows.clone())
                 done += len(rows)
                 self.progress(name, done, own.stop - own.start)
         self.tables.complete(table, shares)
         return table
+
+    def _fits_on_device(self, size: int) -> bool:
+        """With as much again left, for the next layer's."""
+        is_alone = self.ranks.count == 1 and self.tables.spill is None
+        return is_alone and self.accelerator.pins and 2 * size <= self.accelerator.free_bytes()
 
 
 @contextlib.contextmanager

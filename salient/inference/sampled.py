@@ -1,18 +1,24 @@
 """Inference on sampled neighbourhoods, through the pipeline that training uses."""
 
 import contextlib
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from torch import Tensor
 
 from salient._arrays import Array
 from salient.graph.graph import Graph
+from salient.graph.minibatch import PaddedBatch
 from salient.graph.topology import NodeType
 from salient.inference.job import Job
-from salient.inference.layers import checked_rows
+from salient.inference.layers import checked_rows, choose_aggregate, explaining_capture
+from salient.loader.capture import CapturedLoader, require_close
 from salient.loader.node_loader import NeighborLoader
+from salient.nn.aggregation import working_dtype
+from salient.nn.backends import triton_on_cpu
 from salient.nn.layer_blocks import blocks
+from salient.nn.layered import is_built_in
 
 
 def infer_sampled(
@@ -24,32 +30,58 @@ def infer_sampled(
     *,
     num_neighbors: Any,
     embeddings: bool,
-    **loader_options: Any,
+    capture: bool,
+    seed: int | None,
+    **sides: Any,
 ) -> Tensor:
     """For embeddings, `num_neighbors` has only the hops that lead to them."""
     shares = job.even_shares(len(nodes))
     own = nodes[job.own(shares)]
-    loader = NeighborLoader(
-        graph,
-        num_neighbors,
-        own if node_type is None else (node_type, own),
-        batch_size=job.batch_size,
-        **job.loader_options,
-        **loader_options,
-    )
+    with explaining_capture("capture") if capture else contextlib.nullcontext():
+        loader = NeighborLoader(
+            graph,
+            num_neighbors,
+            own if node_type is None else (node_type, own),
+            batch_size=job.batch_size,
+            seed=seed,
+            aggregate=choose_aggregate(model, graph, **sides),
+            **job.loader_options,
+            **sides,
+        )
+    apply = functools.partial(_embed, model, len(num_neighbors)) if embeddings else model
 
     def outputs() -> Iterator[Tensor]:
         for batch in loader:
             count = (batch if node_type is None else batch[node_type]).batch_size
-            out = _embed(model, batch) if embeddings else model(batch)
-            yield checked_rows(out, count, "The model")
+            yield checked_rows(apply(batch), count, "The model")
 
     with contextlib.closing(loader):
-        return job.fill("Nodes", outputs(), shares)
+        return job.fill("Nodes", _replayed(loader, model, apply) if capture else outputs(), shares)
 
 
-def _embed(model: Any, batch: Any) -> Tensor:
+def _replayed(
+    loader: NeighborLoader, model: Any, apply: Callable[[Any], Tensor]
+) -> Iterator[Tensor]:
+    def work(batch: PaddedBatch) -> Tensor:
+        with triton_on_cpu():
+            return apply(batch)
+
+    captured = CapturedLoader(loader, work, has_labels=False)
+    for batch in captured:
+        expected = None if captured.is_captured else apply(captured.eager_batch())
+        if expected is not None:
+            captured.capture()
+        out = captured.replay()[: len(batch.positions)]
+        if expected is not None:
+            require_close(out, expected, "outputs", working_dtype(next(model.parameters())))
+        yield out
+
+
+def _embed(model: Any, depth: int, batch: Any) -> Tensor:
+    if is_built_in(model):
+        state: Tensor = model._states(batch, model._layers_of(batch, depth))[-1]
+        return state
     x: Tensor = batch.x
-    for depth, block in enumerate(blocks(batch)):
-        x = model.forward_layer(depth, x, block)
+    for layer, block in enumerate(blocks(batch)):
+        x = model.forward_layer(layer, x, block)
     return x

@@ -31,7 +31,7 @@ class Tables:
 
     def __init__(self, ranks: Ranks, spill: Path | None) -> None:
         self._ranks = ranks
-        self._spill = spill
+        self.spill = spill
         # Mappings of one file are coherent only within a machine, even on a shared disk.
         machine = socket.gethostname(), os.environ.get("GROUP_RANK"), spill
         places = ranks.share(ranks.rank if spill is None else machine)
@@ -40,7 +40,7 @@ class Tables:
 
     def new(self, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
         size = math.prod(shape) * dtype.itemsize
-        if self._spill is None or size == 0:
+        if self.spill is None or size == 0:
             if size > psutil.virtual_memory().available:
                 raise MemoryError(
                     f"A layer's output of shape {list(shape)} needs {size_text(size)}, which is "
@@ -52,9 +52,9 @@ class Tables:
             name = None
             if keeper == self._ranks.rank:
                 file = stack.enter_context(
-                    tempfile.NamedTemporaryFile(prefix="salient-", dir=self._spill)
+                    tempfile.NamedTemporaryFile(prefix="salient-", dir=self.spill)
                 )
-                _reserve(file.fileno(), size, self._spill)
+                _reserve(file.fileno(), size, self.spill)
                 name = file.name
             mapped = np.memmap(str(self._ranks.share(name)[keeper]), np.uint8, "r+", shape=(size,))
             self._ranks.wait()

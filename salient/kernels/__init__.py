@@ -16,3 +16,9 @@ TILE = 1 << 15 if ARE_INTERPRETED else 1 << 10
 def tile_for(size: int) -> int:
     """On a GPU it is constant, so that sizes cause no compiling."""
     return min(TILE, 1 << max(size - 1, 1).bit_length()) if ARE_INTERPRETED else TILE
+
+
+def tile_rows(count: int, width: int) -> tuple[int, int]:
+    """The rows and columns of a matrix that one program takes."""
+    columns = min(triton.next_power_of_2(width), TILE)
+    return max(tile_for(count * columns) // columns, 1), columns

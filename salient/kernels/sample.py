@@ -38,6 +38,8 @@ class SampledEdges(NamedTuple):
     rows: Tensor
     """int32 `[2, capacity]`"""
     ids: Tensor
+    source_ids: Tensor | None
+    """Each edge's source as a node of the graph, if the last hop is cut."""
 
 
 class Scratch(NamedTuple):
@@ -56,6 +58,8 @@ class Expansion(NamedTuple):
     most_targets: int
     most_edges: int
     first_draw: int
+    is_cut: bool
+    """Whether the sources get no rows."""
     # The rest are slots of `counts`. An `_after` is written, and the others are read.
     frontier_begin: int
     frontier_end: int
@@ -103,9 +107,12 @@ def expand(
     block = max(tile_for(step.most_targets * width) // width, 1)
     _pick_edges[triton.cdiv(step.most_targets, block),](
         *index, *frontier, ends, draws, step.first_draw,
-        edges.rows[1], edges.ids, step.edges_before, step.edges_after,
-        scratch.found, sources.row_of, step.nodes_before, *sizes, block, width,
+        edges.rows[1], edges.ids, edges.source_ids, step.edges_before, step.edges_after,
+        scratch.found, None if step.is_cut else sources.row_of, step.nodes_before,
+        *sizes, block, width,
     )  # fmt: skip
+    if step.is_cut:
+        return
 
     block = tile_for(step.most_edges)
     grid = (triton.cdiv(step.most_edges, block),)
@@ -214,6 +221,7 @@ def _pick_edges(
     first_draw: int,
     out_targets: tl.tensor,
     out_ids: tl.tensor,
+    out_source_ids: tl.tensor,
     edges_before: int,
     edges_after: int,
     found: tl.tensor,
@@ -264,10 +272,13 @@ def _pick_edges(
             position = tl.load(edge_ids + position * edge_id_stride, is_edge, 0).to(tl.int64)
         tl.store(out_ids + known_edges + edge, position, is_edge)
         tl.store(out_targets + known_edges + edge, row.to(tl.int32), is_edge)
-        tl.store(found + edge, source, is_edge)
-        # A node's row, if it has one, is below every claim. Otherwise its first edge wins.
-        claim = tl.load(counts + nodes_before) + edge
-        tl.atomic_min(row_of + source, claim.to(tl.int32), is_edge, sem="relaxed")
+        if out_source_ids is not None:
+            tl.store(out_source_ids + known_edges + edge, source, is_edge)
+        if row_of is not None:
+            tl.store(found + edge, source, is_edge)
+            # A node's row, if it has one, is below every claim. Otherwise its first edge wins.
+            claim = tl.load(counts + nodes_before) + edge
+            tl.atomic_min(row_of + source, claim.to(tl.int32), is_edge, sem="relaxed")
 
 
 @triton.jit

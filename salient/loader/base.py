@@ -11,8 +11,9 @@ import numpy as np
 from torch.utils.data import DataLoader
 
 from salient._arrays import Array
-from salient._checks import flag, integer, optional_callable, warn
+from salient._checks import choice, flag, integer, optional_callable, warn
 from salient._system import default_threads
+from salient.features import aggregation
 from salient.features.cache import FeatureCache
 from salient.features.caching import stored_features
 from salient.features.host_cache import fill_host_caches
@@ -22,12 +23,12 @@ from salient.graph.minibatch import MiniBatch
 from salient.graph.sharing import Snapshot
 from salient.graph.source import Source
 from salient.graph.topology import NodeType, Topology
-from salient.loader.hooks import Hooked, HookRoute, WorkerShare, hooks_in_use
+from salient.loader.hooks import Hooked, HookRoute, WorkerShare, hooks_in_use, rewrites_samples
 from salient.loader.layout import Layout
 from salient.loader.options import read_dataloader_options
 from salient.loader.samplers import engine_of, warn_of_unreachable
 from salient.loader.staleness import check_sizes
-from salient.pipeline.epoch import Epoch
+from salient.pipeline.epoch import Epoch, Route
 from salient.pipeline.plan import EpochPlan, Order
 from salient.pipeline.resources import Resources
 from salient.pipeline.shuffling import BlockShuffle
@@ -38,7 +39,18 @@ from salient.pipeline.transfer import Transfer
 from salient.sampling.engine import Engine
 from salient.sampling.popularity import USUAL_FANOUT, propagate
 
-_ADDITIONS = ("seed", "shard", "device", "feature_cache", "shuffle_block", "sample_on", "gather_on")
+_ADDITIONS = (
+    "seed",
+    "shard",
+    "device",
+    "feature_cache",
+    "shuffle_block",
+    "sample_on",
+    "gather_on",
+    "aggregate",
+)
+# With their defaults, since older pickles lack them.
+_SINCE_FIRST_RELEASE = {"sample_on": "host", "gather_on": None, "aggregate": None}
 
 
 class ThreadedLoader(Hooked, DataLoader[Any]):  # type: ignore[misc]
@@ -69,16 +81,8 @@ class ThreadedLoader(Hooked, DataLoader[Any]):  # type: ignore[misc]
                 "num_workers has no effect, since a custom sampler or collate_fn runs on the "
                 "consuming thread. If it is thread-safe, pass filter_per_worker=True."
             )
-        options = WorkerOptions(
-            0 if share is WorkerShare.NOTHING else self.num_workers,
-            self.prefetch_factor or 1,
-            self.persistent_workers,
-            self.worker_init_fn,
-            self.timeout or None,
-        )
         route = steps if share is None else HookRoute(self, steps, share)
-        self.stats = LoaderStats(sampled_on=self._resources.offload.sampled_on)
-        return Epoch(self._plan, route, self._resources, options, self.stats, started)
+        return self._start_epoch(route, started, has_workers=share is not WorkerShare.NOTHING)
 
     def __len__(self) -> int:
         return len(self._plan)
@@ -202,7 +206,8 @@ class ThreadedLoader(Hooked, DataLoader[Any]):  # type: ignore[misc]
             self._seed_chooser(engine)  # So that conflicting arguments fail now.
             warn_of_unreachable(engine, seed_types)
         self._caches(Source(self.data))
-        if self._resources.offload.is_asked_for:  # Likewise, and before the model takes the memory.
+        # Likewise, and before the model takes the memory.
+        if self._resources.offload.is_asked_for or self._additions["aggregate"] is not None:
             self._steps(is_epoch=True)
             self.stats.sampled_on = self._resources.offload.sampled_on
 
@@ -251,13 +256,24 @@ class ThreadedLoader(Hooked, DataLoader[Any]):  # type: ignore[misc]
 
     @property
     def _resources(self) -> Resources:
-        given = {"sample_on": "host", "gather_on": None} | self._additions  # For older pickles.
-        names = "feature_cache", "sample_on", "gather_on"
+        given = _SINCE_FIRST_RELEASE | self._additions
+        names = "feature_cache", *_SINCE_FIRST_RELEASE
         arguments: Any = given["device"], self.pin_memory, *(given[name] for name in names)
         if self._held is None or self._held.arguments != arguments:
             self.close()
             self._held = Resources(*arguments)
         return self._held
+
+    def _start_epoch(self, route: Route, started: float, *, has_workers: bool = True) -> Epoch:
+        options = WorkerOptions(
+            self.num_workers if has_workers else 0,
+            self.prefetch_factor or 1,
+            self.persistent_workers,
+            self.worker_init_fn,
+            self.timeout or None,
+        )
+        self.stats = LoaderStats(sampled_on=self._resources.offload.sampled_on)
+        return Epoch(self._plan, route, self._resources, options, self.stats, started)
 
     def _steps(self, *, is_epoch: bool) -> tuple[Steps, WorkerShare | None]:
         """Reads the data's attributes and the loader's own, as they are now."""
@@ -272,6 +288,10 @@ class ThreadedLoader(Hooked, DataLoader[Any]):  # type: ignore[misc]
         caches, device = self._caches(source), resources.device
         copies_ahead = device is not None and device.pins and not self.filter_per_worker
         slicer = Slicer(layout.attributes, caches, restores_on_device=copies_ahead)
+        if (aggregate := self._additions.get("aggregate")) is not None:
+            self._add_aggregator(
+                choice("aggregate", aggregate, ("mean", "sum")), hook, layout, slicer
+            )
         sampler, transfer, gathers_all = None, None, False
         if device is not None:
             transfer = Transfer(device, resources.stream, layout.constants)
@@ -281,6 +301,7 @@ class ThreadedLoader(Hooked, DataLoader[Any]):  # type: ignore[misc]
                 sampler, sources = resources.offload.choose(
                     engine, hook, most_seeds, slicer.attributes, caches
                 )
+            slicer.aggregator = sources.pop(aggregation.KEY, slicer.aggregator)
             slicer.sources |= sources
             gathers_all = len(sources) == len(slicer.sources)
         is_seen_on_host = share is not None or layout.hands_ids_out
@@ -298,6 +319,19 @@ class ThreadedLoader(Hooked, DataLoader[Any]):  # type: ignore[misc]
             needs_host_ids=layout.needs_host_ids or not gathers_all,
         )
         return steps, share
+
+    def _add_aggregator(self, kind: str, hook: str | None, layout: Layout, slicer: Slicer) -> None:
+        resources, engine = self._resources, engine_of(self._sampler)
+        if engine is None or rewrites_samples(self):
+            raise ValueError(f"aggregate cannot be combined with {hook}, which needs every hop.")
+        engine.require_last_hop()
+        layout.mark_aggregated(kind)
+        slicer.aggregate(
+            aggregation.find_features(layout.attributes), kind == "mean", resources.device
+        )
+        if isinstance(slicer.aggregator, aggregation.InPlaceAggregator) and resources.device:
+            resources.offload.require_kernels("aggregate, with x on the device,")
+            resources.stream.wait_event(resources.device.current_stream().record_event())
 
     def _refresh_seeds(self) -> None:
         """As in PyG, changing `input_data` changes the seeds."""

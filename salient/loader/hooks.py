@@ -81,6 +81,12 @@ def hooks_in_use(loader: Any, has_trainable: bool) -> tuple[WorkerShare, str] | 
     return found
 
 
+def rewrites_samples(loader: Any) -> bool:
+    """Whether a user's code may change a sampler's output before it becomes a batch."""
+    is_overridden = any(_overrides(loader, hook) for hook in ("collate_fn", "filter_fn"))
+    return is_overridden or loader.transform_sampler_output is not None
+
+
 class HookRoute:
     """Takes the place of `Steps` in an epoch, and reaches them through the loader's hooks."""
 

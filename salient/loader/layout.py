@@ -84,6 +84,12 @@ class Layout:
         values += [matrix.entries() for matrix in self._matrices.values()]
         return any(getattr(value, "requires_grad", False) for value in values)
 
+    def mark_aggregated(self, kind: str) -> None:
+        """For the models, which must tell a mean from a sum. It is none of a batch's keys."""
+        if "x_neighbors" in self._template:
+            raise ValueError("aggregate gives each batch x_neighbors, but data has that already.")
+        self._template._aggregate = kind
+
     def build(self, batch: MiniBatch) -> Any:
         # Edges that have lost their ids have lost their attributes too.
         values = self._blanks | batch.rows

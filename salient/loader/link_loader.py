@@ -74,6 +74,7 @@ class LinkNeighborLoader(ThreadedLoader, torch_geometric.loader.LinkNeighborLoad
         filter_negatives: bool = False,
         sample_on: str = "host",
         gather_on: str | None = None,
+        aggregate: str | None = None,
         **kwargs: Any,
     ) -> None:
         self._keep_arguments(locals())

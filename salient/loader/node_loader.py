@@ -43,6 +43,8 @@ class NeighborLoader(ThreadedLoader, torch_geometric.loader.NeighborLoader):
             so where it can, and `stats.sampled_on` says which it was.
         gather_on: Whether `"host"` or `"device"` gathers the rows of attributes. By default, the
             side that samples.
+        aggregate: `"mean"` or `"sum"` cuts each batch before its last hop, and adds `x_neighbors`:
+            that of `x` over each node's sampled sources.
     """
 
     _seeds: NodeSeeds
@@ -78,6 +80,7 @@ class NeighborLoader(ThreadedLoader, torch_geometric.loader.NeighborLoader):
         time_window: int | None = None,
         sample_on: str = "host",
         gather_on: str | None = None,
+        aggregate: str | None = None,
         **kwargs: Any,
     ) -> None:
         self._keep_arguments(locals())

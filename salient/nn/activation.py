@@ -1,5 +1,6 @@
-"""What lies between layers: dropout that is cheap on a CPU, and batch norm for any batch."""
+"""What lies between layers: dropout that keeps no mask, and batch norm for any batch."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -8,17 +9,17 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from salient._checks import brief
+from salient.nn.aggregation import activate
+from salient.nn.backends import Activation, Dropout
 
-_LEVELS = 2**16
-_PIECE_SIZE = 2**18  # In elements. A piece and its mask stay in the cache.
+
+def draw_dropout(p: float, is_training: bool, device: torch.device) -> Dropout:
+    """From torch's generator, so that `torch.manual_seed` and its state decide the mask."""
+    return Dropout(torch.randint(2**62, (), device=device) if is_training and p > 0 else None, p)
 
 
 class ReluDropout(torch.nn.Module):
-    """ReLU, leaky with a `slope`, and then dropout. It overwrites its input.
-
-    On a CPU, torch's dropout draws a double for each element and makes a mask as large as its
-    input, which costs more than the layers' matrix products. This draws 16 bits and keeps no mask.
-    """
+    """ReLU, leaky with a `slope`, and then dropout. It may overwrite its input."""
 
     def __init__(self, p: float, slope: float = 0.0) -> None:
         super().__init__()
@@ -29,49 +30,51 @@ class ReluDropout(torch.nn.Module):
         self.slope = slope
 
     def forward(self, x: Tensor) -> Tensor:
-        dropped_levels = round(self.p * _LEVELS)
-        is_eager_cpu = x.is_cpu and not torch.compiler.is_compiling()
-        if self.training and is_eager_cpu and 0 < dropped_levels < _LEVELS:
-            out: Tensor = _CpuReluDropout.apply(x.contiguous(), dropped_levels, self.slope)
-            return out
-        x = F.leaky_relu_(x, self.slope) if self.slope else x.relu_()
-        return F.dropout(x, self.p, self.training)
+        return activate(x, self.draw(x.device))
+
+    def draw(self, device: torch.device) -> Activation:
+        """For the next layer's aggregation to apply."""
+        return Activation(self.slope, draw_dropout(self.p, self.training, device))
 
     def extra_repr(self) -> str:
         return f"p={self.p}, slope={self.slope}"
 
 
-class _CpuReluDropout(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, dropped_levels: int, slope: float) -> Tensor:
-        ctx.scale, ctx.slope = _LEVELS / (_LEVELS - dropped_levels), slope
-        # Seeded from torch's generator, so that torch.manual_seed and its state decide the mask.
-        bits = np.random.SFC64(int(torch.randint(2**62, (), device="cpu")))
-        for piece in x.view(-1).split(_PIECE_SIZE):
-            levels = bits.random_raw(-(-len(piece) // 4)).view(np.uint16)[: len(piece)]
-            factors = np.multiply(levels >= dropped_levels, ctx.scale, dtype=np.float32)
-            F.leaky_relu_(piece, slope) if slope else piece.relu_()
-            piece.mul_(torch.from_numpy(factors))
-        ctx.mark_dirty(x)
-        ctx.save_for_backward(x)
-        return x
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        # The output's sign tells which slope applied, and it is zero wherever it was dropped.
-        (out,) = ctx.saved_tensors
-        factors = out.detach().sign()
-        if ctx.slope:
-            F.leaky_relu_(factors, -ctx.slope)
-        return factors.mul_(ctx.scale).mul_(gradient), None, None
-
-
 class BatchNorm(torch.nn.BatchNorm1d):
     """Uses the running statistics for a single row, which an epoch's last batch may be."""
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, real_rows: Tensor | None = None) -> Tensor:
+        """Rows from `real_rows` on are padding."""
+        if self.training and real_rows is not None:
+            return self._forward_padded(x, real_rows)
         if self.training and x.size(0) < 2:
             return F.batch_norm(
                 x, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps
             )
         return super().forward(x)
+
+    def _forward_padded(self: Any, x: Tensor, real_rows: Tensor) -> Tensor:
+        is_real = (torch.arange(len(x), device=x.device) < real_rows).unsqueeze(1)
+        are_several, count = real_rows > 1, real_rows.clamp(min=2).float()
+        rows = torch.where(is_real, x.float(), 0)
+        mean = torch.where(are_several, rows.sum(0) / count, self.running_mean)
+        centred = torch.where(is_real, rows - mean, 0)
+        variance = torch.where(are_several, centred.square().sum(0) / count, self.running_var)
+        with torch.no_grad():
+            momentum = are_several * self.momentum
+            self.running_mean.lerp_(mean, momentum)
+            self.running_var.lerp_(variance * count / (count - 1), momentum)
+            self.num_batches_tracked.add_(are_several)
+        scale = self.weight * (variance + self.eps).rsqrt()
+        return torch.addcmul(self.bias, centred, scale).to(x.dtype)
+
+
+def apply_all(modules: Iterable[torch.nn.Module], x: Tensor, real_rows: Tensor | None) -> Tensor:
+    """As `Sequential` does, but telling batch norm of any padding."""
+    for module in modules:
+        x = (
+            module(x)
+            if real_rows is None or not isinstance(module, BatchNorm)
+            else module(x, real_rows)
+        )
+    return x

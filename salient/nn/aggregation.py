@@ -1,74 +1,133 @@
-"""Sums over each target's neighbours that never make a row of features per edge."""
+"""What the layers are made of. None of it makes a row of features per edge.
 
-from typing import Any, NamedTuple
+Each function is one fused operator, or plain torch where there is none: for float64, and for
+devices other than CPUs and NVIDIA's GPUs. Sums are never taken in 16 bits, which would overflow.
+"""
+
+import math
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from salient.nn.layer_blocks import Block
-
-_UNORDERED = "The models in salient.nn need a batch's edges in the loader's order, by target."
-
-
-class Neighbours(NamedTuple):
-    """A block's edges ascend by target, so each target's sources are one bag of `embedding_bag`."""
-
-    sources: Tensor
-    targets: Tensor
-    bounds: Tensor
-    """Target `t` owns the edges from `bounds[t]` up to `bounds[t + 1]`."""
-
-    @classmethod
-    def of(cls, block: Block) -> "Neighbours":
-        sources, targets = block.edge_index[0].contiguous(), block.edge_index[1].contiguous()
-        torch._assert_async((targets[1:] >= targets[:-1]).all(), _UNORDERED)
-        return cls(sources, targets, _bounds(targets, block.size[1]))
-
-    def sum(self, x: Tensor, weights: Tensor | None = None) -> Tensor:
-        """`weights` has an entry per edge."""
-        starts = self.bounds[:-1]
-        return F.embedding_bag(self.sources, x, starts, mode="sum", per_sample_weights=weights)
+from salient.features.aggregation import DTYPES
+from salient.nn import operators
+from salient.nn.backends import Activation, Dropout, has_kernels
+from salient.nn.neighbors import Neighbors, Reduced
 
 
-def sum_and_own(x: Tensor, block: Block, *, mean: bool) -> tuple[Tensor, Tensor]:
-    """For each target, the sum or the mean of its neighbours' rows, and its own row."""
-    neighbours = Neighbours.of(block)
-    degrees = neighbours.bounds.diff().clamp(min=1).unsqueeze(1) if mean else None
-    if x.requires_grad and not torch.compiler.is_compiling():
-        pair: tuple[Tensor, Tensor] = _SumAndOwn.apply(x, neighbours, degrees)
-        return pair
-    total = neighbours.sum(x)
-    return total if degrees is None else total.div_(degrees), x[: block.size[1]]
+def working_dtype(weight: Tensor) -> torch.dtype:
+    """Of a matrix product with it."""
+    kind = weight.device.type
+    is_cast = kind != "meta" and torch.is_autocast_enabled(kind) and weight.dtype in DTYPES
+    return torch.get_autocast_dtype(kind) if is_cast else weight.dtype
 
 
-class _SumAndOwn(torch.autograd.Function):
-    """Its backward pass is the same sum over the reversed edges, and makes one tensor like `x`.
-
-    Autograd would make three, and fresh memory costs more than the arithmetic.
-    """
-
-    @staticmethod
-    def forward(
-        ctx: Any, x: Tensor, neighbours: Neighbours, degrees: Tensor | None
-    ) -> tuple[Tensor, Tensor]:
-        ctx.neighbours, ctx.degrees, ctx.num_sources = neighbours, degrees, len(x)
-        total = neighbours.sum(x)
-        return total if degrees is None else total.div_(degrees), x[: len(total)]
-
-    @staticmethod
-    def backward(ctx: Any, of_total: Tensor, of_own: Tensor) -> tuple[Tensor, None, None]:
-        sources, order = ctx.neighbours.sources.sort(stable=True)
-        reverse = Neighbours(
-            ctx.neighbours.targets[order], sources, _bounds(sources, ctx.num_sources)
-        )
-        gradient = reverse.sum(
-            of_total.contiguous() if ctx.degrees is None else of_total / ctx.degrees
-        )
-        gradient[: len(of_own)].add_(of_own)
-        return gradient, None, None
+def activate(x: Tensor, activation: Activation | None) -> Tensor:
+    """It may overwrite `x`."""
+    if activation is None:
+        return x
+    slope, (seed, p) = activation
+    if seed is not None and _is_fused(x, x.dtype):
+        rows = x.reshape(-1, x.size(-1))
+        out: Tensor = operators.aggregate(rows, None, None, None, seed, p, slope, None, x.dtype)
+        return out.view(x.shape)
+    x = F.leaky_relu_(x, slope) if slope else x.relu_()
+    return F.dropout(x, p, seed is not None)
 
 
-def _bounds(ascending: Tensor, count: int) -> Tensor:
-    ids = torch.arange(count + 1, dtype=ascending.dtype, device=ascending.device)
-    return torch.searchsorted(ascending, ids, out_int32=ascending.dtype == torch.int32)
+def sum_with_own(
+    x: Tensor, neighbors: Neighbors | Reduced, activation: Activation | None, dtype: torch.dtype
+) -> Tensor:
+    """For each target, its row plus its sources', all activated first."""
+    if isinstance(neighbors, Reduced):
+        return (neighbors.rows + x).to(dtype)
+    if _is_fused(x, dtype):
+        return _aggregate(x, neighbors, activation, None, dtype)
+    x = _widened(activate(x, activation), dtype)
+    return (_plain_sum(x, neighbors) + x[: neighbors.num_targets]).to(dtype)
+
+
+def mean_beside_own(
+    x: Tensor,
+    neighbors: Neighbors | Reduced,
+    activation: Activation | None,
+    ones: int,
+    dtype: torch.dtype,
+) -> Tensor:
+    """For each target, its sources' mean and its own row, all activated first, and some ones."""
+    if isinstance(neighbors, Reduced):
+        means = neighbors.rows
+        if not (x.requires_grad or means.requires_grad):
+            joined: Tensor = operators.join(means, x, ones, dtype)
+            return joined
+    elif _is_fused(x, dtype):
+        return _aggregate(x, neighbors, activation, ones, dtype)
+    else:
+        x = _widened(activate(x, activation), dtype)
+        means = _plain_sum(x, neighbors) / neighbors.bounds.diff().clamp(min=1).unsqueeze(1)
+    parts = means, x[: means.size(0)], means.new_ones((means.size(0), ones))
+    return torch.cat([part.to(dtype) for part in parts], 1)
+
+
+def project(x: Tensor, weight: Tensor) -> Tensor:
+    weight = weight.to(x.dtype)
+    out: Tensor = operators.project(x, weight) if x.is_cpu else F.linear(x, weight)
+    return out
+
+
+def attend(
+    x: Tensor,
+    as_source: Tensor,
+    as_target: Tensor,
+    neighbors: Neighbors,
+    slope: float,
+    dropout: Dropout,
+    dtype: torch.dtype,
+) -> Tensor:
+    """Each head's sum over a target's sources and itself, weighted by a softmax, side by side."""
+    if _is_fused(x, dtype):
+        scores = as_source.float(), as_target.float()
+        out: Tensor = operators.attend(x, *scores, *neighbors[:3], *dropout, slope, dtype)[0]
+        return out
+    x, as_source, as_target = (_widened(each, dtype) for each in (x, as_source, as_target))
+    sources, targets, count = neighbors.sources, neighbors.targets.long(), neighbors.num_targets
+    of_own = F.leaky_relu(as_source[:count] + as_target, slope)
+    of_edges = F.leaky_relu(as_source[sources] + as_target[targets], slope)
+    # A node attends to itself once. Removing its loops would make the host wait for a count.
+    of_edges = of_edges.masked_fill((sources == targets).unsqueeze(1), -math.inf)
+    owners = targets.unsqueeze(1).expand_as(of_edges)
+    peak = of_own.detach().scatter_reduce(0, owners, of_edges.detach(), "amax")
+    of_edges, of_own = (of_edges - peak[targets]).exp(), (of_own - peak).exp()
+    total = of_own.scatter_add(0, owners, of_edges)
+    of_edges, of_own = (
+        F.dropout(each, dropout.p, dropout.seed is not None).T
+        for each in (of_edges / total[targets], of_own / total)
+    )
+    heads = [
+        _plain_sum(x, neighbors, weights.contiguous()).addcmul(x[:count], own.unsqueeze(1))
+        for weights, own in zip(of_edges, of_own, strict=True)
+    ]
+    return torch.cat(heads, 1).to(dtype)
+
+
+def _is_fused(x: Tensor, dtype: torch.dtype) -> bool:
+    return x.dtype in DTYPES and dtype in DTYPES and has_kernels(x.device)
+
+
+def _aggregate(
+    x: Tensor, neighbors: Neighbors, activation: Activation | None, *options: Any
+) -> Tensor:
+    slope, dropout = (None, Dropout(None, 0.0)) if activation is None else activation
+    out: Tensor = operators.aggregate(x, *neighbors[:3], *dropout, slope, *options)
+    return out
+
+
+def _widened(x: Tensor, dtype: torch.dtype) -> Tensor:
+    return x.to(torch.promote_types(dtype, torch.float32))
+
+
+def _plain_sum(x: Tensor, neighbors: Neighbors, weights: Tensor | None = None) -> Tensor:
+    starts = neighbors.bounds[:-1]
+    return F.embedding_bag(neighbors.sources, x, starts, mode="sum", per_sample_weights=weights)

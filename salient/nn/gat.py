@@ -7,10 +7,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from salient._checks import integer
-from salient.nn.activation import ReluDropout
-from salient.nn.aggregation import Neighbours
+from salient.nn.activation import ReluDropout, draw_dropout
+from salient.nn.aggregation import activate, attend, project, working_dtype
+from salient.nn.backends import Activation
 from salient.nn.layer_blocks import Block
 from salient.nn.layered import LayeredModel
+from salient.nn.neighbors import Neighbors
 
 _SLOPE = 0.2
 
@@ -36,43 +38,26 @@ class _GatLayer(torch.nn.Module):
         )
         self.bias = torch.nn.Parameter(torch.zeros(head_channels * (heads if concat else 1)))
 
-    def forward(self, x: Tensor, block: Block) -> Tensor:
-        projections = self.lin.weight.unflatten(0, (self.heads, -1))
-        x = x.to(projections.dtype)
-        own, neighbours = x[: block.size[1]], Neighbours.of(block)
-        as_source = F.linear(x, torch.einsum("hc,hci->hi", self.att_src[0], projections))
-        as_target = F.linear(own, torch.einsum("hc,hci->hi", self.att_dst[0], projections))
-        of_edges, of_own = self._attend(as_source.to(x.dtype), as_target.to(x.dtype), neighbours)
-        outputs = [
-            F.linear(
-                neighbours.sum(x, of_edges[:, head].contiguous()).addcmul(
-                    own, of_own[:, head, None]
-                ),
-                projections[head],
-            )
-            for head in range(self.heads)
-        ]
-        joined = torch.cat(outputs, dim=1) if self.concat else torch.stack(outputs).mean(0)
-        return joined + self.bias
-
-    def _attend(
-        self, as_source: Tensor, as_target: Tensor, neighbours: Neighbours
-    ) -> tuple[Tensor, Tensor]:
-        """A softmax over each target's edges and itself: `[edges, heads]`, `[targets, heads]`."""
-        sources, targets = neighbours.sources, neighbours.targets.long()
-        of_own = F.leaky_relu(as_source[: as_target.size(0)] + as_target, _SLOPE)
-        of_edges = as_source.index_select(0, sources) + as_target.index_select(0, targets)
-        # A node attends to itself once. Removing its loops would make the host wait for a count.
-        is_loop = (sources == targets).unsqueeze(1)
-        of_edges = F.leaky_relu(of_edges, _SLOPE).masked_fill(is_loop, -math.inf)
-        owners = targets.unsqueeze(1).expand_as(of_edges)
-        peak = of_own.detach().scatter_reduce(0, owners, of_edges.detach(), "amax")
-        of_edges, of_own = (of_edges - peak.index_select(0, targets)).exp(), (of_own - peak).exp()
-        total = of_own.scatter_add(0, owners, of_edges)
-        return (
-            F.dropout(of_edges / total.index_select(0, targets), self.dropout, self.training),
-            F.dropout(of_own / total, self.dropout, self.training),
+    def forward(
+        self, x: Tensor, neighbors: Block | Neighbors, activation: Activation | None = None
+    ) -> Tensor:
+        neighbors = Neighbors.of(neighbors) if isinstance(neighbors, Block) else neighbors
+        projections, dtype = (
+            self.lin.weight.unflatten(0, (self.heads, -1)),
+            working_dtype(self.lin.weight),
         )
+        x = activate(x, activation)  # Apart, since every source's score needs it.
+        rows = x.to(dtype)
+        as_source = F.linear(rows, torch.einsum("hc,hci->hi", self.att_src[0], projections))
+        as_target = F.linear(
+            rows[: neighbors.num_targets], torch.einsum("hc,hci->hi", self.att_dst[0], projections)
+        )
+        dropout = draw_dropout(self.dropout, self.training, x.device)
+        sums = attend(x, as_source, as_target, neighbors, _SLOPE, dropout, dtype)
+        if self.concat and self.heads > 1:
+            out = torch.einsum("thi,hci->thc", sums.unflatten(1, (self.heads, -1)), projections)
+            return out.flatten(1) + self.bias.to(dtype)
+        return project(sums, projections.transpose(0, 1).flatten(1) / self.heads).add_(self.bias)
 
 
 class GAT(LayeredModel):
@@ -105,7 +90,11 @@ class GAT(LayeredModel):
             head_width = self.hidden_channels // heads if concat else self.out_channels
             self.convs.append(_GatLayer(width, head_width, heads, dropout, concat=concat))
 
-    def forward_layer(self, depth: int, x: Tensor, block: Block) -> Tensor:
-        x = self.convs[depth](x, block)
-        out: Tensor = x if depth == self.num_layers - 1 else self.activation(x)
+    def _convolve(
+        self, depth: int, x: Tensor, neighbors: Neighbors, activation: Activation | None
+    ) -> Tensor:
+        out: Tensor = self.convs[depth](x, neighbors, activation)
         return out
+
+    def _activation(self, depth: int) -> ReluDropout | None:
+        return None if depth == self.num_layers - 1 else self.activation

@@ -7,10 +7,13 @@ import torch
 from torch import Tensor
 from torch.nn import Linear, ReLU, Sequential
 
-from salient.nn.activation import BatchNorm, ReluDropout
-from salient.nn.aggregation import sum_and_own
-from salient.nn.layer_blocks import Block
+from salient.nn.activation import BatchNorm, ReluDropout, apply_all
+from salient.nn.aggregation import sum_with_own, working_dtype
+from salient.nn.backends import Activation
 from salient.nn.layered import LayeredModel
+from salient.nn.neighbors import Neighbors, Reduced
+
+_RELU = ReluDropout(0)
 
 
 class GIN(LayeredModel):
@@ -22,6 +25,7 @@ class GIN(LayeredModel):
     A sum grows with the fanout, so infer with the fanout that trained the model.
     """
 
+    _aggregate = "sum"
     _head_reads = slice(-1, None)
 
     def __init__(
@@ -40,7 +44,7 @@ class GIN(LayeredModel):
                 BatchNorm(hidden),
                 ReLU(inplace=True),
                 Linear(hidden, hidden),
-                ReLU(inplace=True),
+                ReLU(inplace=True),  # `_RELU` stands in for it.
             )
             for depth in range(self.num_layers)
         )
@@ -48,12 +52,25 @@ class GIN(LayeredModel):
             Linear(hidden, hidden), ReluDropout(dropout), Linear(hidden, self.out_channels)
         )
 
-    def forward_layer(self, depth: int, x: Tensor, block: Block) -> Tensor:
-        first: Any = self.head[0]
-        total, own = sum_and_own(x.to(first.weight.dtype), block, mean=False)
-        out: Tensor = self.convs[depth](total.add_(own))
-        return out
+    def _neighbor_weight(self, depth: int) -> Tensor:
+        perceptron: Any = self.convs[depth]
+        weight: Tensor = perceptron[0].weight
+        return weight
 
-    def _forward_head(self, states: Sequence[Tensor]) -> Tensor:
+    def _convolve(
+        self, depth: int, x: Tensor, neighbors: Neighbors | Reduced, activation: Activation | None
+    ) -> Tensor:
+        perceptron: Any = self.convs[depth]
+        first, *rest, _ = perceptron
+        if isinstance(neighbors, Reduced) and neighbors.is_projected:
+            out = first(x.to(first.weight.dtype)).add_(neighbors.rows)
+        else:
+            out = first(sum_with_own(x, neighbors, activation, working_dtype(first.weight)))
+        return apply_all(rest, out, neighbors.real_targets)
+
+    def _activation(self, depth: int) -> ReluDropout:
+        return _RELU
+
+    def _forward_head(self, states: Sequence[Tensor], real_rows: Tensor | None = None) -> Tensor:
         out: Tensor = self.head(states[0])
         return out

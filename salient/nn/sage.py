@@ -1,14 +1,20 @@
 """GraphSAGE (Hamilton, Ying and Leskovec, 2017) with mean aggregation."""
 
 from itertools import pairwise
+from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from salient.nn.activation import ReluDropout
-from salient.nn.aggregation import sum_and_own
+from salient.nn.aggregation import mean_beside_own, project, working_dtype
+from salient.nn.backends import Activation
 from salient.nn.layer_blocks import Block
 from salient.nn.layered import LayeredModel
+from salient.nn.neighbors import Neighbors, Reduced
+
+_TENSOR_CORE_WIDTH = 8
 
 
 class SageLayer(torch.nn.Module):
@@ -19,12 +25,27 @@ class SageLayer(torch.nn.Module):
         self.lin_l = torch.nn.Linear(in_channels, out_channels, bias=bias)
         self.lin_r = torch.nn.Linear(in_channels, out_channels, bias=False)
 
-    def forward(self, x: Tensor, block: Block) -> Tensor:
-        # Sums are taken in the weights' precision, since in float16 they would overflow.
-        mean, own = sum_and_own(x.to(self.lin_l.weight.dtype), block, mean=True)
-        out: Tensor = self.lin_l(mean)
-        # Autocast leaves in-place operations alone.
-        return out.addmm_(own.to(out.dtype), self.lin_r.weight.to(out.dtype).T)
+    def forward(
+        self,
+        x: Tensor,
+        neighbors: Block | Neighbors | Reduced,
+        activation: Activation | None = None,
+    ) -> Tensor:
+        """One product. The bias multiplies a column of ones, which spares two passes over `out`."""
+        neighbors = Neighbors.of(neighbors) if isinstance(neighbors, Block) else neighbors
+        if isinstance(neighbors, Reduced) and neighbors.is_projected:
+            own = F.linear(x.to(self.lin_r.weight.dtype), self.lin_r.weight, self.lin_l.bias)
+            return own.add_(neighbors.rows)
+        weights = [self.lin_l.weight, self.lin_r.weight]
+        if self.lin_l.bias is not None:
+            weights.append(self.lin_l.bias.unsqueeze(1))
+        weight = torch.cat(weights, 1)
+        if not x.is_cpu:
+            weight = F.pad(weight, (0, -weight.size(1) % _TENSOR_CORE_WIDTH))
+        ones = weight.size(1) - 2 * self.lin_l.in_features
+        return project(
+            mean_beside_own(x, neighbors, activation, ones, working_dtype(weight)), weight
+        )
 
 
 class GraphSAGE(LayeredModel):
@@ -33,6 +54,8 @@ class GraphSAGE(LayeredModel):
     The batch must have one hop per layer, and its edges in the loader's order. The arguments and
     the `state_dict` are those of PyG's `GraphSAGE` with its defaults.
     """
+
+    _aggregate = "mean"
 
     def __init__(
         self,
@@ -48,7 +71,16 @@ class GraphSAGE(LayeredModel):
         self.convs = torch.nn.ModuleList(SageLayer(*pair) for pair in pairwise(widths))
         self.activation = ReluDropout(dropout)
 
-    def forward_layer(self, depth: int, x: Tensor, block: Block) -> Tensor:
-        x = self.convs[depth](x, block)
-        out: Tensor = x if depth == self.num_layers - 1 else self.activation(x)
+    def _neighbor_weight(self, depth: int) -> Tensor:
+        layer: Any = self.convs[depth]
+        weight: Tensor = layer.lin_l.weight
+        return weight
+
+    def _convolve(
+        self, depth: int, x: Tensor, neighbors: Neighbors | Reduced, activation: Activation | None
+    ) -> Tensor:
+        out: Tensor = self.convs[depth](x, neighbors, activation)
         return out
+
+    def _activation(self, depth: int) -> ReluDropout | None:
+        return None if depth == self.num_layers - 1 else self.activation

@@ -1,14 +1,16 @@
 """GraphSAGE-RI (Kaler et al., 2022): residual layers, and a head that sees all of them."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import Linear, ModuleList, Sequential
 
-from salient.nn.activation import BatchNorm, ReluDropout
-from salient.nn.layer_blocks import Block
+from salient.nn.activation import BatchNorm, ReluDropout, apply_all
+from salient.nn.backends import Activation
 from salient.nn.layered import LayeredModel
+from salient.nn.neighbors import Neighbors, Reduced
 from salient.nn.sage import SageLayer
 
 _SLOPE = 0.01
@@ -21,6 +23,7 @@ class SAGERI(LayeredModel):
     added back. A perceptron over the seed's features and every layer's output gives the result.
     """
 
+    _aggregate = "mean"
     _head_reads = slice(None)
 
     def __init__(
@@ -45,14 +48,20 @@ class SAGERI(LayeredModel):
             Linear(hidden, self.out_channels),
         )
 
-    def forward_layer(self, depth: int, x: Tensor, block: Block) -> Tensor:
-        x = x.to(self.shortcut.weight.dtype)
-        out: Tensor = self.activation(self.norms[depth](self.convs[depth](x, block)))
-        own = x[: block.size[1]]
+    def _neighbor_weight(self, depth: int) -> Tensor:
+        layer: Any = self.convs[depth]
+        weight: Tensor = layer.lin_l.weight
+        return weight
+
+    def _convolve(
+        self, depth: int, x: Tensor, neighbors: Neighbors | Reduced, activation: Activation | None
+    ) -> Tensor:
+        after = self.norms[depth], self.activation
+        out = apply_all(after, self.convs[depth](x, neighbors), neighbors.real_targets)
+        own = x[: neighbors.num_targets].to(self.shortcut.weight.dtype)
         residual: Tensor = own if depth else self.shortcut(own)
         return out + residual
 
-    def _forward_head(self, states: Sequence[Tensor]) -> Tensor:
+    def _forward_head(self, states: Sequence[Tensor], real_rows: Tensor | None = None) -> Tensor:
         dtype = self.shortcut.weight.dtype
-        out: Tensor = self.head(torch.cat([state.to(dtype) for state in states], dim=1))
-        return out
+        return apply_all(self.head, torch.cat([each.to(dtype) for each in states], 1), real_rows)

@@ -4,20 +4,25 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from salient._checks import choice, warn
+from salient.features import aggregation
 from salient.features.cache import FeatureCache
 from salient.features.slicer import is_on_disk
-from salient.features.slicing import RowSource
 from salient.graph.attributes import Attribute, Key
 from salient.graph.topology import NodeType
 from salient.pipeline.accelerator import Accelerator
 from salient.sampling.engine import Engine, SubgraphSampler
 
+SAMPLING_SIDES = "host", "device", "auto"
+
 
 class Offload:
     """Imports Triton only when it is asked for."""
 
-    def __init__(self, sample_on: Any, gather_on: Any, device: Accelerator | None) -> None:
-        self._sample_on = choice("sample_on", sample_on, ("host", "device", "auto"))
+    def __init__(
+        self, sample_on: Any, gather_on: Any, aggregate: Any, device: Accelerator | None
+    ) -> None:
+        self._aggregate = aggregate
+        self._sample_on = choice("sample_on", sample_on, SAMPLING_SIDES)
         self._gather_on = gather_on
         if gather_on is not None:
             choice("gather_on", gather_on, ("host", "device"))
@@ -40,8 +45,8 @@ class Offload:
         most_seeds: Mapping[NodeType, int],
         attributes: Sequence[Attribute],
         caches: Mapping[Key, FeatureCache],
-    ) -> tuple[SubgraphSampler | None, dict[Key, RowSource]]:
-        """The device's sampler and row sources for an epoch. The rest is left to the host."""
+    ) -> tuple[SubgraphSampler | None, dict[Key, Any]]:
+        """The device's sampler, row sources and aggregator for an epoch. The host does the rest."""
         if not self.is_asked_for:
             return None, {}
         on_disk = [each for each in attributes if is_on_disk(each, caches.get(each.key))]
@@ -62,7 +67,7 @@ class Offload:
                     raise
                 self._is_refused = True
         if self._gather_on == "device":
-            self._require_kernels("gather_on='device'")
+            self.require_kernels("gather_on='device'")
             self._place_rows(attributes, caches)
         return None, dict(self._sources)
 
@@ -79,25 +84,40 @@ class Offload:
                 f"sample_on='device' does not cover {option}. Use sample_on='auto' or 'host', "
                 "with gather_on='device' to gather there."
             )
-        self._require_kernels("sample_on='device'")
+        self.require_kernels("sample_on='device'")
         from salient.sampling.device import DeviceSampler
 
         if self._sampler is None or self._sampler.engine is not engine:
             self._sampler = None  # First, to free its memory.
-            self._sampler = DeviceSampler(engine, self._device, most_seeds)
+            self._sampler = DeviceSampler(
+                engine,
+                self._device,
+                most_seeds,
+                cuts_last_hop=self._aggregate is not None,
+                may_fall_back=self._sample_on == "auto",
+            )
 
     def _place_rows(
         self, attributes: Sequence[Attribute], caches: Mapping[Key, FeatureCache]
     ) -> None:
-        from salient.features.device import DeviceRows
+        from salient.features.device import DeviceAggregator, DeviceRows
 
         before = self._sources  # They keep memory locked for their successors.
         self._sources = {
             each.key: DeviceRows(each, caches.get(each.key), self._device, before.get(each.key))
             for each in attributes
         }
+        for x in attributes:
+            if self._aggregate is not None and x.key == (None, "x"):
+                self._sources[aggregation.KEY] = DeviceAggregator(
+                    x,
+                    caches.get(x.key),
+                    self._device,
+                    before.get(aggregation.KEY),
+                    self._aggregate == "mean",
+                )
 
-    def _require_kernels(self, asked: str) -> None:
+    def require_kernels(self, asked: str) -> None:
         try:
             from salient.kernels import ARE_INTERPRETED
         except ImportError as error:

@@ -87,6 +87,9 @@ class EpochPlan:
                 return len(order.batches)
         return math.ceil(order.num_seeds / order.batch_size)
 
+    def seeds_of_all_ranks(self, step: int) -> int:
+        return self._batching().seeds_in(step)
+
     def set_epoch(self, epoch: int) -> None:
         if self._seed is None:  # From here on, an epoch's number decides its batches.
             self._seed = draw_key(self._generator)

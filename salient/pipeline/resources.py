@@ -50,9 +50,15 @@ class Resources:
     """Made on demand and never pickled, so that a loader can move to another process."""
 
     def __init__(
-        self, device: Any, pin_memory: bool, feature_cache: Any, sample_on: Any, gather_on: Any
+        self,
+        device: Any,
+        pin_memory: bool,
+        feature_cache: Any,
+        sample_on: Any,
+        gather_on: Any,
+        aggregate: Any,
     ) -> None:
-        self.arguments = device, pin_memory, feature_cache, sample_on, gather_on
+        self.arguments = device, pin_memory, feature_cache, sample_on, gather_on, aggregate
         self.device = None if device is None else accelerator.open_device(device)
         if pin_memory and self.device is not None and not self.device.pins:
             raise ValueError("pin_memory=True serves copies to a GPU, but device is the CPU.")
@@ -61,7 +67,7 @@ class Resources:
             if self.device is None:
                 raise ValueError("feature_cache needs device, to say where the cache lies.")
             self.cache_supply = CacheSupply(feature_cache, self.device)
-        self.offload = Offload(sample_on, gather_on, self.device)
+        self.offload = Offload(sample_on, gather_on, aggregate, self.device)
         self.workers = WorkerSupply()
         self.window = Window()
         self.epochs: weakref.WeakSet[Any] = weakref.WeakSet()

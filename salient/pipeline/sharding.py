@@ -39,6 +39,9 @@ class Batching:
         first = start + rank * size + min(rank, extra)
         return range(first, first + size + (rank < extra))
 
+    def seeds_in(self, step: int) -> int:
+        return self._start(step + 1) - self._start(step)
+
     def _start(self, step: int) -> int:
         full = self.batch_size * self.world_size
         start = min(step * full, self.num_seeds)

@@ -77,6 +77,10 @@ def profiler_range(name: str) -> contextlib.AbstractContextManager[Any]:
     return _NO_RANGE
 
 
+def are_ranges_observed() -> bool:
+    return _observer is not None
+
+
 @contextlib.contextmanager
 def observing_ranges(observer: RangeObserver) -> Iterator[None]:
     """Within the block, `observer` opens every thread's ranges in place of `torch.profiler`."""

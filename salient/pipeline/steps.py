@@ -53,21 +53,19 @@ class Steps:
         gathered at the next batch's launch, and nothing waits."""
         if self.transfer is None:
             return
-        with profiler_range("salient.transfer"):
-            if batch.request is None:
-                self._gather(batch, self.transfer)
-                return
-            if self._sampling is not None:
-                self._gather(self._sampling, self.transfer)
-            with self.transfer.launching(batch) as upload:
-                self.sampler.launch(batch, upload)
-            self._sampling = batch
+        if self._sampling is not None:
+            self._gather(self._sampling, self.transfer)
+        if batch.request is None:
+            self._gather(batch, self.transfer)
+            return
+        with profiler_range("salient.device_sample"), self.transfer.launching(batch) as upload:
+            self.sampler.launch(batch, upload)
+        self._sampling = batch
 
     def finish(self, batch: MiniBatch) -> Any:
         if self.transfer is not None:
             if batch is self._sampling:
-                with profiler_range("salient.transfer"):
-                    self._gather(batch, self.transfer)
+                self._gather(batch, self.transfer)
             self.transfer.receive(batch)
         started = time.perf_counter()
         data = self.build(batch)
@@ -91,6 +89,7 @@ class Steps:
         started = time.perf_counter()
         with profiler_range("salient.sample"):
             self.choose_seeds(batch)
+            batch.cuts_last_hop = self.slicer.aggregator is not None
             self.sampler.prepare(batch, self.allocate)
         batch.costs["sample_seconds"] += time.perf_counter() - started
 
@@ -113,14 +112,17 @@ class Steps:
             )
 
     def _gather(self, batch: MiniBatch, transfer: Transfer) -> None:
-        with transfer.launching(batch) as upload:
+        with profiler_range("salient.transfer"), transfer.launching(batch) as upload:
             if batch is self._sampling:
                 self.sampler.collect(batch)
                 if self.needs_host_ids:
-                    batch.subgraph = transfer.download(batch.subgraph)
+                    batch.subgraph, batch.neighborhood = transfer.download(
+                        (batch.subgraph, batch.neighborhood)
+                    )
                     self.slice(batch)
                 else:
                     self.slicer.admit(batch)
             batch.subgraph, batch.metadata = map_leaves((batch.subgraph, batch.metadata), upload)
             self.slicer.launch(batch, upload)
+            batch.neighborhood = None
         self._sampling = None

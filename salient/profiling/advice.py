@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from salient._checks import byte_size
+from salient._limits import MOST_DEVICE_FANOUT
 from salient.datasets.store.manifest import DTYPES
 from salient.profiling.choices import DEFAULT_PREFETCH
 from salient.profiling.diagnosis import Bottleneck
@@ -23,9 +24,10 @@ class Advice:
 def advise(bottleneck: Bottleneck, summary: Summary, situation: Situation) -> list[Advice]:
     """What cannot change the model's results comes first."""
     remedies = {
-        Bottleneck.MODEL: (_faster_model,),
+        Bottleneck.MODEL: (_capture, _faster_model),
         Bottleneck.COPY: (_device_cache, _narrower, _fewer_nodes),
-        Bottleneck.THREADS: (_every_core,),
+        Bottleneck.DEVICE_SAMPLE: (_sample_on_host, _smaller_fanout),
+        Bottleneck.THREADS: (_every_core, _offload),
         Bottleneck.STORAGE: (
             _host_cache,
             _more_reads,
@@ -34,11 +36,11 @@ def advise(bottleneck: Bottleneck, summary: Summary, situation: Situation) -> li
             _narrower,
             _fewer_nodes,
         ),
-        Bottleneck.SAMPLE: (_smaller_fanout,),
-        Bottleneck.SLICE: (_device_cache, _reorder, _narrower, _fewer_nodes),
+        Bottleneck.SAMPLE: (_offload, _smaller_fanout),
+        Bottleneck.SLICE: (_offload, _device_cache, _reorder, _narrower, _fewer_nodes),
         Bottleneck.DECOMPRESS: (_uncompressed, _host_cache, _device_cache, _fewer_nodes),
         Bottleneck.SHORT_EPOCHS: (_no_threads,),
-        Bottleneck.OVERHEAD: (_larger_batches,),
+        Bottleneck.OVERHEAD: (_capture, _larger_batches),
         Bottleneck.STALLS: (_deeper_prefetch, _larger_batches),
     }
     advice = (each for remedy in remedies[bottleneck] for each in remedy(summary, situation))
@@ -47,13 +49,46 @@ def advise(bottleneck: Bottleneck, summary: Summary, situation: Situation) -> li
 
 def _faster_model(summary: Summary, situation: Situation) -> Iterator[Advice]:
     config = situation.config
-    if not config.train.compile:
+    if not (config.train.compile or config.train.capture):
         yield Advice("train.compile=true", "fuses the model's kernels, after a slow first step")
     if situation.has_gpu and config.train.precision == "float32":
         yield Advice("train.precision=bfloat16", "uses the GPU's faster arithmetic", True)
     if (half := config.model.hidden_channels // 2) > 0:
         yield Advice(f"model.hidden_channels={half}", "is a smaller model", True)
     yield from _fewer_nodes(summary, situation)
+
+
+def _device_can_sample(situation: Situation) -> bool:
+    loader = situation.config.loader
+    is_covered = all(0 <= each <= MOST_DEVICE_FANOUT for each in loader.fanout)
+    return is_covered and loader.sampling == "neighbor" and _device_can_gather(situation)
+
+
+def _device_can_gather(situation: Situation) -> bool:
+    is_compressed = situation.store is not None and situation.store.encoding.compress
+    return situation.has_gpu and not (situation.is_streamed or is_compressed)
+
+
+def _capture(_: Summary, situation: Situation) -> Iterator[Advice]:
+    config = situation.config
+    is_refused = (
+        config.train.compile or config.loader.gather_on == "host" or ":" in config.model.name
+    )
+    if _device_can_sample(situation) and not (config.train.capture or is_refused):
+        yield Advice("train.capture=true", "replays each step as one CUDA graph, without Python")
+
+
+def _offload(summary: Summary, situation: Situation) -> Iterator[Advice]:
+    is_sampled_there = "device_sample" in summary.stages
+    if _device_can_sample(situation) and not is_sampled_there:
+        yield Advice("loader.sample_on=device", "gives the same batches, made by the GPU")
+    elif _device_can_gather(situation) and summary.bytes_sliced > 0:
+        yield Advice("loader.gather_on=device", "lets the GPU fetch the rows by itself")
+
+
+def _sample_on_host(_: Summary, situation: Situation) -> Iterator[Advice]:
+    change = "loader.sample_on=host" + " train.capture=false" * situation.config.train.capture
+    yield Advice(change, "gives the same batches, from the workers")
 
 
 def _every_core(_: Summary, situation: Situation) -> Iterator[Advice]:

@@ -12,6 +12,7 @@ _BUSY_SHARE = 0.7
 class Bottleneck(enum.Enum):
     MODEL = "the model"
     COPY = "the copy to the device"
+    DEVICE_SAMPLE = "sampling on the device"
     THREADS = "too few threads"
     STORAGE = "storage"
     SAMPLE = "sampling"
@@ -35,13 +36,18 @@ def diagnose(summary: Summary, cores: int, *, has_gpu: bool) -> tuple[Bottleneck
     waiting, workers = summary.wait_share, summary.workers
     if waiting < _TOLERABLE_WAIT_SHARE:
         return Bottleneck.MODEL, f"It runs for {1 - waiting:.0%} of the time."
-    copying = min(summary.stages["copy"] / summary.period, 1)
+    # These two take turns on one stream.
+    copy, device_sample = summary.stages["copy"], summary.stages.get("device_sample", 0.0)
+    copying = min((copy + device_sample) / summary.period, 1)
     loading = min(summary.loading_seconds / max(workers, 1) / summary.period, 1)
     # What the loop does itself adds to the model's time. What others do overlaps with it.
     copies_limit = copying >= (max(loading, _BUSY_SHARE) if has_gpu else waiting / 2)
     loading_limits = loading >= (_BUSY_SHARE if workers else waiting / 2)
+    if copies_limit and device_sample > copy:
+        share = min(device_sample / summary.period, 1)
+        return Bottleneck.DEVICE_SAMPLE, f"It runs for {share:.0%} of the time."
     if copies_limit:
-        return Bottleneck.COPY, f"Copies run for {copying:.0%} of the time."
+        return Bottleneck.COPY, f"Copies run for {min(copy / summary.period, 1):.0%} of the time."
     if loading_limits:
         return _within_loading(summary, cores, loading)
     if workers > 0 and summary.turnover_seconds / summary.period >= waiting / 2:

@@ -50,11 +50,18 @@ def record(
     step: Callable[[Any], int],
     seconds: float,
     on_step: Callable[[], None],
+    captured: Any = None,
 ) -> Recording:
-    """Trains for a warm-up and then for `seconds`. `step` returns its batch's number of seeds."""
+    """Trains for a warm-up and then for `seconds`. `step` returns its batch's number of seeds.
+
+    `captured` gives the loader's batches in its place.
+    """
     resources = loader._resources
     recorder = SpanRecorder(resources.device or Host(), resources.stream)
-    with observing_ranges(recorder), contextlib.closing(_epochs(loader)) as batches:
+    with (
+        observing_ranges(recorder),
+        contextlib.closing(_epochs(loader, loader if captured is None else captured)) as batches,
+    ):
 
         def advance() -> tuple[int, dict[str, float], float]:
             batch, costs, is_at_turnover = next(batches)
@@ -96,11 +103,11 @@ def _warm_up(advance: Callable[[], object], ahead: Callable[[], int], seconds: f
     return _LEAST_WARM_UP_STEPS + steps
 
 
-def _epochs(loader: NeighborLoader) -> Generator[_Delivery, None, None]:
+def _epochs(loader: NeighborLoader, batches: Any) -> Generator[_Delivery, None, None]:
     """Batches without end, each with its own costs."""
     while True:
         before: dict[str, float] = {}
-        with contextlib.closing(iter(loader)) as epoch:
+        with contextlib.closing(iter(batches)) as epoch:
             for batch in epoch:
                 now = {
                     key: value for key, value in vars(loader.stats).items() if key != "sampled_on"

@@ -45,7 +45,8 @@ class SpanRecorder:
         self._streams: dict[str, tuple[str, Any]] = {}
         if not isinstance(accelerator, Host):
             compute = accelerator.current_stream()
-            self._streams = {"copy": (COPY_STREAM, copy_stream), "model": (COMPUTE_STREAM, compute)}
+            self._streams = dict.fromkeys(("copy", "device_sample"), (COPY_STREAM, copy_stream))
+            self._streams["model"] = COMPUTE_STREAM, compute
             self._origin = accelerator.mark(compute)
             self._origin.synchronize()
             self._origin_time = time.perf_counter()

@@ -1,5 +1,6 @@
 """What a recorded run comes to, per batch."""
 
+import bisect
 import statistics
 from dataclasses import dataclass
 
@@ -54,11 +55,13 @@ def summarise(recording: Recording) -> Summary:
     sample, sample_paging = _mean_seconds(sampling), _mean_paging(sampling)
     # The loader's own totals tell how slicing divides, but may be of batches made in the warm-up.
     whole, slice_paging = _mean_seconds(slicing), _mean_paging(slicing)
-    read = whole * stats.read_seconds / stats.slice_seconds
-    decompress = whole * stats.decompress_seconds / stats.slice_seconds
+    read = whole * stats.read_seconds / (stats.slice_seconds or 1)
+    decompress = whole * stats.decompress_seconds / (stats.slice_seconds or 1)
     faults = sample_paging.faults + slice_paging.faults
     paged_bytes = sample_paging.disk_bytes + slice_paging.disk_bytes
-    waits = _measured(recording, "wait")
+    waits, copies, on_device = (
+        _measured(recording, name) for name in ("wait", "copy", "device_sample")
+    )
     return Summary(
         period=(steps[-1].end - warm_up.end) / len(steps),
         stages={
@@ -67,8 +70,9 @@ def summarise(recording: Recording) -> Summary:
             "read": read + sample_paging.seconds + slice_paging.seconds,
             "decompress": decompress,
             "transform": stats.transform_seconds / stats.batches,
-            "copy": _mean_seconds(_measured(recording, "copy")),
-            "model": _mean_seconds(steps),
+            **({"device_sample": _mean_seconds(on_device)} if on_device else {}),
+            "copy": _mean_seconds(copies),
+            "model": _mean_seconds(steps) - _mean_within(steps, [*on_device, *copies]),
         },
         workers=recording.workers,
         batches_ahead=recording.batches_ahead,
@@ -100,6 +104,18 @@ def _measured(recording: Recording, name: str) -> list[Span]:
 
 def _mean_seconds(spans: list[Span]) -> float:
     return statistics.fmean(span.seconds for span in spans) if spans else 0.0
+
+
+def _mean_within(steps: list[Span], others: list[Span]) -> float:
+    """A captured step includes its loading, which on a CPU runs on the same thread."""
+    starts = [step.start for step in steps]
+    inside = (
+        other.seconds
+        for other in others
+        if other.lane == steps[0].lane
+        and starts[0] <= other.start < steps[bisect.bisect(starts, other.start) - 1].end
+    )
+    return sum(inside) / len(steps)
 
 
 def _mean_paging(spans: list[Span]) -> _Paging:

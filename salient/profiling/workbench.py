@@ -2,6 +2,7 @@
 
 import gc
 from collections.abc import Callable, Hashable
+from typing import Any
 
 from salient._ranks import Ranks
 from salient.datasets.catalogue import open_dataset
@@ -45,7 +46,12 @@ class Workbench:
         # New batches each time, or the page cache would favour whichever run came later.
         trainer.training_loader.set_epoch(self._runs << 32)
         self._runs += 1
-        return record(trainer.training_loader, lambda b: trainer.step(b)[1], seconds, on_step)
+
+        def step(batch: Any) -> int:
+            trainer.step(batch, seeds := trainer.count_seeds(batch))
+            return seeds
+
+        return record(trainer.training_loader, step, seconds, on_step, trainer.training_batches)
 
     def situation(self, config: Config, memory_bytes: int) -> Situation:
         device, free = self.trainer(config).training_loader._resources.device, None

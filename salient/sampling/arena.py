@@ -2,19 +2,16 @@
 
 import itertools
 from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from salient._checks import size_text
 from salient._device import Device
-from salient.graph.minibatch import Subgraph
+from salient.graph.minibatch import Neighborhood, Subgraph
 from salient.graph.topology import EdgeType, Topology, ends
-from salient.kernels import TILE
 from salient.kernels import sample as kernels
 from salient.sampling.schedule import Schedule
-
-_ADVICE = "Lower batch_size or num_neighbors, or use sample_on='host'."
 
 
 class Arena:
@@ -29,10 +26,8 @@ class Arena:
         self.schedule = schedule
         self._topology, self._indexes, self._replace = topology, indexes, replace
         self._device = device
-        steps = [step for _, step in schedule.expansions]
-        targets = max((step.most_targets for step in steps), default=0)
-        picks = max((step.most_edges for step in steps), default=0)
-        self._require(targets, picks)
+        schedule.require_memory(device)
+        targets, picks = schedule.most_targets, schedule.most_picks
 
         def longs(*shape: int) -> Tensor:
             return device.empty(shape, torch.int64)
@@ -44,20 +39,25 @@ class Arena:
         self.counts = self.request[: schedule.num_slots]
         self._draws = longs(schedule.num_draws)
         self._scratch = kernels.Scratch(longs(targets), longs(picks), ints(picks), ints(picks))
-        self._nodes = {
+        self.nodes = {
             key: kernels.SampledNodes(
                 longs(most), ints(topology.num_nodes[key] if most else 0).fill_(kernels.UNSEEN)
             )
             for key, most in schedule.most_nodes.items()
         }
-        self._edges = {
-            key: kernels.SampledEdges(ints(2, most), longs(most))
+        self.edges = {
+            key: kernels.SampledEdges(
+                ints(2, most), longs(most), longs(most) if schedule.cuts_last_hop else None
+            )
             for key, most in schedule.most_edges.items()
         }
+        if schedule.cuts_last_hop:
+            count = schedule.most_nodes[None] + 1
+            self._rows = ints(count).copy_(torch.arange(count, dtype=torch.int32, device="cpu"))
 
     def launch(self) -> None:
         """Samples what `request` asks for. The launches are the same whatever that is."""
-        schedule, counts, nodes = self.schedule, self.counts, self._nodes
+        schedule, counts, nodes = self.schedule, self.counts, self.nodes
         if schedule.expansions:
             kernels.draw(self.request[schedule.states_start :], self._draws)
         for key, start in schedule.seed_starts.items():
@@ -65,7 +65,7 @@ class Arena:
                 kernels.enter_seeds(seeds, nodes[key], counts, schedule.node_slots[key][1])
         for edge_type, step in schedule.expansions:
             source, target = ends(edge_type)
-            graph = self._indexes[edge_type], nodes[target], nodes[source], self._edges[edge_type]
+            graph = self._indexes[edge_type], nodes[target], nodes[source], self.edges[edge_type]
             kernels.expand(step, *graph, self._draws, counts, self._scratch, self._replace)
         for key, slots in schedule.node_slots.items():
             if schedule.most_nodes[key] > 0:
@@ -77,35 +77,26 @@ class Arena:
         def hop_sizes(slots: list[int]) -> list[int]:
             return [counts[after] - counts[before] for before, after in itertools.pairwise(slots)]
 
-        def copy(buffer: Tensor, size: int, dtype: torch.dtype) -> Tensor:
-            return self._device.empty((*buffer.shape[:-1], size), dtype).copy_(buffer[..., :size])
-
         subgraph: Subgraph = {}
-        dtype = self._topology.id_dtype
-        for node_type, nodes in self._nodes.items():
+        dtype, kept = self._topology.id_dtype, -1 if self.schedule.cuts_last_hop else None
+        for node_type, nodes in self.nodes.items():
             hops = hop_sizes(self.schedule.node_slots[node_type])
-            subgraph[node_type, "n_id"] = copy(nodes.ids, sum(hops), dtype)
+            subgraph[node_type, "n_id"] = self._copy(nodes.ids, sum(hops), dtype)
             subgraph[node_type, "num_sampled_nodes"] = hops
-        for edge_type, edges in self._edges.items():
-            hops = hop_sizes(self.schedule.edge_slots[edge_type])
-            subgraph[edge_type, "edge_index"] = copy(edges.rows, sum(hops), dtype)
-            subgraph[edge_type, "e_id"] = copy(edges.ids, sum(hops), torch.int64)
+        for edge_type, edges in self.edges.items():
+            hops = hop_sizes(self.schedule.edge_slots[edge_type][:kept])
+            subgraph[edge_type, "edge_index"] = self._copy(edges.rows, sum(hops), dtype)
+            subgraph[edge_type, "e_id"] = self._copy(edges.ids, sum(hops), torch.int64)
             subgraph[edge_type, "num_sampled_edges"] = hops
         return subgraph
 
-    def _require(self, targets: int, picks: int) -> None:
-        schedule, num_nodes = self.schedule, self._topology.num_nodes
-        nodes, edges = sum(schedule.most_nodes.values()), sum(schedule.most_edges.values())
-        if nodes + edges + TILE >= kernels.UNSEEN:
-            raise MemoryError(
-                f"A batch could have {nodes + edges} nodes and edges, but the device's sampler "
-                f"numbers them in 32 bits. {_ADVICE}"
-            )
-        size = 8 * (schedule.request_size + schedule.num_draws + targets + nodes)
-        size += 16 * (picks + edges)
-        size += 4 * sum(num_nodes[key] for key, most in schedule.most_nodes.items() if most)
-        if size > (free := self._device.free_bytes()):
-            raise MemoryError(
-                f"Sampling on the device needs {size_text(size)} for the largest possible batch, "
-                f"but {self._device.device} has {size_text(free)} free. {_ADVICE}"
-            )
+    def copy_out_neighborhood(self, counts: list[int]) -> Neighborhood:
+        schedule, edges = self.schedule, self.edges[None]
+        nodes, size = (
+            counts[each[None][-1]] for each in (schedule.node_slots, schedule.edge_slots)
+        )
+        bounds = torch.searchsorted(edges.rows[1, :size], self._rows[: nodes + 1], out_int32=True)
+        return self._copy(edges.source_ids, size, torch.int64), bounds
+
+    def _copy(self, buffer: Any, size: int, dtype: torch.dtype) -> Tensor:
+        return self._device.empty((*buffer.shape[:-1], size), dtype).copy_(buffer[..., :size])

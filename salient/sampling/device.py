@@ -30,12 +30,21 @@ _checked_indexes: weakref.WeakSet[CscIndex] = weakref.WeakSet()
 class DeviceSampler(SubgraphSampler):
     """Belongs to one stream. A batch is one replay, and its sizes come back on their own."""
 
-    def __init__(self, engine: Engine, device: Device, most_seeds: Mapping[NodeType, int]) -> None:
-        """A batch with more seeds than `most_seeds` makes it grow."""
+    def __init__(
+        self,
+        engine: Engine,
+        device: Device,
+        most_seeds: Mapping[NodeType, int],
+        *,
+        cuts_last_hop: bool,
+        may_fall_back: bool,
+    ) -> None:
+        """A batch with more seeds than `most_seeds` makes it grow, or else is left to the host."""
         self.engine = engine
+        self._may_fall_back = may_fall_back
         self._device = device
         self._residents: list[Resident] = []
-        self._schedule = Schedule(engine, most_seeds)
+        self._schedule = Schedule(engine, most_seeds, cuts_last_hop)
         self._indexes = {
             key: self._place(index, f"the index of {store_label(key)}")
             for key, index in engine.topology.indexes.items()
@@ -43,12 +52,18 @@ class DeviceSampler(SubgraphSampler):
         }
         self._running: tuple[MiniBatch, Tensor, Any] | None = None
         self._lock, self._growing = threading.RLock(), threading.Lock()
-        self._arena: Any
+        self.arena: Any
         self._replay: Any
         self._capture(self._schedule)
 
     def prepare(self, batch: MiniBatch, allocate: Allocator) -> None:
-        schedule = self._schedule_for(batch)
+        try:
+            schedule = self._schedule_for(batch)
+        except MemoryError:
+            if not self._may_fall_back:
+                raise
+            self.engine.prepare(batch, allocate)
+            return
         request, packed = allocate("request", (schedule.request_size,), torch.int64)
         packed[: schedule.num_slots] = 0
         for key, seeds in batch.seeds.items():
@@ -64,14 +79,14 @@ class DeviceSampler(SubgraphSampler):
         with self._lock:
             if self._running is not None:  # Of another epoch that is under way, or was left.
                 self.collect(self._running[0])
-            if self._arena is None or self._arena.schedule is not schedule:
+            if self.arena is None or self.arena.schedule is not schedule:
                 self._capture(schedule)
-            arena, self._arena = self._arena, None  # If interrupted, it is unfit.
+            arena, self.arena = self.arena, None  # If interrupted, it is unfit.
             arena.request.copy_(upload(request))
             self._replay()
             counts = self._device.download_later(arena.counts)
             self._running = batch, counts, self._device.current_stream().record_event()
-            self._arena = arena
+            self.arena = arena
 
     def collect(self, batch: MiniBatch) -> None:
         with self._lock:
@@ -79,7 +94,9 @@ class DeviceSampler(SubgraphSampler):
                 return
             _, counts, event = self._running
             self._device.wait_for(event)
-            batch.subgraph = self._arena.copy_out(counts.tolist())
+            batch.subgraph = self.arena.copy_out(counts.tolist())
+            if batch.cuts_last_hop:
+                batch.neighborhood = self.arena.copy_out_neighborhood(counts.tolist())
             if not self._is_verified:
                 self._verify(batch)
             self._running = None
@@ -91,16 +108,18 @@ class DeviceSampler(SubgraphSampler):
                 # With room to spare, since each growth means another capture.
                 needs = {key: len(seeds) * 5 // 4 for key, seeds in batch.seeds.items()}
                 most = {key: max(had, needs.get(key, 0)) for key, had in most.items()}
-                self._schedule = Schedule(self.engine, most)
+                grown = Schedule(self.engine, most, self._schedule.cuts_last_hop)
+                grown.require_memory(self._device)
+                self._schedule = grown
             return self._schedule
 
     def _capture(self, schedule: Schedule) -> None:
-        self._arena = self._replay = None  # First, to free their memory.
+        self.arena = self._replay = None  # First, to free their memory.
         topology, replace = self.engine.topology, self.engine.options.replace
         with torch.inference_mode(False):  # It outlives the mode that it was made in.
             arena = Arena(schedule, topology, self._indexes, replace, self._device)
             self._replay = self._device.capture(arena.launch)
-        self._arena, self._is_verified = arena, False
+        self.arena, self._is_verified = arena, False
 
     def _verify(self, batch: MiniBatch) -> None:
         expected = dataclasses.replace(batch)
@@ -109,7 +128,10 @@ class DeviceSampler(SubgraphSampler):
         for (key, name), value in batch.subgraph.items():
             made = download(self._device, value) if isinstance(value, Tensor) else value
             label = f"{store_label(key)}.{name}"
-            require_same(made, expected.subgraph[key, name], label, "sample_on")
+            require_same(made, expected.subgraph[key, name], label, "sample_on='host'")
+        for ours, theirs in zip(batch.neighborhood or (), expected.neighborhood or (), strict=True):
+            made = download(self._device, ours).long()
+            require_same(made, theirs.long(), "the last hop", "sample_on='host'")
         self._is_verified = True
 
     def _place(self, index: CscIndex, label: str) -> kernels.Index:

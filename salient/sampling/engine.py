@@ -62,11 +62,12 @@ class Engine(SubgraphSampler):
         except IndexError:
             sampler = self._new_sampler()
         excluded = batch.excluded
-        node_hops, edge_hops = sampler.sample(
+        node_hops, edge_hops, cut_edges = sampler.sample(
             [(self._type_numbers[key], nodes) for key, nodes in batch.seeds.items()],
             batch.seed_times,
             [excluded.get(key, _NO_LINKS) for key in self.fanouts] if excluded else [],
             batch.random_key,
+            batch.cuts_last_hop,
         )
         dtype = self.topology.id_dtype
         subgraph: Subgraph = {}
@@ -84,7 +85,13 @@ class Engine(SubgraphSampler):
             subgraph[key, "e_id"], ids = allocate((key, "e_id"), (count,), torch.int64)
             subgraph[key, "num_sampled_edges"] = None if self._induced else hops
             edge_arrays.append((rows[0], rows[1], ids))
-        sampler.write(node_arrays, edge_arrays, batch.tree_labels)
+        neighbors = None
+        if batch.cuts_last_hop:
+            width = torch.int32 if self.topology.num_nodes[None] < 2**31 else torch.int64
+            listed = allocate("neighbors", (sum(edge_hops[0]) + cut_edges,), width)
+            bounds = allocate("bounds", (sum(node_hops[0]) + 1,), torch.int32)
+            batch.neighborhood, neighbors = zip(listed, bounds, strict=True)
+        sampler.write(node_arrays, edge_arrays, batch.tree_labels, neighbors)
         self._idle.append(sampler)
         if self._partners is not None:
             make_bidirectional(subgraph, self._partners, allocate)
@@ -108,6 +115,15 @@ class Engine(SubgraphSampler):
             ),
         }
         return next((option for option, is_used in uses.items() if is_used), None)
+
+    def require_last_hop(self) -> None:
+        """For `aggregate`, which cuts it."""
+        if self.topology.is_hetero:
+            raise ValueError("aggregate needs a homogeneous graph, but this one has types.")
+        if (kind := self.options.subgraph_type) != SubgraphType.directional:
+            raise ValueError(f"aggregate needs hops, which subgraph_type={kind.value!r} mixes.")
+        if self.hops == 0:
+            raise ValueError("aggregate needs a last hop, but num_neighbors is empty.")
 
     def release(self) -> None:
         """Frees the scratch space that no thread is using."""

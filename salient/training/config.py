@@ -76,6 +76,7 @@ class TrainConfig:
     precision: Literal["float32", "bfloat16", "float16"] = "float32"
     compile: bool = False
     checkpoint_steps: int = 1000
+    capture: bool = False
 
     def __post_init__(self) -> None:
         integer("train.epochs", self.epochs, least=1)
@@ -98,3 +99,7 @@ class Config:
 
     def __post_init__(self) -> None:
         integer("seed", self.seed, least=0)
+        if self.train.capture and self.train.compile:
+            raise ValueError("train.capture cannot be combined with train.compile.")
+        if self.train.capture and self.loader.gather_on == "host":
+            raise ValueError("train.capture gathers on the device, but loader.gather_on is host.")

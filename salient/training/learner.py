@@ -19,11 +19,15 @@ class Learner:
     ) -> None:
         self.model = model.to(device)
         self._options = options
-        self._device = device
+        self.device = device
         self._group = None
         self._replica: Any = self.model
         if ranks.count > 1:
             self._group = dist.new_group(backend=dist.get_default_backend_for_device(device))
+        if self._group is not None and options.capture:  # DDP's hooks are Python, between kernels.
+            for tensor in self.model.state_dict().values():
+                dist.broadcast(tensor, 0, self._group)
+        elif self._group is not None:
             # A heterogeneous model's last layer has weights that reach no seed.
             may_skip_weights = not isinstance(model, LayeredModel)
             # Unless it looks for those, DDP rearranges its buckets after the first step. A sum of
@@ -39,29 +43,47 @@ class Learner:
         if options.compile:
             self._replica = torch.compile(self._replica, dynamic=True)
         # Fused, it can skip a step that overflowed in float16 without the host waiting to know.
-        self._optimizer = torch.optim.Adam(
+        self.optimizer = torch.optim.Adam(
             self.model.parameters(),
             lr=options.learning_rate,
             weight_decay=options.weight_decay,
             fused=True,
         )
         self._scaler = torch.GradScaler(device.type, enabled=options.precision == "float16")
+        self._suit_capture()
+
+    @property
+    def precision(self) -> torch.dtype:
+        dtype: torch.dtype = getattr(torch, self._options.precision)
+        return dtype
 
     def forward(self, batch: Any) -> Any:
         """For a training step, which all ranks take together."""
-        with autocast(self._options, self._device):
+        with autocast(self._options, self.device):
             return self._replica(batch)
 
     def predict(self, batch: Any) -> Any:
-        with torch.no_grad(), autocast(self._options, self._device):
+        with torch.no_grad(), autocast(self._options, self.device):
             return self.model(batch)
 
     def step(self, loss: Tensor) -> None:
         """Descends along the mean of the ranks' gradients."""
-        self._optimizer.zero_grad()
+        self.optimizer.zero_grad()
         self._scaler.scale(loss).backward()
-        self._scaler.step(self._optimizer)
+        if self._group is not None and self._options.capture:
+            self._average_gradients()
+        self._scaler.step(self.optimizer)
         self._scaler.update()
+
+    def flat_gradients(self) -> Tensor:
+        return torch.cat([each.flatten() for each in self._gradients()])
+
+    def state_tensors(self) -> list[Tensor]:
+        """All that a step changes."""
+        self._scaler.scale(torch.zeros((), device=self.device))  # Which makes its own.
+        scaler = [each for each in vars(self._scaler).values() if isinstance(each, Tensor)]
+        moments = [each for state in self.optimizer.state.values() for each in state.values()]
+        return [*self.model.parameters(), *self.model.buffers(), *moments, *scaler]
 
     def take_first_ranks_buffers(self) -> None:
         """Batch norm's statistics differ by the last batch, and it is these that are saved."""
@@ -75,13 +97,31 @@ class Learner:
         return state
 
     def state_dict(self) -> dict[str, Any]:
-        optimizer, scaler = _copy_to_host(self._optimizer.state_dict()), self._scaler.state_dict()
+        optimizer, scaler = _copy_to_host(self.optimizer.state_dict()), self._scaler.state_dict()
+        for group in optimizer["param_groups"]:  # As an eager run has them.
+            group.update(lr=float(group["lr"]), capturable=False)
         return {"model": self.weights(), "optimizer": optimizer, "scaler": scaler}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         load_weights(self.model, state["model"])
-        self._optimizer.load_state_dict(state["optimizer"])
+        self.optimizer.load_state_dict(state["optimizer"])
         self._scaler.load_state_dict(state["scaler"])
+        self._suit_capture()
+
+    def _suit_capture(self) -> None:
+        """A graph reads the learning rate on the device, where a scheduler changes it."""
+        for group in self.optimizer.param_groups if self._options.capture else ():
+            group["lr"] = torch.tensor(group["lr"], device=self.device)
+            group["capturable"] = self.device.type != "cpu"
+
+    def _gradients(self) -> list[Tensor]:
+        return [each.grad for each in self.model.parameters() if each.grad is not None]
+
+    def _average_gradients(self) -> None:
+        gradients, flat = self._gradients(), self.flat_gradients()
+        dist.all_reduce(flat.div_(dist.get_world_size(self._group)), group=self._group)
+        parts = flat.split([each.numel() for each in gradients])
+        torch._foreach_copy_(gradients, list(map(Tensor.view_as, parts, gradients)))
 
 
 def autocast(options: TrainConfig, device: torch.device) -> contextlib.AbstractContextManager[Any]:

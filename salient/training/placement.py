@@ -19,7 +19,7 @@ _FREE_ON_RESUME = (
     *("device", "data.path", "data.source", "data.max_memory", "data.host_cache"),
     *("loader.num_workers", "loader.prefetch_factor", "loader.feature_cache"),
     *("loader.sample_on", "loader.gather_on"),
-    *("train.epochs", "train.compile", "train.checkpoint_steps"),
+    *("train.epochs", "train.compile", "train.capture", "train.checkpoint_steps"),
 )
 
 

@@ -2,7 +2,13 @@
 
 import signal
 import threading
+from collections import deque
+from collections.abc import Callable
 from typing import Any
+
+from salient._ranks import Ranks
+
+_STEPS_LATE = 2
 
 
 class StopRequest:
@@ -29,3 +35,22 @@ class StopRequest:
         if number == self.signal == signal.SIGINT:
             raise KeyboardInterrupt
         self.signal = number
+
+
+class StopVote:
+    """Tells all ranks at the same step that one wants to stop. It reads their answers a few steps
+    late, so that no step waits for them."""
+
+    def __init__(self, ranks: Ranks, wants_stop: Callable[[], bool]) -> None:
+        self._ranks, self._wants_stop = ranks, wants_stop
+        self._open: deque[Callable[[], list[float]]] = deque()
+
+    def cast(self) -> None:
+        self._open.append(self._ranks.start_sum(self._wants_stop()))
+
+    def has_passed(self, *, is_last: bool) -> bool:
+        left_open = 0 if is_last or self._ranks.count == 1 else _STEPS_LATE
+        has_passed = False
+        while len(self._open) > (0 if has_passed else left_open):
+            has_passed |= self._open.popleft()()[0] > 0
+        return has_passed

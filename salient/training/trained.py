@@ -70,7 +70,8 @@ class TrainedModel:
         sampling = {
             "seed": self._config.seed,
             "feature_cache": loader.feature_cache,
-            "sample_on": loader.eval_sample_on,
+            "sample_on": loader.sample_on,
+            "capture": self._config.train.capture,
             "gather_on": loader.gather_on,
         }
         started = time.perf_counter()

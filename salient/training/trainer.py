@@ -1,6 +1,7 @@
 """The training loop, the same on one process and on every rank of a job."""
 
 import contextlib
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
@@ -12,14 +13,18 @@ from torch import Tensor
 from salient._checks import brief
 from salient._ranks import Ranks
 from salient.graph.graph import Graph
+from salient.graph.minibatch import MiniBatch
+from salient.inference.layers import choose_aggregate, explaining_capture, require_capturable
 from salient.loader.node_loader import NeighborLoader
 from salient.training import randomness
+from salient.training.capturing import CapturedSteps
 from salient.training.config import Config
 from salient.training.history import EpochResult, History, Tally
 from salient.training.launch import choose_device
 from salient.training.learner import Learner
 from salient.training.meter import Meter
 from salient.training.models import build_model
+from salient.training.stopping import StopVote
 from salient.training.supervision import PARTS, Supervision
 from salient.training.task import Task, read_names
 
@@ -31,7 +36,7 @@ def _ignore(*_: Any) -> None:
 @dataclass(frozen=True)
 class Hooks:
     wants_stop: Callable[[], bool] = lambda: False
-    """Asked at every step. If any rank says so, all stop after that step."""
+    """Asked at every step. If any rank says so, all stop together, within three steps."""
     save: Callable[[dict[str, Any]], None] = _ignore
     """Gets each checkpoint, on the first rank."""
     progress: Callable[[str, int, int], None] = _ignore
@@ -52,12 +57,19 @@ class Trainer:
         self.task = Task.of(self._supervision.y, config)
         self.metric = self.task.metric(config)
         self._feature_names = read_names(config.data, "feature")
-        self._loaders = {part: self._loader(part) for part in PARTS}
+        for part in PARTS:  # Before the model, whose errors are less telling.
+            self._supervision.nodes(part)
         torch.manual_seed(config.seed)
         # The weights, their gradients and Adam's two averages.
         copies = 4 if self.device.type == "cpu" else 1
         model = build_model(config, graph, self.task.width, host_copies=copies)
         self.learner = Learner(model, config.train, self.device, ranks)
+        if config.train.capture:
+            require_capturable(model, "train.capture")
+        self._loaders = {part: self._loader(part) for part in PARTS}
+        self._captured = None
+        if config.train.capture:
+            self._captured = CapturedSteps(self.training_loader, self.learner, self._losses)
         self.history = History()
         self._best_weights: dict[str, Any] = {}
         self._resumed_generators: dict[str, Tensor] = {}
@@ -70,6 +82,11 @@ class Trainer:
     @property
     def training_loader(self) -> NeighborLoader:
         return self._loaders["train"]
+
+    @property
+    def training_batches(self) -> Any:
+        """What `step` takes."""
+        return self.training_loader if self._captured is None else self._captured.batches
 
     def run(self, hooks: Hooks) -> float | None:
         """The best epoch's test score, or None if the run was asked to stop."""
@@ -95,7 +112,15 @@ class Trainer:
 
     def _loader(self, part: str) -> NeighborLoader:
         options, is_training = self._config.loader, part == "train"
-        return NeighborLoader(
+        sample_on = options.sample_on if is_training else options.eval_sample_on
+        is_captured = is_training and self._config.train.capture
+        sides = {
+            "feature_cache": options.feature_cache,
+            "sample_on": "device" if is_captured else sample_on,
+            "gather_on": options.gather_on,
+        }
+        make = functools.partial(
+            NeighborLoader,
             self._supervision.graph,
             options.fanout if is_training else options.eval_fanout or options.fanout,
             self._supervision.as_input(self._supervision.labelled_nodes(part, self.task)),
@@ -108,10 +133,11 @@ class Trainer:
             seed=self._config.seed,
             shard=(self._ranks.rank, self._ranks.count),
             device=self.device,
-            feature_cache=options.feature_cache,
-            sample_on=options.sample_on if is_training else options.eval_sample_on,
-            gather_on=options.gather_on,
+            aggregate=choose_aggregate(self.learner.model, self._supervision.graph, **sides),
+            **sides,
         )
+        with explaining_capture("train.capture") if is_captured else contextlib.nullcontext():
+            return make()
 
     def _run_epochs(self) -> None:
         while len(self.history.epochs) < self._config.train.epochs:
@@ -133,15 +159,17 @@ class Trainer:
         if tally.steps > 0:
             randomness.restore_generators(self._resumed_generators, self.device)
         self.learner.model.train()
-        meter = Meter(loader, self.device)
-        for batch in loader:
-            loss_sum, seeds, stops = self.step(batch)
-            meter.loss_sum += loss_sum
+        meter, vote = Meter(loader, self.device), StopVote(self._ranks, self._hooks.wants_stop)
+        for batch in self.training_batches:
+            vote.cast()
+            seeds = loader._plan.seeds_of_all_ranks(tally.steps)
+            meter.loss_sum += self.step(batch, seeds)
             tally.steps += 1
             tally.seeds += seeds
             tally.is_trained = tally.steps == len(loader)
             self._hooks.progress(f"Epoch {number}", tally.steps, len(loader))
             is_due = tally.steps % self._config.train.checkpoint_steps == 0
+            stops = vote.has_passed(is_last=tally.is_trained)
             if stops or is_due or tally.is_trained:
                 meter.add_to(tally, self._ranks)
                 _check_finite(tally.loss_sum, number)
@@ -150,16 +178,27 @@ class Trainer:
             if is_due and not tally.is_trained:
                 self._save()
 
-    def step(self, batch: Any) -> tuple[Tensor, int, bool]:
-        """This rank's summed loss, all ranks' real seeds, and whether any rank wants to stop."""
-        own = 0 if batch.is_padding else self._supervision.store_of(batch).batch_size
-        totals = self._ranks.start_sum(own, self._hooks.wants_stop())
-        out, labels = self._paired(self.learner.forward(batch), batch)
-        loss_sum = self.task.losses(out, labels)[:own].sum()
-        seeds, stops = totals()
-        # DDP averages over ranks, which this makes an average over seeds.
-        self.learner.step(loss_sum * (self._ranks.count / seeds))
-        return loss_sum.detach(), int(seeds), stops > 0
+    def step(self, batch: Any, all_seeds: int) -> Tensor:
+        """This rank's summed loss. `all_seeds` counts those of every rank."""
+        own = self.count_seeds(batch)
+        # Gradients are averaged over ranks, which this makes an average over seeds.
+        weight = self._ranks.count / all_seeds
+        if self._captured is not None:
+            return self._captured.step(own, weight)
+        loss_sum = self.task.losses(*self._paired(self.learner.forward(batch), batch))[:own].sum()
+        self.learner.step(loss_sum * weight)
+        return loss_sum.detach()
+
+    def count_seeds(self, batch: Any) -> int:
+        if batch.is_padding:
+            return 0
+        is_plan = isinstance(batch, MiniBatch)
+        return (
+            len(batch.positions) if is_plan else int(self._supervision.store_of(batch).batch_size)
+        )
+
+    def _losses(self, out: Tensor, y: Tensor) -> Tensor:
+        return self.task.losses(out, self.task.labels(y))
 
     def _paired(self, out: Any, batch: Any) -> tuple[Tensor, Tensor]:
         seeds = self._supervision.store_of(batch)
@@ -176,15 +215,15 @@ class Trainer:
         loader.set_epoch(0)  # The same samples each time, so that scores differ by the weights.
         self.learner.take_first_ranks_buffers()
         self.learner.model.eval()
-        pairs = []
+        pairs, vote = [], StopVote(self._ranks, self._hooks.wants_stop)
         for step, batch in enumerate(loader, 1):
-            stops = self._ranks.start_sum(self._hooks.wants_stop())
+            vote.cast()
             if not batch.is_padding:
                 out, labels = self._paired(self.learner.predict(batch), batch)
                 # Copies, since a view would keep a row for every node of the batch.
                 pairs.append((out.to(torch.float32, copy=True), labels.clone()))
             self._hooks.progress(f"Scoring {part}", step, len(loader))
-            if stops()[0] > 0:
+            if vote.has_passed(is_last=step == len(loader)):
                 raise _StoppedError
         own = [torch.cat(column).cpu() for column in zip(*pairs, strict=True)]
         # A score such as ROC AUC cannot be put together from the ranks' scores.

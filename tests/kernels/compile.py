@@ -10,7 +10,8 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from salient.kernels import gather, sample
+from salient.kernels import aggregate, attention, gather, sample
+from salient.kernels.dropout import Dropout
 
 
 class Driver:
@@ -30,7 +31,7 @@ class Driver:
 
 def launch_sampling():
     longs, ints = torch.zeros(64, dtype=torch.int64), torch.zeros(64, dtype=torch.int32)
-    nodes, edges = sample.SampledNodes(longs, ints), sample.SampledEdges(ints.view(2, -1), longs)
+    nodes = sample.SampledNodes(longs, ints)
     sample.draw(longs, longs)
     sample.enter_seeds(longs, nodes, longs, 1)
     sample.forget(nodes, longs, 1)
@@ -41,7 +42,8 @@ def launch_sampling():
         (128, False, longs, longs[1:]),
         (5, True, ints, longs),
     ]:
-        step = sample.Expansion(fanout, 8, 8 * fanout, 0, *range(6))
+        step = sample.Expansion(fanout, 8, 8 * fanout, 0, fanout == 5, *range(6))
+        edges = sample.SampledEdges(ints.view(2, -1), longs, longs if fanout in (5, 15) else None)
         index = sample.Index(longs, sources, 1, edge_ids, 2)
         sample.expand(step, index, nodes, nodes, edges, longs, longs, scratch, replace)
 
@@ -68,7 +70,39 @@ def launch_gathering():
         (gather.RowTable(None, 0, None, None, codes, None, scales), longs, (1, 9, 7), torch.half),
     ]:
         hits = None if table.slot_of is None else longs
-        gather.gather(table, ids, torch.zeros(shape, dtype=dtype), hits, is_over_link=True)
+        gather.gather(
+            table,
+            ids,
+            torch.zeros(shape, dtype=dtype),
+            True,
+            hits,
+            None if hits is not None else longs,
+        )
+    for table, dtype in [
+        (gather.RowTable(ints, 100, None, None, None, None, None), torch.float32),
+        (gather.RowTable(None, 0, None, None, shorts, None, None), torch.float16),
+        (gather.RowTable(shorts, 1, longs, None, shorts, ints, None), torch.bfloat16),
+        (gather.RowTable(codes, 100, None, ints, codes, ints, scales), torch.int8),
+    ]:
+        is_mean = dtype != torch.float16
+        gather.gather_reduced(table, dtype, (longs, ints), torch.zeros(9, 100), True, is_mean)
+
+
+def launch_layers():
+    longs, ints = torch.zeros(10, dtype=torch.int64), torch.zeros(10, dtype=torch.int32)
+    for dtype, width, ids, dropout in [
+        (torch.float32, 100, longs, Dropout(None, 0, 1.0)),
+        (torch.bfloat16, 1500, ints, Dropout(longs, 9, 2.0)),
+        (torch.float16, 1, ints, Dropout(longs, 9, 2.0)),
+    ]:
+        x, scores = torch.zeros(9, width, dtype=dtype), torch.zeros(9, 1 if width == 1 else 4)
+        aggregate.aggregate(x, (ids, ids), x, mean=True, activation=(0.0, dropout))
+        aggregate.aggregate(x, None, x, added=x, activation=(0.1, dropout))
+        options = {"weights": scores, "added": x, "activation": (0.0, dropout), "gate": x}
+        aggregate.aggregate(x, (ids, ids), x, **options)
+        job = attention.Attention(x, ids, ids, scores, scores, 0.2, dropout)
+        attention.attend(job, x, scores)
+        attention.attend_backward(job, x, scores, x, scores, scores, scores)
 
 
 def main():
@@ -82,7 +116,7 @@ def main():
     triton.runtime.driver.set_active(driver)
     triton.JITFunction.run = compile_only
     for architecture, launch in itertools.product(
-        sys.argv[1:], (launch_sampling, launch_gathering)
+        sys.argv[1:], (launch_sampling, launch_gathering, launch_layers)
     ):
         driver.architecture = int(architecture)
         launch()

@@ -20,7 +20,7 @@ def test_every_kernel_compiles_for_a100_and_h100(tmp_path):
         node.name
         for path in Path(salient.__file__).with_name("kernels").glob("*.py")
         for node in ast.parse(path.read_text()).body
-        if getattr(node, "decorator_list", None) and node.name != "_scale_to"  # Only called.
+        if isinstance(node, ast.FunctionDef) and "program_id" in ast.dump(node)
     }
     assert len(kernels) > 5
     assert set(printed.splitlines()) == {f"{card} {name}" for card in (80, 90) for name in kernels}

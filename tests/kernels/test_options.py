@@ -114,7 +114,7 @@ def test_a_damaged_index_gives_the_hosts_error(device, offsets, sources):
     ],
 )
 def test_a_wrong_first_batch_is_caught(device, monkeypatch, module, kernel, message):
-    def wrong(*arguments):
+    def wrong(*arguments, **_):
         arguments[1 if kernel == "draw" else 2].fill_(1)
 
     monkeypatch.setattr(f"{module}.{kernel}", wrong)

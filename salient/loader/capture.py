@@ -1,0 +1,153 @@
+"""Sampling, gathering and a model's work on the result, replayed as one CUDA graph."""
+
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import Any, Generic, TypeVar
+
+import torch
+from torch import Tensor
+
+from salient._device import download, require_same
+from salient.graph.minibatch import MiniBatch, PaddedBatch
+from salient.loader.node_loader import NeighborLoader
+from salient.pipeline.stats import are_ranges_observed, profiler_range
+
+T = TypeVar("T")
+# Of the eager result's norm. Padding changes the order of sums, and so their rounding.
+_TOLERANCES = {torch.float32: 2e-3, torch.float16: 0.05, torch.bfloat16: 0.15}
+
+
+class CapturedLoader(Generic[T]):
+    """Iterates like its loader, which samples and gathers on the device, but gives only each
+    batch's plan. `replay` must follow each: it runs `work` on that batch, and loads the next.
+    """
+
+    batches_ahead = 1
+
+    def __init__(
+        self, loader: NeighborLoader, work: Callable[[PaddedBatch], T], *, has_labels: bool
+    ) -> None:
+        from salient.loader.padding import PaddedLoading
+
+        self._loader, self._work = loader, work
+        self._device: Any = loader._resources.device
+        self._side = loader._resources.stream
+        self._steps = loader._steps(is_epoch=True)[0]
+        self._steps.allocate = loader._resources.allocator(is_reused=False, is_seen_on_host=True)
+        self._loading = PaddedLoading(self._steps, self._device, has_labels)
+        self._batch = self._loading.empty_batch()
+        self._device.current_stream().wait_event(self._side.record_event())
+        self._waiting: deque[MiniBatch] = deque()
+        """The batch that `replay` works on, and the one after it."""
+        self._is_loaded = False
+        self._loaded: Any = None
+        self._replay: Callable[[], None] | None = None
+        self._result: T
+
+    def __iter__(self) -> Iterator[MiniBatch]:
+        self._waiting.clear()
+        self._is_loaded = False
+        return self._loader._start_epoch(self, time.perf_counter())
+
+    def __len__(self) -> int:
+        return len(self._loader)
+
+    @property
+    def is_captured(self) -> bool:
+        return self._replay is not None
+
+    def eager_batch(self) -> Any:
+        """The current batch as the host makes it, after checking the device's against it."""
+        planned = self._waiting[0]
+        steps, batch = (
+            self._loader._steps(is_epoch=False)[0],
+            MiniBatch(planned.positions, planned.random_key, planned.is_padding),
+        )
+        steps.prepare(batch)
+        steps.launch(batch)
+        data, loaded = steps.finish(batch), self._loading.batch
+        for name in ("x", "edge_index"):
+            expected = download(self._device, data[name].contiguous())
+            made = getattr(loaded, name)[: len(expected), : expected.size(1)].to(expected.dtype)
+            require_same(download(self._device, made.contiguous()), expected, name, "capture=False")
+        return data
+
+    def capture(self) -> None:
+        """`work` may run once meanwhile, so the caller undoes its effects."""
+        loading, capture = self._loading, self._device.capture
+        if are_ranges_observed():  # Three graphs, so that each can be timed.
+            sample, gather, work = map(capture, (loading.sample, loading.gather, self._run_work))
+            self._replay = lambda: self._step(sample, gather, work)
+            return
+
+        def whole() -> None:
+            self._step(loading.sample, loading.gather, self._run_work)
+            self._join()
+
+        self._replay = capture(whole)
+
+    def replay(self) -> T:
+        """The next replay overwrites its result."""
+        assert self._replay is not None
+        self._waiting.popleft()
+        self._loading.ask_for(self._waiting[0] if self._waiting else None)
+        self._is_loaded = bool(self._waiting)
+        self._replay()
+        return self._result
+
+    # The `Route` of its epochs.
+
+    def prepare(self, batch: MiniBatch) -> None:
+        self._steps.sample(batch)
+
+    def launch(self, batch: MiniBatch) -> None:
+        self._waiting.append(batch)
+
+    def finish(self, batch: MiniBatch) -> MiniBatch:
+        self._join()
+        if not self._is_loaded:  # An epoch's first batch has no step before it.
+            self._loading.ask_for(batch)
+            self._loading.sample()
+            self._loading.gather()
+            self._take_loaded()  # For `capture`, which may run `work` by itself.
+        return batch
+
+    def close(self) -> None:
+        """An epoch closes as it gives its last batch, which is then still to be replayed."""
+
+    def _step(self, *stages: Callable[[], None]) -> None:
+        sample, gather, work = stages
+        self._take_loaded()
+        self._side.wait_event(self._device.current_stream().record_event())
+        with self._device.use(self._side):
+            with profiler_range("salient.device_sample"):
+                sample()
+            with profiler_range("salient.transfer"):
+                gather()
+        self._loaded = self._side.record_event()
+        work()
+
+    def _take_loaded(self) -> None:
+        for own, loaded in zip(self._batch, self._loading.batch, strict=True):
+            if isinstance(own, Tensor):
+                own.copy_(loaded)
+
+    def _run_work(self) -> None:
+        self._result = self._work(self._batch)
+
+    def _join(self) -> None:
+        loaded, self._loaded = self._loaded, None
+        if loaded is not None:
+            self._device.current_stream().wait_event(loaded)
+
+
+def require_close(captured: Tensor, eager: Tensor, what: str, precision: torch.dtype) -> None:
+    """Skips what is not finite in the eager result, such as an overflow that loss scaling mends."""
+    is_finite = eager.isfinite()
+    ours, theirs = (torch.where(is_finite, each.double(), 0) for each in (captured, eager))
+    if not (ours - theirs).norm() <= _TOLERANCES[precision] * theirs.norm() + 1e-6:
+        raise RuntimeError(
+            f"The first captured step differs from an eager one in its {what}. This is a fault in "
+            "Salient, Triton or the driver. Turn capture off."
+        )

@@ -1,0 +1,189 @@
+"""The layers' kernels behind one interface: native for a CPU, and Triton for a GPU."""
+
+import contextlib
+import functools
+import weakref
+from collections.abc import Iterator
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from salient import _native
+from salient._arrays import Array, as_array
+from salient.nn.neighbors import bounds_of
+from salient.pipeline.accelerator import Accelerator
+from salient.pipeline.buffers import BufferPool
+
+_interprets = ContextVar("salient_interprets", default=False)
+_LEVELS = 2**24
+
+
+class Dropout(NamedTuple):
+    seed: Tensor | None
+    """A random int64, which decides the mask. None keeps everything."""
+    p: float
+
+    def for_kernel(self) -> tuple[Any, int, float]:
+        if self.seed is None:
+            return None, 0, 1.0
+        return self.seed, round(self.p * _LEVELS), 1 / (1 - self.p) if self.p < 1 else 0.0
+
+
+class Activation(NamedTuple):
+    """ReLU, leaky with a `slope`, and then dropout."""
+
+    slope: float
+    dropout: Dropout
+
+
+class Memory(BufferPool):
+    """Large results on a CPU, where fresh pages cost more than the arithmetic. Every model holds
+    the one instance, so that its blocks go with the last model."""
+
+    _shared: "weakref.ref[Memory] | None" = None
+
+    @classmethod
+    def shared(cls) -> "Memory":
+        if (memory := cls._shared and cls._shared()) is None:
+            cls._shared = weakref.ref(memory := cls())
+        return memory
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Memory.shared, ()
+
+
+class Native:
+    def empty(self, like: Tensor, shape: tuple[int, int], dtype: torch.dtype) -> Tensor:
+        # By size, so that each layer's blocks come back to it.
+        return Memory.shared()((shape[0].bit_length(), shape[1], dtype), shape, dtype).tensor
+
+    def aggregate(
+        self,
+        x: Tensor,
+        neighbors: tuple[Tensor, Tensor] | None,
+        out: Tensor,
+        *,
+        mean: bool = False,
+        activation: Activation | None = None,
+        **tensors: Tensor | None,
+    ) -> None:
+        _native.aggregate(
+            _array(x),
+            None if neighbors is None else (_array(neighbors[0]), _array(neighbors[1])),
+            _array(out),
+            torch.get_num_threads(),
+            mean=mean,
+            activation=activation and (activation.slope, _mask(activation.dropout)),
+            **{name: _array(each) for name, each in tensors.items() if each is not None},
+        )
+
+    def attend(self, job: tuple[Any, ...], out: Tensor, log_totals: Tensor) -> None:
+        _native.attend(_attention(*job), _array(out), _flat(log_totals), torch.get_num_threads())
+
+    def attend_backward(
+        self,
+        job: tuple[Any, ...],
+        out: Tensor,
+        log_totals: Tensor,
+        of_out: Tensor,
+        *results: Tensor,
+    ) -> None:
+        weights, of_scores, of_targets = map(_flat, results)
+        given = _attention(*job), _array(out), _flat(log_totals), _array(of_out)
+        _native.attend_backward(*given, weights, of_scores, of_targets, torch.get_num_threads())
+
+    def group_by(self, keys: Tensor, count: int) -> tuple[Tensor, Tensor]:
+        """A stable order, and the bounds in it of each key below `count`. Keys may be `count`."""
+        array = _array(keys)
+        bounds, (unused, order) = np.empty(count + 2, np.int64), np.empty((2, len(array)), np.int64)
+        _native.group_by_target(array, array, bounds, unused, order, 1)
+        return torch.from_numpy(order), torch.from_numpy(bounds[:-1])
+
+
+class Triton:
+    def __init__(self) -> None:
+        from salient.kernels import aggregate, attention
+
+        self._aggregate, self._attention = aggregate.aggregate, attention
+
+    def empty(self, like: Tensor, shape: tuple[int, int], dtype: torch.dtype) -> Tensor:
+        return like.new_empty(shape, dtype=dtype)
+
+    def aggregate(
+        self, x: Tensor, *given: Any, activation: Activation | None = None, **options: Any
+    ) -> None:
+        rule: Any = activation and (activation.slope, activation.dropout.for_kernel())
+        with torch.cuda.device_of(x):
+            self._aggregate(x, *given, activation=rule, **options)
+
+    def attend(self, job: tuple[Any, ...], *given: Tensor) -> None:
+        with torch.cuda.device_of(job[0]):
+            self._attention.attend(self._job(*job), *given)
+
+    def attend_backward(self, job: tuple[Any, ...], *given: Tensor) -> None:
+        with torch.cuda.device_of(job[0]):
+            self._attention.attend_backward(self._job(*job), *given)
+
+    def group_by(self, keys: Tensor, count: int) -> tuple[Tensor, Tensor]:
+        ascending, order = keys.sort(stable=True)
+        return order, bounds_of(ascending, count)
+
+    def _job(self, *fields: Any) -> Any:
+        return self._attention.Attention._make((*fields[:-1], fields[-1].for_kernel()))
+
+
+def backend_for(x: Tensor) -> Native | Triton:
+    return Native() if x.is_cpu and not _interprets.get() else Triton()
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def has_kernels(device: torch.device) -> bool:
+    return device.type == "cpu" or (device.type == "cuda" and _runs_triton(device))
+
+
+@contextlib.contextmanager
+def triton_on_cpu() -> Iterator[None]:
+    """Within the block, a CPU runs the GPU's kernels, in Triton's interpreter."""
+    token = _interprets.set(True)
+    try:
+        yield
+    finally:
+        _interprets.reset(token)
+
+
+@functools.cache
+def _runs_triton(device: torch.device) -> bool:
+    try:
+        from salient.kernels import ARE_INTERPRETED
+    except ImportError:
+        return False
+    return Accelerator(device).why_no_kernels(ARE_INTERPRETED) is None
+
+
+def _array(tensor: Tensor) -> Array:
+    return as_array(tensor.detach())
+
+
+def _flat(tensor: Tensor) -> Array:
+    return _array(tensor).reshape(-1)
+
+
+def _mask(dropout: Dropout) -> tuple[int, int, float]:
+    seed, threshold, scale = dropout.for_kernel()
+    return 0 if seed is None else int(seed), threshold, scale
+
+
+def _attention(
+    x: Tensor,
+    sources: Tensor,
+    bounds: Tensor,
+    as_source: Tensor,
+    as_target: Tensor,
+    slope: float,
+    dropout: Dropout,
+) -> Any:
+    graph, scores = map(_array, (x, sources, bounds)), map(_flat, (as_source, as_target))
+    return *graph, as_source.size(1), *scores, slope, _mask(dropout)

@@ -1,0 +1,247 @@
+"""The fused layers as torch operators, with their gradients, so that `torch.compile` keeps working.
+
+A backward pass is the same sum over the reversed edges. It needs no atomics, so it is repeatable.
+"""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from salient.nn.backends import Activation, Dropout, backend_for
+
+
+@torch.library.custom_op("salient::aggregate", mutates_args=())
+def aggregate(
+    x: Tensor,
+    sources: Tensor | None,
+    targets: Tensor | None,
+    bounds: Tensor | None,
+    seed: Tensor | None,
+    p: float,
+    slope: float | None,
+    ones: int | None,
+    dtype: torch.dtype,
+) -> Tensor:
+    """Activates `x` if there is a `slope`, and gives each target its own row plus its sources'.
+
+    With `ones`, it instead gives the sources' mean, the own row and that many ones, side by side.
+    Without edges, every row is a target.
+    """
+    backend, x, activation = backend_for(x), _with_contiguous_rows(x), _activation(seed, p, slope)
+    out = backend.empty(x, _aggregated_shape(x, bounds, ones), dtype)
+    neighbors = None if sources is None or bounds is None else (sources, bounds)
+    if ones is None:
+        backend.aggregate(x, neighbors, out, added=x, activation=activation)
+        return out
+    means, own, rest = out.tensor_split([x.size(1), 2 * x.size(1)], 1)
+    backend.aggregate(x, neighbors, means, mean=True, activation=activation)
+    backend.aggregate(x, None, own, added=x, activation=activation)
+    rest.fill_(1)
+    return out
+
+
+@torch.library.custom_op("salient::aggregate_backward", mutates_args=())
+def aggregate_backward(
+    of_out: Tensor,
+    x: Tensor,
+    sources: Tensor | None,
+    targets: Tensor | None,
+    bounds: Tensor | None,
+    seed: Tensor | None,
+    p: float,
+    slope: float | None,
+    ones: int | None,
+) -> Tensor:
+    backend, width, of_out = backend_for(x), x.size(1), _with_contiguous_rows(of_out)
+    reverse = weights = None
+    if sources is not None and targets is not None and bounds is not None:
+        order, reverse_bounds = backend.group_by(_keys(sources, bounds, len(x)), len(x))
+        reverse = targets[order], reverse_bounds
+        if ones is not None:
+            shares = bounds.diff().float().reciprocal()
+            weights = shares[reverse[0].clamp(0, len(shares) - 1)]  # Padding may hold any target.
+    out = backend.empty(x, (len(x), width), x.dtype)
+    backend.aggregate(
+        of_out[:, :width],
+        reverse,
+        out,
+        weights=weights,
+        added=of_out if ones is None else of_out[:, width : 2 * width],
+        activation=_activation(seed, p, slope),
+        gate=None if slope is None else _with_contiguous_rows(x),
+    )
+    return out
+
+
+@torch.library.custom_op("salient::join", mutates_args=())
+def join(means: Tensor, x: Tensor, ones: int, dtype: torch.dtype) -> Tensor:
+    """What `aggregate` gives, from means that are known. It has no gradient."""
+    out = backend_for(x).empty(x, _aggregated_shape(x, None, ones), dtype)
+    parts = out.tensor_split([x.size(1), 2 * x.size(1)], 1)
+    parts[0].copy_(means)
+    parts[1].copy_(x)
+    parts[2].fill_(1)
+    return out
+
+
+@torch.library.custom_op("salient::project", mutates_args=())
+def project(x: Tensor, weight: Tensor) -> Tensor:
+    """`x @ weight.T`, into the backend's memory."""
+    return torch.mm(x, weight.T, out=backend_for(x).empty(x, (len(x), len(weight)), x.dtype))
+
+
+@torch.library.custom_op("salient::attend", mutates_args=())
+def attend(
+    x: Tensor,
+    as_source: Tensor,
+    as_target: Tensor,
+    sources: Tensor,
+    targets: Tensor,
+    bounds: Tensor,
+    seed: Tensor | None,
+    p: float,
+    slope: float,
+    dtype: torch.dtype,
+) -> tuple[Tensor, Tensor]:
+    """Each head's weighted sum side by side, and the logarithm of each softmax's divisor."""
+    backend, (count, heads) = backend_for(x), as_target.shape
+    out = backend.empty(x, (count, heads * x.size(1)), dtype)
+    log_totals = as_target.new_empty((count, heads))
+    job = _attention(x, sources, bounds, as_source, as_target, slope, Dropout(seed, p))
+    backend.attend(job, out, log_totals)
+    return out, log_totals
+
+
+@torch.library.custom_op("salient::attend_backward", mutates_args=())
+def attend_backward(
+    of_out: Tensor,
+    out: Tensor,
+    log_totals: Tensor,
+    x: Tensor,
+    as_source: Tensor,
+    as_target: Tensor,
+    sources: Tensor,
+    targets: Tensor,
+    bounds: Tensor,
+    seed: Tensor | None,
+    p: float,
+    slope: float,
+    needs_x: bool,
+) -> tuple[Tensor, Tensor, Tensor]:
+    backend, (count, heads), of_out = backend_for(x), as_target.shape, of_out.contiguous()
+    weights, of_scores = as_target.new_empty((2, len(sources) + count, heads))
+    of_target, of_source = (
+        as_target.new_empty((count, heads)),
+        x.new_empty((len(x), heads), dtype=torch.float32),
+    )
+    job = _attention(x, sources, bounds, as_source, as_target, slope, Dropout(seed, p))
+    backend.attend_backward(job, out, log_totals, of_out, weights, of_scores, of_target)
+
+    loops = torch.arange(count, dtype=sources.dtype, device=x.device)
+    order, reverse_bounds = backend.group_by(
+        torch.cat([_keys(sources, bounds, len(x)), loops]), len(x)
+    )
+    backend.aggregate(of_scores, (order, reverse_bounds), of_source)
+    of_x = backend.empty(x, (len(x) if needs_x else 0, x.size(1)), x.dtype)
+    if needs_x:  # With each head's part of a target's gradient as a row of its own.
+        parts = torch.cat([targets, loops])[order, None] * heads + torch.arange(
+            heads, device=x.device
+        )
+        neighbors = parts.view(-1), reverse_bounds * heads
+        backend.aggregate(
+            of_out.view(-1, x.size(1)), neighbors, of_x, weights=weights[order].view(-1)
+        )
+    return of_x, of_source, of_target
+
+
+def _activation(seed: Tensor | None, p: float, slope: float | None) -> Activation | None:
+    return None if slope is None else Activation(slope, Dropout(seed, p))
+
+
+def _attention(*job: Any) -> tuple[Any, ...]:
+    return tuple(each.contiguous() if isinstance(each, Tensor) else each for each in job)
+
+
+def _aggregated_shape(x: Tensor, bounds: Tensor | None, ones: int | None) -> tuple[int, int]:
+    count = x.size(0) if bounds is None else bounds.size(0) - 1
+    return count, x.size(1) if ones is None else 2 * x.size(1) + ones
+
+
+def _keys(sources: Tensor, bounds: Tensor, count: int) -> Tensor:
+    """For reversing the edges. Padding gets `count`, which no row asks for."""
+    is_real = torch.arange(len(sources), device=sources.device) < bounds[-1]
+    return torch.where(is_real, sources, count)
+
+
+def _with_contiguous_rows(x: Tensor) -> Tensor:
+    return x if x.stride(1) == 1 else x.contiguous()
+
+
+# The shapes of the results, for tracing.
+
+aggregate.register_fake(
+    lambda x, sources, targets, bounds, seed, p, slope, ones, dtype: x.new_empty(
+        _aggregated_shape(x, bounds, ones), dtype=dtype
+    )
+)
+aggregate_backward.register_fake(lambda of_out, x, *_: x.new_empty(x.shape))
+join.register_fake(
+    lambda means, x, ones, dtype: x.new_empty(_aggregated_shape(x, None, ones), dtype=dtype)
+)
+project.register_fake(lambda x, weight: x.new_empty((x.size(0), weight.size(0))))
+attend.register_fake(
+    lambda x, as_source, as_target, *rest: (
+        x.new_empty((as_target.size(0), as_target.size(1) * x.size(1)), dtype=rest[-1]),
+        as_target.new_empty(as_target.shape),
+    )
+)
+attend_backward.register_fake(
+    lambda of_out, out, log_totals, x, as_source, as_target, *rest: (
+        x.new_empty((x.size(0) if rest[-1] else 0, x.size(1))),
+        as_source.new_empty(as_source.shape),
+        as_target.new_empty(as_target.shape),
+    )
+)
+
+
+# Their gradients.
+
+
+def _saving(count: int) -> Any:
+    """Keeps an operator's first inputs, which are tensors, and its others as `ctx.options`."""
+
+    def save(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        ctx.save_for_backward(*(output if isinstance(output, tuple) else ()), *inputs[:count])
+        ctx.options = inputs[count:]
+
+    return save
+
+
+def _aggregate_gradient(ctx: Any, of_out: Tensor) -> tuple[Tensor | None, ...]:
+    return aggregate_backward(of_out, *ctx.saved_tensors, *ctx.options[:-1]), *[None] * 8
+
+
+def _aggregate_second_gradient(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+    (of_out, x, *edges, seed), (p, slope, ones) = ctx.saved_tensors, ctx.options
+    gated = aggregate_backward(upstream, x, None, None, None, seed, p, slope, None)
+    result = aggregate(gated, *edges, None, 0.0, None, None if ones is None else 0, of_out.dtype)
+    return F.pad(result, (0, ones or 0)), *[None] * 8
+
+
+def _project_gradient(ctx: Any, of_out: Tensor) -> tuple[Tensor | None, Tensor | None]:
+    (x, weight), (needs_x, needs_weight) = ctx.saved_tensors, ctx.needs_input_grad
+    return project(of_out, weight.T) if needs_x else None, of_out.T @ x if needs_weight else None
+
+
+def _attend_gradient(ctx: Any, of_out: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
+    needs_x = ctx.needs_input_grad[0]
+    of_x, *of_scores = attend_backward(of_out, *ctx.saved_tensors, *ctx.options[:-1], needs_x)
+    return of_x if needs_x else None, *of_scores, *[None] * 7
+
+
+aggregate.register_autograd(_aggregate_gradient, setup_context=_saving(5))
+aggregate_backward.register_autograd(_aggregate_second_gradient, setup_context=_saving(6))
+project.register_autograd(_project_gradient, setup_context=_saving(2))
+attend.register_autograd(_attend_gradient, setup_context=_saving(7))
