@@ -98,9 +98,9 @@ def _training_step(data: Data, device: torch.device) -> Callable[[Data], None]:
 
 
 def _figures(feed: Any, step: Any, device: torch.device, rounds: int) -> dict[str, float]:
-    _seconds(feed, step, device)  # Compiles the kernels, and warms the allocators up.
-    epoch = statistics.median(_seconds(feed, step, device) for _ in range(rounds))
-    alone = _seconds(feed, lambda _: None, device)
+    time_pass(feed, step, device)  # Compiles the kernels, and warms the allocators up.
+    epoch = statistics.median(time_pass(feed, step, device) for _ in range(rounds))
+    alone = time_pass(feed, lambda _: None, device)
     figures = {"epoch_seconds": epoch, "batch_milliseconds": 1000 * alone / len(feed)}
     if isinstance(feed, salient.NeighborLoader):
         figures["copied_gb_per_second"] = feed.stats.bytes_copied / 1e9 / alone
@@ -116,10 +116,10 @@ def _replay_seconds(loader: salient.NeighborLoader, device: torch.device) -> flo
     next(iter(loader))
     replay = loader._resources.offload._sampler._replay
     count = _REPLAYS if device.type == "cuda" else 1
-    return _seconds(range(count), lambda _: replay(), device) / count
+    return time_pass(range(count), lambda _: replay(), device) / count
 
 
-def _seconds(batches: Iterable[Any], step: Any, device: torch.device) -> float:
+def time_pass(batches: Iterable[Any], step: Any, device: torch.device) -> float:
     synchronize = torch.get_device_module(device).synchronize
     synchronize(device)
     started = time.perf_counter()

@@ -16,14 +16,15 @@ from typing import Any
 _ROOT = Path(__file__).resolve().parent.parent
 _WHEELS = _ROOT / "build" / "wheels"
 # Only these files, since other tests import packages that a GPU machine need not have.
-_USES_GPU = re.compile(r"mark\.gpu|device=device, (sample|gather)_on")
+_USES_GPU = re.compile(r"mark\.gpu|def test_\w+\(\s*device\b")
 _MEASURE = """
-import sys, torch
+import importlib, sys, torch
 from pathlib import Path
-from benchmarks import gpu, gpu_check, harness
+from benchmarks import gpu_check, harness
+suite = importlib.import_module(f"benchmarks.{sys.argv[3]}")
 settings = harness.Settings(float(sys.argv[2]), 0, 3, Path("build/benchmarks"), None)
 has_failed = False
-for feed, figures in gpu.measure(settings, torch.device("cuda")):
+for feed, figures in suite.measure(settings, torch.device("cuda")):
     gpu_check.record(Path(sys.argv[1]), feed, figures)
     has_failed |= "error" in figures
 sys.exit(has_failed)
@@ -35,7 +36,7 @@ def main() -> int:
     default = Path(os.environ.get("OUT", _ROOT / "build")) / "gpu-check.json"
     parser.add_argument("--output", type=Path, default=default)
     parser.add_argument("--scale", default="1", help="of the yardstick graph")
-    parser.add_argument("--only", choices=["tests", "benchmark"])
+    parser.add_argument("--only", choices=["tests", "benchmark", "epochs"])
     parser.add_argument("--seconds", type=float, default=560, help="after which it gives up")
     arguments = parser.parse_args()
     deadline, output = time.monotonic() + arguments.seconds, arguments.output.resolve()
@@ -48,13 +49,15 @@ def main() -> int:
 
     install = ["-m", "pip", "install", "-q", "--no-index", "--no-build-isolation", "--no-deps"]
     steps = {"build": [*install, *map(str, sorted(_WHEELS.glob("*.whl"))), "-e", "."]}
-    if arguments.only != "benchmark":
+    if arguments.only in (None, "tests"):
         for path in sorted(_ROOT.glob("tests/**/test_*.py")):
             if _USES_GPU.search(path.read_text()):
                 name = str(path.relative_to(_ROOT))
                 steps[name] = ["-m", "pytest", "-q", "--tb=short", "-m", "gpu", name]
-    if arguments.only != "tests":  # Last, since a wrong batch's speed is of no interest.
-        steps["benchmark"] = ["-c", _MEASURE, str(output), arguments.scale]
+    # Last, since a wrong batch's speed is of no interest.
+    for name, suite in (("benchmark", "gpu"), ("epochs", "gpu_epochs")):
+        if arguments.only in (None, name):
+            steps[name] = ["-c", _MEASURE, str(output), arguments.scale, suite]
 
     output.parent.mkdir(parents=True, exist_ok=True)
     output.write_text("{}")

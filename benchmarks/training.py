@@ -1,7 +1,6 @@
-"""One whole training step of GraphSAGE on the CPU, loading included."""
+"""One whole training step on the CPU, loading included."""
 
-import statistics
-import time
+import functools
 from collections.abc import Callable, Iterator
 from itertools import accumulate, pairwise
 from typing import Any
@@ -14,9 +13,9 @@ from torch_geometric.data import Data
 
 import salient
 from benchmarks import graphs
-from benchmarks.harness import Settings, Timing, print_table, race, require_peer
+from benchmarks.harness import Settings, print_table, race, require_peer, torch_threads
 
-HIDDEN, DROPOUT = 256, 0.5
+HIDDEN, DROPOUT, HEADS = 256, 0.5, 4
 # The peer takes many seconds for a step.
 _BATCHES_PER_STEP = 16
 _Forward = Callable[[Any, Data], Tensor]
@@ -25,53 +24,146 @@ _Forward = Callable[[Any, Data], Tensor]
 class _Training:
     """Iterates like its loader, taking a step on each batch."""
 
-    def __init__(self, loader: Any, model: torch.nn.Module, forward: _Forward) -> None:
-        self._loader, self._model, self._forward = loader, model, forward
+    def __init__(
+        self,
+        loader: Any,
+        model: torch.nn.Module,
+        forward: _Forward = torch.nn.Module.__call__,
+        dtype: torch.dtype = torch.float32,
+    ) -> None:
+        self._loader, self._model, self._forward, self._dtype = loader, model, forward, dtype
         self._optimizer = torch.optim.Adam(model.parameters(), lr=0.003)
 
     def __iter__(self) -> Iterator[Data]:
         for batch in self._loader:
             self._optimizer.zero_grad()
-            out = self._forward(self._model, batch)[: batch.batch_size]
-            F.cross_entropy(out, batch.y[: batch.batch_size]).backward()
+            with torch.autocast("cpu", enabled=self._dtype == torch.bfloat16):
+                out = self._forward(self._model, batch)[: batch.batch_size]
+                loss = F.cross_entropy(out, batch.y[: batch.batch_size])
+            loss.backward()
             self._optimizer.step()
             yield batch
 
 
+class _Products:
+    """Each GraphSAGE layer's two products and their gradients, into memory that is there."""
+
+    def __init__(self, batch: Data, classes: int, dtype: torch.dtype, steps: int) -> None:
+        self._batch, self._steps, self._products = batch, steps, []
+        targets = list(accumulate(batch.num_sampled_nodes))[-2::-1]
+        widths = pairwise([batch.num_features, *[HIDDEN] * (len(targets) - 1), classes])
+        for depth, (rows, (narrow, wide)) in enumerate(zip(targets, widths, strict=True)):
+            shapes = (rows, narrow), (narrow, wide), (rows, wide)
+            x, weight, out = (torch.rand(shape, dtype=dtype) for shape in shapes)
+            pairs = [(x, weight), (x.T, out), *([(out, weight.T)] if depth > 0 else [])]
+            self._products += [(left, right, left @ right) for left, right in pairs] * 2
+
+    def __iter__(self) -> Iterator[Data]:
+        for _ in range(self._steps):
+            for left, right, result in self._products:
+                torch.mm(left, right, out=result)
+            yield self._batch
+
+
 def run(settings: Settings) -> None:
-    require_peer()
     full = graphs.yardstick(settings)
-    steps = max(2, settings.batches // _BATCHES_PER_STEP)
-    seeds = graphs.some_seeds(full, settings)[: steps * graphs.BATCH_SIZE]
     data = Data(x=full.x, y=full.y, edge_index=full.edge_index)
     shape = data.num_features, HIDDEN, len(graphs.FANOUT), int(data.y.max()) + 1, DROPOUT
-    common = {"input_nodes": seeds, "batch_size": graphs.BATCH_SIZE, "shuffle": True}
-    sampler = pyg.sampler.NeighborSampler(data, graphs.FANOUT, is_sorted=True)
+    seeds = graphs.some_seeds(full, settings)
+    loader = functools.partial(
+        salient.NeighborLoader,
+        salient.Graph.from_pyg(data),
+        graphs.FANOUT,
+        batch_size=graphs.BATCH_SIZE,
+        shuffle=True,
+    )
+    _count_bytes(functools.partial(loader, seeds, seed=0))
+    _against_products(functools.partial(loader, seeds[: len(seeds) // 4]), shape, settings.rounds)
+    few = seeds[: max(2, settings.batches // _BATCHES_PER_STEP) * graphs.BATCH_SIZE]
+    _against_pyg(functools.partial(loader, few), data, few, shape)
 
-    def peer(forward: _Forward, workers: int) -> _Training:
-        options = {"num_workers": workers, "persistent_workers": workers > 0, **common}
-        loader = pyg.loader.NeighborLoader(data, graphs.FANOUT, neighbor_sampler=sampler, **options)
-        return _Training(loader, pyg.nn.GraphSAGE(*shape), forward)
 
-    loader = salient.NeighborLoader(data, graphs.FANOUT, **common)
-    contestants = {
-        "PyG, plain loop": peer(lambda model, batch: model(batch.x, batch.edge_index), 0),
-        "PyG with trim_to_layer, no workers": peer(_trimmed, 0),
-        "PyG with trim_to_layer, 2 workers": peer(_trimmed, 2),
-        "PyG on hand-made bipartite blocks": peer(_bipartite, 0),
-        "SALIENT": _Training(loader, salient.nn.GraphSAGE(*shape), torch.nn.Module.__call__),
-    }
-    timings = race(contestants, settings.rounds)
-    timings["The matrix products alone"] = _time_products(next(iter(loader)), shape[3])
-    ours = timings["SALIENT"].milliseconds
+def _count_bytes(loader: Any) -> None:
+    sizes = {}
+    for aggregate in (None, "mean"):
+        batch = next(iter(loader(aggregate=aggregate)))
+        size = sum(each.nbytes for each in batch.values() if isinstance(each, Tensor))
+        sizes[aggregate] = batch.num_nodes, size
     print_table(
-        f"A training step, {torch.get_num_threads()} threads",
-        ("Way", "Seconds", "Against SALIENT", "Nodes per batch", "Edges per batch"),
+        "A batch",
+        ("aggregate", "Nodes", "MB", "Fewer bytes"),
         (
-            [name, f"{ms / 1000:.2f}", f"{ms / ours:.2f}x", f"{nodes:,.0f}", f"{edges:,.0f}"]
-            for name, (ms, nodes, edges) in timings.items()
+            [str(name), f"{nodes:,}", f"{size / 1e6:.0f}", f"{sizes[None][1] / size:.2f}x"]
+            for name, (nodes, size) in sizes.items()
         ),
     )
+
+
+def _against_products(loader: Any, shape: Any, rounds: int) -> None:
+    def row(dtype: torch.dtype, threads: int) -> list[str]:
+        # On one thread, so is the loading.
+        batches = loader(aggregate="mean", **({"num_workers": 0} if threads == 1 else {}))
+        contestants = {
+            "step": _Training(batches, salient.nn.GraphSAGE(*shape), dtype=dtype),
+            "products": _Products(next(iter(loader())), shape[3], dtype, len(batches)),
+        }
+        with torch_threads(threads):
+            step, products = (each.milliseconds for each in race(contestants, rounds).values())
+        name = str(dtype).removeprefix("torch.")
+        return [name, str(threads), f"{step:.0f}", f"{products:.0f}", f"{step / products:.2f}x"]
+
+    print_table(
+        "A GraphSAGE step against its matrix products",
+        ("Precision", "Threads", "Step, ms", "Products, ms", "Ratio"),
+        (row(dtype, threads) for dtype in (torch.float32, torch.bfloat16) for threads in (1, 2)),
+    )
+
+
+def _against_pyg(loader: Any, data: Data, seeds: Tensor, shape: Any) -> None:
+    require_peer()
+    sampler = pyg.sampler.NeighborSampler(data, graphs.FANOUT, is_sorted=True)
+
+    def peer(forward: _Forward, workers: int = 0, model: Any = pyg.nn.GraphSAGE) -> _Training:
+        batches = pyg.loader.NeighborLoader(
+            data,
+            graphs.FANOUT,
+            seeds,
+            neighbor_sampler=sampler,
+            batch_size=graphs.BATCH_SIZE,
+            shuffle=True,
+            num_workers=workers,
+            persistent_workers=workers > 0,
+        )
+        return _Training(batches, model(*shape), forward)
+
+    races = {
+        "GraphSAGE": {
+            "PyG, plain loop": peer(lambda model, batch: model(batch.x, batch.edge_index)),
+            "PyG with trim_to_layer, no workers": peer(_trimmed),
+            "PyG with trim_to_layer, 2 workers": peer(_trimmed, 2),
+            "PyG on hand-made bipartite blocks": peer(_bipartite),
+            "SALIENT without aggregate": _Training(loader(), salient.nn.GraphSAGE(*shape)),
+            "SALIENT": _Training(loader(aggregate="mean"), salient.nn.GraphSAGE(*shape)),
+        },
+        "GAT": {
+            "PyG on hand-made bipartite blocks": peer(
+                _bipartite, model=functools.partial(pyg.nn.GAT, heads=HEADS)
+            ),
+            "SALIENT": _Training(loader(), salient.nn.GAT(*shape, heads=HEADS)),
+        },
+    }
+    for name, contestants in races.items():
+        # Two passes each, since the first is the one that sizes every pool of memory.
+        timings = race(contestants, 2)
+        ours = timings["SALIENT"].milliseconds
+        print_table(
+            f"A {name} step, {torch.get_num_threads()} threads",
+            ("Way", "Seconds", "Against SALIENT", "Nodes per batch", "Edges per batch"),
+            (
+                [way, f"{ms / 1000:.2f}", f"{ms / ours:.2f}x", f"{nodes:,.0f}", f"{edges:,.0f}"]
+                for way, (ms, nodes, edges) in timings.items()
+            ),
+        )
 
 
 def _trimmed(model: Any, batch: Data) -> Tensor:
@@ -90,21 +182,3 @@ def _bipartite(model: Any, batch: Data) -> Tensor:
             x = F.dropout(x.relu(), DROPOUT)
         x = model.convs[depth]((x, x[: size[1]]), edge_index, size=size)
     return x
-
-
-def _time_products(batch: Data, classes: int) -> Timing:
-    """Each layer's two products and their gradients, into memory that is already there."""
-    targets = list(accumulate(batch.num_sampled_nodes))[-2::-1]
-    widths = pairwise([batch.num_features, *[HIDDEN] * (len(targets) - 1), classes])
-    products = []
-    for depth, (rows, (narrow, wide)) in enumerate(zip(targets, widths, strict=True)):
-        x, weight, out = torch.rand(rows, narrow), torch.rand(narrow, wide), torch.rand(rows, wide)
-        pairs = [(x, weight), (x.T, out), *([(out, weight.T)] if depth > 0 else [])]
-        products += [(left, right, left @ right) for left, right in pairs] * 2
-    seconds = []
-    for _ in range(5):
-        started = time.perf_counter()
-        for left, right, result in products:
-            torch.mm(left, right, out=result)
-        seconds.append(time.perf_counter() - started)
-    return Timing(1000 * statistics.median(seconds), batch.num_nodes, batch.num_edges)

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from benchmarks import gpu, gpu_check
+from benchmarks import gpu, gpu_check, gpu_epochs, graphs
 from benchmarks.harness import Settings
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
@@ -49,6 +49,14 @@ def test_the_gpu_benchmark_runs_with_the_cpu_as_its_device(interpreter, tmp_path
     assert results["device_sampling"]["sampling_milliseconds"] > 0
     assert results["host_with_cache"]["cache_hit_rate"] >= 0.19
     assert results["device_sampling_resident_float16"]["cache_hit_rate"] == 1
+
+
+@pytest.mark.slow
+def test_the_gpu_epochs_run_with_the_cpu_as_their_device(interpreter, monkeypatch, tmp_path):
+    monkeypatch.setattr(graphs, "FANOUT", [2, 2])
+    monkeypatch.setattr(gpu_epochs, "HIDDEN", 8)
+    results = gpu_epochs.measure(Settings(0.0001, 0, 1, tmp_path, None), torch.device("cpu"))
+    assert [each.get("error", each.get("steps")) for _, each in results] == [1, 1, 1, 1]
 
 
 def test_the_gpu_check_writes_each_result_as_it_comes(monkeypatch, tmp_path):

@@ -53,6 +53,7 @@ SHARED = {
     "shard": [(1, 2), (99, 100)],
     "device": ["cpu"],
     "sampling": ["labor"],
+    "aggregate": ["mean", "sum"],
     "shuffle_block": [1, 3, 2**63 - 1],
     "feature_cache": [0.5, "1KB"],
     "sampler": [[3, 1]],

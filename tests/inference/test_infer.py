@@ -11,6 +11,7 @@ from torch_geometric.nn import GraphSAGE
 
 import salient
 from salient import infer
+from salient.inference.job import Job
 from tests.nn.graphs import MODELS, NUM_NODES, awkward_graph, make_model, reference_forward
 from tests.support import random_hetero, star
 from tests.training.user_models import PygLayers, Untrimmed
@@ -82,6 +83,43 @@ def test_half_features_under_autocast(name, way):
     with torch.autocast("cpu", torch.bfloat16):
         out = infer(model, data.update({"x": data.x.half()}), **way)
     assert_close(out.float(), expected, atol=0.1, rtol=0.05)
+
+
+@pytest.mark.parametrize("name", ["GraphSAGE", "GIN", "SAGERI"])
+def test_a_layer_that_narrows_multiplies_first(name):
+    model, data, passes = MODELS[name](40, 8, 2, 3), awkward_graph(), []
+    data.x = torch.randn(NUM_NODES, 40)
+    for nodes in (None, [0]):  # For one node's edges, a pass over all nodes does not pay.
+        out = infer(model, data, None, nodes, exact=True, progress=lambda *of: passes.append(of[0]))
+        assert_near(out, whole_graph(model, data)[nodes or slice(None)])
+    assert passes.count("Narrowing for layer 1") == 2
+    assert passes.count("Narrowing for layer 2") == (name == "GraphSAGE")
+
+
+@every_model
+def test_layers_stay_on_the_device(device, name, monkeypatch):
+    model, data = make_model(name), awkward_graph()
+    expected, sizes = whole_graph(model, data), []
+    monkeypatch.setattr(Job, "_fits_on_device", lambda _, size: sizes.append(size) or True)
+    out = infer(model.to(device), data, exact=True, batch_size=50)
+    assert sizes[0] == NUM_NODES * 8 * 4
+    assert out.is_cpu
+    assert_near(out, expected)
+
+
+@every_model
+def test_the_last_hop_is_aggregated_unless_a_hook_would_see_it(name, monkeypatch):
+    made, model = [], make_model(name)
+
+    def loader(*arguments, aggregate, **options):
+        made.append(aggregate)
+        return salient.NeighborLoader(*arguments, aggregate=aggregate, **options)
+
+    monkeypatch.setattr("salient.inference.sampled.NeighborLoader", loader)
+    aggregated = infer(model, awkward_graph(), [3, 3, 3], seed=0)
+    model.register_forward_pre_hook(lambda *_: None)
+    assert torch.equal(infer(model, awkward_graph(), [3, 3, 3], seed=0), aggregated)
+    assert made == [{"GAT": None, "GIN": "sum"}.get(name, "mean"), None]
 
 
 class Recorded(salient.nn.GraphSAGE):

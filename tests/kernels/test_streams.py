@@ -143,6 +143,18 @@ def test_a_card_that_is_too_small(card):
     assert (loader.stats.sampled_on, card.launches) == ("host", 0)
 
 
+def test_a_batch_that_outgrows_the_card(card):
+    def make(loader, **options):
+        batches = [[0], list(range(200)), [1]]
+        return loader(random_graph(), batch_size=1, batch_sampler=batches, **options)
+
+    insisting, adapting = make(on_device), make(on_device, sample_on="auto")
+    card.free = 5000
+    with pytest.raises(MemoryError, match="for the largest"):
+        consume(card, insisting)
+    assert_same_batches(consume(card, adapting), make(nodes))
+
+
 def test_leaving_an_epoch_keeps_memory_locked_while_kernels_read_it(card, large):
     card.copy_seconds = lambda _: 0.02
     for _ in on_device(random_graph()):

@@ -12,6 +12,7 @@ STAGES = "sample", "slice", "read", "decompress", "transform", "copy", "model"
 
 def summary(period, workers, **values):
     stages = {name: values.pop(name, 0) for name in STAGES}
+    stages |= {name: values.pop(name) for name in {"device_sample"} & {*values}}
     return Summary(period, stages, workers, batches_ahead=2 * workers, **values)
 
 

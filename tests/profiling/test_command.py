@@ -47,6 +47,14 @@ def test_a_profile_with_both_caches(config, picture):
     }
 
 
+@pytest.mark.parametrize("change", ["loader.sample_on=device", "train.capture=true"])
+def test_the_devices_sampler_is_a_stage(interpreter, config, change):
+    output = cli("profile", config, "--seconds", 0.01, *settings(change))
+    times = dict(re.findall(r"^(\w+) +([\d.,]+) +\d+%", output, re.MULTILINE))
+    assert all(times[name] != "0.00" for name in ("device_sample", "copy", "model"))
+    assert times["slice"] == "0.00"
+
+
 @pytest.mark.gpu
 def test_a_profile_on_a_gpu(config):
     changes = settings("device=cuda", "loader.feature_cache=0.5")

@@ -21,6 +21,8 @@ CASES = [
     (Bottleneck.SLICE, summary(10, 8, sample=18, slice=60, model=2)),
     (Bottleneck.DECOMPRESS, summary(10, 8, slice=18, read=10, decompress=50, model=2)),
     (Bottleneck.COPY, summary(20, 8, sample=20, slice=60, copy=19, model=10)),
+    (Bottleneck.DEVICE_SAMPLE, summary(20, 8, device_sample=12, copy=7, model=10)),
+    (Bottleneck.COPY, summary(20, 8, device_sample=7, copy=12, model=10)),
     (Bottleneck.SHORT_EPOCHS, summary(30, 2, sample=3, slice=4, model=24, turnover_seconds=5)),
     (Bottleneck.OVERHEAD, summary(1, 8, sample=0.2, slice=0.2, model=0.5, loop_seconds=0.4)),
     (Bottleneck.STALLS, summary(20, 8, sample=20, slice=30, model=10, loop_seconds=0.4)),
@@ -60,6 +62,20 @@ def test_advice_fits_the_machine_and_the_data():
     assert "loader.sampling=labor" in changes(Bottleneck.SLICE, huge, lossy=True)
 
 
+def test_the_device_is_advised_where_it_can_do_the_work():
+    def first(bottleneck, *given, **measured):
+        return changes(bottleneck, situation(*given, device=GB), **measured)[0]
+
+    assert first(Bottleneck.SAMPLE) == "loader.sample_on=device"
+    assert (
+        first(Bottleneck.SLICE, "loader.fanout=[-1]", bytes_sliced=1) == "loader.gather_on=device"
+    )
+    assert first(Bottleneck.MODEL) == first(Bottleneck.OVERHEAD) == "train.capture=true"
+    assert first(Bottleneck.MODEL, "model.name=mine.py:Net") == "train.compile=true"
+    assert changes(Bottleneck.MODEL, situation("train.capture=true", device=GB)) == []
+    assert changes(Bottleneck.MODEL, situation()) == ["train.compile=true"]
+
+
 def test_a_proposed_conversion_keeps_the_rest_of_the_encoding():
     given = situation("data.name=ogbn-arxiv", dtype="float16", reorder=True, compress="zstd:9")
     advice = advise(Bottleneck.SLICE, summary(1, 8), given)[0]
@@ -70,10 +86,13 @@ def test_a_proposed_conversion_keeps_the_rest_of_the_encoding():
 def test_all_advice_is_a_valid_change_of_the_config():
     givens = [
         situation(),
+        situation(device=GB),
         situation("data.host_cache=1GB", features=99 * GB, device=GB, compress="zstd"),
         situation("data.name=ogbn-arxiv", "loader.fanout=[-1]", "loader.feature_cache=0.5"),
     ]
     for bottleneck, given in itertools.product(Bottleneck, givens):
+        if bottleneck is Bottleneck.DEVICE_SAMPLE:
+            given = situation("loader.sample_on=device", device=GB)
         advice = advise(bottleneck, summary(1, 8, faults=1), given)
         assert advice
         for each in advice:

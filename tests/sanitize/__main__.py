@@ -11,6 +11,7 @@ ROOT = Path(__file__).parents[2]
 CMAKE = Path(sys.executable).with_name("cmake")
 COMPILER = os.environ.get("CXX", "c++")
 ALWAYS = ["tests/sanitize", "tests/fuzz/test_reader.py"]
+_NATIVE_SUITES = "graph", "sampling", "features", "loader", "device", "nn", "fuzz"
 # Reordering a store spends seconds in numba's compiler, and is no part of the extension.
 SHORT = [*ALWAYS, "-k", "not reordered"]
 
@@ -32,7 +33,7 @@ SANITIZERS = {
             "ASAN_OPTIONS": "detect_leaks=0:allocator_may_return_null=1",
             "UBSAN_OPTIONS": "print_stacktrace=1",
         },
-        [f"tests/{each}" for each in ("graph", "sampling", "features", "loader", "device", "fuzz")],
+        [f"tests/{each}" for each in _NATIVE_SUITES],
     ),
     "thread": Sanitizer(
         "thread",

@@ -12,6 +12,7 @@ import torch
 from salient import NeighborLoader, _native
 from salient.graph import index
 from tests.modes import MODES
+from tests.nn.graphs import MODELS
 from tests.support import assert_same_batches, random_graph, star
 
 
@@ -54,3 +55,18 @@ def test_threads_slice_one_batch_whose_scratch_is_mapped():
     with loader.enable_multithreading(3):
         (batch,) = loader
     assert torch.equal(batch.x, data.x)
+
+
+@pytest.mark.parametrize("name", ["GraphSAGE", "GAT"])
+def test_threads_give_the_gradients_that_one_would(name, monkeypatch):
+    data = random_graph(2000, 16_000)
+    data.x = torch.randn(2000, 37)
+    batch = next(iter(NeighborLoader(data, [5, 5], batch_size=1500)))
+
+    def gradients(threads):
+        monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
+        torch.manual_seed(0)
+        model = MODELS[name](37, 70, 2, 3, dropout=0.5)
+        return torch.autograd.grad(model(batch).square().sum(), list(model.parameters()))
+
+    assert all(map(torch.equal, gradients(3), gradients(1)))

@@ -210,3 +210,14 @@ def test_bad_options(run, words, message):
 def test_a_folder_that_is_not_a_run():
     with pytest.raises(FileNotFoundError, match="not a run folder"):
         cli("infer", ".")
+
+
+def test_where_a_run_sampled_holds_only_as_far_as_it_can(interpreter, config):
+    short = settings("train.epochs=1", "loader.batch_size=100")
+    output = cli("train", config, "--out", "auto", *short, *settings("loader.sample_on=auto"))
+    assert "Sampling on the device" in output
+    cli("train", config, "--out", "run", *short, *settings("train.capture=true"))
+    cli("infer", "run", "--fanout", "-1,-1", "--out", "all.npy")
+    assert_close(torch.from_numpy(np.load("all.npy")), probabilities("run"), atol=1e-5, rtol=1e-5)
+    with pytest.raises(ValueError, match="does not cover num_neighbors"):
+        cli("infer", "run", "--fanout", "-1,-1", *settings("loader.sample_on=device"))
