@@ -114,7 +114,8 @@ def _unlock_unused() -> None:
     with _sharing:
         for extent, (reference, unlock) in _locked.copy().items():
             resident = reference()
-            if (resident is None or resident.has_moved) and _locked.pop(extent, None):
+            is_unused = resident is None or resident.has_moved
+            if is_unused and _locked.pop(extent, None) is not None:
                 unlock()
 
 

@@ -11,6 +11,7 @@ from torch import Tensor
 from salient._device import download, require_same
 from salient.graph.minibatch import MiniBatch, PaddedBatch
 from salient.loader.node_loader import NeighborLoader
+from salient.pipeline.accelerator import Accelerator
 from salient.pipeline.stats import are_ranges_observed, profiler_range
 
 T = TypeVar("T")
@@ -31,7 +32,8 @@ class CapturedLoader(Generic[T]):
         from salient.loader.padding import PaddedLoading
 
         self._loader, self._work = loader, work
-        self._device: Any = loader._resources.device
+        device: Any = loader._resources.device
+        self._device: Accelerator = device
         self._side = loader._resources.stream
         self._steps = loader._steps(is_epoch=True)[0]
         self._steps.allocate = loader._resources.allocator(is_reused=False, is_seen_on_host=True)
@@ -130,7 +132,7 @@ class CapturedLoader(Generic[T]):
 
     def _take_loaded(self) -> None:
         for own, loaded in zip(self._batch, self._loading.batch, strict=True):
-            if isinstance(own, Tensor):
+            if isinstance(own, Tensor) and isinstance(loaded, Tensor):
                 own.copy_(loaded)
 
     def _run_work(self) -> None:

@@ -47,7 +47,7 @@ class Memory(BufferPool):
 
     @classmethod
     def shared(cls) -> "Memory":
-        if (memory := cls._shared and cls._shared()) is None:
+        if (memory := None if cls._shared is None else cls._shared()) is None:
             cls._shared = weakref.ref(memory := cls())
         return memory
 

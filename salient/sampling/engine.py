@@ -90,7 +90,7 @@ class Engine(SubgraphSampler):
             width = torch.int32 if self.topology.num_nodes[None] < 2**31 else torch.int64
             listed = allocate("neighbors", (sum(edge_hops[0]) + cut_edges,), width)
             bounds = allocate("bounds", (sum(node_hops[0]) + 1,), torch.int32)
-            batch.neighborhood, neighbors = zip(listed, bounds, strict=True)
+            batch.neighborhood, neighbors = (listed[0], bounds[0]), (listed[1], bounds[1])
         sampler.write(node_arrays, edge_arrays, batch.tree_labels, neighbors)
         self._idle.append(sampler)
         if self._partners is not None:

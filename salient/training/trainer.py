@@ -114,7 +114,7 @@ class Trainer:
         options, is_training = self._config.loader, part == "train"
         sample_on = options.sample_on if is_training else options.eval_sample_on
         is_captured = is_training and self._config.train.capture
-        sides = {
+        sides: dict[str, Any] = {
             "feature_cache": options.feature_cache,
             "sample_on": "device" if is_captured else sample_on,
             "gather_on": options.gather_on,
