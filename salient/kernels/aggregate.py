@@ -37,7 +37,7 @@ def aggregate(
 def _aggregate(
     x: tl.tensor,
     x_stride: int,
-    x_step: int,
+    x_step: tl.tensor,  # As `int`, a 1 would not be compiled in, nor the loads vectorised.
     sources: tl.tensor,
     bounds: tl.tensor,
     weights: tl.tensor,

@@ -3,6 +3,7 @@
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from typing import Any, Generic, TypeVar
 
 import torch
@@ -78,16 +79,21 @@ class CapturedLoader(Generic[T]):
     def capture(self) -> None:
         """`work` may run once meanwhile, so the caller undoes its effects."""
         loading, capture = self._loading, self._device.capture
-        if are_ranges_observed():  # Three graphs, so that each can be timed.
-            sample, gather, work = map(capture, (loading.sample, loading.gather, self._run_work))
-            self._replay = lambda: self._step(sample, gather, work)
-            return
 
         def whole() -> None:
             self._step(loading.sample, loading.gather, self._run_work)
             self._join()
 
-        self._replay = capture(whole)
+        with self._on_device():
+            if are_ranges_observed():  # Three graphs, so that each can be timed.
+                stages = list(map(capture, (loading.sample, loading.gather, self._run_work)))
+                self._replay = lambda: self._step(*stages)
+            else:
+                self._replay = capture(whole)
+
+    def release(self) -> None:
+        """Frees the graph. NCCL cannot close while one holds its collectives."""
+        self._replay = None
 
     def replay(self) -> T:
         """The next replay overwrites its result."""
@@ -109,9 +115,10 @@ class CapturedLoader(Generic[T]):
     def finish(self, batch: MiniBatch) -> MiniBatch:
         self._join()
         if not self._is_loaded:  # An epoch's first batch has no step before it.
-            self._loading.ask_for(batch)
-            self._loading.sample()
-            self._loading.gather()
+            with self._on_device():
+                self._loading.ask_for(batch)
+                self._loading.sample()
+                self._loading.gather()
             self._take_loaded()  # For `capture`, which may run `work` by itself.
         return batch
 
@@ -129,6 +136,10 @@ class CapturedLoader(Generic[T]):
                 gather()
         self._loaded = self._side.record_event()
         work()
+
+    def _on_device(self) -> AbstractContextManager[None]:
+        """Triton launches on the current GPU, wherever the tensors are."""
+        return self._device.use(self._device.current_stream())
 
     def _take_loaded(self) -> None:
         for own, loaded in zip(self._batch, self._loading.batch, strict=True):

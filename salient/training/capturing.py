@@ -1,6 +1,7 @@
 """`train.capture`: each training step as one replay."""
 
 import contextlib
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -36,7 +37,8 @@ class CapturedSteps:
 
     def _first_step(self) -> Tensor:
         learner, batch = self._learner, self.batches.eager_batch()
-        with self._undone():
+        with self._undone(), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "This instance was constructed with capturable=True")
             expected_loss = self._step(batch, batch.y[: batch.batch_size])
             expected_gradients = learner.flat_gradients()
         with self._undone():
@@ -64,7 +66,8 @@ class CapturedSteps:
         """In place, since a graph holds the addresses."""
         learner = self._learner
         generators = randomness.generator_states(learner.device)
-        before = {id(each): each.clone() for each in learner.state_tensors()}
+        # Attached, a clone would keep its weight's autograd node, whose stream is not the capture's.
+        before = {id(each): each.detach().clone() for each in learner.state_tensors()}
         yield
         with torch.no_grad():
             for each in learner.state_tensors():  # Adam's start as zeros.

@@ -91,11 +91,15 @@ class Trainer:
     def run(self, hooks: Hooks) -> float | None:
         """The best epoch's test score, or None if the run was asked to stop."""
         self._hooks = hooks
-        with contextlib.suppress(_StoppedError):
+        try:
             self._run_epochs()
             self.learner.model.load_state_dict(self._best_weights)
             return self._score("test")
-        return None
+        except _StoppedError:
+            return None
+        finally:
+            if self._captured is not None:
+                self._captured.batches.release()
 
     def load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self._loaders["train"].load_state_dict(checkpoint["loader"])

@@ -1,10 +1,12 @@
 """`train.capture` and `infer(capture=True)`: in the interpreter, or on a GPU if there is one."""
 
+import contextlib
 import functools
 
 import numpy as np
 import pytest
 import torch
+from torch.autograd.graph import get_gradient_edge
 from torch.overrides import TorchFunctionMode
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
@@ -12,9 +14,11 @@ from torch.utils._pytree import tree_leaves
 
 import salient
 from salient._ranks import Ranks
+from salient.loader.padding import PaddedLoading
 from salient.nn import activation
+from salient.pipeline.accelerator import Host
 from salient.training.config import Config, LoaderConfig, ModelConfig, TrainConfig
-from salient.training.trainer import Trainer
+from salient.training.trainer import Hooks, Trainer
 from tests.nn.graphs import MODELS, awkward_graph, make_model
 from tests.training.runs import (
     USER_MODELS,
@@ -202,6 +206,46 @@ def test_a_first_step_that_differs_is_caught(device, monkeypatch):
     monkeypatch.setattr(activation.BatchNorm, "_forward_padded", lambda norm, x, _: norm(x))
     with pytest.raises(RuntimeError, match="first captured step differs from an eager one"):
         next(steps_of(make_trainer(device, "GIN", capture=True)))
+
+
+def test_no_autograd_node_outlives_the_steps_before_a_capture(interpreter, monkeypatch):
+    """It would tie the captured backward pass to the default stream, which CUDA forbids."""
+    trainer, survivors = make_trainer("cpu", capture=True), []
+    weight = next(trainer.learner.model.parameters())
+
+    def capture(_, launches):
+        get_gradient_edge(weight).node.metadata["old"] = True
+        launches()
+        survivors.append("old" in get_gradient_edge(weight).node.metadata)
+        return launches
+
+    monkeypatch.setattr(Host, "capture", capture)
+    next(steps_of(trainer))
+    assert survivors == [False]
+
+
+def test_a_run_frees_its_graph(device):
+    trainer, states = make_trainer(device, capture=True, epochs=1), []
+    batches = trainer.training_batches
+    trainer.run(Hooks(report=lambda _: states.append(batches.is_captured)))
+    assert [*states, batches.is_captured] == [True, False]
+
+
+def test_kernels_are_launched_with_the_loaders_device_current(interpreter, monkeypatch):
+    uses, launches, gather = [], [], PaddedLoading.gather
+
+    @contextlib.contextmanager
+    def use(_, stream):
+        uses.append(stream)
+        yield
+        uses.pop()
+
+    monkeypatch.setattr(Host, "use", use)
+    monkeypatch.setattr(
+        PaddedLoading, "gather", lambda loading: (launches.append(bool(uses)), gather(loading))
+    )
+    salient.infer(make_model("GraphSAGE", 2), awkward_graph(), [3, 2], batch_size=50, capture=True)
+    assert set(launches) == {True}
 
 
 def test_a_captured_run_learns_and_resumes_on_either_path(interpreter, config):
