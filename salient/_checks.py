@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 INT64_MAX = 2**63 - 1
@@ -22,7 +23,8 @@ _PACKAGE = Path(__file__).parent
 def brief(value: Any) -> str:
     """A short description of a value, for a message."""
     if isinstance(value, Tensor | np.ndarray) and value.ndim > 0:
-        return f"a {value.dtype} array of shape {list(value.shape)}"
+        is_dense = getattr(value, "layout", torch.strided) == torch.strided
+        return f"a {'' if is_dense else 'sparse '}{value.dtype} array of shape {list(value.shape)}"
     return reprlib.repr(value)
 
 

@@ -73,7 +73,7 @@ def mean_beside_own(
 
 def project(x: Tensor, weight: Tensor) -> Tensor:
     weight = weight.to(x.dtype)
-    out: Tensor = operators.project(x, weight) if x.is_cpu else F.linear(x, weight)
+    out: Tensor = (operators.project if x.is_cpu and has_kernels(x.device) else F.linear)(x, weight)
     return out
 
 

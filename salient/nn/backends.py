@@ -141,6 +141,8 @@ def backend_for(x: Tensor) -> Native | Triton:
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def has_kernels(device: torch.device) -> bool:
+    if torch._C._are_functorch_transforms_active():  # `torch.func` refuses custom operators.
+        return False
     return device.type == "cpu" or (device.type == "cuda" and _runs_triton(device))
 
 

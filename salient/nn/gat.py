@@ -67,6 +67,8 @@ class GAT(LayeredModel):
     a last layer with `out_channels` averages them, and `dropout` applies to attention too.
     """
 
+    _layer_types = (_GatLayer, torch.nn.Linear)
+
     def __init__(
         self,
         in_channels: int,

@@ -10,6 +10,7 @@ from torch.nn import Linear, ReLU, Sequential
 from salient.nn.activation import BatchNorm, ReluDropout, apply_all
 from salient.nn.aggregation import sum_with_own, working_dtype
 from salient.nn.backends import Activation
+from salient.nn.layer_blocks import Block
 from salient.nn.layered import LayeredModel
 from salient.nn.neighbors import Neighbors, Reduced
 
@@ -26,6 +27,7 @@ class GIN(LayeredModel):
     """
 
     _aggregate = "sum"
+    _layer_types = (Sequential, Linear, BatchNorm, ReLU, Linear, ReLU)
     _head_reads = slice(-1, None)
 
     def __init__(
@@ -67,6 +69,11 @@ class GIN(LayeredModel):
         else:
             out = first(sum_with_own(x, neighbors, activation, working_dtype(first.weight)))
         return apply_all(rest, out, neighbors.real_targets)
+
+    def _call_modules(self, depth: int, x: Tensor, block: Block) -> Tensor:
+        dtype = next(self.parameters()).dtype
+        out: Tensor = self.convs[depth](sum_with_own(x, Neighbors.of(block), None, dtype))
+        return out
 
     def _activation(self, depth: int) -> ReluDropout:
         return _RELU

@@ -22,6 +22,8 @@ class LayeredModel(torch.nn.Module):
     convs: torch.nn.ModuleList
     _aggregate: ClassVar[str | None] = None
     """The loaders' `aggregate` that the first layer can take."""
+    _layer_types: ClassVar[tuple[type, ...]]
+    """Of each of `convs` and its submodules, as built."""
     _head_reads: ClassVar[slice] = slice(0)
     """The states that `_forward_head` takes, among the input and each layer's output."""
 
@@ -46,12 +48,18 @@ class LayeredModel(torch.nn.Module):
 
     def forward_layer(self, depth: int, x: Tensor, block: Block) -> Tensor:
         """From a row for each of the block's inputs to one for each of its outputs."""
-        return self._apply_layer(depth, x, Neighbors.of(block))
+        if self._is_fused():
+            return self._apply_layer(depth, x, Neighbors.of(block))
+        return self._call_modules(depth, x, block)
+
+    def _call_modules(self, depth: int, x: Tensor, block: Block) -> Tensor:
+        """A layer that is not fused."""
+        return self._activated(depth, self.convs[depth](x, block))
 
     def _convolve(
         self, depth: int, x: Tensor, neighbors: Any, activation: Activation | None
     ) -> Tensor:
-        """A layer without its activation. `x` still lacks that of the layer before."""
+        """A fused layer without its activation. `x` still lacks that of the layer before."""
         raise NotImplementedError
 
     def _neighbor_weight(self, depth: int) -> Tensor:
@@ -88,13 +96,13 @@ class LayeredModel(torch.nn.Module):
         return [*states[:-1], activate(x, pending)]
 
     def _is_fused(self) -> bool:
-        """Unless a user has replaced what that would bypass."""
-        modules = [self._activation(depth) for depth in range(self.num_layers)]
-        is_ours = all(
-            each is None or (type(each) is ReluDropout and not each._forward_hooks)
-            for each in modules
+        """Unless a user has replaced or hooked a module that fusing would bypass."""
+        activations = [self._activation(depth) for depth in range(self.num_layers)]
+        return (
+            type(self).forward_layer is LayeredModel.forward_layer
+            and all(_is_plain(layer, self._layer_types) for layer in self.convs)
+            and all(each is None or _is_plain(each, (ReluDropout,)) for each in activations)
         )
-        return is_ours and type(self).forward_layer is LayeredModel.forward_layer
 
     def _layers_of(self, batch: Any, count: int) -> list[Neighbors | Reduced]:
         name = type(self).__name__
@@ -104,7 +112,7 @@ class LayeredModel(torch.nn.Module):
         if given is not None and given != (usable := self._aggregate if self._is_fused() else None):
             raise ValueError(
                 f"The batch was made with aggregate={given!r}, but this {name}'s first layer needs "
-                f"aggregate={usable!r}."
+                f"aggregate={usable!r}{'' if self._is_fused() else ', since it was changed'}."
             )
         if isinstance(batch, Data) and (hops := len(blocks(batch)) + bool(given)) != count:
             raise ValueError(
@@ -112,17 +120,28 @@ class LayeredModel(torch.nn.Module):
                 "one entry per layer."
             )
         self._check_features(batch.x)
+        if given is not None:
+            self._check_features(batch.x_neighbors, "x_neighbors")
         return layers_of(batch)
 
-    def _check_features(self, x: Tensor | None) -> None:
+    def _check_features(self, x: Tensor | None, name: str = "x") -> None:
         if x is None or x.dim() != 2 or x.size(1) != self.in_channels:
             raise ValueError(
-                f"The model needs x with {self.in_channels} columns, but x is {brief(x)}."
+                f"The model needs {name} with {self.in_channels} columns, but {name} is {brief(x)}."
             )
 
 
 def is_built_in(model: Any) -> bool:
     """Whether no code of a user's sees the batch or takes part in a layer."""
     is_ours = isinstance(model, LayeredModel) and type(model).__module__.startswith("salient.nn.")
-    has_hooks = any(each._forward_hooks or each._forward_pre_hooks for each in model.modules())
-    return is_ours and model._is_fused() and not has_hooks
+    return is_ours and model._is_fused() and not any(map(_has_hooks, model.modules()))
+
+
+def _is_plain(module: torch.nn.Module, types: tuple[type, ...]) -> bool:
+    parts = list(module.modules())
+    return tuple(type(each) for each in parts) == types and not any(map(_has_hooks, parts))
+
+
+def _has_hooks(module: torch.nn.Module) -> bool:
+    forward = module._forward_hooks or module._forward_pre_hooks
+    return bool(forward or module._backward_hooks or module._backward_pre_hooks)

@@ -31,11 +31,17 @@ class SageLayer(torch.nn.Module):
         neighbors: Block | Neighbors | Reduced,
         activation: Activation | None = None,
     ) -> Tensor:
-        """One product. The bias multiplies a column of ones, which spares two passes over `out`."""
-        neighbors = Neighbors.of(neighbors) if isinstance(neighbors, Block) else neighbors
+        if isinstance(neighbors, Block):  # Through the submodules, which a user may have changed.
+            dtype = next(self.parameters()).dtype
+            mean, own = mean_beside_own(x, Neighbors.of(neighbors), activation, 0, dtype).chunk(
+                2, 1
+            )
+            out: Tensor = self.lin_l(mean) + self.lin_r(own)
+            return out
         if isinstance(neighbors, Reduced) and neighbors.is_projected:
             own = F.linear(x.to(self.lin_r.weight.dtype), self.lin_r.weight, self.lin_l.bias)
             return own.add_(neighbors.rows)
+        # One product. The bias multiplies a column of ones, which spares two passes over `out`.
         weights = [self.lin_l.weight, self.lin_r.weight]
         if self.lin_l.bias is not None:
             weights.append(self.lin_l.bias.unsqueeze(1))
@@ -56,6 +62,7 @@ class GraphSAGE(LayeredModel):
     """
 
     _aggregate = "mean"
+    _layer_types = (SageLayer, torch.nn.Linear, torch.nn.Linear)
 
     def __init__(
         self,

@@ -9,6 +9,7 @@ from torch.nn import Linear, ModuleList, Sequential
 
 from salient.nn.activation import BatchNorm, ReluDropout, apply_all
 from salient.nn.backends import Activation
+from salient.nn.layer_blocks import Block
 from salient.nn.layered import LayeredModel
 from salient.nn.neighbors import Neighbors, Reduced
 from salient.nn.sage import SageLayer
@@ -24,6 +25,7 @@ class SAGERI(LayeredModel):
     """
 
     _aggregate = "mean"
+    _layer_types = (SageLayer, Linear, Linear)
     _head_reads = slice(None)
 
     def __init__(
@@ -56,9 +58,18 @@ class SAGERI(LayeredModel):
     def _convolve(
         self, depth: int, x: Tensor, neighbors: Neighbors | Reduced, activation: Activation | None
     ) -> Tensor:
-        after = self.norms[depth], self.activation
-        out = apply_all(after, self.convs[depth](x, neighbors), neighbors.real_targets)
-        own = x[: neighbors.num_targets].to(self.shortcut.weight.dtype)
+        return self._with_residual(
+            depth, x, self.convs[depth](x, neighbors), neighbors.real_targets
+        )
+
+    def _call_modules(self, depth: int, x: Tensor, block: Block) -> Tensor:
+        return self._with_residual(depth, x, self.convs[depth](x, block), None)
+
+    def _with_residual(
+        self, depth: int, x: Tensor, out: Tensor, real_rows: Tensor | None
+    ) -> Tensor:
+        out = apply_all((self.norms[depth], self.activation), out, real_rows)
+        own = x[: out.size(0)].to(self.shortcut.weight.dtype)
         residual: Tensor = own if depth else self.shortcut(own)
         return out + residual
 

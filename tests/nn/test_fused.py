@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import gc
 import pickle
 
 import pytest
@@ -230,8 +229,45 @@ def test_a_subclass_keeps_its_own_layers():
     assert_close(model(batch), 2 * twin(batch))
 
 
-def test_reused_memory_goes_with_the_last_model_and_never_holds_a_live_result():
-    gc.collect()
+@pytest.mark.parametrize("name", MODELS)
+def test_hooked_modules_are_called_and_give_the_same_result(name):
+    model, batch = make_model(name, dropout=0.3), batches()[0]
+    torch.manual_seed(0)
+    expected, called = model(batch), set()
+    # GAT has never called its projection, whose weight it rearranges.
+    parts = {each for key, each in model.convs[1].named_modules() if key != "lin"}
+    for part in parts:
+        part.register_forward_pre_hook(lambda module, _: called.add(module))
+    torch.manual_seed(0)
+    assert_close(model(batch), expected, atol=1e-4, rtol=1e-4)
+    assert called == parts
+
+
+def test_a_reparametrized_weight_trains():
+    model = make_model("GraphSAGE")
+    linear = torch.nn.utils.spectral_norm(model.convs[0].lin_l)
+    model(batches()[0]).sum().backward()
+    assert linear.weight_orig.grad.any()
+    with pytest.raises(ValueError, match="needs aggregate=None, since it was changed"):
+        model(batches(aggregate="mean")[0])
+
+
+def test_a_replaced_module_is_used():
+    model, batch = make_model("GIN", 1), batches((3,))[0]
+    model.convs[0][-1] = torch.nn.Threshold(torch.inf, 0)
+    assert_close(model(batch), model.head(torch.zeros(batch.batch_size, model.hidden_channels)))
+
+
+def test_torch_func_differentiates_gat():
+    model, batch = make_model("GAT"), batches()[0]
+    weights = dict(model.named_parameters())
+    found = torch.func.grad(lambda w: torch.func.functional_call(model, w, batch).sum())(weights)
+    model(batch).sum().backward()
+    assert_close(found, {key: each.grad for key, each in weights.items()}, atol=1e-4, rtol=1e-4)
+
+
+def test_reused_memory_goes_with_the_last_model_and_never_holds_a_live_result(monkeypatch):
+    monkeypatch.setattr(Memory, "_shared", None)  # Other tests' models may be alive.
     model = pickle.loads(pickle.dumps(nn.GraphSAGE(6, 512, 2, 512)))
     first, second = NeighborLoader(
         awkward_graph(), [3, 3], [*range(100), *range(20, 120)], batch_size=100
