@@ -66,7 +66,7 @@ class CapturedSteps:
         """In place, since a graph holds the addresses."""
         learner = self._learner
         generators = randomness.generator_states(learner.device)
-        # Attached, a clone would keep its weight's autograd node, whose stream is not the capture's.
+        # Attached, a clone would keep its weight's autograd node, on the default stream.
         before = {id(each): each.detach().clone() for each in learner.state_tensors()}
         yield
         with torch.no_grad():

@@ -1,6 +1,7 @@
 """Which folder a job trains in, and whether it carries on from a checkpoint there."""
 
 import contextlib
+import functools
 import itertools
 import os
 import re
@@ -48,7 +49,8 @@ class Placement:
 
 def place(request: Request) -> Placement:
     """Decides without writing, so that a job which fails to start leaves nothing behind."""
-    config = load_config(request.config_path, request.overrides)
+    # Late, since overrides that suit a resumed run's own config may not suit the defaults.
+    given = functools.cache(lambda: load_config(request.config_path, request.overrides))
     if request.out is None:
         earlier = _numbered_runs(request.name)
     else:
@@ -56,16 +58,16 @@ def place(request: Request) -> Placement:
         if not earlier and not folder.is_vacant:
             raise ValueError(f"--out must be a new or an empty folder, but {request.out} is not.")
 
-    restarted = (each for each in earlier if _is_restart(each, config, request.launchers))
+    restarted = (each for each in earlier if _is_restart(each, given(), request.launchers))
     chosen = next(iter(earlier) if request.resume else restarted, None)
     if chosen is None:
         if request.resume and request.out is not None and request.config_path is None:
             raise ValueError(f"{request.out} holds no run to resume. To start one, name a config.")
         if request.out is not None:
             check_untrained(folder)
-        return Placement(config, None if request.out is None else folder)
-    if request.resume and request.config_path is None and (chosen.path / "config.yaml").exists():
-        config = chosen.config(request.overrides)
+        return Placement(given(), None if request.out is None else folder)
+    is_own = request.resume and not request.config_path and (chosen.path / "config.yaml").exists()
+    config = chosen.config(request.overrides) if is_own else given()
     if not chosen.has_checkpoint("last"):
         check_untrained(chosen)
         return Placement(config, chosen)

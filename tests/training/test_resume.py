@@ -54,6 +54,13 @@ def test_a_finished_run_goes_on_for_more_epochs(config, precision):
     assert_same_run("runs/small-1", "whole")
 
 
+def test_an_override_on_resuming_is_checked_against_the_runs_own_config(config):
+    cli("train", config, "--out", "whole")
+    cli("train", config, "--out", "run", *settings("train.epochs=1"))
+    cli("train", "--resume", "--out", "run", *settings("train.epochs=3", "data.host_cache=1KB"))
+    assert_same_run("run", "whole")
+
+
 def test_resuming_restores_what_follows_from_the_last_checkpoint(config):
     for run in ("whole", "run"):
         cli("train", config, "--out", run)
