@@ -2,6 +2,7 @@ import json
 import runpy
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,7 @@ import torch
 
 from benchmarks import gpu, gpu_check, gpu_epochs, graphs
 from benchmarks.harness import Settings
+from salient.datasets.synthetic import generate
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 
@@ -55,6 +57,9 @@ def test_the_gpu_benchmark_runs_with_the_cpu_as_its_device(interpreter, tmp_path
 def test_the_gpu_epochs_run_with_the_cpu_as_their_device(interpreter, monkeypatch, tmp_path):
     monkeypatch.setattr(graphs, "FANOUT", [2, 2])
     monkeypatch.setattr(gpu_epochs, "HIDDEN", 8)
+    # So few nodes would be one community, of one class.
+    for module in (graphs, gpu_epochs):
+        monkeypatch.setattr(module, "generate", lambda r: generate(replace(r, community_size=50)))
     results = gpu_epochs.measure(Settings(0.0001, 0, 1, tmp_path, None), torch.device("cpu"))
     assert [each.get("error", each.get("steps")) for _, each in results] == [1, 1, 1, 1]
 

@@ -77,6 +77,7 @@ def _gathered_by_device(steps: Steps, name: str) -> DeviceRows:
     if not isinstance(source, DeviceRows):
         raise ValueError(
             f"Capture needs {name} in the host's memory or a mapped store, or whole in "
-            "feature_cache. It cannot be on disk, trainable, sparse, or on a GPU already."
+            "feature_cache. It cannot be on disk (host_cache), trainable, sparse, or on a GPU "
+            "already."
         )
     return source

@@ -161,7 +161,9 @@ def _narrower(_: Summary, situation: Situation) -> Iterator[Advice]:
 
 
 def _fewer_nodes(summary: Summary, situation: Situation) -> Iterator[Advice]:
-    if situation.config.loader.sampling != "labor":
+    config = situation.config
+    samples_on_device = config.train.capture or config.loader.sample_on == "device"
+    if config.loader.sampling != "labor" and not samples_on_device:
         yield Advice("loader.sampling=labor", "gives batches with fewer nodes", True)
     yield from _smaller_fanout(summary, situation)
 

@@ -51,7 +51,9 @@ class Summary:
 
 def summarise(recording: Recording) -> Summary:
     stats, (warm_up, *steps) = recording.stats, recording.steps
-    sampling, slicing = _measured(recording, "sample"), _measured(recording, "slice")
+    sampling = _measured(recording, "sample")
+    # A captured run slices only the batch that checks its first step.
+    slicing = _measured(recording, "slice") if stats.slice_seconds else []
     sample, sample_paging = _mean_seconds(sampling), _mean_paging(sampling)
     # The loader's own totals tell how slicing divides, but may be of batches made in the warm-up.
     whole, slice_paging = _mean_seconds(slicing), _mean_paging(slicing)

@@ -16,8 +16,9 @@ from tests.support import assert_same_batches, random_graph
 SAMPLED_ON_DEVICE = {
     *("uniform", "replace", "cached", "plain_links", "binary_links", "matrix", "sharded", "blocks"),
     *("hetero_uniform", "hetero_links", "hetero_binary_links", "stored", "int8", "reordered"),
+    "aggregated",
 }
-ON_DISK = {"zstd", "on_disk", "two_caches", "reordered_on_disk"}
+ON_DISK = {"zstd", "on_disk", "two_caches", "reordered_on_disk", "aggregated_on_disk"}
 
 
 @pytest.mark.filterwarnings("ignore:Sparse", "ignore:gather_on='device' leaves data.x")

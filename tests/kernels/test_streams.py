@@ -145,7 +145,7 @@ def test_a_card_that_is_too_small(card):
 
 def test_a_batch_that_outgrows_the_card(card):
     def make(loader, **options):
-        batches = [[0], list(range(200)), [1]]
+        batches = [[0], list(range(60)) * 4, [1]]
         return loader(random_graph(), batch_size=1, batch_sampler=batches, **options)
 
     insisting, adapting = make(on_device), make(on_device, sample_on="auto")

@@ -83,6 +83,15 @@ def test_a_proposed_conversion_keeps_the_rest_of_the_encoding():
     assert advice.reason.endswith("convert /data/s NEW --dtype int8 --reorder --compress zstd:9")
 
 
+@pytest.mark.parametrize("setting", ["train.capture=true", "loader.sample_on=device"])
+def test_labor_is_not_advised_where_the_device_samples(setting):
+    def changes(*settings):
+        advice = advise(Bottleneck.MODEL, summary(1, 8), situation(*settings, device=GB))
+        return {each.change for each in advice}
+
+    assert "loader.sampling=labor" in changes() - changes(setting)
+
+
 def test_all_advice_is_a_valid_change_of_the_config():
     givens = [
         situation(),

@@ -122,7 +122,7 @@ def test_two_ranks_stopped_killed_or_apart_reach_the_same_weights(config):
     assert_same_run("runs/small-2", "whole")
 
     # A signal to one machine stops both. They share no folder, and resume from the first one's.
-    output = run_ranks([1, 1], *command, "--out", "run", status=143, WATCH_SIGNAL="TERM train 6 1")
+    output = run_ranks([1, 1], *command, "--out", "run", status=143, WATCH_SIGNAL="TERM train 4 1")
     assert "Stopped and saved after step 3 of epoch 2" in output
     with pytest.raises(ValueError, match="mid-epoch with world_size 2"):
         cli("train", "--resume", "--out", "machine-0/run")
