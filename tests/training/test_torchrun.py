@@ -111,19 +111,21 @@ def test_3_seeds_on_4_ranks(tmp_path):
 
 
 def test_two_ranks_stopped_killed_or_apart_reach_the_same_weights(config):
-    command = *TRAIN, config, *WATCHED, *settings("train.checkpoint_steps=2")
+    # Five steps an epoch, so that a stop, which takes three, can fall within one.
+    common = *WATCHED, *settings("train.checkpoint_steps=2", "loader.batch_size=10")
+    command = *TRAIN, config, *common
     run_ranks(2, *command, "--out", "whole")
 
     # Torchrun restarts a job whose rank was killed, and the job finds its own folder again.
-    cli("train", config, *WATCHED, *settings("train.checkpoint_steps=2", "train.epochs=1"))
-    output = torchrun(2, "--max-restarts", 1, *command, WATCH_SIGNAL="KILL train 8 1")
+    cli("train", config, *common, *settings("train.epochs=1"))
+    output = torchrun(2, "--max-restarts", 1, *command, WATCH_SIGNAL="KILL train 9 1")
     assert "Resuming after step 2 of epoch 2" in output
     assert sorted(path.name for path in Path("runs").iterdir()) == ["small-1", "small-2"]
     assert_same_run("runs/small-2", "whole")
 
     # A signal to one machine stops both. They share no folder, and resume from the first one's.
-    output = run_ranks([1, 1], *command, "--out", "run", status=143, WATCH_SIGNAL="TERM train 4 1")
-    assert "Stopped and saved after step 3 of epoch 2" in output
+    output = run_ranks([1, 1], *command, "--out", "run", status=143, WATCH_SIGNAL="TERM train 6 1")
+    assert "Stopped and saved after step 4 of epoch 2" in output
     with pytest.raises(ValueError, match="mid-epoch with world_size 2"):
         cli("train", "--resume", "--out", "machine-0/run")
     run_ranks([1, 1], *command, "--out", "run", "--resume")
