@@ -78,7 +78,7 @@ def run(settings: Settings) -> None:
         shuffle=True,
     )
     _count_bytes(functools.partial(loader, seeds, seed=0))
-    _against_products(functools.partial(loader, seeds[: len(seeds) // 4]), shape, settings.rounds)
+    _against_products(functools.partial(loader, seeds), shape, settings.rounds)
     few = seeds[: max(2, settings.batches // _BATCHES_PER_STEP) * graphs.BATCH_SIZE]
     _against_pyg(functools.partial(loader, few), data, few, shape)
 
