@@ -15,27 +15,29 @@ find_package(nanobind CONFIG REQUIRED)
 
 # NOMINSIZE: nanobind would otherwise optimise for size.
 nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS
-  csrc/aggregation.cpp
-  csrc/attention.cpp
-  csrc/caching.cpp
-  csrc/extent_reader.cpp
-  csrc/gather.cpp
-  csrc/indexing.cpp
-  csrc/leaping.cpp
-  csrc/links.cpp
-  csrc/lottery.cpp
-  csrc/node_set.cpp
+  csrc/gather/caching.cpp
+  csrc/gather/extent_reader.cpp
+  csrc/gather/gather.cpp
+  csrc/gather/quantised.cpp
+  csrc/gather/read_queue.cpp
+  csrc/index/id_table.cpp
+  csrc/index/indexing.cpp
+  csrc/index/links.cpp
+  csrc/layers/aggregation.cpp
+  csrc/layers/attention.cpp
   csrc/pages.cpp
-  csrc/quantised.cpp
-  csrc/read_queue.cpp
-  csrc/sampler.cpp
   csrc/python/layers.cpp
-  csrc/python/module.cpp)
+  csrc/python/module.cpp
+  csrc/sample/leaping.cpp
+  csrc/sample/lottery.cpp
+  csrc/sample/node_set.cpp
+  csrc/sample/sampler.cpp)
+target_include_directories(_native PRIVATE csrc)
 target_compile_features(_native PRIVATE cxx_std_20)
 target_compile_options(_native PRIVATE
   -Wall -Wextra -Wpedantic -Wconversion -Wsign-conversion $<$<BOOL:${SALIENT_WERROR}>:-Werror>)
 # No fused multiply-add, so that every processor rounds alike; no traps, so that selects vectorise.
-set_source_files_properties(csrc/aggregation.cpp csrc/attention.cpp
+set_source_files_properties(csrc/layers/aggregation.cpp csrc/layers/attention.cpp
   PROPERTIES COMPILE_OPTIONS "-ffp-contract=off;-fno-trapping-math")
 target_link_libraries(_native PRIVATE Threads::Threads)
 if(SALIENT_SANITIZE)

@@ -4,7 +4,7 @@ MAMBA ?= micromamba
 # What the tests run on: the `checkout`, or the `wheel` that `make dist` builds.
 ON = checkout
 
-NATIVE := CMakeLists.txt $(wildcard csrc/*.* csrc/python/*.*)
+NATIVE := CMakeLists.txt $(wildcard csrc/*.* csrc/*/*.*)
 SOURCES := $(shell find benchmarks configs docs examples salient tests -type f -not -name '*.pyc')
 # The sdist without its package, so that tests that run there can import only an installed one.
 UNPACKED := build/unpacked
@@ -89,7 +89,7 @@ gpu-check:
 	$(PYTHON) -m benchmarks.gpu_check $(ARGS)
 
 # Run where there is a network: the WHEELS that the GPU machine lacks, for its version of Python.
-WHEELS = isal ogb
+WHEELS = chardet isal ogb
 GPU_PYTHON = 3.12
 gpu-wheels:
 	rm -rf build/wheels

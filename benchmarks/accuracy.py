@@ -13,7 +13,7 @@ from torch_geometric.nn import GraphSAGE
 
 import salient
 from benchmarks.harness import Settings, print_table, require_peer
-from salient.datasets.small import read_cora, read_tolokers
+from salient.catalogue.small import read_cora, read_tolokers
 
 SEEDS = range(5)
 

@@ -10,9 +10,9 @@ import salient
 from benchmarks import graphs, stores
 from benchmarks.harness import Settings, Start, print_table, race
 from salient._checks import size_text
-from salient.datasets.convert.options import ConvertOptions
-from salient.datasets.store.manifest import read_manifest
-from salient.datasets.synthetic import generate
+from salient.catalogue.synthetic import generate
+from salient.convert.options import ConvertOptions
+from salient.store.manifest import read_manifest
 
 _SCALE = 0.1
 _BATCH_SIZE = 16

@@ -13,9 +13,9 @@ import salient
 from benchmarks import graphs
 from benchmarks.convert_inputs import products_like
 from benchmarks.harness import Settings, in_new_process, print_table, require_peer
-from salient.datasets.convert.options import ConvertOptions
-from salient.datasets.ogb.conversion import convert_ogb
-from salient.datasets.ogb.registry import import_offline
+from salient.convert.ogb.conversion import convert_ogb
+from salient.convert.ogb.registry import import_offline
+from salient.convert.options import ConvertOptions
 
 
 def run(settings: Settings) -> None:

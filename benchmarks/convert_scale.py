@@ -19,9 +19,10 @@ from benchmarks import graphs
 from benchmarks.convert import time_first_batch
 from benchmarks.convert_inputs import papers_like
 from benchmarks.harness import Settings, in_new_process, print_table
+from salient._atomic import leftovers
 from salient._checks import size_text
-from salient.datasets.convert.options import ConvertOptions
-from salient.datasets.ogb.conversion import convert_ogb
+from salient.convert.ogb.conversion import convert_ogb
+from salient.convert.options import ConvertOptions
 
 _OPTIONS = ConvertOptions(undirected=True, dtype="float16", max_memory="2GB")
 _SECONDS_PER_SAMPLE = 0.05
@@ -66,7 +67,7 @@ def _watch_conversion(source: Path, store: Path) -> tuple[float, int, int]:
         conversion = pool.submit(_convert, source, store)
         while not conversion.done():
             memory = max(memory, _anonymous_and_writable(process))
-            disk = max(disk, _size_of(store.with_name(f".{store.name}.partial")))
+            disk = max(disk, sum(map(_size_of, leftovers(store))))
             time.sleep(_SECONDS_PER_SAMPLE)
         return conversion.result(), memory, max(disk, _size_of(store))
 

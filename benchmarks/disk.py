@@ -20,8 +20,8 @@ from benchmarks import graphs, stores
 from benchmarks.harness import Settings, in_new_process, print_table, require_peer
 from benchmarks.memory_limit import MemoryLimit, memory_limit
 from salient._checks import size_text
-from salient.datasets.convert.options import ConvertOptions
-from salient.datasets.store.manifest import read_manifest
+from salient.convert.options import ConvertOptions
+from salient.store.manifest import read_manifest
 
 # As in ogbn-papers100M, a batch is a small part of the features, and 1.1% of the nodes are seeds.
 _BATCH_SIZE = 128

@@ -9,7 +9,7 @@ from torch_geometric.data import Data
 import salient
 from benchmarks import graphs, stores
 from benchmarks.harness import Settings, Start, print_table, race, require_peer, torch_threads
-from salient.datasets.convert.options import ConvertOptions
+from salient.convert.options import ConvertOptions
 
 _PEER, _PLAIN = "PyG, float32", "float32"
 _HEADER = ("Features and options", "ms", "Against PyG, float32", "Against ours, float32", "Nodes")

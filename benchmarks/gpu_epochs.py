@@ -13,7 +13,7 @@ from benchmarks.gpu import time_pass
 from benchmarks.harness import Settings
 from benchmarks.training import DROPOUT, HIDDEN
 from salient._ranks import Ranks
-from salient.datasets.synthetic import Recipe, generate
+from salient.catalogue.synthetic import Recipe, generate
 from salient.training.config import Config, LoaderConfig, ModelConfig, TrainConfig
 from salient.training.trainer import Trainer
 

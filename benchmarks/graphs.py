@@ -8,7 +8,7 @@ from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 
 from benchmarks.harness import Settings
-from salient.datasets.synthetic import Recipe, generate
+from salient.catalogue.synthetic import Recipe, generate
 
 FANOUT = [15, 10, 5]
 BATCH_SIZE = 1024

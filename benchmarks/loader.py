@@ -21,7 +21,7 @@ from benchmarks.harness import (
     resident_bytes,
     torch_threads,
 )
-from salient.datasets.small import read_cora
+from salient.catalogue.small import read_cora
 
 _SMALL_ROUNDS = 15
 

@@ -12,8 +12,8 @@ import salient
 from benchmarks import stores
 from benchmarks.accuracy import SEEDS, real_tasks, summary, train_and_score
 from benchmarks.harness import Settings, print_table
-from salient.datasets import synthetic
-from salient.datasets.convert.options import ConvertOptions
+from salient.catalogue import synthetic
+from salient.convert.options import ConvertOptions
 
 _GENERATED_EPOCHS = 3
 _HEADER = ("Option", "Score", "Difference", "Bytes of x per batch")

@@ -19,8 +19,8 @@ from torch import Tensor
 import salient
 from benchmarks import graphs
 from benchmarks.harness import Settings, print_table, torch_threads
-from salient.datasets.convert.recoding import recode
-from salient.datasets.synthetic import generate
+from salient.catalogue.synthetic import generate
+from salient.convert.recoding import recode
 from salient.profiling.budget import Budget
 from salient.profiling.choices import Choice, axis, plan_values
 from salient.profiling.diagnosis import diagnose

@@ -24,7 +24,7 @@ from benchmarks.harness import Settings, print_table
 from benchmarks.training import DROPOUT, HIDDEN
 from salient._ranks import Ranks
 from salient._system import usable_cores
-from salient.datasets.synthetic import generate
+from salient.catalogue.synthetic import generate
 from salient.graph.graph import Graph
 from salient.training.config import Config, LoaderConfig, ModelConfig, TrainConfig
 from salient.training.launch import join_job

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from benchmarks.harness import Settings, print_table, torch_threads
 from salient._ranks import Ranks
-from salient.datasets.catalogue import open_dataset
+from salient.catalogue.named import open_dataset
 from salient.training.config_file import load_config
 from salient.training.trained import TrainedModel
 from salient.training.trainer import Hooks, Trainer
@@ -45,7 +45,7 @@ def _one_run(model: str, dataset: str, seed: int, settings: Settings) -> Iterato
     graph = open_dataset(config.data)
     trainer = Trainer(graph, config, Ranks())
     yield trainer.run(Hooks())
-    best = {"model": trainer.learner.weights(), "task": vars(trainer.task)}
+    best = {"model": trainer.learner.weights(), "task": vars(trainer.task), "feature_names": None}
     trained = TrainedModel(config, best, graph, Ranks(), None, lambda *_: None)
     layers = len(config.loader.fanout)
     for fanout in (*([each] * layers for each in _FANOUTS), None):

@@ -9,12 +9,12 @@ import salient
 from benchmarks import graphs
 from benchmarks.harness import Settings
 from salient._arrays import Array
-from salient.datasets.convert.options import ConvertOptions
-from salient.datasets.convert.recoding import recode
-from salient.datasets.store.manifest import Edges, Manifest, Nodes
-from salient.datasets.store.publishing import publish
-from salient.datasets.store.writing import StoreWriter, provenance
-from salient.datasets.synthetic import Recipe, draw_appeal
+from salient.catalogue.synthetic import Recipe, draw_appeal
+from salient.convert.options import ConvertOptions
+from salient.convert.recoding import recode
+from salient.store.manifest import Edges, Manifest, Nodes
+from salient.store.publishing import publish
+from salient.store.writing import StoreWriter, provenance
 
 _TARGETS_PER_BLOCK = 1 << 16
 _TICKETS_PER_NODE = 4

@@ -5,14 +5,14 @@ private, and may change in any release.
 """
 
 from salient import nn
-from salient.datasets.store.loading import load
-from salient.datasets.store.saving import save
 from salient.graph.graph import Graph
 from salient.inference.api import infer
 from salient.loader.link_loader import LinkNeighborLoader
 from salient.loader.node_loader import NeighborLoader
 from salient.nn.layer_blocks import blocks
 from salient.sampling.sampler import NeighborSampler
+from salient.store.loading import load
+from salient.store.saving import save
 
 __all__ = [
     "Graph",

@@ -126,10 +126,27 @@ def restore_rows(
 ) -> None:
     """Fills `out` with the bits of float16((code + shift) * scale). The arrays are flat."""
 
+class IdTable:
+    """Numbers distinct strings in the order of their arrival, for one thread at a time."""
+
+    def __len__(self) -> int: ...
+    @property
+    def memory(self) -> int: ...
+    def look_up(self, content: _Array, offsets: _Array, adds: bool, out: _Array, /) -> None:
+        """Writes each string's number. A new one gets the next if `adds`, and otherwise -1."""
+
+    def strings(self) -> tuple[_Array, _Array]:
+        """Copies of their bytes and their offsets."""
+
+def map_file(descriptor: int, size: int, writable: bool, huge_pages: bool, /) -> _Array:
+    """The file's bytes, copy-on-write if `writable`. Otherwise a write kills the process."""
+
 class ExtentReader:
     """Borrows an open file, and serves one thread at a time."""
 
-    def __init__(self, descriptor: int, depth: int, most_gap: int, /) -> None: ...
+    def __init__(self, descriptor: int, depth: int, most_gap: int, block: int, /) -> None: ...
+    @property
+    def was_refused_a_queue(self) -> bool: ...
     def read(
         self, begins: _Array, sizes: _Array, destinations: _Array, out: _Array, /
     ) -> tuple[int, int]:
@@ -164,10 +181,10 @@ def aggregate(
     activation: tuple[float, _Dropout] | None = None,
     gate: _Array | None = None,
 ) -> None:
-    """See csrc/aggregation.h. In a matrix, int16 stands for bfloat16. Other arrays are flat."""
+    """See csrc/layers/aggregation.h. In a matrix, int16 is bfloat16. Other arrays are flat."""
 
 def attend(job: _Attention, out: _Array, log_totals: _Array, threads: int, /) -> None:
-    """See csrc/attention.h, for the next too."""
+    """See csrc/layers/attention.h, for the next too."""
 
 def attend_backward(
     job: _Attention,

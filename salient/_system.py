@@ -30,6 +30,13 @@ def memory_share() -> int:
     return total_memory() // _local_ranks()
 
 
+def free_memory() -> int:
+    """How much more this process may take: what is free, within what is left of its share."""
+    usage = psutil.Process().memory_info()
+    held = usage.rss - getattr(usage, "shared", 0)  # Mapped files give way to other needs.
+    return int(max(0, min(psutil.virtual_memory().available, memory_share() - held)))
+
+
 @functools.cache
 def total_memory() -> int:
     """The machine's, in bytes, or the limit of this process's cgroups."""

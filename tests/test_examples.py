@@ -10,7 +10,7 @@ import torch
 
 from benchmarks import gpu, gpu_check, gpu_epochs, graphs
 from benchmarks.harness import Settings
-from salient.datasets.synthetic import generate
+from salient.catalogue.synthetic import generate
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 

@@ -10,8 +10,8 @@
 #include <stdexcept>
 #include <type_traits>
 
-#include "../column.h"
-#include "../links.h"
+#include "column.h"
+#include "index/links.h"
 
 namespace salient::python {
 

@@ -10,11 +10,11 @@
 #include <utility>
 #include <vector>
 
-#include "../csc.h"
-#include "../gather.h"
-#include "../sampler.h"
-#include "arrays.h"
-#include "gil.h"
+#include "gather/gather.h"
+#include "index/csc.h"
+#include "python/arrays.h"
+#include "python/gil.h"
+#include "sample/sampler.h"
 
 namespace salient::python {
 

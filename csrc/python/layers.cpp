@@ -1,6 +1,6 @@
 // The bindings of the layers' kernels, which the loader's aggregation shares.
 
-#include "layers.h"
+#include "python/layers.h"
 
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
@@ -10,11 +10,11 @@
 #include <tuple>
 #include <utility>
 
-#include "../aggregation.h"
-#include "../attention.h"
-#include "../vectors.h"
-#include "arrays.h"
-#include "gil.h"
+#include "layers/aggregation.h"
+#include "layers/attention.h"
+#include "layers/vectors.h"
+#include "python/arrays.h"
+#include "python/gil.h"
 
 namespace salient::python {
 namespace {

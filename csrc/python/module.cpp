@@ -14,19 +14,21 @@
 #include <utility>
 #include <vector>
 
-#include "../caching.h"
-#include "../extent_reader.h"
-#include "../gather.h"
-#include "../indexing.h"
-#include "../leaping.h"
-#include "../links.h"
-#include "../pages.h"
-#include "../quantised.h"
-#include "../sampler.h"
-#include "arrays.h"
-#include "bound.h"
-#include "gil.h"
-#include "layers.h"
+#include "gather/caching.h"
+#include "gather/extent_reader.h"
+#include "gather/file_mapping.h"
+#include "gather/gather.h"
+#include "gather/quantised.h"
+#include "index/id_table.h"
+#include "index/indexing.h"
+#include "index/links.h"
+#include "pages.h"
+#include "python/arrays.h"
+#include "python/bound.h"
+#include "python/gil.h"
+#include "python/layers.h"
+#include "sample/leaping.h"
+#include "sample/sampler.h"
 
 namespace salient::python {
 namespace {
@@ -87,6 +89,26 @@ void bind_indexing(nb::module_& module) {
              });
 }
 
+void bind_ids(nb::module_& module) {
+  nb::class_<IdTable>(module, "IdTable")
+      .def(nb::init<>())
+      .def("__len__", &IdTable::size)
+      .def_prop_ro("memory", &IdTable::memory)
+      .def("look_up",
+           [](IdTable& table, Input content, Input offsets, bool adds, Output out) {
+             const Strings given{contiguous<const uint8_t>(content), ids(offsets, length(out) + 1)};
+             const std::span<int64_t> numbers = contiguous<int64_t>(out);
+             const ReleasedGil released;
+             table.look_up(given, adds, numbers);
+           })
+      .def("strings", [](const IdTable& table) {
+        const auto copy = [](const auto& buffer) {
+          return adopt(std::vector(buffer.data(), buffer.data() + buffer.size()));
+        };
+        return std::pair(copy(table.bytes()), copy(table.offsets()));
+      });
+}
+
 void bind_links(nb::module_& module) {
   module.def("find_links", [](const BoundCsc& index, Input sources, Input targets, Output found) {
     without_gil<find_links>(index.csc, links(sources, targets),
@@ -145,8 +167,12 @@ void bind_reading(nb::module_& module) {
       PyErr_SetFromErrno(PyExc_OSError);
     }
   });
+  module.def("map_file", [](int file, size_t size, bool writable, bool huge_pages) {
+    return adopt(FileMapping(file, size, writable, huge_pages));
+  });
   nb::class_<ExtentReader>(module, "ExtentReader")
-      .def(nb::init<int, int, int64_t>())
+      .def(nb::init<int, int, int64_t, int64_t>())
+      .def_prop_ro("was_refused_a_queue", &ExtentReader::was_refused_a_queue)
       .def("read",
            [](ExtentReader& reader, Input begins, Input sizes, Input destinations, Output out) {
              const int64_t count = length(begins);
@@ -180,6 +206,7 @@ NB_MODULE(_native, module) {
   // Objects that a user's program still holds at exit are no leak worth a warning.
   nanobind::set_leak_warnings(false);
   salient::python::bind_indexing(module);
+  salient::python::bind_ids(module);
   salient::python::bind_links(module);
   salient::python::bind_sampling(module);
   salient::python::bind_slicing(module);

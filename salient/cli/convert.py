@@ -8,14 +8,16 @@ import typer
 
 from salient._checks import user_path
 from salient.cli.info import describe
-from salient.datasets.convert.options import FEATURE_DTYPES, ConvertOptions
-from salient.datasets.ogb.registry import NAMES
-from salient.datasets.store.inspecting import summarise
-from salient.datasets.store.manifest import FILE_NAME
-from salient.datasets.tables.options import ColumnOptions, TextOptions
+from salient.convert.ogb.registry import NAMES
+from salient.convert.options import FEATURE_DTYPES, ConvertOptions
+from salient.convert.reporting import Reporter
+from salient.convert.tables.options import CHOICES, REPEATED, Schema, TableOptions, flag_of
+from salient.store.inspecting import summarise
+from salient.store.manifest import FILE_NAME
 
 _FEATURES, _OGB = "How the features are stored", "OGB datasets"
 _FILES, _TEXT = "Your own files", "Text that cannot be worked out"
+_PREPARING = "Preparing columns"
 
 
 def _switch(flag: str, about: str, panel: str | None = None) -> Any:
@@ -26,12 +28,17 @@ def _value(metavar: str, about: str, panel: str | None = _FILES) -> Any:
     return typer.Option(metavar=metavar, help=about, rich_help_panel=panel)
 
 
+def _choice(key: str, about: str, panel: str = _FILES) -> Any:
+    return _value("|".join(CHOICES[key]), about, panel)
+
+
 def convert(
+    context: typer.Context,
     paths: Annotated[
         list[str],
         typer.Argument(
             metavar="[SOURCE] DEST",
-            help="A store, or an OGB name, archive or folder, unless --edges is given.",
+            help="A store, an OGB name, archive or folder, or an IGB folder, but not for tables.",
         ),
     ],
     undirected: Annotated[
@@ -59,27 +66,27 @@ def convert(
     ] = False,
     url: Annotated[str | None, _value("ADDRESS", "A mirror of the archive.", _OGB)] = None,
     edges: Annotated[
-        Path | None, _value("FILE", "A row per edge: text, Parquet, Matrix Market, .npy or .npz.")
+        list[str] | None, _value("FILE", "A row per edge, in a file, a folder or a pattern.")
     ] = None,
-    nodes: Annotated[Path | None, _value("FILE", "A row per node.")] = None,
-    src: Annotated[str | None, _value("COLUMN", "Each edge's source.")] = None,
-    dst: Annotated[str | None, _value("COLUMN", "Each edge's destination.")] = None,
-    weight: Annotated[str | None, _value("COLUMN", "Each edge's weight.")] = None,
+    nodes: Annotated[
+        list[str] | None, _value("FILE", "A row per node. Both may be repeated.")
+    ] = None,
+    src: Annotated[list[str] | None, _value("COLUMN", "Each edge's source.")] = None,
+    dst: Annotated[list[str] | None, _value("COLUMN", "Each edge's destination.")] = None,
+    weight: Annotated[list[str] | None, _value("COLUMN", "Each edge's weight.")] = None,
     time: Annotated[str | None, _value("COLUMN", "Each edge's or node's time.")] = None,
-    node_id: Annotated[
-        str | None,
-        typer.Option("--id", metavar="COLUMN", help="Each node's id.", rich_help_panel=_FILES),
-    ] = None,
+    id: Annotated[list[str] | None, _value("COLUMN", "Each node's id.")] = None,
     label: Annotated[str | None, _value("COLUMNS", "Each node's class or targets.")] = None,
-    split: Annotated[str | None, _value("COLUMN", "train, valid or test for each node.")] = None,
+    split: Annotated[str | None, _value("COLUMN", "train, valid or test for each row.")] = None,
     features: Annotated[str | None, _value("COLUMNS", "As in age,height or 'f*' or 3-10.")] = None,
     text_ids: Annotated[
         bool, _switch("--text-ids", "Keep ids as text, even if they look like numbers.", _FILES)
     ] = False,
     edge_type: Annotated[
-        str | None, _value("A,RELATION,B", "Make a heterogeneous graph, as in user,rates,movie.")
+        list[str] | None,
+        _value("A,RELATION,B", "Make a heterogeneous graph, as in user,rates,movie."),
     ] = None,
-    node_type: Annotated[str | None, _value("A|B", "Which of the two --nodes lists.")] = None,
+    node_type: Annotated[list[str] | None, _value("TYPE", "Which end --nodes lists.")] = None,
     header: Annotated[
         bool | None, _switch("--header/--no-header", "Whether a row names the columns.", _TEXT)
     ] = None,
@@ -88,43 +95,97 @@ def convert(
     encoding: Annotated[str | None, _value("NAME", "Such as cp1251.", _TEXT)] = None,
     comment: Annotated[str | None, _value("TEXT", "What starts a comment line.", _TEXT)] = None,
     date_format: Annotated[str | None, _value("FORMAT", "Such as %d/%m/%Y.", _TEXT)] = None,
+    schema: Annotated[Path | None, _value("FILE", "Several tables, described in YAML.")] = None,
+    relation: Annotated[
+        list[str] | None, _value("COLUMN", "Makes an edge type of each value.")
+    ] = None,
+    edge_label: Annotated[str | None, _value("COLUMNS", "Each edge's class or targets.")] = None,
+    edge_features: Annotated[str | None, _value("COLUMNS", "Each edge's features.")] = None,
+    label_kind: Annotated[str | None, _choice("label_kind", "What the labels are.")] = None,
+    unknown_ends: Annotated[
+        str | None, _choice("unknown_ends", "For an edge whose end is empty or in no table.")
+    ] = None,
+    keep_parallel: Annotated[
+        bool, _switch("--keep-parallel", "With --undirected, merge no edges.")
+    ] = False,
+    categorical: Annotated[str | None, _value("COLUMNS", "Make these one-hot.", _PREPARING)] = None,
+    max_categories: Annotated[
+        int | None, _value("COUNT", "Pool a column's rarer values beyond this, or 100.", _PREPARING)
+    ] = None,
+    separator: Annotated[
+        str | None, _value("CHARS", "Between a cell's categories, if not | or ;.", _PREPARING)
+    ] = None,
+    fill: Annotated[str | None, _choice("fill", "Fill gaps, and mark them.", _PREPARING)] = None,
+    scale: Annotated[str | None, _choice("scale", "Scale numbers and dates.", _PREPARING)] = None,
+    make_split: Annotated[
+        str | None, _value("SHARES", "Split the labelled nodes, as in 0.8,0.1,0.1.", _PREPARING)
+    ] = None,
+    hold_out: Annotated[
+        str | None, _value("SHARES", "Links for validation and test, as in 0.05,0.1.", _PREPARING)
+    ] = None,
+    per_source: Annotated[
+        bool, _switch("--per-source", "Hold them out of each source's own.", _PREPARING)
+    ] = False,
+    seed: Annotated[int | None, _value("NUMBER", "For another random split.", _PREPARING)] = None,
+    like: Annotated[
+        Path | None, _value("STORE", "Take its columns, statistics and classes.", _PREPARING)
+    ] = None,
 ) -> None:
-    """Convert an OGB dataset, your own files or a store into a store, which opens at once."""
+    """Convert your own tables, a dataset or a store into a store, which opens at once."""
     # Imported here so that other commands do not wait for pyarrow.
-    from salient.datasets.convert.recoding import recode
-    from salient.datasets.ogb.conversion import convert_ogb
-    from salient.datasets.tables.conversion import convert_tables
+    from salient.convert.igb import convert_igb, is_igb
+    from salient.convert.ogb.conversion import convert_ogb
+    from salient.convert.recoding import recode
+    from salient.convert.tables.conversion import convert_tables
 
-    if len(paths) != (2 if edges is None else 1) or not all(paths):
+    has_tables = bool(edges) or schema is not None
+    if len(paths) != (1 if has_tables else 2) or not all(paths):
         raise ValueError(
-            f"convert takes SOURCE DEST, or --edges FILE and DEST, but got {' '.join(paths)!r}."
+            "convert takes SOURCE DEST, or --edges FILE or --schema FILE and DEST, but got "
+            f"{' '.join(paths)!r}."
         )
-    destination = user_path(paths[-1])
-    options = ConvertOptions(undirected, self_loops, dtype, max_memory, reorder, compress)
-    columns = ColumnOptions(
-        src, dst, weight, time, node_id, label, split, features, text_ids, edge_type, node_type
+    source, destination = user_path(paths[0]), user_path(paths[-1])
+    options = ConvertOptions(
+        undirected, self_loops, dtype, max_memory, reorder, compress, keep_parallel
     )
-    text = TextOptions(header, delimiter, decimal, encoding, comment, date_format)
-    source = user_path(paths[0])
+    keys = {f.name for f in dataclasses.fields(TableOptions)} - vars(options).keys()
+    given = {
+        key: value
+        for key, value in context.params.items()
+        if key in (*keys, *REPEATED, "like")
+        and value not in (None, (), [])
+        and (value is not False or key == "header")
+    }
     # A store that is named after its dataset must not hide that dataset.
     is_store = (source / FILE_NAME).is_file() and paths[0] not in NAMES
-    given = ["--nodes"] * (nodes is not None) + _flags_set(columns) + _flags_set(text)
-    if edges is None and given:
-        raise ValueError(f"{given[0]} is for your own files, so it needs --edges.")
-    if (download or url is not None) and (edges is not None or is_store):
-        other = f"the store {source}" if edges is None else "--edges"
+    is_local = not has_tables and not is_store and is_igb(source)
+    if not has_tables and (stray := [k for k in given if not (is_local and k == "label")]):
+        raise ValueError(f"{flag_of(stray[0])} is for your own files, so it needs --edges.")
+    if (download or url is not None) and (has_tables or is_store or is_local):
+        other = (
+            "your own tables" if has_tables else f"the {'store' if is_store else 'folder'} {source}"
+        )
         raise ValueError(f"--download and --url are for OGB datasets, not for {other}.")
-    if edges is not None:
-        convert_tables(edges, nodes, destination, options, columns, text, overwrite=overwrite)
+    if has_tables:
+        convert_tables(_describe_tables(schema, given), destination, options, overwrite=overwrite)
     elif is_store:
         recode(source, destination, options, overwrite=overwrite)
+    elif is_local:
+        convert_igb(source, destination, options, label, overwrite=overwrite)
     else:
         convert_ogb(paths[0], destination, options, overwrite=overwrite, download=download, url=url)
     print(*describe(destination, summarise(destination)), sep="\n")
 
 
-def _flags_set(options: Any) -> list[str]:
-    fields = dataclasses.fields(options)
-    return [
-        f"--{f.name.replace('_', '-')}" for f in fields if getattr(options, f.name) != f.default
-    ]
+def _describe_tables(schema: Path | None, given: dict[str, Any]) -> Schema:
+    from salient.convert.tables.schema import entries_of_flags, read_schema
+
+    like = user_path(given.pop("like")) if "like" in given else None
+    repeated = {key: list(given.pop(key, ())) for key in REPEATED}
+    if schema is None:
+        return Schema(*entries_of_flags(repeated, TableOptions(**given), Reporter().note), like)
+    for key, values in repeated.items():
+        if len(values) > (key not in REPEATED[:4]):
+            raise ValueError(f"With --schema, what {flag_of(key)} says belongs in its entries.")
+        given |= {key: values[0]} if values else {}
+    return Schema(*read_schema(user_path(schema)), TableOptions(**given), like)

@@ -10,9 +10,9 @@ import torch
 import typer
 
 from salient._ranks import Ranks
+from salient.catalogue.named import open_dataset
 from salient.cli.display import Display
 from salient.cli.train import Overrides
-from salient.datasets.catalogue import open_dataset
 from salient.inference.files import files_for, write_rows
 from salient.inference.layers import supports_exact
 from salient.training.config import Config

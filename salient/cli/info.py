@@ -8,8 +8,12 @@ from typing import Annotated, Any
 import typer
 
 from salient._checks import size_text, user_path
-from salient.datasets.convert.reporting import Reporter
-from salient.datasets.store import inspecting
+from salient.convert.reporting import Reporter
+from salient.store import inspecting
+from salient.store.columns import Columns, parse_columns
+from salient.store.publishing import read_whole
+
+_MOST_LISTED = 24
 
 
 def info(
@@ -21,6 +25,16 @@ def info(
 ) -> None:
     """Describe a store."""
     path = user_path(path)
+    summary = read_whole(path, lambda: _inspect(path, verify))
+    if as_json:
+        print(json.dumps(summary | {"verified": verify}, indent=2))
+        return
+    print(*describe(path, summary), sep="\n")
+    if verify:
+        print("Every checksum matches.")
+
+
+def _inspect(path: Path, verify: bool) -> dict[str, Any]:
     summary = inspecting.summarise(path)
     if verify:
         with Reporter().step("Verifying", summary["bytes"]) as advance:
@@ -28,12 +42,7 @@ def info(
         if summary["version"] > 1:
             with Reporter().step("Checking the encoding", summary["num_nodes"]) as advance:
                 inspecting.check_encodings(path, advance)
-    if as_json:
-        print(json.dumps(summary | {"verified": verify}, indent=2))
-        return
-    print(*describe(path, summary), sep="\n")
-    if verify:
-        print("Every checksum matches.")
+    return summary
 
 
 def describe(path: Path, summary: dict[str, Any]) -> Iterator[str]:
@@ -55,9 +64,46 @@ def describe(path: Path, summary: dict[str, Any]) -> Iterator[str]:
                 yield "  split: " + ", ".join(f"{part} {size:,}" for part, size in split.items())
             if ids := section.get("original_ids"):
                 yield f"  original_ids: {ids}s"
+            if held := section.get("held_out"):
+                yield "  held out: " + ", ".join(f"{part} {size:,}" for part, size in held.items())
+            if section["columns"] is not None:
+                yield from _describe_columns(parse_columns(section["columns"], path))
     if summary["extras"]:
         yield "Other attributes: " + ", ".join(extra["name"] for extra in summary["extras"])
-    yield f"Made with {json.dumps(summary['made'])}"
+    made = {
+        key: _few(each) if key.endswith("_names") else each for key, each in summary["made"].items()
+    }
+    yield f"Made with {json.dumps(made)}"
+
+
+def _describe_columns(columns: Columns) -> Iterator[str]:
+    roles = (f"{role} {_few(names)}" for role, names in columns.roles.items())
+    if columns.roles:
+        yield f"  from the columns: {', '.join(roles)}"
+    if columns.labels is not None and columns.labels.class_names is not None:
+        yield f"  classes: {_few(columns.labels.class_names)}"
+    for recipe in columns.features:
+        yield f"  features: {_few(recipe.columns)}"
+        for column, known in zip(recipe.categorical, recipe.categories, strict=True):
+            yield (
+                f"    categorical {column!r}: {_few(known.names)}" + " and others" * known.has_other
+            )
+        if recipe.fill is not None:
+            marked = _few([recipe.columns[column] for column in recipe.fill.marked])
+            yield f"    fill: {recipe.fill.method}, with marks for {marked}"
+        if recipe.scale is not None:
+            yield f"    scale: {recipe.scale.method}"
+    if columns.splitting:
+        yield "  split with: " + ", ".join(f"{k} {v}" for k, v in columns.splitting.items())
+    if columns.dropped:
+        yield f"  dropped: {columns.dropped:,} edges with an empty or unknown end"
+
+
+def _few(names: Any) -> Any:
+    """`--json` has them all."""
+    if not isinstance(names, list) or len(names) <= _MOST_LISTED:
+        return names
+    return [*names[:_MOST_LISTED], f"and {len(names) - _MOST_LISTED:,} more"]
 
 
 def _describe_encoding(encoding: dict[str, Any]) -> str:

@@ -14,7 +14,6 @@ from salient._checks import byte_size
 from salient._ranks import Ranks
 from salient.cli.display import Display
 from salient.cli.train import Overrides
-from salient.datasets.store.publishing import is_vacant
 from salient.profiling.budget import Budget
 from salient.profiling.choices import Choice, Lossy
 from salient.profiling.report import describe_choice, describe_profile, describe_tuning
@@ -24,6 +23,7 @@ from salient.profiling.summary import summarise
 from salient.profiling.timeline import draw_timeline, write_trace
 from salient.profiling.tuning import Tuner, seconds_per_run
 from salient.profiling.workbench import Workbench
+from salient.store.publishing import is_vacant
 from salient.training.config import Config
 from salient.training.config_file import load_config
 from salient.training.models import find_model_class

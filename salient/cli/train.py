@@ -11,8 +11,8 @@ from typing import Annotated
 import typer
 
 from salient._ranks import Ranks
+from salient.catalogue.named import open_dataset
 from salient.cli.display import Display
-from salient.datasets.catalogue import open_dataset
 from salient.graph.graph import Graph
 from salient.training.baseline import features_only_accuracy
 from salient.training.config import Config

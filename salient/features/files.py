@@ -3,11 +3,15 @@
 import contextlib
 import errno
 import fcntl
+import mmap
 import os
 import time
+import warnings
 import weakref
 from collections import deque
 from pathlib import Path
+
+import numpy as np
 
 from salient import _native
 from salient._arrays import Array
@@ -16,6 +20,8 @@ from salient.features.slicing import Slicing
 # Reads under way per thread, and the largest gap that costs less to read than to skip.
 _DIRECT = 64, 16 << 10
 _THROUGH_PAGE_CACHE = 1, 0
+# What a file system may demand of direct reads. A disk reads a whole page in any case.
+_BLOCKS = [4096 << doublings for doublings in range(7)]
 
 
 class FeatureFile:
@@ -26,7 +32,8 @@ class FeatureFile:
         self.path = path
         self._descriptor = os.open(path, os.O_RDONLY)
         weakref.finalize(self, os.close, self._descriptor).atexit = False
-        self._settings = _DIRECT if is_direct and self._make_direct() else _THROUGH_PAGE_CACHE
+        block = self._make_direct() if is_direct else None
+        self._settings = (*_DIRECT, block) if block else (*_THROUGH_PAGE_CACHE, _BLOCKS[0])
         self._idle: deque[_native.ExtentReader] = deque()
 
     def read(
@@ -47,16 +54,27 @@ class FeatureFile:
         except IndexError as error:
             raise OSError(errno.EIO, f"Could not read features ({error})", str(self.path)) from None
         self._idle.append(reader)
+        if reader.was_refused_a_queue:
+            self._warn("the kernel refused a queue of reads (see the setting fs.aio-max-nr)")
         slicing.costs["read_seconds"] += time.perf_counter() - started
         slicing.costs["bytes_read"] += bytes_read
         slicing.costs["reads"] += reads
 
-    def _make_direct(self) -> bool:
-        with contextlib.suppress(OSError):
-            if hasattr(os, "O_DIRECT"):
+    def _make_direct(self) -> int | None:
+        """The smallest block that the file system then takes, or None if it takes none."""
+        if hasattr(fcntl, "F_NOCACHE"):  # macOS
+            fcntl.fcntl(self._descriptor, fcntl.F_NOCACHE, 1)
+            return _BLOCKS[0]
+        pages = np.frombuffer(mmap.mmap(-1, 2 * _BLOCKS[-1]), np.uint8)
+        aligned = pages[-pages.ctypes.data % _BLOCKS[-1] :].data
+        for block in _BLOCKS:
+            with contextlib.suppress(OSError):
                 fcntl.fcntl(self._descriptor, fcntl.F_SETFL, os.O_DIRECT)
-                return True
-            if hasattr(fcntl, "F_NOCACHE"):  # macOS
-                fcntl.fcntl(self._descriptor, fcntl.F_NOCACHE, 1)
-                return True
-        return False
+                os.preadv(self._descriptor, [aligned[:block]], 0)
+                return block
+        fcntl.fcntl(self._descriptor, fcntl.F_SETFL, 0)
+        self._warn("its file system refuses direct reads. Move the store to a local disk")
+        return None
+
+    def _warn(self, cause: str) -> None:
+        warnings.warn(f"{self.path} is read slowly, a piece at a time: {cause}.", stacklevel=1)

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch_geometric.data import Data, HeteroData
+from torch_geometric.data.storage import EdgeStorage
 
 from salient._checks import brief
 from salient.graph.adjacency import Adjacency
@@ -15,6 +16,16 @@ from salient.graph.topology import Topology, store_label
 
 _SPLIT_PREFIXES = {"train": ("train",), "valid": ("val", "valid"), "test": ("test",)}
 _TOPOLOGY_NAMES = ("edge_index", "adj", "adj_t", "num_nodes", "num_edges")
+LATER_PARTS = ("link_split", "link_attributes", "_record")
+"""Of a graph. Released pickles lack them."""
+
+
+class _IndexedEdges(EdgeStorage):
+    """Shares a type's attributes, and knows its count without an `edge_index`."""
+
+    @property
+    def num_edges(self) -> int:
+        return int(self._count)
 
 
 class Graph:
@@ -30,24 +41,36 @@ class Graph:
         original_ids: The id that each node had in the files that it was converted from, as in
             `graph.original_ids[batch.n_id]`, or None if those are the graph's own ids. In a
             heterogeneous graph it is a dict by node type.
+        link_split: The held-out links of `"valid"` and `"test"`, which are not among the edges, as
+            `[2, n]` tensors. With several edge types each is a dict by edge type.
+        link_attributes: Laid out likewise, a dict of what else is known of those links, such as
+            `edge_time` or `edge_label`.
     """
 
     split: dict[str, Any]
+    link_split: dict[str, Any]
+    link_attributes: dict[str, Any]
     original_ids: Any
     _topology: Topology
     _attributes: Any
+    _record: Any
+    """What its store says of how it was made."""
 
     def __init__(self) -> None:
         raise TypeError("Make a Graph with Graph.from_pyg(data) or salient.load(path).")
 
     @classmethod
     def _from_parts(
-        cls, topology: Topology, attributes: Any, split: dict[str, Any], original_ids: Any = None
+        cls,
+        topology: Topology,
+        attributes: Any,
+        split: dict[str, Any],
+        original_ids: Any = None,
+        others: dict[str, Any] | None = None,
     ) -> "Graph":
         graph = object.__new__(cls)
-        vars(graph).update(
-            _topology=topology, _attributes=attributes, split=split, original_ids=original_ids
-        )
+        parts = {"_topology": topology, "_attributes": attributes, "split": split}
+        graph.__setstate__(parts | {"original_ids": original_ids} | (others or {}))
         return graph
 
     @classmethod
@@ -111,7 +134,7 @@ class Graph:
         raise AttributeError(f"The graph has no attribute {name!r}{hint}.")
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in ("split", "original_ids"):
+        if name in ("split", "original_ids", "link_split", "link_attributes"):
             vars(self)[name] = value
         else:
             setattr(self._attributes, self._changeable(name), value)
@@ -126,15 +149,26 @@ class Graph:
             return self._own_store()[key]
         if not self._topology.is_hetero:
             raise KeyError(key)
-        is_node_type = isinstance(key, str) and key in self._topology.num_nodes
-        return self._attributes[key if is_node_type else self._topology.edge_type("The key", key)]
+        if isinstance(key, str) and key in self._topology.num_nodes:
+            return self._attributes[key]
+        edge_type = self._topology.edge_type("The key", key)
+        view = object.__new__(_IndexedEdges)
+        count = self._topology.indexes[edge_type].num_edges
+        vars(view).update(vars(self._attributes[edge_type]), _count=count)
+        return view
 
     def __contains__(self, name: str) -> bool:
         return name in self._attributes
 
     def __copy__(self) -> "Graph":
         attributes = copy.copy(self._attributes)
-        return self._from_parts(self._topology, attributes, dict(self.split), self.original_ids)
+        others = {name: copy.copy(vars(self)[name]) for name in LATER_PARTS}
+        return self._from_parts(
+            self._topology, attributes, dict(self.split), self.original_ids, others
+        )
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"link_split": {}, "link_attributes": {}, "_record": None} | state)
 
     def __repr__(self) -> str:
         return (

@@ -11,13 +11,13 @@ from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
-import psutil
 import torch
 from torch import Tensor
 
 from salient._arrays import allocate_fresh
 from salient._checks import size_text
 from salient._ranks import Ranks
+from salient._system import free_memory
 
 _EXCHANGE_BYTES = 16 << 20
 
@@ -41,10 +41,11 @@ class Tables:
     def new(self, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
         size = math.prod(shape) * dtype.itemsize
         if self.spill is None or size == 0:
-            if size > psutil.virtual_memory().available:
+            if size > free_memory():
                 raise MemoryError(
                     f"A layer's output of shape {list(shape)} needs {size_text(size)}, which is "
-                    "more memory than is free. Name a folder as spill, to keep it on disk."
+                    f"more than the {size_text(free_memory())} free to this process. Name a "
+                    "folder as spill, to keep it on disk."
                 )
             return allocate_fresh(None, shape, dtype).tensor
         keeper = self._keepers[self._ranks.rank]

@@ -1,4 +1,4 @@
-"""Sums over each target's sources, as `csrc/aggregation.h` describes them."""
+"""Sums over each target's sources, as `csrc/layers/aggregation.h` describes them."""
 
 import triton
 import triton.language as tl

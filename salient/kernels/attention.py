@@ -1,4 +1,4 @@
-"""GAT's attention, as `csrc/attention.h` describes it. A program takes some targets and one head.
+"""GAT's attention, as in `csrc/layers/attention.h`. A program takes some targets and one head.
 
 Step -1 of a target's loop is its attention to itself.
 """

@@ -1,4 +1,4 @@
-"""The mask of `csrc/dropout.h`, which is a hash of a seed, a row and a column."""
+"""The mask of `csrc/layers/dropout.h`, which is a hash of a seed, a row and a column."""
 
 from typing import NamedTuple
 

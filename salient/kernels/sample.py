@@ -1,4 +1,4 @@
-"""Uniform neighbour sampling, with the results of `csrc/sampler.cpp`.
+"""Uniform neighbour sampling, with the results of `csrc/sample/sampler.cpp`.
 
 Every buffer has the size of the worst case, and the true sizes stay on the device, in slots of one
 tensor `counts`. Each slot is written once per batch, and only later launches read it.

@@ -7,10 +7,10 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from salient.datasets.convert.options import CODEC
-from salient.datasets.store.manifest import DTYPES
+from salient.convert.options import CODEC
 from salient.profiling.search import Move
 from salient.profiling.situation import Encoding, Situation, size_setting
+from salient.store.manifest import DTYPES
 from salient.training.config import Config
 
 DEFAULT_PREFETCH = 2

@@ -8,9 +8,9 @@ import psutil
 
 from salient._checks import user_path
 from salient._system import default_threads, memory_share
-from salient.datasets.convert.options import ConvertOptions
-from salient.datasets.store.manifest import DTYPES, FILE_NAME, Nodes, read_manifest
+from salient.convert.options import ConvertOptions
 from salient.graph.graph import Graph
+from salient.store.manifest import DTYPES, FILE_NAME, Nodes, read_manifest
 from salient.training.config import Config
 
 _SHARE_OF_MEMORY_FOR_FEATURES = 0.5

@@ -9,11 +9,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from salient._checks import size_text
-from salient.datasets.convert.reporting import Advance, Reporter
-from salient.datasets.store.manifest import DTYPES, read_manifest
+from salient.convert.reporting import Advance, Reporter
 from salient.profiling.budget import Budget
 from salient.profiling.search import CannotRunError
 from salient.profiling.situation import Encoding, Store
+from salient.store.manifest import DTYPES, read_manifest
 
 _MOST_OF_FREE_DISK = 0.8
 # On the fast side, since a conversion that overruns its time is cut short anyway.
@@ -60,7 +60,7 @@ class Variants:
         shutil.rmtree(self._folder, ignore_errors=True)
 
     def _make(self, encoding: Encoding, reserve: float) -> Store:
-        from salient.datasets.convert.recoding import recode  # It imports pyarrow and numba.
+        from salient.convert.recoding import recode  # It imports pyarrow and numba.
 
         # One that differs only in its compression has been through the slow reordering already.
         alike = (

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 from salient._ranks import Ranks
-from salient.datasets.catalogue import open_dataset
+from salient.catalogue.named import open_dataset
 from salient.graph.graph import Graph
 from salient.graph.source import Source
 from salient.pipeline.accelerator import Host

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from salient._checks import integer
-from salient.datasets.catalogue import DataConfig
+from salient.catalogue.named import DataConfig
 
 VERSION = 1
 

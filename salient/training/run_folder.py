@@ -37,9 +37,9 @@ class RunFolder:
     @property
     def is_vacant(self) -> bool:
         """Whether it is missing or empty, apart from what a killed start leaves."""
-        leftovers = _LOCK, f".{_MANIFEST}.partial"
+        litter = _LOCK, f".{_MANIFEST}."
         return not self.path.exists() or (
-            self.path.is_dir() and all(each.name in leftovers for each in self.path.iterdir())
+            self.path.is_dir() and all(each.name.startswith(litter) for each in self.path.iterdir())
         )
 
     @contextlib.contextmanager

@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from salient._checks import brief, user_path
-from salient.datasets.catalogue import DataConfig, official_metric
-from salient.datasets.store.manifest import read_manifest
+from salient.catalogue.named import DataConfig, official_metric
+from salient.store.manifest import read_manifest
 from salient.training.config import Config, TaskName
 from salient.training.metrics import METRICS, Metric
 

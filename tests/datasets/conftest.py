@@ -1,7 +1,7 @@
 import pytest
 
 import salient
-from salient.datasets.convert import builder
+from salient.convert import builder
 from tests.datasets.support import run
 
 

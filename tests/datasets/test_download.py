@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import salient
-from salient.datasets.ogb import download
+from salient.convert.ogb import download
 from tests.datasets.support import NUM_NODES, ogb_archive, run
 
 

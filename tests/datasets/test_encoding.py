@@ -10,9 +10,9 @@ import torch
 from torch_geometric.data import Data
 
 import salient
-from salient.datasets.catalogue import DataConfig, open_dataset
-from salient.datasets.convert import builder, encoding, ordering
-from salient.datasets.store.manifest import read_manifest
+from salient.catalogue.named import DataConfig, open_dataset
+from salient.convert import builder, encoding, ordering
+from salient.store.manifest import read_manifest
 from tests.datasets.decoding import manifest_of, nodes_of, read_array, read_row_of, read_x
 from tests.datasets.support import contents, ogb_archive, ogb_folder, run
 from tests.support import assert_same_batches, random_graph, random_hetero
@@ -77,7 +77,7 @@ def test_loaders_give_the_documented_values_in_every_layout(dtype, host_cache):
 def test_encoded_features_are_saved_a_block_at_a_time(monkeypatch):
     save_with(sparse_features())
     expected = read_x(recoded(*ALL))
-    monkeypatch.setattr("salient.datasets.store.saving._BLOCK_BYTES", 10_000)
+    monkeypatch.setattr("salient.store.saving._BLOCK_BYTES", 10_000)
     monkeypatch.setattr("salient.features.stored.memory_share", lambda: 10_000)
     graph = salient.load(STORE)
     with pytest.raises(MemoryError):
@@ -311,7 +311,7 @@ def test_verify_finds_faults_that_have_matching_checksums(
 ):
     save_with(sparse_features())
     np.memmap(recoded(*ALL) / f"nodes0.{name}.bin", dtype)[position] = value
-    monkeypatch.setattr("salient.datasets.store.inspecting.compare_checksums", lambda *_: None)
+    monkeypatch.setattr("salient.store.inspecting.compare_checksums", lambda *_: None)
     with pytest.raises(ValueError, match=rf"nodes0\.x\S* is damaged: .*{message}"):
         run("info", STORE, "--verify")
 

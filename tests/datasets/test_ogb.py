@@ -14,8 +14,8 @@ import torch
 from torch_geometric.utils import add_remaining_self_loops, coalesce, to_undirected
 
 import salient
-from salient.datasets.catalogue import DataConfig, official_metric, open_dataset
-from salient.datasets.ogb.registry import import_offline
+from salient.catalogue.named import DataConfig, official_metric, open_dataset
+from salient.convert.ogb.registry import import_offline
 from tests.datasets.support import (
     ARCHIVES,
     MAG_EDGES,
@@ -317,7 +317,7 @@ def test_memory_stays_under_the_cap(tmp_path):
     arrays["edge_index"] = np.random.default_rng(0).integers(NUM_NODES, size=(2, count), dtype="i2")
     np.savez(root / "raw/data.npz", **arrays)
     result = run_script(f"""
-        import re, salient.datasets.tables.conversion
+        import re, salient.convert.tables.conversion
         from salient.cli.main import app
         def status(key):
             return 1024 * int(re.search(key + r":\\s+(\\d+)", open("/proc/self/status").read())[1])

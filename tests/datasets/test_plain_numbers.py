@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from salient.datasets.ogb import matrices
-from salient.datasets.ogb.plain_numbers import parse_plain
+from salient.convert.ogb import matrices
+from salient.convert.ogb.plain_numbers import parse_plain
 from tests.datasets.support import contents, ogb_folder, run
 
 

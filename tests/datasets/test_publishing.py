@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 import salient
-from salient.datasets.store import loading, publishing
+from salient.store import loading, publishing
 from tests.datasets.support import contents, ogb_folder, run
 from tests.support import random_graph
 

@@ -1,16 +1,16 @@
 import numpy as np
 import pytest
 
-from salient.datasets.convert import edges, sorting
-from salient.datasets.convert.sorting import KEY, ExternalSorter
-from salient.datasets.store.writing import StoreWriter
+from salient.convert import edges, sorting
+from salient.convert.sorting import KEY, ExternalSorter
+from salient.store.writing import StoreWriter
 
 
 @pytest.mark.parametrize("memory", [400, 5000, 10**6])
 @pytest.mark.parametrize("merges", [False, True])
 @pytest.mark.parametrize("pattern", ["random", "ascending", "descending", "equal"])
 def test_any_memory_gives_the_stable_order(pattern, merges, memory, tmp_path, monkeypatch):
-    monkeypatch.setattr(sorting, "_SLICE_ROWS", 7)
+    monkeypatch.setattr(sorting, "_SLICE_BYTES", 100)
     keys = np.random.default_rng(0).integers(90, size=400).astype(np.uint64) + np.uint64(2**63)
     ordered = np.sort(keys)
     keys = {"ascending": ordered, "descending": ordered[::-1], "equal": keys * 0}.get(pattern, keys)

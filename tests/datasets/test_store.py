@@ -10,7 +10,7 @@ import torch
 from torch_geometric.data import Data
 
 import salient
-from salient.datasets.store.manifest import ArrayFile, Edges, Manifest, Nodes
+from salient.store.manifest import ArrayFile, Edges, Manifest, Nodes
 from tests.datasets.support import contents, run
 from tests.support import CITES, random_graph, random_hetero, run_script
 
@@ -163,7 +163,7 @@ def test_what_cannot_be_stored_is_named(value, tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda m: m.update(version=3), "has version 3.*Upgrade"),
+        (lambda m: m.update(version=4), "has version 4.*Upgrade"),
         (lambda m: m.update(format="other"), "is not a store"),
         (lambda m: m.pop("edges"), "edges is missing"),
         (lambda m: m["nodes"][0].update(count=-1), r"nodes\[0\].count cannot be -1"),

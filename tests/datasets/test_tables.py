@@ -15,8 +15,8 @@ import scipy.sparse
 import torch
 
 import salient
-from salient.datasets.convert import builder
-from salient.datasets.small import read_cora, read_tolokers
+from salient.catalogue.small import read_cora, read_tolokers
+from salient.convert import builder
 from tests.datasets.support import edge_rows, run, sorted_pairs
 
 EDGES = "src,dst\nb,a\na,c\n"
@@ -127,7 +127,7 @@ def test_nodes_without_ids_are_numbered_from_zero(convert):
         ("1,2\n1,x\n", "id\n1\n2\n", [], "line 2: .*'x', but .* has no node"),
         (f"1,2\n1,{-(2**63)}\n", "id\n1\n2\n", [], "line 2: .* has no node"),
         (EDGES, f"{NODES}x,a,1,1,,\n", [], r"nodes\.csv, line 6: the id 'a' is on line 3 too"),
-        ("1,2\n", "id\n1\n2\n1\n", [], "line 4: the id 1 is on line 2 too"),
+        ("1,2\n", "id\n1\n2\n1\n", [], "line 4: the id '1' is on line 2 too"),
         (EDGES, NODES.replace("1.5", ""), [], "line 3: column 'f1' is empty"),
         (EDGES, NODES.replace("1.5", "x"), [], "line 3: column 'f1' holds 'x'"),
         (EDGES, NODES.replace("val", "vla"), [], "line 4: .* must be train, valid, test"),

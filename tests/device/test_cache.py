@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from salient import NeighborLoader
-from salient.datasets.synthetic import Recipe, generate
+from salient.catalogue.synthetic import Recipe, generate
 from tests.device.cases import LOADERS
 from tests.support import assert_same_batches, random_graph, random_hetero
 

@@ -9,8 +9,8 @@ from torch_geometric.data import Data
 
 import salient
 from salient import NeighborLoader
-from salient.datasets.convert.options import ConvertOptions
-from salient.datasets.convert.recoding import recode
+from salient.convert.options import ConvertOptions
+from salient.convert.recoding import recode
 from salient.graph import residency
 from salient.nn import GraphSAGE
 from salient.pipeline.accelerator import Accelerator

@@ -8,11 +8,11 @@ import torch
 
 import salient
 from salient import NeighborLoader
-from salient.datasets.convert.options import ConvertOptions
-from salient.datasets.convert.recoding import recode
-from salient.datasets.store.manifest import read_manifest
-from salient.datasets.synthetic import Recipe, generate
+from salient.catalogue.synthetic import Recipe, generate
+from salient.convert.options import ConvertOptions
+from salient.convert.recoding import recode
 from salient.features import media
+from salient.store.manifest import read_manifest
 from tests.support import assert_same_batches
 
 LAYOUTS = {

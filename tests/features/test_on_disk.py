@@ -11,7 +11,7 @@ from torch_geometric.loader import NodeLoader
 
 import salient
 from salient import NeighborLoader, NeighborSampler
-from salient.datasets.synthetic import Recipe, generate
+from salient.catalogue.synthetic import Recipe, generate
 from tests.support import assert_same_batches, random_graph, random_hetero
 
 

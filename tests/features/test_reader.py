@@ -49,7 +49,7 @@ def test_a_fork_does_not_share_the_buffers_of_direct_reads(content):
         return sum(int(m.split()[0]) for m in mappings if re.search(r"VmFlags:.* wf", m))
 
     with content[0].open("rb") as file:
-        reader = _native.ExtentReader(file.fileno(), 64, 0)
+        reader = _native.ExtentReader(file.fileno(), 64, 0, 4096)
         with_reader = wiped_kilobytes()
         del reader
     assert with_reader - wiped_kilobytes() >= 64 * 256
@@ -57,7 +57,7 @@ def test_a_fork_does_not_share_the_buffers_of_direct_reads(content):
 
 def test_near_pieces_share_a_read_and_far_ones_do_not(content):
     with content[0].open("rb") as file:
-        reader = _native.ExtentReader(file.fileno(), 4, 16384)
+        reader = _native.ExtentReader(file.fileno(), 4, 16384, 4096)
         begins = np.array([10, 5000, 20_000, 100_000])
         counts = reader.read(begins, np.full(4, 10), np.arange(4) * 10, np.empty(40, np.uint8))
     assert counts == (5 * 4096 + 4096, 2)
@@ -79,7 +79,7 @@ def test_a_failed_read_keeps_its_errno(tmp_path, depth):
     descriptor = os.open(tmp_path, os.O_RDONLY)
     one = np.ones(1, np.int64)
     with pytest.raises(OSError, match="Is a directory") as caught:
-        _native.ExtentReader(descriptor, depth, 0).read(one, one, one, np.empty(2, np.uint8))
+        _native.ExtentReader(descriptor, depth, 0, 4096).read(one, one, one, np.empty(2, np.uint8))
     os.close(descriptor)
     assert caught.value.errno == errno.EISDIR
 

@@ -21,7 +21,7 @@ def test_any_extents_arrive_or_are_refused(fuzz, tmp_path):
         files.append(os.open(path, os.O_RDONLY | os.O_DIRECT))
     settings = [(1, 0), (2, 4096), (5, 2**40), (64, 16_384)]
     # Shared by the cases, so that whatever a failure leaves behind meets the next read.
-    readers = [_native.ExtentReader(file, *each) for file in files for each in settings]
+    readers = [_native.ExtentReader(file, *each, 4096) for file in files for each in settings]
 
     def make_case(random):
         lengths = random.sample(LENGTHS, 3)

@@ -13,10 +13,11 @@ import pytest
 import scipy.sparse
 
 import salient
-from salient.datasets.convert.options import ConvertOptions
-from salient.datasets.store.inspecting import compare_checksums
-from salient.datasets.tables.conversion import convert_tables
-from salient.datasets.tables.options import ColumnOptions, TextOptions
+from salient.convert.options import ConvertOptions
+from salient.convert.tables.conversion import convert_tables
+from salient.convert.tables.options import CHOICES, REPEATED, Schema, TableOptions
+from salient.convert.tables.schema import entries_of_flags
+from salient.store.inspecting import compare_checksums
 from tests.fuzz.cases import EXTREMES, Case, damaged
 
 pytestmark = pytest.mark.slow
@@ -53,7 +54,11 @@ SHAPES = [(), (0,), (0, 2), (5, 0), (2, 0), (5, 2), (6, 2), (2, 6), (6, 1), (5, 
 COLUMNS = ["", "1", "2", "0", "99", "3-1", "1-99999999999", "²", "*", "[", ",", "age,age", *NODES]
 COLUMN_FLAGS = {
     **dict.fromkeys(("src", "dst", "weight", "time"), (*COLUMNS, *EDGES)),
-    **dict.fromkeys(("id", "label", "split", "features"), COLUMNS),
+    **dict.fromkeys(("id", "label", "split", "features", "categorical"), COLUMNS),
+    **dict.fromkeys(("relation", "edge_label", "edge_features"), (*COLUMNS, *EDGES)),
+    **CHOICES,
+    "make_split": ["0.4,0.3,0.3"],
+    "hold_out": ["0.2,0.2"],
     "text_ids": [True],
     "edge_type": ["a,to,b", "a,to,a", "a,b"],
 }
@@ -156,8 +161,10 @@ def test_a_table_converts_or_its_fault_is_named(write, fuzz, tmp_path, monkeypat
         flags = [some(each, random) for each in (STORE_FLAGS, COLUMN_FLAGS, TEXT_FLAGS)]
 
         def attempt():
-            options = ConvertOptions(**flags[0]), ColumnOptions(**flags[1]), TextOptions(**flags[2])
-            convert_tables(edges, nodes if is_nodes else None, store, *options, overwrite=True)
+            given = flags[1] | flags[2] | {"edges": edges} | ({"nodes": nodes} if is_nodes else {})
+            repeated = {key: [given.pop(key)] if key in given else [] for key in REPEATED}
+            schema = Schema(*entries_of_flags(repeated, TableOptions(**given), print))
+            convert_tables(schema, store, ConvertOptions(**flags[0]), overwrite=True)
             try:
                 compare_checksums(store, lambda _: None)
                 salient.load(store).to_pyg().validate()

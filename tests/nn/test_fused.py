@@ -40,7 +40,7 @@ def some_neighbors(device="cpu"):
 
 
 def mask(seed, p, rows, columns):
-    """The hash of csrc/dropout.h."""
+    """The hash of csrc/layers/dropout.h."""
 
     def mix(bits):
         bits = (bits ^ bits >> 16) * 0x7FEB352D % 2**32

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import salient
-from salient.datasets.catalogue import open_dataset
+from salient.catalogue.named import open_dataset
 from salient.profiling import tuning
 from salient.profiling.situation import Encoding, Store
 from salient.training.config_file import load_config

@@ -8,7 +8,7 @@ from scipy.stats import chisquare
 from torch_geometric.data import Data, HeteroData
 
 from salient import LinkNeighborLoader, NeighborLoader, NeighborSampler
-from salient.datasets.synthetic import Recipe, generate
+from salient.catalogue.synthetic import Recipe, generate
 from tests.sampling.test_distribution import (
     SIGNIFICANCE,
     assert_follows,

@@ -107,7 +107,7 @@ def test_a_full_disk_leaves_the_previous_checkpoint(config, monkeypatch):
     cli("train", config, "--out", "run", *settings("train.epochs=1"))
 
     def fail_for_checkpoints(descriptor):
-        if Path("run/.last.pt.partial").exists():
+        if list(Path("run").glob(".last.pt.*.partial")):
             raise OSError(errno.ENOSPC, "No space left on device")
 
     with monkeypatch.context() as patch:
@@ -122,9 +122,9 @@ KILLED_IN_MID_SAVE = """
 import os, pathlib, signal
 from salient.cli.main import main
 
-partial, saves = pathlib.Path("run/.last.pt.partial"), []
+saves = []
 def die_in_the_third_save(descriptor):
-    saves.extend([partial] * partial.exists())
+    saves.extend(pathlib.Path("run").glob(".last.pt.*.partial"))
     if len(saves) == 3:
         os.ftruncate(descriptor, 1000)
         signal.raise_signal(signal.SIGKILL)
@@ -139,7 +139,7 @@ def test_a_kill_during_a_save_leaves_the_previous_checkpoint(config):
     cli(*command, "--out", "whole")
     with started("-c", KILLED_IN_MID_SAVE, *command, "--out", "run") as process:
         finish(process, succeeds=False)
-    assert Path("run/.last.pt.partial").stat().st_size == 1000
+    assert [each.stat().st_size for each in Path("run").glob(".*.partial/*")] == [1000]
     assert "Resuming after step 4 of epoch 1" in cli(*command, "--out", "run", "--resume")
     assert_same_run("run", "whole")
     assert not list(Path("run").glob("*.partial"))

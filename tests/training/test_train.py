@@ -7,7 +7,7 @@ import torch
 from torch_geometric.data import HeteroData
 
 import salient
-from salient.datasets.catalogue import open_dataset
+from salient.catalogue.named import open_dataset
 from salient.training.config_file import load_config
 from salient.training.run_folder import RunFolder
 from tests.training.runs import (

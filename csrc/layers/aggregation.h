@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <stdexcept>
+
+#include "column.h"
+#include "index/csc.h"
+#include "layers/dropout.h"
+#include "layers/matrix.h"
+
+namespace salient {
+
+// Target t has the sources from bounds[t] up to bounds[t + 1]. Without bounds, none has any.
+struct Neighbors {
+  Ids sources;
+  Ids bounds;
+
+  Range edges_into(int64_t target) const {
+    if (bounds.empty()) return {0, 0};
+    const Range range{bounds[target], bounds[target + 1]};
+    if (range.begin < 0 || range.end < range.begin || range.end > sources.size()) [[unlikely]] {
+      throw std::invalid_argument("A target's edges lie outside the list of edges.");
+    }
+    return range;
+  }
+
+  // A row that the edge `edge` will soon be followed by.
+  [[gnu::always_inline]] void prefetch(const Matrix& x, int64_t edge) const {
+    constexpr int64_t kLookahead = 12;
+    if (edge + kLookahead < sources.size()) x.prefetch(sources[edge + kLookahead]);
+  }
+};
+
+// ReLU, leaky with a slope, and then dropout.
+struct Activation {
+  float slope = 0;
+  Dropout dropout;
+};
+
+struct Aggregation {
+  Matrix x;
+  Neighbors neighbors;
+  std::span<const float> weights;  // One for each edge, or none.
+  bool is_mean = false;
+  Matrix added;  // Its row t, if it has one, is added to target t's result.
+  // Applies to the rows of `x` and `added` as they are read. Given a gate, each result is instead
+  // multiplied by its derivative at that row of the gate, which is the backward pass.
+  std::optional<Activation> activation;
+  std::optional<Matrix> gate;
+};
+
+// Gives each row of `out` the sum over its sources, in float32 and in the order of the edges. So
+// the result depends on neither the processor nor the number of threads.
+void aggregate(const Aggregation& job, const MutableMatrix& out, int threads);
+
+}  // namespace salient

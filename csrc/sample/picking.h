@@ -1,0 +1,191 @@
+// How a node's edges are chosen. A picker takes the candidates, a Range or a PositionList, writes
+// the chosen positions to `out`, and returns how many there are: never more than its quota.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <span>
+#include <type_traits>
+#include <vector>
+
+#include "buffer.h"
+#include "column.h"
+#include "index/csc.h"
+#include "random.h"
+
+namespace salient {
+
+// Candidates that are not consecutive, because some edges are excluded.
+struct PositionList {
+  const int64_t* positions;
+  int64_t count;
+
+  int64_t size() const { return count; }
+  int64_t operator[](int64_t i) const { return positions[i]; }
+  PositionList last(int64_t most) const {
+    return count > most ? PositionList{positions + count - most, most} : *this;
+  }
+};
+
+struct Fanout {
+  int64_t count;  // Negative takes every edge once.
+  bool replace;
+
+  bool takes_all(int64_t candidates) const {
+    return count < 0 || candidates == 0 || (!replace && candidates <= count);
+  }
+  int64_t quota(int64_t candidates) const { return takes_all(candidates) ? candidates : count; }
+};
+
+// Remembers which of one node's candidates are taken. Every flag is clear between nodes.
+class TakenFlags {
+ public:
+  void cover(int64_t candidates) {
+    const auto words = static_cast<size_t>(candidates / 64 + 1);
+    if (words > words_.size()) words_.resize(words);
+  }
+  bool test(int64_t i) const { return (words_.data()[i >> 6] >> (i & 63)) & 1; }
+  void set(int64_t i) { words_.data()[i >> 6] |= uint64_t{1} << (i & 63); }
+
+  // Turns the taken candidates' numbers into their positions, and clears their flags.
+  template <typename Candidates>
+  void resolve(const Candidates& candidates, int64_t* taken, int64_t count) {
+    for (int64_t i = 0; i < count; ++i) {
+      words_.data()[taken[i] >> 6] = 0;
+      taken[i] = candidates[taken[i]];
+    }
+  }
+
+ private:
+  std::vector<uint64_t> words_;
+};
+
+class UniformPicker {
+ public:
+  UniformPicker(Fanout fanout, Random random) : fanout_(fanout), random_(random) {}
+
+  void prefetch(Range) const {}
+
+  template <typename Candidates>
+  int64_t pick(const Candidates candidates, int64_t* out) {
+    const int64_t size = candidates.size();
+    const int64_t count = fanout_.quota(size);
+    if (fanout_.takes_all(size)) {
+      for (int64_t i = 0; i < count; ++i) out[i] = candidates[i];
+    } else if (fanout_.replace) {
+      for (int64_t i = 0; i < count; ++i) out[i] = candidates[random_.below(size)];
+    } else {
+      // Floyd's algorithm: every subset is equally likely, at one draw per edge.
+      taken_.cover(size);
+      for (int64_t i = 0, top = size - count; i < count; ++i, ++top) {
+        const int64_t drawn = random_.below(top + 1);
+        const int64_t chosen = taken_.test(drawn) ? top : drawn;
+        taken_.set(chosen);
+        out[i] = chosen;
+      }
+      taken_.resolve(candidates, out, count);
+    }
+    return count;
+  }
+
+ private:
+  const Fanout fanout_;
+  Random random_;
+  TakenFlags taken_;
+};
+
+// Successive draws in proportion to weight. Each is a search in running totals, and a repeat is
+// drawn again. When repeats pile up, the totals are rebuilt without the taken edges, which leaves
+// the distribution exact and bounds the work however skewed the weights are.
+class WeightedPicker {
+ public:
+  WeightedPicker(Fanout fanout, Random random, Weights weights, std::span<const double> totals)
+      : fanout_(fanout), random_(random), weights_(weights), totals_(totals.data()) {}
+
+  void prefetch(Range range) const {
+    constexpr int64_t kPerCacheLine = 8, kMostLines = 32;
+    if (range.size() == 0) return;
+    weights_.prefetch(range.begin);
+    const int64_t step = std::max(kPerCacheLine, range.size() / kMostLines);
+    for (int64_t i = range.begin; i < range.end; i += step) __builtin_prefetch(totals_ + i);
+    __builtin_prefetch(totals_ + range.end - 1);
+  }
+
+  template <typename Candidates>
+  int64_t pick(const Candidates candidates, int64_t* out) {
+    const int64_t size = candidates.size();
+    int64_t count = 0;
+    if (fanout_.takes_all(size)) {
+      for (int64_t i = 0; i < size; ++i) {
+        if (weights_[candidates[i]] > 0) out[count++] = candidates[i];
+      }
+      return count;
+    }
+    taken_.cover(size);
+    if constexpr (std::is_same_v<Candidates, Range>) {
+      const double* totals = totals_ + candidates.begin;
+      const double base = totals[0] - weights_[candidates.begin];
+      if (is_precise(base, totals[size - 1])) count = draw(totals, size, base, out, count);
+    }
+    while (count < fanout_.count && rebuild_totals(candidates)) {
+      count = draw(rebuilt_.data(), size, 0, out, count);
+    }
+    taken_.resolve(candidates, out, count);
+    return count;
+  }
+
+ private:
+  // Stored totals also count older edges outside a time window, which may drown the ones inside.
+  static bool is_precise(double base, double top) {
+    return std::isnormal(top - base) && top - base > top * 0x1p-20;
+  }
+
+  // Draws until the fanout is met or repeats pile up. Returns the new count.
+  int64_t draw(const double* totals, int64_t size, double base, int64_t* out, int64_t count) {
+    const double mass = totals[size - 1] - base;
+    for (int64_t spare = fanout_.count + 4; count < fanout_.count && spare > 0;) {
+      const int64_t drawn = first_above(totals, size, base + random_.fraction() * mass);
+      if (drawn == size || taken_.test(drawn)) {
+        --spare;
+        continue;
+      }
+      if (!fanout_.replace) taken_.set(drawn);
+      out[count++] = drawn;
+    }
+    return count;
+  }
+
+  // An edge of weight zero repeats the total before it, so it is never the first above anything.
+  static int64_t first_above(const double* totals, int64_t size, double point) {
+    int64_t first = 0;
+    for (; size > 1; size -= size / 2)
+      first += totals[first + size / 2 - 1] <= point ? size / 2 : 0;
+    return first + (totals[first] <= point);
+  }
+
+  // Totals over the edges not yet taken, scaled so that they cannot overflow. False if no weight
+  // is left.
+  template <typename Candidates>
+  bool rebuild_totals(const Candidates& candidates) {
+    rebuilt_.resize(candidates.size());
+    double largest = 0;
+    for (int64_t i = 0; i < candidates.size(); ++i) {
+      rebuilt_[i] = taken_.test(i) ? 0 : weights_[candidates[i]];
+      largest = std::max(largest, rebuilt_[i]);
+    }
+    if (largest == 0) return false;
+    double total = 0;
+    for (int64_t i = 0; i < candidates.size(); ++i) rebuilt_[i] = total += rebuilt_[i] / largest;
+    return std::isnormal(total);
+  }
+
+  const Fanout fanout_;
+  Random random_;
+  const Weights weights_;
+  const double* const totals_;
+  TakenFlags taken_;
+  Buffer<double> rebuilt_;
+};
+
+}  // namespace salient

@@ -1,0 +1,104 @@
+"""The datasets that a config can name."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from torch import Tensor
+
+from salient._checks import byte_size, choice, user_path
+from salient.catalogue import small, synthetic
+from salient.convert.ogb import registry
+from salient.convert.options import ConvertOptions, compression_level
+from salient.graph.graph import Graph
+from salient.store.loading import load
+from salient.store.manifest import read_manifest
+from salient.store.publishing import StoreExistsError, is_vacant
+
+_READERS = {"cora": small.read_cora, "tolokers": small.read_tolokers}
+
+
+@dataclass(frozen=True)
+class DataConfig:
+    """The `data` section of a config. The keys after `host_cache` are for OGB's datasets."""
+
+    name: str = "generated"
+    path: str | None = None
+    """The store, or for cora and tolokers the folder of their files."""
+    host_cache: str | None = None
+    """Leaves a store's features on disk, with this much of them in memory."""
+    source: str | None = None
+    """The archive or `ogb` folder, if it is not where `salient convert` looks by itself."""
+    undirected: bool = False
+    self_loops: bool = False
+    dtype: Literal["float32", "float16", "bfloat16", "int8"] = "float32"
+    reorder: bool = False
+    compress: str | None = None
+    max_memory: str | None = None
+
+    def __post_init__(self) -> None:
+        choice("data.name", self.name, ["generated", "store", *_READERS, *registry.NAMES])
+        if self.compress is not None:
+            compression_level("data.compress", self.compress)
+        if self.host_cache is not None:
+            byte_size("data.host_cache", self.host_cache)
+            if self.name not in ("store", *registry.NAMES):
+                raise ValueError(f"data.host_cache needs a store, but data.name is {self.name}.")
+        if self.max_memory is not None:
+            byte_size("data.max_memory", self.max_memory)
+        for key in () if self.name in registry.NAMES else dataclasses.fields(self):
+            if (
+                key.name not in ("name", "path", "host_cache")
+                and getattr(self, key.name) != key.default
+            ):
+                raise ValueError(
+                    f"data.{key.name} says how to convert an OGB dataset, but data.name is "
+                    f"{self.name}. Leave it out."
+                )
+
+
+def open_dataset(config: DataConfig) -> Graph:
+    """Any number of processes may call this at once: one converts, and the others wait for it."""
+    if config.name == "generated":
+        if config.path is not None:
+            raise ValueError("data.path is set, but the generated graph reads no files.")
+        return Graph.from_pyg(synthetic.generate(synthetic.DEMO))
+    if config.path is None:
+        raise ValueError(f"data.path must be the folder that holds {config.name}, but is not set.")
+    path = user_path(config.path)
+    if config.name in _READERS:
+        return Graph.from_pyg(_READERS[config.name](path))
+    if config.name in registry.NAMES:
+        _ensure_converted(config, path)
+    return load(path, host_cache=config.host_cache)
+
+
+def official_metric(config: DataConfig) -> Callable[[Tensor, Tensor], float] | None:
+    """The scorer of logits against labels that the dataset's authors prescribe, if any."""
+    return registry.scorer(config.name) if config.name in registry.NODE_NAMES else None
+
+
+def _ensure_converted(config: DataConfig, path: Path) -> None:
+    from salient.convert.ogb.conversion import command_for, convert_ogb  # It imports pyarrow.
+
+    keys = vars(config).keys() & {key.name for key in dataclasses.fields(ConvertOptions)}
+    options = ConvertOptions(**{key: getattr(config, key) for key in keys})
+    source = config.source or config.name
+    if (path / "raw").is_dir():
+        raise ValueError(
+            f"data.path is where the store goes, but {path} is an ogb folder. Name that as "
+            "data.source, and a new folder as data.path."
+        )
+    if is_vacant(path):
+        with contextlib.suppress(StoreExistsError):
+            convert_ogb(source, path, options, expected=config.name)
+    made = read_manifest(path).made
+    if (made.get("source"), made.get("options")) != (config.name, options.outcome):
+        raise ValueError(
+            f"{path} was made from {made.get('source')} with {made.get('options')}, but the config "
+            f"asks for {config.name} with {options.outcome}. Change data.path, or run:\n"
+            f"  {command_for(source, path, options, '--overwrite')}"
+        )

@@ -1,0 +1,227 @@
+"""What a reader of some file format fills a store through."""
+
+import contextlib
+import dataclasses
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from salient._arrays import Array
+from salient._checks import size_text
+from salient._system import memory_share
+from salient.convert import casting, encoding, ordering, quantising
+from salient.convert.edges import (
+    MOST_NODES,
+    EdgeBlock,
+    EdgeShape,
+    ReadEdges,
+    write_edges,
+    write_held_out,
+)
+from salient.convert.options import ConvertOptions
+from salient.convert.reporting import Reporter
+from salient.convert.sorting import ExternalSorter
+from salient.convert.workspace import Workspace, require_disk, working_memory
+from salient.graph.topology import EdgeType, NodeType
+from salient.store.columns import Columns
+from salient.store.manifest import DTYPES, ArrayFile, Manifest, Nodes
+from salient.store.publishing import publish
+from salient.store.scanning import FeatureScan
+from salient.store.writing import StoreWriter, provenance
+
+# A label, a year or time, and a place in a split.
+_OTHER_BYTES_PER_NODE = 24
+
+
+@contextlib.contextmanager
+def build_store(
+    destination: Path, options: ConvertOptions, overwrite: bool, report: Reporter | None = None
+) -> Iterator["Builder"]:
+    """The store appears at `destination` when the block ends, unless it fails."""
+    memory, report = working_memory(options.max_memory), report or Reporter()
+    waiting = f"Waiting for another process that is writing {destination}."
+    with publish(destination, overwrite, "--overwrite", lambda: report.note(waiting)) as staging:
+        writer = StoreWriter(staging.store)
+        builder = Builder(options, writer, Workspace(staging.scratch, memory, report))
+        yield builder
+        builder.encode_features()
+        with report.step("Flushing to disk", None):
+            writer.finish(builder.manifest)
+
+
+class Builder:
+    """A node type's attributes come first, and then `add_nodes` for it."""
+
+    def __init__(self, options: ConvertOptions, writer: StoreWriter, workspace: Workspace) -> None:
+        self.options = options
+        self.workspace = workspace
+        self.manifest = Manifest(provenance(options=options.outcome), [], [])
+        self.writer = writer
+        self._attributes: dict[str, ArrayFile] = {}
+        self._dtype = options.dtype or "float32"
+        self._read_dtype = quantising.ROUNDED_DTYPE if self._dtype == "int8" else self._dtype
+        self._unencoded: dict[NodeType, FeatureScan] = {}
+        self._edge_types: set[EdgeType] = set()
+        self._held: dict[object, int] = {}
+
+    def record(self, **details: Any) -> None:
+        """Adds to the manifest's account of how the store was made."""
+        self.manifest.made.update(details)
+
+    def disk_needed(
+        self, num_nodes: int, num_feature_values: int, edges: Sequence[EdgeShape]
+    ) -> tuple[int, int]:
+        """At most how many bytes the store takes, and its scratch."""
+        size, options = num_feature_values * DTYPES[self._dtype].itemsize, self.options
+        store, scratch = encoding.disk_needed(
+            num_nodes, size, options, self.workspace, moves_rows=options.reorder
+        )
+        store += num_nodes * _OTHER_BYTES_PER_NODE
+        for shape in (each for given in edges for each in given.under(self.options)):
+            count = shape.most_stored(self.options)
+            row_bytes = ExternalSorter.row_bytes(shape.dtypes)
+            store += count * (row_bytes - 8 + np.dtype(shape.source_dtype).itemsize)
+            store += 8 * (shape.num_targets + 1)
+            if count > ExternalSorter.rows_in_memory(shape.dtypes, self.workspace.sort_bytes):
+                scratch = max(scratch, count * row_bytes)
+        if options.encodes:
+            scratch += num_feature_values * DTYPES[self._read_dtype].itemsize
+        return store, scratch
+
+    def expect(self, num_nodes: int, *, has_features: bool) -> None:
+        """Refuses at the start what would fail at the end. There may turn out to be more nodes."""
+        if (flags := self.options.feature_flags()) and not has_features:
+            raise ValueError(f"{flags[0]} says how to store the features, but there are none.")
+        if self.options.reorder:
+            ordering.require_memory(num_nodes, self.options, self.workspace)
+
+    def announce_disk(self, store: int, scratch: int, *, is_exact: bool) -> None:
+        """Says what the conversion needs, and stops it if that is surely not there."""
+        self.workspace.report.note(
+            f"This needs {'up to' if is_exact else 'roughly'} {size_text(store + scratch)} of "
+            f"disk: {size_text(store)} for the store, and {size_text(scratch)} while it runs."
+        )
+        if is_exact:
+            require_disk(self.workspace.scratch, store + scratch, "The conversion")
+
+    def require_memory(self, size: int, subject: str) -> None:
+        """For what a reader must hold per node, which no amount of scratch can make smaller."""
+        if self.options.max_memory is None:
+            if size > memory_share():
+                raise MemoryError(f"{subject} take more memory than this machine has.")
+        elif size > self.workspace.node_bytes:
+            raise MemoryError(
+                f"{subject} take more than the {size_text(self.workspace.node_bytes)} that "
+                f"--max-memory {self.options.max_memory} leaves for them. Raise it."
+            )
+
+    def hold(self, holder: object, size: int, subject: str) -> None:
+        """As `require_memory`, for what stays until the same `holder` gives another size."""
+        self._held[holder] = size
+        self.require_memory(sum(self._held.values()), subject)
+
+    def add_features(self, origin: str, blocks: Iterable[Array], count: int | None) -> None:
+        """Stores `[rows, width]` blocks as `x`. `count` only serves the progress bar."""
+
+        def converted() -> Iterator[Array]:
+            with self.workspace.report.step(f"Reading {origin}", count) as advance:
+                done = 0
+                for block in blocks:
+                    if self._dtype == "int8":
+                        yield quantising.rounded(origin, block, done.__add__)
+                    else:
+                        yield casting.narrow(origin, block, self._dtype)
+                    done += len(block)
+                    advance(len(block))
+
+        self.add_attribute("x", self._read_dtype, converted())
+
+    def add_attribute(self, name: str, dtype: str, blocks: Iterable[Array]) -> None:
+        blocks = iter(blocks)
+        if (first := next(blocks, None)) is not None:
+            waits = name == "x" and self.options.encodes
+            writer = StoreWriter(self.workspace.scratch) if waits else self.writer
+            self._attributes[name] = writer.write(
+                f"{self._node_prefix}.{name}",
+                dtype,
+                itertools.chain([first], blocks),
+                first.shape[1:],
+            )
+
+    def add_nodes(
+        self,
+        node_type: NodeType,
+        count: int,
+        split: Mapping[str, Iterable[Array]],
+        original_ids: tuple[Array, Array | None] | None = None,
+        columns: Columns | None = None,
+    ) -> None:
+        if count > MOST_NODES:
+            raise ValueError(f"The graph has {count} nodes, but at most {MOST_NODES} convert.")
+        prefix = self._node_prefix
+        parts = {
+            part: self.writer.write(f"{prefix}.split.{part}", "int64", blocks)
+            for part, blocks in split.items()
+        }
+        ids = None if original_ids is None else self.writer.write_ids(prefix, *original_ids)
+        if self.options.encodes and (x := self._attributes.pop("x", None)) is not None:
+            self._unencoded[node_type] = FeatureScan.of_plain(self.workspace.scratch, x)
+        record = columns and dataclasses.asdict(columns)
+        self.manifest.nodes.append(
+            Nodes(node_type, count, self._attributes, parts, ids, None, record)
+        )
+        self._attributes = {}
+        if columns is not None:
+            self._record_names(columns)
+
+    def add_edges(
+        self,
+        shape: EdgeShape,
+        read: ReadEdges,
+        options: ConvertOptions | None = None,
+        held_out: Mapping[str, ReadEdges] | None = None,
+        columns: Columns | None = None,
+    ) -> None:
+        """`options` are for this type alone. A reverse type gets neither of the last two."""
+        options, edges = options or self.options, self.manifest.edges
+        for each in shape.under(options):
+            if each.type in self._edge_types:
+                raise ValueError(
+                    f"There would be two edge types {each.type}. If one is the other's reverse, "
+                    "leave out either that table or --undirected."
+                )
+            self._edge_types.add(each.type)
+            blocks, prefix, extras = read(), f"edges{len(edges)}", dict[str, Any]()
+            if each.type != shape.type:
+                blocks = (EdgeBlock(b.targets, b.sources, b.attributes) for b in blocks)
+            else:
+                extras["columns"] = columns and dataclasses.asdict(columns)
+                extras["held_out"] = held_out and {
+                    part: write_held_out(links, shape.dtypes, f"{prefix}.{part}", self.writer)
+                    for part, links in held_out.items()
+                }
+            written = write_edges(each, blocks, prefix, options, self.writer, self.workspace)
+            edges.append(dataclasses.replace(written, **extras))
+
+    def encode_features(self) -> None:
+        """They wait in scratch until now, since scales need every row and an order every edge."""
+        if self._unencoded:
+            self.expect(sum(nodes.count for nodes in self.manifest.nodes), has_features=True)
+            encoding.encode_features(
+                self.manifest, self._unencoded, self.options, self.writer, self.workspace
+            )
+
+    def _record_names(self, columns: Columns) -> None:
+        """Of the first node type that has them."""
+        names = [name for recipe in columns.features for name in recipe.feature_names]
+        if names and not all(name.isdecimal() for name in names):
+            self.manifest.made.setdefault("feature_names", names)
+        if columns.labels is not None and columns.labels.class_names is not None:
+            self.manifest.made.setdefault("class_names", columns.labels.class_names)
+
+    @property
+    def _node_prefix(self) -> str:
+        return f"nodes{len(self.manifest.nodes)}"

@@ -1,0 +1,158 @@
+"""Setting links aside for validation and test.
+
+A link is a pair of nodes, in either order if they are of one type, with all the rows that join it.
+The rows are records with a source, a target and a part, and perhaps a time and a relation.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from salient._arrays import Array
+from salient.convert.builder import Builder
+from salient.convert.edges import TIME
+from salient.convert.sorting import KEY, Columns, ExternalSorter
+from salient.convert.spooling import Spool
+
+PARTS = ("train", "valid", "test")
+TRAIN, VALID, TEST, DROPPED = range(4)
+_LINK, _SOURCE, _PART = "link", "source", "part"
+
+
+@dataclass(frozen=True)
+class LinkKeys:
+    """Gives each link 64 bits of its own. Their order is a random one."""
+
+    is_one_type: bool
+    seed: int
+    is_reversed: bool = False
+
+    def of(self, records: Array) -> Array:
+        a, b = (records[end].astype(np.uint64) for end in (_SOURCE, "target"))
+        a, b = (b, a) if self.is_reversed else (a, b)
+        a, b = (np.minimum(a, b), np.maximum(a, b)) if self.is_one_type else (a, b)
+        salt = _mix(np.full(1, self.seed + 1, np.uint64))
+        if "relation" in (records.dtype.names or ()):
+            salt = _mix(salt + records["relation"])
+        return _mix((a << np.uint64(32) | b) ^ salt)
+
+
+@dataclass(frozen=True)
+class HeldLinks:
+    keys: LinkKeys
+    links: Columns
+    """By ascending key: the part, and perhaps the time from which the link is held out."""
+
+    def reversed(self) -> "HeldLinks":
+        return replace(self, keys=replace(self.keys, is_reversed=True))
+
+    def parts_of(self, records: Array) -> Array:
+        """A training row follows its link, unless it is earlier and so fair history."""
+        parts, held = records[_PART].copy(), self.links[_LINK]
+        if len(held) == 0:
+            return parts
+        keys = self.keys.of(records)
+        order = keys.argsort()  # Searching in order stays in the cache.
+        places = np.empty(len(keys), np.int64)
+        places[order] = np.minimum(held.searchsorted(keys[order]), len(held) - 1)
+        follows = (held[places] == keys) & (parts == TRAIN)
+        if TIME in self.links and TIME in (records.dtype.names or ()):
+            follows &= records[TIME] >= self.links[TIME][places]
+        parts[follows] = self.links[_PART][places[follows]]
+        return parts
+
+
+def marked(blocks: Iterable[Array], keys: LinkKeys, builder: Builder) -> HeldLinks:
+    """The links that have a row which is marked valid or test."""
+
+    def rows() -> Iterator[Columns]:
+        for records in blocks:
+            held = records[np.isin(records[_PART], (VALID, TEST))]
+            times = {TIME: held[TIME]} if TIME in (held.dtype.names or ()) else {}
+            yield {_LINK: keys.of(held), _PART: held[_PART], **times}
+
+    return _collect(rows(), keys, builder)
+
+
+def chosen(
+    blocks: Iterable[Array],
+    spool: Spool,
+    keys: LinkKeys,
+    shares: Sequence[float],
+    num_sources: int | None,
+    builder: Builder,
+) -> HeldLinks:
+    """The links that appear last, or random ones. With `num_sources`, those of each source."""
+    workspace, has_times = builder.workspace, TIME in (spool.record.names or ())
+    dtypes = {TIME: "int64"} if has_times else {}
+    dtypes |= {} if num_sources is None else {_SOURCE: "uint32"}
+
+    def sorter(dtypes: dict[str, str], reducers: dict[str, np.ufunc] | None) -> ExternalSorter:
+        # One is read while the next fills.
+        memory = workspace.sort_bytes // 2
+        return ExternalSorter(dtypes, spool.count, memory, workspace.scratch, reducers)
+
+    with workspace.report.step("Holding out links", spool.count) as advance:
+        distinct = sorter(dtypes, dict.fromkeys(dtypes, np.minimum))
+        for records in blocks:
+            kept = records[records[_PART] != DROPPED]
+            distinct.add({KEY: keys.of(kept)} | {name: kept[name] for name in dtypes})
+            advance(len(records))
+        # Each source's links are one group, or else all are.
+        sizes = np.zeros(num_sources or 1, np.int64)
+        links = Spool(workspace, np.dtype([(_LINK, "uint64"), *dtypes.items()]))
+        for block in distinct.sorted_blocks():
+            np.add.at(sizes, _groups(block), 1)
+            links.append(np.rec.fromarrays(list(block.values()), links.record))
+        dtypes = {_LINK: "uint64"} | dtypes
+        ordered: Iterable[Columns] = ({k: each[k] for k in dtypes} for each in links.blocks())
+        for name in list(dtypes)[1:]:
+            stage = sorter(dtypes, None)
+            for block in ordered:
+                stage.add({KEY: block[name].astype(np.uint64) ^ np.uint64(1 << 63)} | block)
+            ordered = stage.sorted_blocks()
+        held = _collect(_last_of_groups(ordered, sizes, shares), keys, builder)
+        links.delete()
+    for part, share in zip((VALID, TEST), shares, strict=True):
+        if share > 0 and part not in held.links[_PART]:
+            raise ValueError(f"--hold-out leaves {PARTS[part]} none of the {sizes.sum():,} links.")
+    return held
+
+
+def _last_of_groups(
+    ordered: Iterable[Columns], sizes: Array, shares: Sequence[float]
+) -> Iterator[Columns]:
+    ends, done = np.cumsum(sizes), 0
+    for block in ordered:
+        groups = _groups(block)
+        size, later = sizes[groups], ends[groups] - 1 - np.arange(done, done := done + len(groups))
+        # Each group keeps a link to train on.
+        valid, test = (np.floor(share * size + 0.5) for share in shares)
+        is_held = later < np.minimum(valid + test, size - 1)
+        parts = np.where(later < test, TEST, VALID).astype(np.uint8)
+        yield {_LINK: block[_LINK][is_held], _PART: parts[is_held]}
+
+
+def _groups(block: Columns) -> Array:
+    return block[_SOURCE] if _SOURCE in block else np.zeros(len(next(iter(block.values()))), int)
+
+
+def _collect(blocks: Iterable[Columns], keys: LinkKeys, builder: Builder) -> HeldLinks:
+    """Of a link's rows, the earliest counts."""
+    pieces, size = [], 0
+    for block in blocks:
+        pieces.append(block)
+        size += 3 * sum(column.nbytes for column in block.values())
+        builder.require_memory(size, "The held-out links")
+    pieces = pieces or [{_LINK: np.empty(0, np.uint64), _PART: np.empty(0, np.uint8)}]
+    links = {name: np.concatenate([each.pop(name) for each in pieces]) for name in [*pieces[0]]}
+    order = np.lexsort((links.get(TIME, links[_PART]), links[_LINK]))
+    return HeldLinks(keys, {name: column[order] for name, column in links.items()})
+
+
+def _mix(bits: Array) -> Array:
+    """SplitMix64's finaliser, which is one to one."""
+    bits = (bits ^ bits >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ bits >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+    return np.asarray(bits ^ bits >> np.uint64(31))

@@ -1,0 +1,99 @@
+"""The two kinds of file in which OGB keeps a matrix: `.csv.gz`, and a member of a `.npz`."""
+
+import csv
+import io
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+import pyarrow as pa
+
+from salient._arrays import Array
+from salient._checks import brief
+from salient.convert.csv_blocks import parse_block
+from salient.convert.streams import (
+    Location,
+    map_in_threads,
+    open_bytes,
+    size_of,
+    whole_lines,
+)
+from salient.convert.workspace import Workspace
+
+# In bytes. numba takes a second or two, and memory that a tight cap cannot spare.
+_WORTH_COMPILING = 1 << 26
+_ROOM_FOR_COMPILER = 1 << 29
+
+
+class Matrix(Protocol):
+    @property
+    def location(self) -> Location: ...
+
+    @property
+    def width(self) -> int: ...
+
+    @property
+    def scratch_bytes(self) -> int: ...
+
+    def blocks(self, workspace: Workspace) -> Iterator[Array]:
+        """Of shape `[rows, width]`."""
+
+
+@dataclass(frozen=True)
+class CsvMatrix:
+    """Numbers and commas, without a header."""
+
+    location: Location
+    dtype: type[np.number[Any]]
+    scratch_bytes: int = 0
+
+    @property
+    def width(self) -> int:
+        with open_bytes(self.location) as file:
+            return file.readline().count(b",") + 1
+
+    def blocks(self, workspace: Workspace) -> Iterator[Array]:
+        names = [str(column) for column in range(self.width)]
+        kinds = dict.fromkeys(names, pa.from_numpy_dtype(self.dtype))
+        # A missing number is NaN, but a missing id is an error.
+        missing = [""] if np.issubdtype(self.dtype, np.floating) else []
+
+        is_large = size_of(self.location) >= _WORTH_COMPILING
+        if compiles := is_large and workspace.memory >= _ROOM_FOR_COMPILER:
+            from salient.convert.ogb.plain_numbers import parse_plain
+
+        def parse(text: bytes) -> Array:
+            if compiles and (values := parse_plain(text, len(names), self.dtype)) is not None:
+                return values
+            table = parse_block(text, kinds, null_values=missing)
+            return np.stack([column.to_numpy() for column in table.columns]).T
+
+        try:
+            with open_bytes(self.location) as file:
+                yield from map_in_threads(parse, whole_lines(file, workspace.block_bytes))
+        except pa.ArrowInvalid as error:
+            raise ValueError(self._first_fault(len(names)) or f"{self.location}: {error}") from None
+
+    def _first_fault(self, width: int) -> str | None:
+        """Reads the file again, since the fast parser does not know its line numbers."""
+        kind = float if np.issubdtype(self.dtype, np.floating) else int
+        with open_bytes(self.location) as file:
+            for number, line in enumerate(file, 1):
+                try:
+                    found = len([kind(cell) for cell in line.split(b",")])
+                except ValueError:
+                    found = None
+                if found != width and line.strip():
+                    return (
+                        f"{self.location}, line {number}: expected {width} "
+                        f"{'numbers' if kind is float else 'integers'}, but found "
+                        f"{brief(line.strip().decode(errors='replace'))}."
+                    )
+        return None
+
+
+def read_small_table(location: Location) -> list[list[str]]:
+    with open_bytes(location) as file:
+        text = file.read().decode(errors="replace")
+    return [row for row in csv.reader(io.StringIO(text, newline="")) if row]

@@ -1,0 +1,79 @@
+"""Moving more rows than fit in memory to new places.
+
+The rows are dealt into files by the range that they go to, and each range is then put in order in
+memory. No file is ever read or written out of sequence.
+"""
+
+import uuid
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from salient._arrays import Array
+from salient.convert.reporting import Advance
+from salient.convert.workspace import Workspace
+
+_PLACE = np.dtype(np.int64)
+
+
+def scratch_bytes(count: int, size: int, workspace: Workspace) -> int:
+    """For `count` rows that take `size` bytes in all."""
+    return 0 if size <= workspace.sort_bytes else size + count * _PLACE.itemsize
+
+
+def permuted(
+    blocks: Iterable[Array],
+    places: Array,
+    row: np.dtype[Any],
+    workspace: Workspace,
+    advance: Advance,
+) -> Iterator[Array]:
+    """The rows, of which the nth has moved to `places[n]`. `advance` hears of those taken in."""
+    count, step = len(places), workspace.rows_per_block(row.itemsize)
+    capacity = max(1, min(count, workspace.sort_bytes // row.itemsize))
+    record = np.dtype([("place", _PLACE), ("row", row)])
+    records = _as_records(blocks, places, record, advance)
+    ranges: Iterable[Iterable[Array]] = [records]
+    if capacity < count:
+        paths = [workspace.scratch / uuid.uuid4().hex for _ in range(0, count, capacity)]
+        _deal(records, capacity, paths)
+        ranges = (_take_back(path, record, step) for path in paths)
+
+    rows = np.empty(capacity, row)
+    for start, held in zip(range(0, count, capacity), ranges, strict=False):
+        for block in held:
+            rows[block["place"] - start] = block["row"]
+        filled = rows[: count - start]
+        for first in range(0, len(filled), step):
+            yield filled[first : first + step].copy()  # The next range overwrites these.
+
+
+def _as_records(
+    blocks: Iterable[Array], places: Array, record: np.dtype[Any], advance: Advance
+) -> Iterator[Array]:
+    done = 0
+    for block in blocks:
+        records = np.empty(len(block), record)
+        records["place"], records["row"] = places[done : done + len(block)], block
+        done += len(block)
+        advance(len(block))
+        yield records
+
+
+def _deal(records: Iterable[Array], capacity: int, paths: list[Path]) -> None:
+    for block in records:
+        numbers = block["place"] // capacity
+        order = np.argsort(numbers, kind="stable")
+        present, starts = np.unique(numbers[order], return_index=True)
+        for number, piece in zip(present, np.split(block.take(order), starts[1:]), strict=True):
+            with paths[number].open("ab") as file:
+                file.write(piece.view(np.uint8).data)
+
+
+def _take_back(path: Path, record: np.dtype[Any], step: int) -> Iterator[Array]:
+    with path.open("rb") as file:
+        while content := file.read(step * record.itemsize):
+            yield np.frombuffer(content, record)
+    path.unlink()

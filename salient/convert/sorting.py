@@ -1,0 +1,158 @@
+"""Sorting more edges than fit in memory: sorted runs go to disk, and are then merged.
+
+The disk is only ever read and written in long stretches, and a node with most of the edges costs
+no more than any other.
+"""
+
+import contextlib
+import uuid
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from salient._arrays import Array
+
+Columns: TypeAlias = dict[str, Array]
+"""Equally long arrays: `KEY`, and one per attribute."""
+
+KEY = "key"
+_SLICE_BYTES = 4 << 20
+# A round of merging holds the runs' blocks, their union, its order, and the sorted union.
+_MERGE_COPIES = 4
+_LONGEST_ROUND = 1 << 23
+
+
+class ExternalSorter:
+    """Orders rows by `KEY`, keeping the order of ties.
+
+    With `reducers`, rows of equal key become one, each attribute being reduced by its ufunc.
+    """
+
+    def __init__(
+        self,
+        dtypes: Mapping[str, Any],
+        most_rows: int,
+        memory: int,
+        scratch: Path,
+        reducers: Mapping[str, np.ufunc] | None,
+    ) -> None:
+        self._dtypes = {KEY: np.dtype("<u8")} | {k: np.dtype(v) for k, v in dtypes.items()}
+        self._fitting = self.rows_in_memory(dtypes, memory)
+        self._slice_rows = max(1, _SLICE_BYTES // self.row_bytes(dtypes))
+        capacity = max(1, min(most_rows, self._fitting))
+        self._buffer = {name: np.empty(capacity, dtype) for name, dtype in self._dtypes.items()}
+        self._filled = 0
+        self._paths = {name: scratch / uuid.uuid4().hex for name in self._dtypes}
+        self._run_ends = [0]
+        self._reducers = reducers
+
+    @staticmethod
+    def row_bytes(dtypes: Mapping[str, Any]) -> int:
+        return 8 + sum(np.dtype(dtype).itemsize for dtype in dtypes.values())
+
+    @classmethod
+    def rows_in_memory(cls, dtypes: Mapping[str, Any], memory: int) -> int:
+        # Keys alone are sorted in place. Attributes need a stable order, and its merge buffer.
+        return max(1, memory // (cls.row_bytes(dtypes) + (16 if dtypes else 0)))
+
+    def add(self, rows: Columns) -> None:
+        done, capacity = 0, len(self._buffer[KEY])
+        while done < len(rows[KEY]):
+            if self._filled == capacity:
+                self._spill()
+            count = min(len(rows[KEY]) - done, capacity - self._filled)
+            for name, column in self._buffer.items():
+                column[self._filled : self._filled + count] = rows[name][done : done + count]
+            done += count
+            self._filled += count
+
+    def sorted_blocks(self) -> Iterator[Columns]:
+        """Ends the sorter. No block is empty."""
+        if len(self._run_ends) == 1:
+            yield from self._in_order(_slice(self._buffer, 0, self._filled))
+            self._buffer.clear()
+            return
+        self._spill()
+        self._buffer.clear()
+        yield from self._merge_runs()
+        for path in self._paths.values():
+            path.unlink()
+
+    def _spill(self) -> None:
+        end = self._run_ends[-1]
+        with contextlib.ExitStack() as stack:
+            files = {name: stack.enter_context(p.open("ab")) for name, p in self._paths.items()}
+            for block in self._in_order(_slice(self._buffer, 0, self._filled)):
+                end += len(block[KEY])
+                for name, column in block.items():
+                    files[name].write(column.data)
+        self._run_ends.append(end)
+        self._filled = 0
+
+    def _in_order(self, rows: Columns) -> Iterator[Columns]:
+        keys = rows[KEY]
+        order = np.argsort(keys, kind="stable") if len(rows) > 1 else None
+        keys.sort()
+        start = 0
+        while start < len(keys):
+            stop = min(start + self._slice_rows, len(keys))
+            if self._reducers is not None:  # Equal keys must share a block.
+                stop = int(np.searchsorted(keys, keys[stop - 1], "right"))
+            block = {KEY: keys[start:stop]}
+            if order is not None:
+                block |= {k: column[order[start:stop]] for k, column in rows.items() if k != KEY}
+            yield block if self._reducers is None else _reduce(block, self._reducers)
+            start = stop
+
+    def _merge_runs(self) -> Iterator[Columns]:
+        cursors, ends = self._run_ends[:-1], self._run_ends[1:]
+        step = max(1, min(self._fitting // _MERGE_COPIES, _LONGEST_ROUND) // len(ends))
+        heads = [self._read(0, 0) for _ in ends]
+        while True:
+            for run, head in enumerate(heads):
+                count = min(step - len(head[KEY]), ends[run] - cursors[run])
+                if count > 0:
+                    heads[run] = _join([head, self._read(cursors[run], count)])
+                    cursors[run] += count
+            unfinished = [run for run, end in enumerate(ends) if cursors[run] < end]
+            if not unfinished:
+                yield from self._in_order(_join(heads))
+                return
+            # Nothing that is still on disk can come before the end of this run's head.
+            bound, limiting = min((heads[run][KEY][-1], run) for run in unfinished)
+            taken = []
+            for run, head in enumerate(heads):
+                takes_ties = run <= limiting or self._reducers is not None
+                cut = int(np.searchsorted(head[KEY], bound, "right" if takes_ties else "left"))
+                taken.append(_slice(head, 0, cut))
+                heads[run] = _slice(head, cut, None)
+            yield from self._in_order(_join(taken))
+
+    def _read(self, start: int, count: int) -> Columns:
+        return {
+            name: np.fromfile(self._paths[name], dtype, count, offset=start * dtype.itemsize)
+            for name, dtype in self._dtypes.items()
+        }
+
+
+def _slice(rows: Columns, start: int, stop: int | None) -> Columns:
+    return {name: column[start:stop] for name, column in rows.items()}
+
+
+def _join(blocks: list[Columns]) -> Columns:
+    return {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
+
+
+def _reduce(rows: Columns, reducers: Mapping[str, np.ufunc]) -> Columns:
+    keys = rows[KEY]
+    is_first = np.append(True, keys[1:] != keys[:-1])
+    reduced = {KEY: keys[is_first]}
+    for name, reducer in reducers.items():
+        try:
+            with np.errstate(over="raise"):
+                reduced[name] = reducer.reduceat(rows[name], np.flatnonzero(is_first))
+        except FloatingPointError:
+            raise ValueError(f"Merging duplicate edges overflows {name}. Scale it down.") from None
+    return reduced

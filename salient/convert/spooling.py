@@ -1,0 +1,48 @@
+"""Rows that wait on disk, and walking two streams of rows in step."""
+
+import uuid
+from collections.abc import Iterable, Iterator, Sized
+from typing import Any, TypeVar
+
+import numpy as np
+
+from salient._arrays import Array
+from salient.convert.workspace import Workspace
+
+S = TypeVar("S", bound=Sized)
+
+
+class Spool:
+    """Records in a scratch file. It is open only while in use, so there may be thousands."""
+
+    def __init__(self, workspace: Workspace, record: np.dtype[Any]) -> None:
+        self.record, self.count = record, 0
+        self._path = workspace.scratch / uuid.uuid4().hex
+        self._step = workspace.rows_per_block(record.itemsize)
+
+    def append(self, records: Array) -> None:
+        with self._path.open("ab") as file:
+            file.write(np.ascontiguousarray(records).view(np.uint8).data)
+        self.count += len(records)
+
+    def blocks(self, start: int = 0) -> Iterator[Array]:
+        for first in range(start, self.count, self._step):
+            offset = first * self.record.itemsize
+            yield np.fromfile(self._path, self.record, self._step, offset=offset)
+
+    def delete(self) -> None:
+        self._path.unlink(missing_ok=True)
+
+
+def aligned(blocks: Iterable[S], others: Iterable[Array]) -> Iterator[tuple[S, Array]]:
+    """Each block with as many rows of `others`, whose own blocks end elsewhere."""
+    rest, held = iter(others), None
+    for block in blocks:
+        while held is None or len(held) < len(block):
+            if (more := next(rest, None)) is None:
+                raise ValueError("A file changed while it was being converted.")
+            held = more if held is None or len(held) == 0 else np.concatenate([held, more])
+        yield block, held[: len(block)]
+        held = held[len(block) :]
+    if (held is not None and len(held) > 0) or any(len(more) > 0 for more in rest):
+        raise ValueError("A file changed while it was being converted.")

@@ -1,0 +1,124 @@
+"""Reading files from start to end: compressed or not, on disk or inside an archive."""
+
+import collections
+import contextlib
+import errno
+import gzip
+import io
+import zipfile
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import IO, Any, TypeAlias, TypeVar
+
+from isal import igzip, isal_zlib
+
+from salient._system import default_threads
+
+Location: TypeAlias = Path | zipfile.Path
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+GZIP_MAGIC = b"\x1f\x8b"
+_MOST_INFLATION = 1032  # Of the deflate format.
+# zipfile raises NotImplementedError for a compression method that it lacks.
+_DAMAGE: tuple[Any, ...] = (
+    *(EOFError, zlib.error, isal_zlib.error, gzip.BadGzipFile, igzip.BadGzipFile),
+    *(zipfile.BadZipFile, NotImplementedError),
+)
+
+
+@contextlib.contextmanager
+def naming_damage(location: object) -> Iterator[None]:
+    try:
+        yield
+    except _DAMAGE as error:
+        raise ValueError(f"{location} is damaged or cut short: {error}") from error
+
+
+@contextlib.contextmanager
+def open_bytes(location: Location) -> Iterator[IO[bytes]]:
+    """The file's content, which is inflated if it is gzipped."""
+    if not location.is_file():
+        raise FileNotFoundError(f"{location} does not exist, or is not a file.")
+    with naming_damage(location), _open(location) as file:
+        source: Any = file
+        if source.peek(2)[:2] == GZIP_MAGIC:
+            source = igzip.IGzipFile(fileobj=source)
+        yield source
+
+
+def _open(location: Location) -> IO[bytes]:
+    try:
+        return location.open("rb")
+    except (RuntimeError, UnicodeDecodeError) as error:  # A password, or a damaged name.
+        raise ValueError(f"{location} cannot be read: {error}") from None
+    except OSError as error:
+        if isinstance(location, zipfile.Path) and error.errno == errno.EINVAL:
+            raise zipfile.BadZipFile("its place in the archive is impossible.") from None
+        raise
+
+
+def size_of(location: Location) -> int:
+    if isinstance(location, zipfile.Path):
+        return location.root.getinfo(location.at).file_size
+    return location.stat().st_size
+
+
+def most_content(location: Location) -> int:
+    """A bound on the bytes that `open_bytes` gives, for checking a header before trusting it."""
+    return size_of(location) * _MOST_INFLATION
+
+
+def whole_lines(file: IO[bytes], size: int) -> Iterator[bytes]:
+    """Blocks of about `size` bytes that end where a line does."""
+    while block := file.read(size):
+        yield block + file.readline()
+
+
+def expansion(path: Path) -> float:
+    """Roughly how many bytes of content each byte of the file holds."""
+    with path.open("rb") as file:
+        start = file.read(1 << 16)
+    if not start.startswith(GZIP_MAGIC):
+        return 1
+    with naming_damage(path):
+        return len(zlib.decompressobj(zlib.MAX_WBITS | 16).decompress(start)) / len(start)
+
+
+def read_exactly(file: IO[bytes], size: int) -> bytes:
+    content = file.read(size)
+    if len(content) < size:
+        raise EOFError("it ends before its last value.")
+    return content
+
+
+def skip(file: IO[bytes], size: int) -> None:
+    """Reads rather than seeks, so that an archive's checksum still covers every byte."""
+    step = 128 * io.DEFAULT_BUFFER_SIZE
+    for done in range(0, size, step):
+        read_exactly(file, min(step, size - done))
+
+
+def map_in_threads(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    """In order, and only a few items ahead of the caller."""
+    threads = default_threads()
+    pending: collections.deque[Future[R]] = collections.deque()
+    with ThreadPoolExecutor(threads, "salient-convert") as pool:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > 2 * threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+
+
+def read_ahead(items: Iterator[T]) -> Iterator[T]:
+    """Makes the next item on another thread while the caller works on this one."""
+    with ThreadPoolExecutor(1, "salient-convert") as pool:
+        following = pool.submit(next, items, None)
+        while (item := following.result()) is not None:
+            following = pool.submit(next, items, None)
+            yield item

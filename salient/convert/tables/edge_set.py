@@ -1,0 +1,286 @@
+"""The edges of one type, or of one set of relations, from their tables to a store.
+
+An edge cannot be stored until every node is numbered, so the parsed rows wait in a spool.
+"""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from salient._arrays import Array
+from salient.convert import holding_out, preparing
+from salient.convert.builder import Builder
+from salient.convert.edges import FEATURES, LABEL, EdgeBlock, EdgeShape, Reverses
+from salient.convert.holding_out import DROPPED, PARTS, TRAIN, HeldLinks
+from salient.convert.spooling import Spool, aligned
+from salient.convert.tables.edge_file import EdgeFile
+from salient.convert.tables.features import FeatureReader
+from salient.convert.tables.id_map import IdMap
+from salient.convert.tables.labels import LabelReader
+from salient.convert.tables.numbering import Numbering
+from salient.convert.tables.options import flag_of, title_of
+from salient.convert.tables.text import TextTable
+from salient.graph.topology import EdgeType
+from salient.store.columns import Columns, Labels, Recipe
+
+_ROLES = "--src", "--dst", "--weight", "--time", "--relation", "--split", "--edge-label"
+# These are about all of a type's edges, so its tables must agree.
+_COMMON = "hold_out", "per_source", "undirected", "self_loops", "keep_parallel", "fill", "scale"
+_MOST_REPORTED_TYPES = 20
+
+
+class EdgeSet:
+    def __init__(
+        self,
+        edge_type: EdgeType,
+        files: list[EdgeFile],
+        numberings: list[Numbering],
+        like: Columns | None,
+        builder: Builder,
+    ) -> None:
+        self.type, self.files, self.options = edge_type, files, files[0].options
+        self._numberings, self._builder, self._like = numberings, builder, like
+        self._workspace, first = builder.workspace, files[0]
+        recipe = like.features[0] if like and like.features else None
+        self.features = [
+            FeatureReader(file.picker, file.features, file.options, recipe, self._workspace.report)
+            for file in files
+            if file.features
+        ]
+        self._check_agreement()
+        self.labels = None
+        fields = {"source": "u4", "target": "u4", "part": "u1"} | first.dtypes
+        if first.labels:
+            kinds = self.options.label_kind, like and like.labels
+            self.labels = LabelReader(first.table, first.labels, *kinds)
+            fields[LABEL] = np.dtype(("f8", self.labels.shape))
+        if first.relation is not None:
+            fields["relation"] = "u4"
+        self._spool = Spool(self._workspace, np.dtype(list(fields.items())))
+        self._relations, self._dropped = IdMap(), 0
+        self.held: HeldLinks | None = None
+
+    @property
+    def has_split(self) -> bool:
+        return any(file.split is not None for file in self.files)
+
+    @property
+    def spooled_bytes(self) -> int:
+        return 2 * self._spool.record.itemsize * sum(f.table.estimated_rows for f in self.files)
+
+    def estimate(self, num_nodes: int) -> EdgeShape:
+        count = sum(file.table.estimated_rows for file in self.files)
+        return EdgeShape(self.type, count, num_nodes, num_nodes, self.files[0].dtypes)
+
+    def read(self) -> None:
+        report = self._workspace.report
+        for file in self.files:
+            table, start, dropped = file.table, self._spool.count, 0
+            reading = self._spool.record, self._numberings, self._relations, self.labels, report
+            with report.step(f"Reading {table.path}", table.estimated_rows) as advance:
+                for records in file.rows(*reading):
+                    self._spool.append(records)
+                    dropped += np.count_nonzero(records["part"] == DROPPED)
+                    advance(len(records))
+            count = self._spool.count - start
+            if dropped > 0:
+                report.note(
+                    f"{table.path}: dropped {dropped:,} edges with an empty or unknown end."
+                )
+            if count == dropped and (dropped or not all(n.is_listed for n in self._numberings)):
+                raise ValueError(f"{table.path} has no rows of edges{' left' * bool(dropped)}.")
+            self._dropped += int(dropped)
+            if type(table) is TextTable and not any(table.names) and file.options.header is None:
+                self._check_first_row(table, start)
+
+    def hold_out(self) -> None:
+        """Once the nodes have their final numbers."""
+        options, is_one_type = self.options, self._numberings[0] is self._numberings[1]
+        keys = holding_out.LinkKeys(is_one_type, options.seed or 0)
+        if self.has_split:
+            self.held = holding_out.marked(self._records(), keys, self._builder)
+        elif options.hold_out:
+            sources = self._numberings[0].count if options.per_source else None
+            self.held = holding_out.chosen(
+                self._records(), self._spool, keys, options.link_shares, sources, self._builder
+            )
+
+    def count_held(self, held: HeldLinks) -> int:
+        return sum(
+            np.count_nonzero(held.parts_of(each) != each["part"]) for each in self._records()
+        )
+
+    def write(self) -> None:
+        columns = self._describe()
+        dtypes = self.files[0].dtypes
+        if columns.labels is not None and self.labels is not None:
+            kind = "int64" if columns.labels.kind == "class" else "float32"
+            dtypes[LABEL] = np.dtype((kind, self.labels.shape))
+        if columns.features:
+            dtypes[FEATURES] = np.dtype(("float32", (columns.features[0].width,)))
+        spools = self._deal(
+            np.dtype([("source", "u4"), ("target", "u4"), *dtypes.items()]), columns
+        )
+        self._spool.delete()
+
+        types = {0: self.type}
+        if self.type is not None and self.files[0].relation is not None:
+            names = sorted(enumerate(self._relations.ids().to_pylist()), key=lambda pair: pair[1])
+            types = {code: (self.type[0], name, self.type[2]) for code, name in names}
+        changes = {key: getattr(self.options, key) for key in _COMMON[2:5]}
+        options = dataclasses.replace(
+            self._builder.options, **{k: bool(v) for k, v in changes.items()}
+        )
+        is_symmetric = self.files[0].table.is_symmetric
+        reverses = Reverses.ALL_BUT_LOOPS if is_symmetric else Reverses.NONE
+        counts = [numbering.count for numbering in self._numberings]
+        report = self._workspace.report
+        with (
+            report.without_steps()
+            if len(types) > _MOST_REPORTED_TYPES
+            else contextlib.nullcontext()
+        ):
+            for code, edge_type in types.items():
+                by_part = [spools.get((code, part)) for part in range(len(PARTS))]
+                train, *held = (
+                    spool or Spool(self._workspace, np.dtype("u1")) for spool in by_part
+                )
+                shape = EdgeShape(edge_type, train.count, counts[0], counts[1], dtypes, reverses)
+                held_out = {
+                    part: _as_blocks(spool, dtypes)
+                    for part, spool in zip(PARTS[1:], held, strict=True)
+                }
+                self._builder.add_edges(
+                    shape,
+                    _as_blocks(train, dtypes),
+                    options,
+                    held_out if self.held else None,
+                    columns,
+                )
+                for spool in (train, *held):
+                    spool.delete()
+
+    def _records(self) -> Iterator[Array]:
+        """With final numbers and parts."""
+        for records in self._spool.blocks():
+            for end, numbering in zip(("source", "target"), self._numberings, strict=True):
+                records[end] = numbering.final(records[end])
+            if self.held is not None:
+                records["part"] = self.held.parts_of(records)
+            yield records
+
+    def _raw_features(self) -> Iterator[tuple[preparing.RawRows, Array]]:
+        blocks = (block for reader in self.features for block in reader.blocks())
+        return aligned(blocks, self._records())
+
+    def _describe(self) -> Columns:
+        """Fits the labels and the features."""
+        labels: Labels | None = None
+        if self.labels is not None:
+            labels = self.labels.finish(self._workspace.report.note)
+        recipes: list[Recipe] = [reader.recipe for reader in self.features[:1]]
+        if recipes and self._like is None:
+
+            def rows() -> Iterator[tuple[preparing.RawRows, Array]]:
+                for raw, records in self._raw_features():
+                    kept = np.flatnonzero(records["part"] != DROPPED)
+                    yield raw[kept], records["part"][kept] == TRAIN
+
+            recipes = [preparing.fit(recipes[0], rows, self.options, self._builder)]
+        asked = {key: getattr(self.options, key) for key in ("hold_out", "per_source", "seed")}
+        splitting = (
+            {k: v for k, v in asked.items() if v} if self.held and not self.has_split else {}
+        )
+        roles = self.files[0].picker.names_for(*_ROLES)
+        return Columns(roles, labels, recipes, splitting, self._dropped)
+
+    def _deal(self, record: np.dtype[Any], columns: Columns) -> dict[tuple[int, int], Spool]:
+        """Into a spool for each relation and part."""
+        spools: dict[tuple[int, int], Spool] = {}
+        for records, features in self._with_features(columns):
+            final = np.empty(len(records), record)
+            for name in record.names or ():
+                if name == LABEL and self.labels is not None and columns.labels is not None:
+                    final[name] = self.labels.encode(records[name], columns.labels)
+                else:
+                    final[name] = features if name == FEATURES else records[name]
+            keys = records["part"].astype(np.int64)
+            if self.files[0].relation is not None:
+                keys += records["relation"].astype(np.int64) << 8
+            starts = np.zeros(1, np.int64)
+            if keys.any():
+                order = keys.argsort(kind="stable")
+                final, keys = final[order], keys[order]
+                starts = np.flatnonzero(np.diff(keys, prepend=-1))
+            for key, piece in zip(keys[starts].tolist(), np.split(final, starts[1:]), strict=True):
+                if (place := divmod(key, 1 << 8))[1] != DROPPED:
+                    if place not in spools:
+                        spools[place] = Spool(self._workspace, record)
+                    spools[place].append(piece)
+        return spools
+
+    def _with_features(self, columns: Columns) -> Iterator[tuple[Array, Array | None]]:
+        if not columns.features:
+            return ((records, None) for records in self._records())
+        origin, blocks = self.files[0].table.path, (b for r in self.features for b in r.blocks())
+        prepared = preparing.prepared(columns.features[0], blocks, str(origin), self._workspace)
+        narrow = (preparing.as_float32(str(origin), block) for block in prepared)
+        return ((records, block) for block, records in aligned(narrow, self._records()))
+
+    def _check_agreement(self) -> None:
+        def traits(file: EdgeFile) -> dict[str, Any]:
+            described = {flag_of(key): getattr(file.options, key) or None for key in _COMMON}
+            return described | {
+                "attributes": list(file.dtypes),
+                "features": [file.table.names[column] for column in file.features],
+                "columns of labels": len(file.labels),
+                "relations": file.relation is not None,
+                "symmetry": file.table.is_symmetric,
+            }
+
+        first = traits(self.files[0])
+        for file in self.files[1:]:
+            for key, value in traits(file).items():
+                if value != first[key]:
+                    raise ValueError(
+                        f"{self.files[0].table.path} and {file.table.path} are both edges of "
+                        f"{title_of(self.type)}, but differ in their {key}: {first[key]} and "
+                        f"{value}. Make them agree, or give each its own --edge-type."
+                    )
+
+    def _check_first_row(self, table: TextTable, start: int) -> None:
+        """Two kinds of heading look just like an edge, until all the other rows are known."""
+        cells = [each.values[0].as_py() for each in table.head(range(min(2, len(table.names))))]
+        others = self._spool.count - start - 1
+        if others < 3 or not all(cell.isdecimal() for cell in cells):
+            return
+        meaning = None
+        nodes = self._numberings[0].count
+        if int(cells[1]) == others and nodes - 2 <= int(cells[0]) <= 2 * others:
+            meaning = "the numbers of nodes and edges"
+        if cells == ["0", "1"]:
+            meaning = "the names that pandas gives to columns"
+        if meaning is None:
+            return
+        first = next(self._spool.blocks(start))[0]
+        ends = [first["source"], first["target"]] if cells == ["0", "1"] else []
+        for records in self._spool.blocks(start + 1) if ends else ():
+            if np.isin(records["source"], ends).any() or np.isin(records["target"], ends).any():
+                return
+        if ends and nodes >= 2 * (others + 1):  # No node recurs, so neither need these.
+            return
+        raise table.fault(
+            int(table.head([0])[0].places[0]),
+            f"{cells} could be an edge, or {meaning}. Pass --header to skip it, or --no-header.",
+        )
+
+
+def _as_blocks(spool: Spool, dtypes: dict[str, Any]) -> Any:
+    def read() -> Iterator[EdgeBlock]:
+        for records in spool.blocks():
+            yield EdgeBlock(records["source"], records["target"], {k: records[k] for k in dtypes})
+
+    return read

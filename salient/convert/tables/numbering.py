@@ -1,0 +1,123 @@
+"""Numbering the nodes of one type, as their tables and then the edges name them."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from salient._arrays import Array
+from salient.convert.builder import Builder
+from salient.convert.edges import MOST_NODES
+from salient.convert.tables.id_map import IdMap, sort_from, text_buffers
+from salient.convert.tables.ids import IdReader
+from salient.convert.tables.table import Cells
+
+_BYTES_PER_COUNTED_NODE = 48
+_DROP = "To leave such edges out, pass --unknown-ends drop"
+
+
+class Ends(NamedTuple):
+    """One end of a block of edges."""
+
+    nodes: Array
+    """Provisional numbers, or -1."""
+    new_rows: Array
+    new_ids: pa.Array
+    """Of those rows, which become nodes unless their edges are dropped."""
+
+    @property
+    def is_valid(self) -> Array:
+        is_valid: Array = self.nodes >= 0
+        is_valid[self.new_rows] = True
+        return is_valid
+
+
+class Numbering:
+    def __init__(self, as_text: bool, builder: Builder) -> None:
+        self._builder, self._reader, self._map = builder, IdReader(as_text), IdMap()
+        self._origin: str | None = None
+        """If the nodes are known before the edges are read: how, for messages."""
+        self._listed = self.count = 0
+        self._final: Array | None = None
+
+    @property
+    def is_listed(self) -> bool:
+        return self._origin is not None
+
+    @property
+    def as_text(self) -> bool:
+        return self._reader.as_text
+
+    def count_from(self, first: int, count: int, whose: str) -> None:
+        """For nodes that have no ids but their rows."""
+        if count > MOST_NODES:
+            raise ValueError(f"{whose} {count} nodes are too many: at most {MOST_NODES} convert.")
+        self._builder.require_memory(_BYTES_PER_COUNTED_NODE * count, f"{count:,} nodes")
+        self._add(pa.array(np.arange(first, first + count)), whose)
+        self._origin = f"{whose} ids run from {first} to {first + count - 1}."
+        self._listed = self.count
+
+    def add_listed(self, cells: Cells) -> Array:
+        """The node of each row of a table of nodes."""
+        cells.require(~self._reader.is_absent(cells, allows_na=True), "but an id is needed.")
+        nodes = self._add(self._reader.read(cells), f"The ids of {cells.table.path}")
+        self._origin = self._origin or f"{cells.table.path} has no node with that id. See --id."
+        self._listed = self.count
+        return nodes
+
+    def find(self, cells: Cells, unknown_ends: str | None) -> Ends:
+        nodes, rows = np.full(len(cells), -1), np.arange(len(cells))
+        if cells.is_text and self._map.keeps_text:  # An id that is known needs no checks.
+            nodes = self._map.find(cells.values)
+            cells = cells.take(rows := np.flatnonzero(nodes < 0))
+        if (is_absent := self._reader.is_absent(cells, allows_na=False)).any():
+            if unknown_ends is None:
+                raise cells.fault(
+                    int(is_absent.argmax()),
+                    f"but an id is needed. {_DROP}. If that is an id, pass --text-ids.",
+                )
+            rows, cells = rows[~is_absent], cells.take(np.flatnonzero(~is_absent))
+        ids = self._reader.read(cells) if len(cells) > 0 else pa.array([], pa.int64())
+        if not self.is_listed or unknown_ends == "add":
+            return Ends(nodes, rows, ids)
+        nodes[rows] = found = self._map.find(ids)
+        if unknown_ends is None:
+            advice = f"{_DROP}, or to make their ends nodes, --unknown-ends add."
+            cells.require(found >= 0, f"but {self._origin} {advice}")
+        return Ends(nodes, rows[:0], ids[:0])
+
+    def admit(self, ends: Ends, is_kept: Array, subject: str) -> Array:
+        """The provisional numbers, with those of the new nodes on the edges that are kept."""
+        rows, ids = ends.new_rows, ends.new_ids
+        if not (is_new := is_kept[rows]).all():
+            rows, ids = rows[is_new], ids.filter(is_new)
+        ends.nodes[rows] = self._add(ids, subject)
+        return ends.nodes
+
+    def finish(self) -> tuple[Array, Array | None] | None:
+        """Sorts the nodes that only edges named. Gives a store's ids, or None for 0 to N - 1."""
+        ids, self._map = self._map.ids(), IdMap()
+        self._builder.hold(self, 0, "")
+
+        if self._listed < self.count:
+            self._reader.check(ids)
+            ids, self._final = sort_from(ids, self._listed)
+        if ids.type != pa.int64():
+            return text_buffers(ids)
+        numbers = np.asarray(ids)
+        return None if np.array_equal(numbers, np.arange(len(numbers))) else (numbers, None)
+
+    def check(self) -> None:
+        """Of the ids so far."""
+        if self._map.keeps_text:
+            self._reader.check(self._map.ids())
+
+    def final(self, nodes: Array) -> Array:
+        """From provisional numbers, after `finish`."""
+        return nodes if self._final is None else self._final[nodes]
+
+    def _add(self, ids: pa.Array, subject: str) -> Array:
+        nodes = self._map.add(ids)
+        self.count = len(self._map)
+        self._builder.hold(self, self._map.memory, subject)
+        return nodes

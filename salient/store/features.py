@@ -1,0 +1,66 @@
+"""Opening an `x` that is encoded, or that is to stay on disk."""
+
+from multiprocessing.reduction import ForkingPickler
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from salient._arrays import Array
+from salient.features.files import FeatureFile
+from salient.features.media import ChunkedFile, PlainFile
+from salient.features.store_rows import HostBudget, RowOrder, StoreRows
+from salient.features.stored import StoredFeatures
+from salient.store.manifest import DTYPES, ArrayFile, Features
+from salient.store.mapping import StoredArray
+
+_opened_with: WeakKeyDictionary[StoreRows, tuple[Any, ...]] = WeakKeyDictionary()
+
+
+def open_features(
+    values: StoredArray, encoding: Features | None, count: int, budget: HostBudget | None
+) -> StoredFeatures:
+    """With a `budget`, the values are read from the disk and never mapped."""
+    rows = _open_rows(values, encoding, count, budget)
+    _opened_with[rows] = values, encoding, count, budget
+    return StoredFeatures(rows)
+
+
+# Another process opens the store itself. A pickle, which may outlive the store, has the values.
+ForkingPickler.register(StoredFeatures, lambda x: (open_features, _opened_with[x.rows]))
+
+
+def _open_rows(
+    values: StoredArray, encoding: Features | None, count: int, budget: HostBudget | None
+) -> StoreRows:
+    if encoding is None:
+        shape, dtype = tuple(values.entry.shape), DTYPES[values.entry.dtype]
+        medium = PlainFile(_open(values, budget))
+        return StoreRows(shape, dtype, medium, None, None, budget)
+    order = scales = None
+    if encoding.row_of is not None:
+        row_of = _beside(values, encoding.row_of)
+        order = RowOrder(row_of.array(), row_of.path)
+    if encoding.scales is not None:
+        scales = _beside(values, encoding.scales).array().copy()
+    shape, dtype = (count, encoding.width), DTYPES[encoding.dtype]
+    return StoreRows(shape, dtype, _medium(values, encoding, count, budget), order, scales, budget)
+
+
+def _medium(
+    values: StoredArray, encoding: Features, count: int, budget: HostBudget | None
+) -> Array | PlainFile | ChunkedFile:
+    if encoding.chunks is not None:
+        offsets, rows = _beside(values, encoding.chunks.offsets), encoding.chunks.rows
+        file, size = _open(values, budget), values.entry.size
+        return ChunkedFile(file, size, offsets.array(), offsets.path, min(rows, count), count)
+    if budget is not None:
+        return PlainFile(_open(values, budget))
+    return values.array()
+
+
+def _open(values: StoredArray, budget: HostBudget | None) -> FeatureFile:
+    values.check_size()
+    return FeatureFile(values.path, is_direct=budget is not None)
+
+
+def _beside(values: StoredArray, entry: ArrayFile) -> StoredArray:
+    return StoredArray(values.folder, entry)

@@ -1,0 +1,114 @@
+"""Describing a store, and checking every byte of it."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import xxhash
+
+from salient.store.loading import load
+from salient.store.manifest import (
+    DTYPES,
+    FILE_NAME,
+    ArrayFile,
+    Nodes,
+    checksum_of,
+    read_document,
+    read_manifest,
+)
+from salient.store.scanning import FeatureScan
+
+_BLOCK_BYTES = 1 << 20
+
+
+def summarise(folder: Path) -> dict[str, Any]:
+    """What `salient info --json` prints. The store is checked as `load` checks it."""
+    graph, manifest = load(folder), read_manifest(folder)
+    return {
+        "version": manifest.version,
+        "num_nodes": graph.num_nodes,
+        "num_edges": graph.num_edges,
+        "bytes": manifest.size,
+        "nodes": [
+            {
+                "type": nodes.type,
+                "count": nodes.count,
+                "attributes": _describe_encoded(nodes) | _describe(nodes.attributes),
+                "split": {part: array.shape[0] for part, array in nodes.split.items()},
+                "original_ids": _kind_of_ids(nodes),
+                "columns": nodes.columns,
+            }
+            for nodes in manifest.nodes
+        ],
+        "edges": [
+            {
+                "type": edges.type,
+                "count": edges.count,
+                "attributes": _describe(edges.attributes),
+                "held_out": {k: each.links.shape[1] for k, each in (edges.held_out or {}).items()},
+                "columns": edges.columns,
+            }
+            for edges in manifest.edges
+        ],
+        "extras": [{"owner": extra.owner, "name": extra.name} for extra in manifest.extras],
+        "made": manifest.made,
+    }
+
+
+def check_encodings(folder: Path, advance: Callable[[int], None]) -> None:
+    """Reads what checksums cannot vouch for. `advance` hears of the nodes that are done."""
+    for nodes in read_manifest(folder).nodes:
+        if nodes.features is not None:
+            scan = FeatureScan(folder, nodes.count, nodes.features)
+            scan.scales()
+            scan.row_of()
+            if (chunks := nodes.features.chunks) is not None:
+                for block in scan.blocks(chunks.rows):
+                    advance(len(block))
+                continue
+        advance(nodes.count)
+
+
+def compare_checksums(folder: Path, advance: Callable[[int], None]) -> None:
+    """Names every file that differs from what was written. `advance` hears of the bytes read."""
+    document = read_document(folder)
+    altered = [] if document.get("checksum") == checksum_of(document) else [FILE_NAME]
+    for array in read_manifest(folder).arrays():
+        digest = xxhash.xxh3_64()
+        with (folder / array.file).open("rb") as file:
+            while block := file.read(_BLOCK_BYTES):
+                digest.update(block)
+                advance(len(block))
+        if digest.hexdigest() != array.checksum:
+            altered.append(array.file)
+    if altered:
+        raise ValueError(
+            f"{folder} is damaged: the checksum of {', '.join(altered)} does not match. "
+            "Convert or copy the store again."
+        )
+
+
+def _describe(attributes: dict[str, ArrayFile]) -> dict[str, Any]:
+    return {name: {"dtype": each.dtype, "shape": each.shape} for name, each in attributes.items()}
+
+
+def _describe_encoded(nodes: Nodes) -> dict[str, Any]:
+    """The dtype and shape are those that the user sees."""
+    if (x := nodes.features) is None:
+        return {}
+    uncompressed = nodes.count * x.width * DTYPES[x.dtype].itemsize
+    encoding = {
+        "dtype": x.dtype,
+        "reordered": x.row_of is not None,
+        "codec": None if x.chunks is None else x.chunks.codec,
+        "compression_ratio": uncompressed / x.values.size if x.values.size else 1.0,
+        "bytes": sum(array.size for array in x.arrays()),
+    }
+    dtype = x.dtype if x.scales is None else "float16"
+    return {"x": {"dtype": dtype, "shape": [nodes.count, x.width], "encoding": encoding}}
+
+
+def _kind_of_ids(nodes: Nodes) -> str | None:
+    if nodes.original_ids is None:
+        return None
+    return "integer" if nodes.original_ids.offsets is None else "string"

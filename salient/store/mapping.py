@@ -1,0 +1,65 @@
+"""Mapping a store's files into memory."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from torch import Tensor
+
+from salient import _native
+from salient._arrays import Array, as_output, storage_dtype
+from salient._system import total_memory
+from salient.store.manifest import DTYPES, ArrayFile, read_manifest
+
+# Huge pages spare the TLB, but each miss reads 2 MB, which only a file that stays cached repays.
+_MOST_SHARE_ON_HUGE_PAGES = 0.25
+
+
+@dataclass(frozen=True)
+class StoredArray:
+    """Where an array lies. This is what a pickle holds in place of the values."""
+
+    folder: Path
+    entry: ArrayFile
+
+    @property
+    def path(self) -> Path:
+        return self.folder / self.entry.file
+
+    def check_size(self) -> None:
+        if not self.path.is_file():
+            raise FileNotFoundError(f"{self.path} is missing from the store.")
+        self._require_size(self.path.stat().st_size)
+
+    def _require_size(self, size: int) -> None:
+        if size != self.entry.size:
+            raise ValueError(
+                f"{self.path} is damaged: it has {size} bytes, but {self.entry.dtype} values of "
+                f"shape {self.entry.shape} take {self.entry.size}."
+            )
+
+    def array(self) -> Array:
+        """Read-only."""
+        return self._map(is_writable=False)
+
+    def tensor(self) -> Tensor:
+        """Copy-on-write, since torch has no read-only tensors and a write would be a crash."""
+        return as_output(self._map(is_writable=True), DTYPES[self.entry.dtype]).tensor
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update(state)
+        if self.entry not in read_manifest(self.folder).arrays():
+            raise ValueError(f"{self.path} has been replaced since the graph was loaded from it.")
+
+    def _map(self, *, is_writable: bool) -> Array:
+        self.check_size()
+        dtype = storage_dtype(DTYPES[self.entry.dtype])
+        if self.entry.size == 0:
+            return np.empty(self.entry.shape, dtype)
+        is_cached = self.entry.size <= total_memory() * _MOST_SHARE_ON_HUGE_PAGES
+        with self.path.open("rb") as file:
+            self._require_size(os.fstat(file.fileno()).st_size)
+            pages = _native.map_file(file.fileno(), self.entry.size, is_writable, is_cached)
+        view = pages.data if is_writable else pages.data.toreadonly()
+        return np.frombuffer(view, dtype).reshape(self.entry.shape)

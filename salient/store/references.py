@@ -1,0 +1,85 @@
+"""A loaded graph's parts, which pickle as references to the store's files."""
+
+import copy
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
+
+from salient.graph.graph import LATER_PARTS, Graph
+from salient.graph.index import CscIndex
+from salient.graph.sharing import fingerprint
+from salient.store.mapping import StoredArray
+
+
+class MappedGraph(Graph):
+    """Pickles as references to its files, and the values of only what has changed."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        attributes = copy.copy(self._attributes)
+        for store in attributes.stores:
+            for name, value in list(store.items()):
+                store[name] = _by_reference(value)
+        parts = self._topology, attributes, _by_reference(self.split), self.original_ids
+        others = {name: _by_reference(vars(self)[name]) for name in LATER_PARTS}
+        return self._from_parts, (*parts, others)
+
+
+@dataclass(frozen=True, eq=False)
+class _MappedIndex(CscIndex):
+    files: tuple[StoredArray, StoredArray, StoredArray | None]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return map_index, (*self.files, self.num_sources)
+
+
+@dataclass(frozen=True)
+class _TensorOrigin:
+    """Unpickles as the tensor itself."""
+
+    opener: Callable[..., Tensor]
+    arguments: tuple[Any, ...]
+    fingerprint: Hashable
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return open_tensor, (self.opener, *self.arguments)
+
+
+_origins = WeakIdKeyDictionary()
+
+
+def _by_reference(value: Any) -> Any:
+    if type(value) is dict:
+        return {key: _by_reference(each) for key, each in value.items()}
+    origin = _origins.get(value) if isinstance(value, Tensor) else None
+    if origin is None or origin.fingerprint is None or value.requires_grad:
+        return value
+    return origin if origin.fingerprint == fingerprint(value) else value
+
+
+def is_as_stored(value: Any) -> bool:
+    """Whether it is a store's tensor that torch has not changed."""
+    return _by_reference(value) is not value
+
+
+def open_tensor(opener: Callable[..., Tensor], *arguments: Any) -> Tensor:
+    """Calls `opener`, and remembers the call for a pickle of the graph to repeat."""
+    tensor = opener(*arguments)
+    _origins[tensor] = _TensorOrigin(opener, arguments, fingerprint(tensor))
+    return tensor
+
+
+def map_tensor(stored: StoredArray) -> Tensor:
+    return open_tensor(StoredArray.tensor, stored)
+
+
+def map_index(
+    offsets: StoredArray, sources: StoredArray, edge_ids: StoredArray | None, num_sources: int
+) -> CscIndex:
+    arrays = offsets.array(), sources.array(), None if edge_ids is None else edge_ids.array()
+    index = _MappedIndex(*arrays, num_sources, (offsets, sources, edge_ids))
+    if index.offsets[0] != 0 or index.offsets[-1] != index.num_edges:
+        raise ValueError(f"{offsets.path} is damaged: it must run from 0 to {index.num_edges}.")
+    return index

@@ -1,0 +1,216 @@
+"""Writing a graph that is in memory as a store."""
+
+import dataclasses
+import json
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch_geometric.data import Data, HeteroData
+
+from salient._arrays import Array, as_array
+from salient._checks import brief, flag
+from salient.graph import values
+from salient.graph.attributes import classify, stores_of
+from salient.graph.graph import Graph
+from salient.graph.index import CscIndex
+from salient.graph.topology import EdgeType, NodeType, Topology, ends, store_label
+from salient.store.loading import as_path
+from salient.store.manifest import DTYPES, ArrayFile, Edges, Extra, HeldOut, Manifest, Nodes, Record
+from salient.store.original_ids import encode_ids
+from salient.store.publishing import publish
+from salient.store.references import is_as_stored
+from salient.store.writing import StoreWriter, provenance
+
+_BLOCK_BYTES = 1 << 26
+_DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
+
+
+def save(
+    data: Data | HeteroData | Graph, path: str | os.PathLike[str], *, overwrite: bool = False
+) -> None:
+    """Writes `data` as a store, which `salient.load` opens at once.
+
+    Every attribute is kept, and so is the order of the edges. The store appears whole or not at
+    all.
+
+    Args:
+        data: The graph. Its attributes must be dense arrays of numbers, or plain JSON values.
+        path: A folder that is empty or does not exist yet.
+        overwrite: Whether to replace a store at `path`. Nothing else is ever replaced.
+    """
+    if not isinstance(data, Data | HeteroData | Graph):
+        raise TypeError(
+            f"data must be a Data, a HeteroData or a salient.Graph, but is {brief(data)}."
+        )
+    with publish(as_path(path), flag("overwrite", overwrite), "overwrite=True") as staging:
+        writer = StoreWriter(staging.store)
+        graph = data if isinstance(data, Graph) else Graph.from_pyg(data)
+        writer.finish(_write_graph(writer, graph))
+
+
+def _write_graph(writer: StoreWriter, graph: Graph) -> Manifest:
+    topology = graph._topology
+    record = _still_true(graph)
+    manifest = Manifest(record.made | provenance(source="salient.save"), [], [])
+    splits = {
+        part: _by_node_type(f"split[{part!r}]", ids, topology) for part, ids in graph.split.items()
+    }
+    original_ids = _by_node_type("original_ids", graph.original_ids, topology)
+    sections: dict[tuple[str, Any], tuple[str, dict[str, ArrayFile]]] = {}
+
+    for number, (node_type, count) in enumerate(topology.num_nodes.items()):
+        prefix, split, ids = f"nodes{number}", {}, None
+        for part, by_type in splits.items():
+            if node_type in by_type:
+                members = _split_ids(f"split[{part!r}]", by_type[node_type], count)
+                split[part] = writer.write(f"{prefix}.split.{part}", "int64", [members])
+        if node_type in original_ids:
+            encoded = encode_ids("original_ids", original_ids[node_type], count)
+            ids = writer.write_ids(prefix, *encoded)
+        manifest.nodes.append(
+            Nodes(node_type, count, {}, split, ids, None, record.nodes.get(node_type))
+        )
+        sections["node", node_type] = prefix, manifest.nodes[-1].attributes
+
+    for number, (edge_type, index) in enumerate(topology.indexes.items()):
+        prefix = f"edges{number}"
+        edges = _write_index(writer, prefix, edge_type, index)
+        held_out = _write_held_out(writer, prefix, edge_type, graph) or None
+        manifest.edges.append(
+            dataclasses.replace(edges, held_out=held_out, columns=record.edges.get(edge_type))
+        )
+        sections["edge", edge_type] = prefix, manifest.edges[-1].attributes
+
+    levels = {
+        (a.store, a.name): a.level for a in classify(graph._attributes, topology) if not a.axis
+    }
+    for key, store in ({None: graph._own_store()} | stores_of(graph._attributes)).items():
+        if key is not None and ("node", key) not in sections and ("edge", key) not in sections:
+            raise ValueError(f"{store_label(key)} was added after the graph was indexed.")
+        for name, value in store.items():
+            label = f"{store_label(key)}.{name}"
+            if name == "num_nodes":
+                continue
+            if not isinstance(value, Tensor | np.ndarray):
+                manifest.extras.append(Extra(key, name, None, _as_json(label, value)))
+            elif (key, name) in levels:
+                prefix, attributes = sections[levels[key, name], key]
+                attributes[name] = _write_array(writer, f"{prefix}.{name}", label, value)
+            else:
+                array = _write_array(writer, f"extra.{name}", label, value)
+                manifest.extras.append(Extra(key, name, array, None))
+    return manifest
+
+
+def _still_true(graph: Graph) -> Record:
+    """The record of the graph's store, less what it says of features that have since changed."""
+    record = graph._record or Record({}, {}, {})
+    stores = stores_of(graph._attributes)
+
+    def kept(records: dict[Any, Any], name: str) -> dict[Any, Any]:
+        return {
+            key: each if is_as_stored(stores[key].get(name)) else each | {"features": []}
+            for key, each in records.items()
+            if each is not None
+        }
+
+    made = {key: value for key, value in record.made.items() if key != "options"}
+    if not all(is_as_stored(store["x"]) for store in stores.values() if "x" in store):
+        made.pop("feature_names", None)
+    return Record(made, kept(record.nodes, "x"), kept(record.edges, "edge_attr"))
+
+
+def _write_held_out(
+    writer: StoreWriter, prefix: str, edge_type: EdgeType, graph: Graph
+) -> dict[str, HeldOut]:
+    topology, held_out = graph._topology, {}
+    for part, value in graph.link_split.items():
+        label, known = f"link_split[{part!r}]", graph.link_attributes.get(part, {})
+        if isinstance(value, dict):
+            value = {topology.edge_type(label, key): each for key, each in value.items()}
+            value, known = value.get(edge_type), known.get(edge_type, {})
+        elif len(topology.indexes) > 1:
+            raise TypeError(f"{label} must be a dict by edge type, but is {brief(value)}.")
+        if value is None:
+            continue
+        if (links := values.to_numpy(label, value)).ndim != 2 or len(links) != 2:
+            raise ValueError(f"{label} must have the shape [2, n], but has {list(links.shape)}.")
+        for row, end in zip(links, ends(edge_type), strict=True):
+            values.node_ids(label, row, topology.num_nodes[end])
+        held_out[part] = HeldOut(
+            writer.write(f"{prefix}.{part}.links", "int64", [links], links.shape[1:]),
+            {k: _write_array(writer, f"{prefix}.{part}.{k}", k, v) for k, v in known.items()},
+        )
+    return held_out
+
+
+def _write_index(writer: StoreWriter, prefix: str, edge_type: EdgeType, index: CscIndex) -> Edges:
+    def write(name: str, array: Array) -> ArrayFile:
+        return _write_array(writer, f"{prefix}.{name}", name, array)
+
+    offsets, sources = write("offsets", index.offsets), write("sources", index.sources)
+    edge_ids = None if index.edge_ids is None else write("edge_ids", index.edge_ids)
+    return Edges(edge_type, index.num_edges, offsets, sources, edge_ids, {})
+
+
+def _by_node_type(name: str, value: Any, topology: Topology) -> dict[NodeType, Any]:
+    if value is None:
+        return {}
+    if not topology.is_hetero:
+        return {None: value}
+    if not isinstance(value, dict):
+        raise TypeError(f"{name} must be a dict by node type, but is {brief(value)}.")
+    return {topology.node_type(name, key): each for key, each in value.items() if each is not None}
+
+
+def _split_ids(name: str, value: Any, count: int) -> Array:
+    array = values.to_numpy(name, value)
+    if array.dtype != bool:
+        return values.node_ids(name, array, count)
+    values.check_vector(name, array, count, "node")
+    return np.flatnonzero(array)
+
+
+def _write_array(writer: StoreWriter, name: str, label: str, value: Tensor | Array) -> ArrayFile:
+    if isinstance(value, Tensor):
+        is_dense = value.layout == torch.strided and not (value.is_nested or value.is_meta)
+        dtype = _DTYPE_NAMES.get(value.dtype) if is_dense else None
+    else:
+        dtype = value.dtype.name
+    if dtype is None or dtype not in DTYPES:
+        raise TypeError(
+            f"{label} cannot be stored: it must be a dense array of one of {list(DTYPES)}, or a "
+            "list. Convert it or delete it."
+        )
+    rows = value.reshape(1) if value.ndim == 0 else value
+    entry = writer.write(name, dtype, _blocks(rows), rows.shape[1:])
+    return dataclasses.replace(entry, shape=list(value.shape))
+
+
+def _blocks(value: Tensor | Array) -> Iterator[Array]:
+    """So that what is strided or on a device is never copied whole."""
+    value = value.as_tensor() if hasattr(value, "as_tensor") else value
+    step = max(1, _BLOCK_BYTES * len(value) // max(value.nbytes, 1))
+    for start in range(0, len(value), step):
+        block = value[start : start + step]
+        if isinstance(block, Tensor):
+            block = as_array(block.detach().cpu().resolve_conj().resolve_neg())
+        yield block
+
+
+def _as_json(label: str, value: Any) -> Any:
+    plain = value.item() if isinstance(value, np.generic) else value
+    plain = list(plain) if isinstance(plain, tuple) else plain
+    try:
+        if json.loads(json.dumps(plain, allow_nan=False)) == plain:
+            return plain
+    except (TypeError, ValueError):
+        pass
+    raise TypeError(
+        f"{label} cannot be stored: it must be a dense array or a plain JSON value, but is "
+        f"{brief(value)}. Convert it or delete it."
+    )
