@@ -26,6 +26,7 @@ SUITES = {
     "scores": "each model on Cora and tolokers, and against the inference fanout",
     "profiler": "the bottleneck named in planted cases, and tuning against an exhaustive grid",
     "convert": "converting a products-sized CSV dataset, against ogb's reader and PyG's indexing",
+    "convert_tables": "five Parquet tables with string ids under a cap, against pandas and PyG",
     "convert_scale": "converting a tenth of papers100M under a memory cap, and training on it",
 }
 

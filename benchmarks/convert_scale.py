@@ -6,7 +6,7 @@ import multiprocessing
 import os
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -42,7 +42,7 @@ def _rows(settings: Settings) -> Iterator[list[str]]:
     for share in (0.01 * settings.scale, 0.1 * settings.scale):
         source = papers_like(settings.work, share)
         shutil.rmtree(store, ignore_errors=True)
-        seconds, memory, disk = _watch_conversion(source, store)
+        seconds, memory, disk = watch_conversion(_convert, source, store)
         times.append(seconds)
         first_batch = in_new_process(time_first_batch, store)
         graph = salient.load(store)
@@ -60,11 +60,14 @@ def _rows(settings: Settings) -> Iterator[list[str]]:
     shutil.rmtree(store)
 
 
-def _watch_conversion(source: Path, store: Path) -> tuple[float, int, int]:
+def watch_conversion(
+    convert: Callable[[Path, Path], float], source: Path, store: Path
+) -> tuple[float, int, int]:
+    """Its seconds, and its peaks of memory and of disk."""
     memory = disk = 0
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         process = pool.submit(os.getpid).result()
-        conversion = pool.submit(_convert, source, store)
+        conversion = pool.submit(convert, source, store)
         while not conversion.done():
             memory = max(memory, _anonymous_and_writable(process))
             disk = max(disk, sum(map(_size_of, leftovers(store))))

@@ -169,7 +169,7 @@ class Builder:
         ids = None if original_ids is None else self.writer.write_ids(prefix, *original_ids)
         if self.options.encodes and (x := self._attributes.pop("x", None)) is not None:
             self._unencoded[node_type] = FeatureScan.of_plain(self.workspace.scratch, x)
-        record = columns and dataclasses.asdict(columns)
+        record = None if columns is None else dataclasses.asdict(columns)
         self.manifest.nodes.append(
             Nodes(node_type, count, self._attributes, parts, ids, None, record)
         )

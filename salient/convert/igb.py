@@ -75,8 +75,8 @@ def _node_files(folder: Path, is_hetero: bool, label: str | None) -> NodeFiles:
     labels, split = None, dict[str, Matrix]()
     stem = Path(label or _USUAL_LABELS).stem
     if folder.name == "paper":
-        labels = _array(folder / f"{stem}.npy", None)
-    x = _array(folder / _FEATURES, _WIDTH if labels is None else None, labels and labels.shape[0])
+        labels = _array(folder / f"{stem}.npy", None, 1)
+    x = _array(folder / _FEATURES, None if labels is None else labels.shape[0])
     if labels is not None:
         # IGB's own loader takes the first 60% to train on, and the next 20% to validate.
         count = _LABELLED.get((x.shape[0], stem), x.shape[0])
@@ -86,7 +86,7 @@ def _node_files(folder: Path, is_hetero: bool, label: str | None) -> NodeFiles:
     return NodeFiles(folder.name if is_hetero else None, x.shape[0], x, labels, {}, split)
 
 
-def _array(path: Path, width: int | None, rows: int | None = None) -> NpyFile:
+def _array(path: Path, rows: int | None, width: int = _WIDTH) -> NpyFile:
     """The large graphs' files are bare float32, so their shape follows from their size."""
     if not path.is_file():
         raise FileNotFoundError(f"{path} is missing from the dataset.")
@@ -94,7 +94,7 @@ def _array(path: Path, width: int | None, rows: int | None = None) -> NpyFile:
         if file.read(6) == np.lib.format.MAGIC_PREFIX:
             return NpyFile.at(path)
     size = path.stat().st_size
-    width = width or (size // 4 // rows if rows else 1)
+    width = size // 4 // rows if rows else width
     if size == 0 or width == 0 or size % (4 * width * (rows or 1)) != 0:
         raise ValueError(
             f"{path} has no header, and its {size} bytes are not whole rows of float32."

@@ -152,7 +152,7 @@ class Graph:
         if isinstance(key, str) and key in self._topology.num_nodes:
             return self._attributes[key]
         edge_type = self._topology.edge_type("The key", key)
-        view = object.__new__(_IndexedEdges)
+        view: Any = object.__new__(_IndexedEdges)
         count = self._topology.indexes[edge_type].num_edges
         vars(view).update(vars(self._attributes[edge_type]), _count=count)
         return view

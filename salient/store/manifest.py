@@ -159,7 +159,7 @@ class Manifest:
     @property
     def version(self) -> int:
         """The earliest that can describe the store, so that the most releases open it."""
-        records = [each.columns for each in (*self.nodes, *self.edges) if each.columns]
+        records = filter(None, [n.columns for n in self.nodes] + [e.columns for e in self.edges])
         if any(edges.held_out for edges in self.edges) or any(map(is_prepared, records)):
             return 3
         return 2 if any(nodes.features is not None for nodes in self.nodes) else 1

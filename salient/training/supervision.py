@@ -42,7 +42,10 @@ class Supervision:
         if nodes is not None and self.node_type is not None:
             nodes = nodes.get(self.node_type)
         if nodes is None or len(nodes) == 0:
-            raise ValueError(f"The graph has no {part} split, or an empty one.")
+            raise ValueError(
+                f"The graph has no {part} split, or an empty one. To make one at random, convert "
+                "its tables with --make-split 0.8,0.1,0.1."
+            )
         ids = values.node_ids(f"The {part} split", nodes, self.num_nodes)
         return torch.tensor(ids, dtype=torch.int64)
 

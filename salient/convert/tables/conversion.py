@@ -19,7 +19,14 @@ from salient.convert.tables.names import ColumnPicker, simplify
 from salient.convert.tables.node_file import NodeFile
 from salient.convert.tables.node_set import NodeSet
 from salient.convert.tables.numbering import Numbering
-from salient.convert.tables.options import EDGE_KEYS, NODE_KEYS, Entry, Schema, title_of
+from salient.convert.tables.options import (
+    EDGE_KEYS,
+    NODE_KEYS,
+    Entry,
+    Schema,
+    TableOptions,
+    title_of,
+)
 from salient.convert.tables.sharing import Source, check_use, share_columns
 from salient.convert.tables.table import Table
 from salient.convert.tables.text import TextTable
@@ -71,7 +78,7 @@ class _Conversion:
         self._builder, self._report, self._stack = builder, builder.workspace.report, stack
         edits = {key: getattr(builder.options, key) for key in ("undirected", "self_loops")}
         edits["keep_parallel"] = builder.options.keep_parallel
-        self._shared = dataclasses.replace(schema.shared, **edits)
+        self._shared = schema.shared.but(**edits)
         edges = [self._open(entry, "edges") for entry in schema.edges]
         nodes = self._open_nodes([entry for entry in schema.nodes if entry.files])
         self._sources = edges + nodes
@@ -83,14 +90,14 @@ class _Conversion:
         types += [end for entry in schema.edges for end in ends(entry.type)]
         self._nodes: dict[NodeType, NodeSet] = {}
         for node_type in dict.fromkeys(types):
-            like = model and model.of_nodes(node_type)
+            like = model.of_nodes(node_type) if model else None
             files = []
             for source in (each for each in nodes if each.entry.type == node_type):
                 if like is not None:
                     source.options = options_like(
                         source.options, source.picker, like, of_edges=False
                     )
-                files.append(NodeFile(source.picker, source.options, like and like.labels))
+                files.append(NodeFile(source.picker, source.options, like.labels if like else None))
             entries = [entry for entry in schema.nodes if entry.type == node_type]
             entries += [entry for entry in schema.edges if node_type in ends(entry.type)]
             as_text = any(entry.options.over(schema.shared).text_ids for entry in entries)
@@ -106,8 +113,10 @@ class _Conversion:
         self._announce()
         for edges in self._edges:
             self._adopt_matrix_size(edges)
-        for each in (*self._nodes.values(), *self._edges):
-            each.read()
+        for nodes in self._nodes.values():
+            nodes.read()
+        for edges in self._edges:
+            edges.read()
         for nodes in self._nodes.values():
             nodes.write()
         self._hold_out()
@@ -116,13 +125,13 @@ class _Conversion:
 
     def _open(self, entry: Entry, rows: Literal["edges", "nodes"]) -> Source:
         foreign = NODE_KEYS if rows == "edges" else EDGE_KEYS
-        options = entry.options.over(dataclasses.replace(self._shared, **dict.fromkeys(foreign)))
+        options = entry.options.over(self._shared.but(**dict.fromkeys(foreign)))
         opening = self._builder.workspace, self._stack
         try:
             table = open_table(entry.files, rows, options, *opening)
         except UnclearHeaderError:
             if rows == "edges":  # That may be because it is no table at all.
-                bare = dataclasses.replace(options, header=False)
+                bare = options.but(header=False)
                 check_layout(open_table(entry.files, rows, bare, *opening))
             raise
         return Source(entry, ColumnPicker(table), options)
@@ -147,19 +156,18 @@ class _Conversion:
 
     def _open_array(self, entry: Entry) -> Source:
         """One of several, so it is one column, and its file's name says what for."""
-        options, path = entry.options.over(self._shared), entry.files[0]
-        bare = type(options)()
-        table = open_table(entry.files, "nodes", bare, self._builder.workspace, self._stack)
-        table.names = [path.stem]
-        if options.label is None and "label" in simplify(path.stem):
-            entry = dataclasses.replace(
-                entry, options=dataclasses.replace(entry.options, label=(path.stem,))
-            )
-        return Source(entry, ColumnPicker(table), entry.options.over(self._shared))
+        table = open_table(
+            entry.files, "nodes", TableOptions(), self._builder.workspace, self._stack
+        )
+        table.names = [name := entry.files[0].stem]
+        options = entry.options.over(self._shared)
+        if options.label is None and "label" in simplify(name):
+            options = options.but(label=(name,))
+        return Source(entry, ColumnPicker(table), options)
 
     def _edge_set(self, sources: list[Source], model: Model | None) -> EdgeSet:
         edge_type = sources[0].entry.type
-        like = model and model.of_edges(edge_type, bool(sources[0].options.relation))
+        like = model.of_edges(edge_type, bool(sources[0].options.relation)) if model else None
         numberings = [self._nodes[end].numbering for end in ends(edge_type)]
         files = []
         for source in sources:

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from salient._arrays import Array
 from salient.convert.edges import LABEL, TIME, WEIGHT
-from salient.convert.holding_out import DROPPED, PARTS
+from salient.convert.holding_out import DROPPED, TEST, TRAIN, VALID
 from salient.convert.reporting import Reporter
 from salient.convert.tables import numbers, splits
 from salient.convert.tables.ends import RELATION_NAMES, find_ends, refuse_lists
@@ -119,7 +119,7 @@ class EdgeFile:
             yield "relation", relations.add(names)
         if self.split is not None:
             masks = splits.read_split(batch[self.split])
-            yield "part", sum(PARTS.index(part) * mask for part, mask in masks.items())
+            yield "part", np.select([masks["valid"], masks["test"]], [VALID, TEST], TRAIN)
         if labels is not None:
             yield LABEL, labels.read([batch[column] for column in self.labels])
 

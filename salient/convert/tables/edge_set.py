@@ -54,7 +54,7 @@ class EdgeSet:
         self.labels = None
         fields = {"source": "u4", "target": "u4", "part": "u1"} | first.dtypes
         if first.labels:
-            kinds = self.options.label_kind, like and like.labels
+            kinds = self.options.label_kind, like.labels if like else None
             self.labels = LabelReader(first.table, first.labels, *kinds)
             fields[LABEL] = np.dtype(("f8", self.labels.shape))
         if first.relation is not None:
@@ -83,7 +83,7 @@ class EdgeSet:
             with report.step(f"Reading {table.path}", table.estimated_rows) as advance:
                 for records in file.rows(*reading):
                     self._spool.append(records)
-                    dropped += np.count_nonzero(records["part"] == DROPPED)
+                    dropped += int((records["part"] == DROPPED).sum())
                     advance(len(records))
             count = self._spool.count - start
             if dropped > 0:
@@ -92,7 +92,7 @@ class EdgeSet:
                 )
             if count == dropped and (dropped or not all(n.is_listed for n in self._numberings)):
                 raise ValueError(f"{table.path} has no rows of edges{' left' * bool(dropped)}.")
-            self._dropped += int(dropped)
+            self._dropped += dropped
             if type(table) is TextTable and not any(table.names) and file.options.header is None:
                 self._check_first_row(table, start)
 
@@ -109,9 +109,7 @@ class EdgeSet:
             )
 
     def count_held(self, held: HeldLinks) -> int:
-        return sum(
-            np.count_nonzero(held.parts_of(each) != each["part"]) for each in self._records()
-        )
+        return sum(int((held.parts_of(each) != each["part"]).sum()) for each in self._records())
 
     def write(self) -> None:
         columns = self._describe()
@@ -130,9 +128,11 @@ class EdgeSet:
         if self.type is not None and self.files[0].relation is not None:
             names = sorted(enumerate(self._relations.ids().to_pylist()), key=lambda pair: pair[1])
             types = {code: (self.type[0], name, self.type[2]) for code, name in names}
-        changes = {key: getattr(self.options, key) for key in _COMMON[2:5]}
         options = dataclasses.replace(
-            self._builder.options, **{k: bool(v) for k, v in changes.items()}
+            self._builder.options,
+            undirected=bool(self.options.undirected),
+            self_loops=bool(self.options.self_loops),
+            keep_parallel=bool(self.options.keep_parallel),
         )
         is_symmetric = self.files[0].table.is_symmetric
         reverses = Reverses.ALL_BUT_LOOPS if is_symmetric else Reverses.NONE

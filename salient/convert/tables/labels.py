@@ -78,7 +78,7 @@ class LabelReader:
                 raise self._inexact
             note(f"{path}: the labels are stored as float32 targets.")
             return Labels("number", None)
-        count, present = int(self._largest) + 1, np.count_nonzero(distinct >= 0)
+        count, present = int(self._largest) + 1, int((distinct >= 0).sum())
         note(f"{path}: {count:,} classes. An empty cell or -1 is no label.")
         if self._like is None and present == 1 and self._least < 0:
             note(

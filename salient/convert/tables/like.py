@@ -1,12 +1,11 @@
 """`--like`: taking the columns, statistics and classes that another store records."""
 
-import dataclasses
 from pathlib import Path
 from typing import Any
 
 from salient._checks import user_path
 from salient.convert.tables.names import ColumnPicker
-from salient.convert.tables.options import TableOptions, flag_of, title_of
+from salient.convert.tables.options import TableOptions, flag_of
 from salient.graph.topology import ends
 from salient.store.columns import Columns, Labels, Recipe, parse_columns
 from salient.store.manifest import Edges, Nodes, read_manifest
@@ -38,10 +37,8 @@ class Model:
 
     def _columns(self, sections: list[Nodes] | list[Edges], kind: Any) -> Columns:
         if not sections:
-            types = [title_of(each.type) for each in (*self._manifest.nodes, *self._manifest.edges)]
-            raise ValueError(
-                f"--like {self._path} has no type {kind!r}, but {list(dict.fromkeys(types))[:20]}."
-            )
+            known = [each.type for each in self._manifest.edges][:20]
+            raise ValueError(f"--like {self._path} has no type {kind!r}. Its edges are {known}.")
         section, made = sections[0], self._manifest.made
         if section.columns is not None:
             return parse_columns(section.columns, self._path)
@@ -75,4 +72,4 @@ def options_like(
         recorded["label"] = ()
     features = tuple(like.features[0].columns) if of_edges and like.features else ()
     recorded["edge_features" if of_edges else "features"] = features
-    return options.over(dataclasses.replace(TableOptions(), **recorded))
+    return options.over(TableOptions(**recorded))

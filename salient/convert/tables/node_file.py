@@ -4,16 +4,19 @@ import re
 from collections import defaultdict
 
 import numpy as np
+import pyarrow as pa
 
 from salient._arrays import Array
 from salient._checks import brief
 from salient.convert.builder import Builder
 from salient.convert.tables import numbers, splits
+from salient.convert.tables.arrow import PANDAS_INDEX
 from salient.convert.tables.features import pick_features
 from salient.convert.tables.labels import LabelReader
 from salient.convert.tables.names import ColumnPicker, is_named_as_ids
 from salient.convert.tables.numbering import Numbering
 from salient.convert.tables.options import TableOptions
+from salient.convert.tables.table import Cells
 from salient.convert.tables.times import TimeReader
 from salient.store.columns import Labels
 
@@ -122,23 +125,20 @@ class NodeFile:
         """pandas' index if it is more than row numbers, and otherwise the first column."""
         table, free = self.table, self.picker.free
         first = 0 if not table.is_array and 0 in free and table.width_of(0) == 1 else None
-        if table.index in free and table.index is not None:
-            index, *rest = table.head([table.index, *[0] * (first == 0)]) or [None]
-            is_named = not table.names[table.index].startswith("__")
-            if index is None or is_named or index.is_text or not rest:
-                return table.index
-            if not rest[0].is_text and (numbers.read_numbers(rest[0]) % 1 != 0).any():
-                return table.index
+        if (index := table.index) is not None and index in free:
+            if first is None or table.names[index] != PANDAS_INDEX:
+                return index
+            head = table.head([index, first])
+            if not head or head[0].is_text or _has_fractions(head[1]):
+                return index
         if first is None or is_named_as_ids(table.names[0]) or not table.names[0]:
             return first
-        others = [column for column in free if is_named_as_ids(table.names[column])]
-        head, *rivals = table.head([0, *others]) or [None]
-        rivals = [each for each in rivals if len(each.values.unique()) == len(each) > 1]
-        if head is not None and rivals and numbers.numeric_share(head) > 0.5:
+        head = table.head([0, *(column for column in free if is_named_as_ids(table.names[column]))])
+        rivals = [each.column for each in head[1:] if len(each.values.unique()) == len(each) > 1]
+        if rivals and numbers.numeric_share(head[0]) > 0.5:
             raise ValueError(
-                f"{table.path}: the ids could be in any of the "
-                f"{self.picker.listing([0, *(each.column for each in rivals)])}. "
-                f"If they are in the second, pass --id {table.names[rivals[0].column]!r}"
+                f"{table.path}: the ids could be in any of the {self.picker.listing([0, *rivals])}. "
+                f"If they are in the second, pass --id {table.names[rivals[0]]!r}"
             )
         return first
 
@@ -159,9 +159,9 @@ class NodeFile:
                 "a coordinate, pass --label ''."
             )
 
-    def _refuse_gaps(self, places: Array, last: object) -> None:
+    def _refuse_gaps(self, places: Array, last: Cells | None) -> None:
         """In a lone column a blank line may be an empty cell, and later nodes would shift up."""
-        places = np.append(getattr(last, "places", places)[-1:] if last else places[:0], places)
+        places = places if last is None else np.append(last.places[-1], places)
         if (gaps := np.flatnonzero(np.diff(places) > 1)).size > 0:
             raise self.table.fault(
                 int(places[gaps[0]]) + 1,
@@ -191,3 +191,7 @@ class NodeFile:
             f"{first.removeprefix(f'{self.table.path}, ')} too. If this column is not the ids, "
             "name another with --id, or pass --id ''."
         )
+
+
+def _has_fractions(cells: Cells) -> bool:
+    return pa.types.is_floating(cells.values.type) and bool((numbers.read_numbers(cells) % 1).any())

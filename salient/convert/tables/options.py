@@ -109,8 +109,11 @@ class TableOptions:
     def link_shares(self) -> list[float]:
         return _shares("--hold-out", self.hold_out, "0.05,0.1")
 
+    def but(self, **changes: Any) -> "TableOptions":
+        return dataclasses.replace(self, **changes)
+
     def over(self, defaults: "TableOptions") -> "TableOptions":
-        return dataclasses.replace(defaults, **self.given)
+        return defaults.but(**self.given)
 
 
 COLUMN_KEYS = [f.name for f in dataclasses.fields(TableOptions) if f.type == Names | None]

@@ -44,7 +44,7 @@ def entries_of_flags(
                 warn(f"Warning: {flag_of(key)} is repeated, and only the last counts.")
                 values = values[-1:]
             if len(values) == 1 and key in keys:
-                shared = dataclasses.replace(shared, **{key: values[0]})
+                shared = shared.but(**{key: values[0]})
             elif len(values) in (1, len(files)):
                 for number, each in enumerate(own):
                     each[key] = values[number % len(values)]
@@ -62,12 +62,12 @@ def entries_of_flags(
         for each in entries["edge"]
     ]
     known = list(dict.fromkeys(end for each in edges for end in ends(each.type) if end))
-    for each in entries["node"]:
-        if each.type is None and len(known) > 1:
+    for node_type in (entry.type for entry in entries["node"]):
+        if node_type is None and len(known) > 1:
             raise ValueError("Say with --node-type which end of --edge-type --nodes lists.")
-        if each.type is not None and known:
-            choice("--node-type", each.type, known)
-        elif each.type is not None and not repeated["relation"]:
+        if node_type is not None and known:
+            choice("--node-type", node_type, known)
+        elif node_type is not None and not repeated["relation"]:
             raise ValueError("--node-type names one end of --edge-type, which is not given.")
     return entries["node"], edges, shared
 

@@ -1,6 +1,5 @@
 """Giving each table the flags that fit it."""
 
-import dataclasses
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -76,7 +75,7 @@ def _share(key: str, given: Any, kinds: list[list[Source]]) -> None:
         if own is not None:
             value = (*source.picker.split(own), *value) if key == "categorical" else own
         is_open = key in _ALWAYS_NEEDED and names and not value
-        source.options = dataclasses.replace(source.options, **{key: None if is_open else value})
+        source.options = source.options.but(**{key: None if is_open else value})
 
 
 def _having(name: str, sources: Iterable[Source]) -> list[Source]:
