@@ -2,17 +2,19 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 #include <functional>
 #include <stdexcept>
 
-#include "message.h"
 #include "random.h"
 
 namespace salient {
 namespace {
 
-// Each look-up misses the cache three times. A group's misses overlap.
+// The cache misses of this many look-ups overlap.
 constexpr size_t kGroup = 64;
+constexpr uint64_t kTagMask = (uint64_t{1} << 24) - 1;
+constexpr int64_t kVacant = (int64_t{1} << 40) - 1;
 
 uint64_t hash_of(std::string_view id) { return split_mix(std::hash<std::string_view>{}(id)); }
 
@@ -30,49 +32,75 @@ std::string_view Strings::operator[](int64_t n) const {
   return view(bytes.data(), begin, end);
 }
 
-IdTable::IdTable() {
-  *offsets_.extend(1) = 0;
-  reserve(kGroup);
-}
-
 void IdTable::look_up(const Strings& ids, bool adds, std::span<int64_t> numbers) {
   std::array<std::string_view, kGroup> group;
   std::array<uint64_t, kGroup> hashes;
-  std::array<uint32_t, kGroup> candidates;
+  std::array<int64_t, kGroup> candidates;
   for (size_t first = 0; first < numbers.size(); first += kGroup) {
     const size_t count = std::min(kGroup, numbers.size() - first);
-    if (adds) reserve(size() + static_cast<int64_t>(count));
+    if (adds) reserve(size_ + static_cast<int64_t>(count));
     for (size_t i = 0; i < count; ++i) {
       group[i] = ids[static_cast<int64_t>(first + i)];
       hashes[i] = hash_of(group[i]);
       __builtin_prefetch(&slots_[home(hashes[i])]);
     }
     for (size_t i = 0; i < count; ++i) {
-      candidates[i] = slots_[next_candidate(home(hashes[i]), hashes[i])].number;
-      if (candidates[i] != kVacant) __builtin_prefetch(&offsets_[candidates[i]]);
+      candidates[i] = next_candidate(home(hashes[i]), hashes[i]);
+      if (const int64_t entry = slots_[candidates[i]].entry; entry != kVacant) {
+        __builtin_prefetch(&entries_[entry]);
+        __builtin_prefetch(&entries_[std::min(entry + 24, entries_.size() - 1)]);
+      }
     }
     for (size_t i = 0; i < count; ++i) {
-      if (candidates[i] != kVacant) __builtin_prefetch(id_of(candidates[i]).data());
-    }
-    for (size_t i = 0; i < count; ++i) {
-      int64_t at = next_candidate(home(hashes[i]), hashes[i]);
-      while (slots_[at].number != kVacant && id_of(slots_[at].number) != group[i]) {
-        at = next_candidate(after(at), hashes[i]);
+      int64_t slot = candidates[i];
+      while (slots_[slot].entry != kVacant && id_at(slots_[slot].entry) != group[i]) {
+        slot = next_candidate(after(slot), hashes[i]);
       }
-      Slot& slot = slots_[at];
-      if (slot.number == kVacant && adds) {
-        if (size() == kMostIds) throw std::invalid_argument(message("over ", kMostIds, " ids"));
-        std::ranges::copy(group[i], bytes_.extend(std::ssize(group[i])));
-        *offsets_.extend(1) = bytes_.size();
-        slot = {static_cast<uint32_t>(hashes[i]), static_cast<uint32_t>(size() - 1)};
-      }
-      numbers[first + i] = slot.number == kVacant ? -1 : int64_t{slot.number};
+      if (slots_[slot].entry == kVacant && adds) fill(slot, hashes[i], append(group[i]));
+      const int64_t entry = slots_[slot].entry;
+      numbers[first + i] = entry == kVacant ? -1 : int64_t{header_at(entry).number};
     }
   }
 }
 
-std::string_view IdTable::id_of(uint32_t number) const {
-  return view(bytes_.data(), offsets_[number], offsets_[int64_t{number} + 1]);
+std::pair<std::vector<uint8_t>, std::vector<int64_t>> IdTable::strings() const {
+  std::vector<uint8_t> bytes;
+  std::vector<int64_t> offsets{0};
+  bytes.reserve(static_cast<size_t>(entries_.size() - size_ * int64_t{sizeof(Header)}));
+  offsets.reserve(static_cast<size_t>(size_ + 1));
+  for (int64_t entry = 0; entry < entries_.size(); entry = next_entry(entry)) {
+    const std::string_view id = id_at(entry);
+    bytes.insert(bytes.end(), id.begin(), id.end());
+    offsets.push_back(std::ssize(bytes));
+  }
+  return {std::move(bytes), std::move(offsets)};
+}
+
+IdTable::Header IdTable::header_at(int64_t entry) const {
+  Header header;
+  std::memcpy(&header, &entries_[entry], sizeof header);
+  return header;
+}
+
+std::string_view IdTable::id_at(int64_t entry) const {
+  return view(entries_.data(), entry + int64_t{sizeof(Header)}, next_entry(entry));
+}
+
+int64_t IdTable::next_entry(int64_t entry) const {
+  return entry + int64_t{sizeof(Header)} + header_at(entry).length;
+}
+
+int64_t IdTable::append(std::string_view id) {
+  const int64_t entry = entries_.size();
+  if (size_ == UINT32_MAX || id.size() > UINT32_MAX || entry >= kVacant) {
+    throw std::invalid_argument("there are too many ids, or they are too long");
+  }
+  const Header header{static_cast<uint32_t>(size_), static_cast<uint32_t>(id.size())};
+  uint8_t* bytes = entries_.extend(int64_t{sizeof header} + std::ssize(id));
+  std::memcpy(bytes, &header, sizeof header);
+  std::ranges::copy(id, bytes + sizeof header);
+  ++size_;
+  return entry;
 }
 
 int64_t IdTable::home(uint64_t hash) const {
@@ -81,28 +109,30 @@ int64_t IdTable::home(uint64_t hash) const {
 
 // The first slot from `slot` on that is vacant or has the hash's tag.
 int64_t IdTable::next_candidate(int64_t slot, uint64_t hash) const {
-  while (slots_[slot].number != kVacant && slots_[slot].tag != static_cast<uint32_t>(hash)) {
-    slot = after(slot);
-  }
+  while (slots_[slot].entry != kVacant && slots_[slot].tag != (hash & kTagMask)) slot = after(slot);
   return slot;
 }
 
+void IdTable::fill(int64_t slot, uint64_t hash, int64_t entry) {
+  slots_[slot] = {hash & kTagMask, static_cast<uint64_t>(entry) & uint64_t{kVacant}};
+}
+
 void IdTable::reserve(int64_t count) {
-  if (3 * count <= 2 * slots_.size()) return;
-  // The old slots are freed before the new ones are touched, since the ids can fill those.
-  slots_ = Buffer<Slot>(5 * count / 2);
+  if (5 * count <= 3 * slots_.size()) return;
+  // The old slots are freed before the new ones are touched, since the entries can fill those.
+  slots_ = Buffer<Slot>(3 * count);
   std::fill_n(slots_.data(), slots_.size(), Slot{0, kVacant});
-  std::array<uint64_t, kGroup> hashes;
-  for (size_t first = 0, total = static_cast<size_t>(size()); first < total; first += kGroup) {
-    const size_t taken = std::min(kGroup, total - first);
-    for (size_t i = 0; i < taken; ++i) {
-      hashes[i] = hash_of(id_of(static_cast<uint32_t>(first + i)));
-      __builtin_prefetch(&slots_[home(hashes[i])], 1);
+  std::array<std::pair<uint64_t, int64_t>, kGroup> group;
+  for (int64_t entry = 0; entry < entries_.size();) {
+    size_t taken = 0;
+    for (; taken < kGroup && entry < entries_.size(); ++taken, entry = next_entry(entry)) {
+      group[taken] = {hash_of(id_at(entry)), entry};
+      __builtin_prefetch(&slots_[home(group[taken].first)], 1);
     }
-    for (size_t i = 0; i < taken; ++i) {
-      int64_t at = home(hashes[i]);
-      while (slots_[at].number != kVacant) at = after(at);
-      slots_[at] = {static_cast<uint32_t>(hashes[i]), static_cast<uint32_t>(first + i)};
+    for (const auto& [hash, each] : std::span(group).first(taken)) {
+      int64_t slot = home(hash);
+      while (slots_[slot].entry != kVacant) slot = after(slot);
+      fill(slot, hash, each);
     }
   }
 }

@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <span>
 #include <string_view>
+#include <utility>
+#include <vector>
 
 #include "buffer.h"
 #include "column.h"
@@ -21,34 +23,41 @@ struct Strings {
 // Numbers distinct strings in the order of their arrival. It serves one thread at a time.
 class IdTable {
  public:
-  static constexpr int64_t kMostIds = UINT32_MAX;
-
-  IdTable();
+  IdTable() { reserve(1); }
 
   // Writes each id's number. One that is new gets the next number if `adds`, and otherwise -1.
   void look_up(const Strings& ids, bool adds, std::span<int64_t> numbers);
 
-  int64_t size() const { return offsets_.size() - 1; }
-  int64_t memory() const { return bytes_.size() + 8 * offsets_.size() + 8 * slots_.size(); }
-  const Buffer<uint8_t>& bytes() const { return bytes_; }
-  const Buffer<int64_t>& offsets() const { return offsets_; }
+  int64_t size() const { return size_; }
+  int64_t memory() const { return entries_.size() + 8 * slots_.size(); }
+
+  // All the ids in the order of their numbers, as the bytes and the offsets of `Strings`.
+  std::pair<std::vector<uint8_t>, std::vector<int64_t>> strings() const;
 
  private:
-  struct Slot {
-    uint32_t tag;  // Part of the hash, which spares reading most ids that do not match.
+  // An id's bytes follow it, so that a look-up misses the cache only twice.
+  struct Header {
     uint32_t number;
+    uint32_t length;
   };
-  static constexpr uint32_t kVacant = UINT32_MAX;
+  struct Slot {
+    uint64_t tag : 24;  // Part of the hash, which spares reading most ids that do not match.
+    uint64_t entry : 40;
+  };
 
-  std::string_view id_of(uint32_t number) const;
+  Header header_at(int64_t entry) const;
+  std::string_view id_at(int64_t entry) const;
+  int64_t next_entry(int64_t entry) const;
+  int64_t append(std::string_view id);
   int64_t home(uint64_t hash) const;
   int64_t after(int64_t slot) const { return slot + 1 < slots_.size() ? slot + 1 : 0; }
   int64_t next_candidate(int64_t slot, uint64_t hash) const;
+  void fill(int64_t slot, uint64_t hash, int64_t entry);
   void reserve(int64_t count);
 
   Buffer<Slot> slots_;
-  Buffer<uint8_t> bytes_;
-  Buffer<int64_t> offsets_;
+  Buffer<uint8_t> entries_;
+  int64_t size_ = 0;
 };
 
 }  // namespace salient

@@ -102,10 +102,8 @@ void bind_ids(nb::module_& module) {
              table.look_up(given, adds, numbers);
            })
       .def("strings", [](const IdTable& table) {
-        const auto copy = [](const auto& buffer) {
-          return adopt(std::vector(buffer.data(), buffer.data() + buffer.size()));
-        };
-        return std::pair(copy(table.bytes()), copy(table.offsets()));
+        auto [content, offsets] = table.strings();
+        return std::pair(adopt(std::move(content)), adopt(std::move(offsets)));
       });
 }
 

@@ -54,8 +54,8 @@ class ExternalSorter:
 
     @classmethod
     def rows_in_memory(cls, dtypes: Mapping[str, Any], memory: int) -> int:
-        # Keys alone are sorted in place. Attributes need a stable order, and its merge buffer.
-        return max(1, memory // (cls.row_bytes(dtypes) + (16 if dtypes else 0)))
+        # Keys alone are sorted in place. Attributes need a stable order, and room to find it.
+        return max(1, min(memory // (cls.row_bytes(dtypes) + (16 if dtypes else 0)), 2**32))
 
     def add(self, rows: Columns) -> None:
         done, capacity = 0, len(self._buffer[KEY])
@@ -91,9 +91,10 @@ class ExternalSorter:
         self._run_ends.append(end)
         self._filled = 0
 
-    def _in_order(self, rows: Columns) -> Iterator[Columns]:
-        keys = rows[KEY]
-        order = np.argsort(keys, kind="stable") if len(rows) > 1 else None
+    def _in_order(self, rows: Columns, *, has_runs: bool = False) -> Iterator[Columns]:
+        keys, order = rows[KEY], None
+        if len(rows) > 1:
+            order = np.argsort(keys, kind="stable") if has_runs else _stable_order(keys)
         keys.sort()
         start = 0
         while start < len(keys):
@@ -118,7 +119,7 @@ class ExternalSorter:
                     cursors[run] += count
             unfinished = [run for run, end in enumerate(ends) if cursors[run] < end]
             if not unfinished:
-                yield from self._in_order(_join(heads))
+                yield from self._in_order(_join(heads), has_runs=True)
                 return
             # Nothing that is still on disk can come before the end of this run's head.
             bound, limiting = min((heads[run][KEY][-1], run) for run in unfinished)
@@ -128,13 +129,30 @@ class ExternalSorter:
                 cut = int(np.searchsorted(head[KEY], bound, "right" if takes_ties else "left"))
                 taken.append(_slice(head, 0, cut))
                 heads[run] = _slice(head, cut, None)
-            yield from self._in_order(_join(taken))
+            yield from self._in_order(_join(taken), has_runs=True)
 
     def _read(self, start: int, count: int) -> Columns:
         return {
             name: np.fromfile(self._paths[name], dtype, count, offset=start * dtype.itemsize)
             for name, dtype in self._dtypes.items()
         }
+
+
+def _stable_order(keys: Array) -> Array:
+    """By the low half and then the high, with row numbers below, since only `sort` is vectorised."""
+    halves, packed = keys.view("<u4").reshape(-1, 2), np.empty(len(keys), "<u8")
+    rows, digits = packed.view("<u4").reshape(-1, 2).T
+    rows[:], digits[:] = np.arange(len(keys), dtype=np.uint32), halves[:, 0]
+    packed.sort()
+    by_low = rows.copy()
+    for start in range(0, len(keys), step := 1 << 16):  # Whole, the indices would be widened.
+        part = slice(start, start + step)
+        digits[part] = halves[:, 1][by_low[part]]
+        rows[part] = np.arange(start, start + len(rows[part]), dtype=np.uint32)
+    packed.sort()
+    for start in range(0, len(keys), step):
+        packed[start : start + step] = by_low[rows[start : start + step]]
+    return packed.view(np.int64)
 
 
 def _slice(rows: Columns, start: int, stop: int | None) -> Columns:

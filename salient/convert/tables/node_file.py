@@ -137,7 +137,7 @@ class NodeFile:
         rivals = [each.column for each in head[1:] if len(each.values.unique()) == len(each) > 1]
         if rivals and numbers.numeric_share(head[0]) > 0.5:
             raise ValueError(
-                f"{table.path}: the ids could be in any of the {self.picker.listing([0, *rivals])}. "
+                f"{table.path}: the ids could be in the {self.picker.listing([0, *rivals])}. "
                 f"If they are in the second, pass --id {table.names[rivals[0]]!r}"
             )
         return first
