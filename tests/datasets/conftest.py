@@ -1,3 +1,5 @@
+import shlex
+
 import pytest
 
 import salient
@@ -15,6 +17,17 @@ def any_memory(request, monkeypatch):
     """With scarce memory, even a small graph takes many blocks and many sorted runs."""
     if request.param == "scarce":
         monkeypatch.setattr(builder, "working_memory", lambda _: 20_000)
+
+
+@pytest.fixture
+def converted():
+    """Runs `salient convert` with the arguments in a string, and loads the store."""
+
+    def converted(arguments, store="store"):
+        run("convert", *shlex.split(arguments), "--overwrite", store)
+        return salient.load(store)
+
+    return converted
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@
 import gzip
 import shutil
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -35,6 +36,25 @@ def edge_rows(graph, *attributes):
     ends = graph.to_pyg().edge_index
     ends = ends if graph.original_ids is None else graph.original_ids[ends]
     return sorted(zip(*ends.tolist(), *(graph[name].tolist() for name in attributes), strict=True))
+
+
+def typed_rows(graph):
+    """As `edge_rows`, for each edge type."""
+    return {
+        kind: in_ids(graph, kind, pairs) for kind, pairs in graph.to_pyg().edge_index_dict.items()
+    }
+
+
+def in_ids(graph, kind, pairs):
+    ids = graph.original_ids or {}
+    ends = [ids[end][row] if end in ids else row for end, row in zip(kind[::2], pairs, strict=True)]
+    return sorted(zip(*(each.tolist() for each in ends), strict=True))
+
+
+def write(name, text):
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    Path(name).write_text(text)
+    return Path(name)
 
 
 def sorted_pairs(edge_index):

@@ -1,6 +1,8 @@
 """A store appears whole or not at all."""
 
+import contextlib
 import errno
+import fcntl
 import itertools
 import multiprocessing
 import os
@@ -14,7 +16,9 @@ from pathlib import Path
 import pytest
 
 import salient
+from salient import _atomic
 from salient.store import loading, publishing
+from salient.store.writing import StoreWriter
 from tests.datasets.support import contents, ogb_folder, run
 from tests.support import random_graph
 
@@ -158,3 +162,54 @@ def test_load_does_not_mix_a_store_with_its_replacement(monkeypatch):
 
     monkeypatch.setattr(loading, "read_manifest", read_and_replace)
     assert salient.load(STORE).x.shape == (30, 5)
+
+
+def test_a_replacement_is_noticed_though_inodes_are_reused():
+    salient.save(random_graph(), STORE)
+    with publishing.watching(STORE) as is_same:
+        for _ in range(6):
+            salient.save(random_graph(), STORE, overwrite=True)
+            assert not is_same()
+
+
+def test_a_reader_between_two_renames_is_told_so():
+    salient.save(random_graph(), STORE)
+    with _atomic.writers_folder(STORE) as folder:
+        STORE.rename(folder / _atomic.MOVED_ASIDE)
+        with pytest.raises(FileNotFoundError, match="It is being replaced"):
+            salient.load(STORE)
+    assert salient.load(STORE).num_nodes == 60
+
+
+def refuse(*_):
+    raise OSError(errno.ENOSYS, "Function not implemented")
+
+
+@pytest.mark.parametrize(("flock", "count"), [(refuse, 60), (lambda *_: None, 30)])
+def test_writers_whose_locks_do_not_hold_leave_a_whole_store(flock, count, monkeypatch):
+    monkeypatch.setattr(fcntl, "flock", flock)
+    others, finish = [random_graph(30)], StoreWriter.finish
+
+    def let_another_write(*arguments):
+        if others:
+            salient.save(others.pop(), STORE)
+        finish(*arguments)
+
+    monkeypatch.setattr(StoreWriter, "finish", let_another_write)
+    loses = pytest.raises(OSError, match="does not share locks")
+    with contextlib.nullcontext() if flock is refuse else loses:
+        salient.save(random_graph(), STORE, overwrite=True)
+    run("info", STORE, "--verify")
+    assert (salient.load(STORE).num_nodes, neighbours()) == (count, ["store"])
+
+
+def test_writers_of_one_file_take_turns():
+    def write_many(letter):
+        with _atomic.replacing(Path("out.csv")) as file:
+            for _ in range(200):
+                file.write(letter * 5000)
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(write_many, [b"a", b"b", b"c", b"d"]))
+    assert len(set(content := Path("out.csv").read_bytes())) == 1
+    assert (len(content), [path.name for path in Path().iterdir()]) == (10**6, ["out.csv"])

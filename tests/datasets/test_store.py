@@ -1,4 +1,5 @@
 import copy
+import gzip
 import json
 import pickle
 import shutil
@@ -11,7 +12,7 @@ from torch_geometric.data import Data
 
 import salient
 from salient.store.manifest import ArrayFile, Edges, Manifest, Nodes
-from tests.datasets.support import contents, run
+from tests.datasets.support import contents, run, write
 from tests.support import CITES, random_graph, random_hetero, run_script
 
 STORE = Path("store")
@@ -261,6 +262,27 @@ def test_version_1_still_opens(capsys):
     assert graph.original_ids["user"][:].tolist() == ["Zoë", "u2"]
     assert graph.original_ids["item"][:].tolist() == [10, 30, 20]
     assert (graph.name, graph.scale.item()) == ("shop", 2)
+
+
+def test_version_3_still_opens(converted):
+    """Nor this one."""
+    run("info", store := VERSION_1.with_name("version_3"), "--verify")
+    graph = salient.load(store)
+    assert graph.x.tolist() == [[0, 1, 0, 0], [0.5, 0, 1, 1], [1, 1, 1, 0]]
+    assert graph.link_split["test"].tolist() == [[2], [0]]
+    assert graph.link_attributes["test"]["edge_time"].tolist() == [30]
+    write("e.csv", "src,dst\nd,d\n")
+    write("n.csv", "id,age,tags,label\nd,50,b,owl\n")
+    new = converted(f"--edges e.csv --nodes n.csv --like {store}")
+    assert (new.x.tolist(), new.y.tolist()) == ([[2, 0, 1, 0]], [1])
+
+
+def test_released_pickles_of_loaded_graphs_still_open(monkeypatch):
+    monkeypatch.chdir(VERSION_1.parent)
+    first, second = pickle.loads(gzip.decompress(Path("loaded.pickle.gz").read_bytes()))
+    assert first.original_ids["user"][:].tolist() == ["Zoë", "u2"]
+    assert torch.equal(second["item"].x[:], salient.load(VERSION_2)["item"].x[:])
+    assert first.link_split == {}
 
 
 @pytest.mark.parametrize("host_cache", [None, "0B"])

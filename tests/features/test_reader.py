@@ -1,5 +1,6 @@
 """The native reader against slicing the file's bytes."""
 
+import contextlib
 import errno
 import os
 import re
@@ -100,3 +101,21 @@ def test_wrong_extents_are_refused(content, begins, sizes, destinations):
     arrays = map(np.array, (begins, sizes, destinations))
     with pytest.raises(ValueError, match="out of order, or does not fit"):
         FeatureFile(content[0], is_direct=False).read(*arrays, np.empty(8, np.uint8), Slicing())
+
+
+@pytest.mark.parametrize("least", [16384, None])
+def test_direct_reads_take_the_block_that_the_file_system_demands(content, least, monkeypatch):
+    path, preadv = content[0], os.preadv
+
+    def demanding(descriptor, buffers, offset):
+        if least is None or len(buffers[0]) < least:
+            raise OSError(errno.EINVAL, "Invalid argument")
+        return preadv(descriptor, buffers, offset)
+
+    monkeypatch.setattr(os, "preadv", demanding)
+    with contextlib.nullcontext() if least else pytest.warns(match="refuses direct reads"):
+        file = FeatureFile(path, is_direct=True)
+    out, slicing = np.empty(8, np.uint8), Slicing()
+    file.read(np.array([20000]), np.array([8]), np.array([0]), out, slicing)
+    assert out.tobytes() == path.read_bytes()[20000:20008]
+    assert slicing.costs["bytes_read"] == (least or 4096)
