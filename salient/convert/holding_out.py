@@ -96,8 +96,7 @@ def chosen(
     with workspace.report.step("Holding out links", spool.count) as advance:
         distinct = sorter(dtypes, dict.fromkeys(dtypes, np.minimum))
         for records in blocks:
-            kept = records[records[_PART] != DROPPED]
-            distinct.add({KEY: keys.of(kept)} | {name: kept[name] for name in dtypes})
+            distinct.add({KEY: keys.of(records)} | {name: records[name] for name in dtypes})
             advance(len(records))
         # Each source's links are one group, or else all are.
         sizes = np.zeros(num_sources or 1, np.int64)
@@ -110,7 +109,7 @@ def chosen(
         for name in list(dtypes)[1:]:
             stage = sorter(dtypes, None)
             for block in ordered:
-                stage.add({KEY: block[name].astype(np.uint64) ^ np.uint64(1 << 63)} | block)
+                stage.add(block | {KEY: block[name].astype(np.uint64) ^ np.uint64(1 << 63)})
             ordered = stage.sorted_blocks()
         held = _collect(_last_of_groups(ordered, sizes, shares), keys, builder)
         links.delete()

@@ -14,7 +14,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from salient._arrays import Array
-from salient.convert import casting
 from salient.convert.builder import Builder
 from salient.convert.statistics import Statistics
 from salient.convert.workspace import Workspace
@@ -123,10 +122,6 @@ def gaps(recipe: Recipe, count: int, workspace: Workspace) -> Iterator[RawRows]:
         rows = min(step, count - first)
         empty = pa.nulls(rows, pa.list_(pa.string()))
         yield RawRows(np.full((rows, width), np.nan), [empty] * recipe.kinds.count("category"))
-
-
-def as_float32(origin: str, block: Array) -> Array:
-    return casting.narrow(origin, block, "float32")
 
 
 def _fit_gaps_and_categories(

@@ -139,7 +139,7 @@ class ExternalSorter:
 
 
 def _stable_order(keys: Array) -> Array:
-    """By the low half and then the high, with row numbers below, since only `sort` is vectorised."""
+    """By each half in turn, packed with row numbers, since only `sort` is vectorised."""
     halves, packed = keys.view("<u4").reshape(-1, 2), np.empty(len(keys), "<u8")
     rows, digits = packed.view("<u4").reshape(-1, 2).T
     rows[:], digits[:] = np.arange(len(keys), dtype=np.uint32), halves[:, 0]

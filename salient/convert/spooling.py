@@ -1,7 +1,7 @@
 """Rows that wait on disk, and walking two streams of rows in step."""
 
 import uuid
-from collections.abc import Iterable, Iterator, Sized
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from salient._arrays import Array
 from salient.convert.workspace import Workspace
 
-S = TypeVar("S", bound=Sized)
+T = TypeVar("T")
 
 
 class Spool:
@@ -25,24 +25,29 @@ class Spool:
             file.write(np.ascontiguousarray(records).view(np.uint8).data)
         self.count += len(records)
 
-    def blocks(self, start: int = 0) -> Iterator[Array]:
-        for first in range(start, self.count, self._step):
-            offset = first * self.record.itemsize
-            yield np.fromfile(self._path, self.record, self._step, offset=offset)
+    def blocks(self, rows: range | None = None) -> Iterator[Array]:
+        rows = range(self.count) if rows is None else rows
+        for first in rows[:: self._step]:
+            count = min(self._step, rows.stop - first)
+            yield np.fromfile(self._path, self.record, count, offset=first * self.record.itemsize)
 
     def delete(self) -> None:
         self._path.unlink(missing_ok=True)
 
 
-def aligned(blocks: Iterable[S], others: Iterable[Array]) -> Iterator[tuple[S, Array]]:
+def aligned(
+    blocks: Iterable[T], others: Iterable[Array], size: Callable[[Any], int] = len
+) -> Iterator[tuple[T, Array]]:
     """Each block with as many rows of `others`, whose own blocks end elsewhere."""
     rest, held = iter(others), None
     for block in blocks:
-        while held is None or len(held) < len(block):
+        if (rows := size(block)) == 0:
+            continue
+        while held is None or len(held) < rows:
             if (more := next(rest, None)) is None:
                 raise ValueError("A file changed while it was being converted.")
             held = more if held is None or len(held) == 0 else np.concatenate([held, more])
-        yield block, held[: len(block)]
-        held = held[len(block) :]
+        yield block, held[:rows]
+        held = held[rows:]
     if (held is not None and len(held) > 0) or any(len(more) > 0 for more in rest):
         raise ValueError("A file changed while it was being converted.")

@@ -124,7 +124,7 @@ def test_a_link_is_held_out_with_its_reverse_and_its_repeats(has_times, convert)
 
 @pytest.mark.usefixtures("any_memory")
 def test_each_source_gives_its_own_latest_links(convert):
-    rows = [(1, film, film) for film in range(1, 9)] + [(2, f, 99 - f) for f in (1, 2, 3, 4)]
+    rows = [(1, film, film) for film in range(1, 9)] + [(2, f, 7 - f) for f in (1, 2, 3, 4)]
     text = "src,dst,time,stars\n" + "".join(
         f"{u},{f},{t},{f}\n" for u, f, t in [*rows, (3, 1, 999)]
     )

@@ -60,7 +60,6 @@ def test_an_unknown_end_is_named_or_dropped(schema, converted, capsys):
     write("in/ratings/c.csv", "user_id,film_id,at,stars\nann,9,,\n,1,1,1\ncy,2,8,5\n")
     with pytest.raises(ValueError, match=r"c\.csv, line \d: column '\w+_id' (holds '9'|is empty)"):
         converted(f"--schema {schema}")
-    write("in/ratings/c.csv", "user_id,film_id,at,stars\nann,9,,\n,1,1,1\ncy,2,8,5\n")
     graph = converted(f"--schema {schema} --unknown-ends drop")
     assert typed_rows(graph)[RATES] == [("ann", 1), ("bo", 1), ("bo", 2), ("cy", 2)]
     assert graph[RATES].edge_attr.tolist() == [[4], [3], [5], [2]]

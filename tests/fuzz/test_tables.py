@@ -143,7 +143,7 @@ def sparse(table, random):
 
 
 def some(flags, random):
-    return {name: random.choice(each) for name, each in flags.items() if random.random() < 0.04}
+    return {name: random.choice(each) for name, each in flags.items() if random.random() < 0.02}
 
 
 @pytest.mark.parametrize("write", [text, matrix_market, parquet, npy, npz, sparse])

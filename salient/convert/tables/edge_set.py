@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from salient._arrays import Array
-from salient.convert import holding_out, preparing
+from salient.convert import casting, holding_out, preparing
 from salient.convert.builder import Builder
-from salient.convert.edges import FEATURES, LABEL, EdgeBlock, EdgeShape, Reverses
+from salient.convert.edges import FEATURES, LABEL, EdgeBlock, EdgeShape, ReadEdges, Reverses
 from salient.convert.holding_out import DROPPED, PARTS, TRAIN, HeldLinks
 from salient.convert.spooling import Spool, aligned
 from salient.convert.tables.edge_file import EdgeFile
@@ -61,6 +61,8 @@ class EdgeSet:
             fields["relation"] = "u4"
         self._spool = Spool(self._workspace, np.dtype(list(fields.items())))
         self._relations, self._dropped = IdMap(), 0
+        self._rows: list[range] = []
+        """Each file's, in the spool."""
         self.held: HeldLinks | None = None
 
     @property
@@ -85,16 +87,16 @@ class EdgeSet:
                     self._spool.append(records)
                     dropped += int((records["part"] == DROPPED).sum())
                     advance(len(records))
-            count = self._spool.count - start
+            self._rows.append(rows := range(start, self._spool.count))
             if dropped > 0:
                 report.note(
                     f"{table.path}: dropped {dropped:,} edges with an empty or unknown end."
                 )
-            if count == dropped and (dropped or not all(n.is_listed for n in self._numberings)):
+            if len(rows) == dropped and (dropped or not all(n.is_listed for n in self._numberings)):
                 raise ValueError(f"{table.path} has no rows of edges{' left' * bool(dropped)}.")
             self._dropped += dropped
             if type(table) is TextTable and not any(table.names) and file.options.header is None:
-                self._check_first_row(table, start)
+                self._check_first_row(table, rows)
 
     def hold_out(self) -> None:
         """Once the nodes have their final numbers."""
@@ -165,16 +167,18 @@ class EdgeSet:
 
     def _records(self) -> Iterator[Array]:
         """With final numbers and parts."""
-        for records in self._spool.blocks():
+        for block in self._spool.blocks():
+            records = block[block["part"] != DROPPED] if self._dropped else block
             for end, numbering in zip(("source", "target"), self._numberings, strict=True):
                 records[end] = numbering.final(records[end])
             if self.held is not None:
                 records["part"] = self.held.parts_of(records)
             yield records
 
-    def _raw_features(self) -> Iterator[tuple[preparing.RawRows, Array]]:
-        blocks = (block for reader in self.features for block in reader.blocks())
-        return aligned(blocks, self._records())
+    def _raw_features(self) -> Iterator[preparing.RawRows]:
+        for reader, rows in zip(self.features, self._rows, strict=True):
+            is_kept = (records["part"] != DROPPED for records in self._spool.blocks(rows))
+            yield from reader.blocks(is_kept if self._dropped else None)
 
     def _describe(self) -> Columns:
         """Fits the labels and the features."""
@@ -185,9 +189,8 @@ class EdgeSet:
         if recipes and self._like is None:
 
             def rows() -> Iterator[tuple[preparing.RawRows, Array]]:
-                for raw, records in self._raw_features():
-                    kept = np.flatnonzero(records["part"] != DROPPED)
-                    yield raw[kept], records["part"][kept] == TRAIN
+                is_training = (records["part"] == TRAIN for records in self._records())
+                return aligned(self._raw_features(), is_training)
 
             recipes = [preparing.fit(recipes[0], rows, self.options, self._builder)]
         asked = {key: getattr(self.options, key) for key in ("hold_out", "per_source", "seed")}
@@ -216,18 +219,17 @@ class EdgeSet:
                 final, keys = final[order], keys[order]
                 starts = np.flatnonzero(np.diff(keys, prepend=-1))
             for key, piece in zip(keys[starts].tolist(), np.split(final, starts[1:]), strict=True):
-                if (place := divmod(key, 1 << 8))[1] != DROPPED:
-                    if place not in spools:
-                        spools[place] = Spool(self._workspace, record)
-                    spools[place].append(piece)
+                if (place := divmod(key, 1 << 8)) not in spools:
+                    spools[place] = Spool(self._workspace, record)
+                spools[place].append(piece)
         return spools
 
     def _with_features(self, columns: Columns) -> Iterator[tuple[Array, Array | None]]:
         if not columns.features:
             return ((records, None) for records in self._records())
-        origin, blocks = self.files[0].table.path, (b for r in self.features for b in r.blocks())
-        prepared = preparing.prepared(columns.features[0], blocks, str(origin), self._workspace)
-        narrow = (preparing.as_float32(str(origin), block) for block in prepared)
+        origin, recipe = str(self.files[0].table.path), columns.features[0]
+        prepared = preparing.prepared(recipe, self._raw_features(), origin, self._workspace)
+        narrow = (casting.narrow(origin, block, "float32") for block in prepared)
         return ((records, block) for block, records in aligned(narrow, self._records()))
 
     def _check_agreement(self) -> None:
@@ -251,34 +253,31 @@ class EdgeSet:
                         f"{value}. Make them agree, or give each its own --edge-type."
                     )
 
-    def _check_first_row(self, table: TextTable, start: int) -> None:
+    def _check_first_row(self, table: TextTable, rows: range) -> None:
         """Two kinds of heading look just like an edge, until all the other rows are known."""
-        cells = [each.values[0].as_py() for each in table.head(range(min(2, len(table.names))))]
-        others = self._spool.count - start - 1
-        if others < 3 or not all(cell.isdecimal() for cell in cells):
+        head, others, nodes = table.head([0, 1]), len(rows) - 1, self._numberings[0].count
+        cells = [each.values[0].as_py() for each in head]
+        if others < 3 or not all(cell.isdecimal() and len(cell) < 20 for cell in cells):
             return
-        meaning = None
-        nodes = self._numberings[0].count
         if int(cells[1]) == others and nodes - 2 <= int(cells[0]) <= 2 * others:
             meaning = "the numbers of nodes and edges"
-        if cells == ["0", "1"]:
+        elif cells == ["0", "1"] and nodes < 2 * len(rows) and not self._recurs(rows):
             meaning = "the names that pandas gives to columns"
-        if meaning is None:
-            return
-        first = next(self._spool.blocks(start))[0]
-        ends = [first["source"], first["target"]] if cells == ["0", "1"] else []
-        for records in self._spool.blocks(start + 1) if ends else ():
-            if np.isin(records["source"], ends).any() or np.isin(records["target"], ends).any():
-                return
-        if ends and nodes >= 2 * (others + 1):  # No node recurs, so neither need these.
+        else:
             return
         raise table.fault(
-            int(table.head([0])[0].places[0]),
+            int(head[0].places[0]),
             f"{cells} could be an edge, or {meaning}. Pass --header to skip it, or --no-header.",
         )
 
+    def _recurs(self, rows: range) -> bool:
+        """Whether another row has an end of the first."""
+        ends = next(self._spool.blocks(rows))[["source", "target"]][0].tolist()
+        later = self._spool.blocks(rows[1:])
+        return any(np.isin([each["source"], each["target"]], ends).any() for each in later)
 
-def _as_blocks(spool: Spool, dtypes: dict[str, Any]) -> Any:
+
+def _as_blocks(spool: Spool, dtypes: dict[str, Any]) -> ReadEdges:
     def read() -> Iterator[EdgeBlock]:
         for records in spool.blocks():
             yield EdgeBlock(records["source"], records["target"], {k: records[k] for k in dtypes})

@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -61,7 +61,7 @@ class FeatureReader:
         """Without statistics, unless it is another store's."""
         self._allows_gaps = (like.fill if like else options.fill) is not None
 
-    def blocks(self) -> Iterator[RawRows]:
+    def blocks(self, is_kept: Iterable[Array] | None = None) -> Iterator[RawRows]:
         recipe = self.recipe
         described = list(zip(self._columns, recipe.kinds, recipe.widths, strict=True))
         dates = {
@@ -71,7 +71,7 @@ class FeatureReader:
         }
         numeric = [each for each in described if each[1] != "category"]
         is_plain = all(kind == "number" for _, kind, _ in numeric)
-        for batch in self.table.batches(self._columns):
+        for batch in self.table.batches(self._columns, is_kept):
             values = _cast_together([batch[c] for c, _, _ in numeric]) if is_plain else None
             if values is None:
                 pieces = [self._read(batch[c], kind, width, dates) for c, kind, width in numeric]

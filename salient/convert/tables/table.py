@@ -1,7 +1,7 @@
 """What every format of file is read as."""
 
 import abc
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from salient._arrays import Array
 from salient._checks import brief
+from salient.convert.spooling import aligned
 
 _HEAD_ROWS, _HEAD_VALUES = 1000, 1 << 20
 
@@ -48,10 +49,13 @@ class Table(abc.ABC):
         """How many values each cell holds."""
         return 1
 
-    def batches(self, columns: Sequence[int]) -> Iterator[dict[int, "Cells"]]:
-        """None is empty."""
+    def batches(
+        self, columns: Sequence[int], is_kept: Iterable[Array] | None = None
+    ) -> Iterator[dict[int, "Cells"]]:
+        """None is empty. `is_kept` is a mask of all the rows, in blocks."""
         distinct = list(dict.fromkeys(columns))
-        for places, arrays in self.read(distinct):
+        blocks = self.read(distinct)
+        for places, arrays in blocks if is_kept is None else _filtered(blocks, is_kept):
             if len(places) > 0:
                 pairs = zip(distinct, arrays, strict=True)
                 yield {column: Cells(self, column, places, array) for column, array in pairs}
@@ -118,6 +122,13 @@ class Cells:
             return self.values.cast(pa.string()).fill_null("")
         except pa.ArrowException:
             raise self.fault(0, "which is neither text nor a number.") from None
+
+
+def _filtered(
+    blocks: Iterator[tuple[Array, list[pa.Array]]], is_kept: Iterable[Array]
+) -> Iterator[tuple[Array, list[pa.Array]]]:
+    for (places, arrays), mask in aligned(blocks, is_kept, lambda block: len(block[0])):
+        yield places[mask], [array.filter(mask) for array in arrays]
 
 
 def _joined(stretches: Sequence[Cells]) -> Cells:
