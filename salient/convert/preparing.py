@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 
 from salient._arrays import Array
 from salient.convert.builder import Builder
+from salient.convert.lookalikes import warn_of_lookalikes
 from salient.convert.statistics import Statistics
 from salient.convert.workspace import Workspace
 from salient.store.columns import Categories, Fill, Recipe, Scale
@@ -148,8 +149,10 @@ def _fit_gaps_and_categories(
         )
         if not counter:
             raise ValueError(f"--categorical names {column!r}, but that column is empty.")
+        note = builder.workspace.report.note
+        warn_of_lookalikes(pa.array(list(counter)), f"column {column!r}", "categories", note)
         if len(seen) > limit:
-            builder.workspace.report.note(
+            note(
                 f"{column!r} has {len(seen):,} categories. All but the {limit:,} most common "
                 "share one feature. See --max-categories."
             )

@@ -97,7 +97,10 @@ def test_kinds_of_label(nodes, flags, labels, convert):
 
 def test_likely_slips_are_warned_of(convert, capsys):
     convert("src,dst,date\na,b,45376\n", nodes="id,label\na,cat\nb,Cat.\nTotal,\n")
+    convert("src,dst,kind\nElm,elm,x\nelm,Elm,X\n", "--categorical", "kind")
     said = capsys.readouterr().err
+    assert "both 'Elm' and 'elm' as ids" in said
+    assert "both 'x' and 'X' as categories" in said
     assert "both 'Cat.' and 'cat' as labels" in said
     assert "line 4: 'Total' is taken for a node" in said
     assert "column 'date' holds numbers" in said

@@ -203,8 +203,7 @@ def test_too_little_memory_or_disk(tmp_path, monkeypatch):
     with pytest.raises(OSError, match=r"needs 3\.84 KB, but .* has 1 KB free"):
         infer(model, data, exact=True, spill=tmp_path)
     assert not list(tmp_path.iterdir())
-    free = SimpleNamespace(virtual_memory=lambda: SimpleNamespace(available=1000))
-    monkeypatch.setattr("salient.inference.tables.psutil", free)
+    monkeypatch.setattr("salient._system.memory_share", lambda: 1000)
     with pytest.raises(MemoryError, match="Name a folder as spill"):
         infer(model, data, exact=True)
 
@@ -230,10 +229,3 @@ def test_too_little_memory_or_disk(tmp_path, monkeypatch):
 def test_bad_arguments(options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         infer(**{"model": make_model("GraphSAGE"), "data": awkward_graph()} | options)
-
-
-def test_a_result_beyond_the_share_of_memory_is_refused(monkeypatch):
-    monkeypatch.setattr("salient._system.memory_share", lambda: 1 << 10)
-    data = Data(x=torch.ones(64, 2), edge_index=torch.tensor([[0], [1]]))
-    with pytest.raises(MemoryError, match="spill"):
-        salient.infer(salient.nn.GraphSAGE(2, 4, 1, 64), data, exact=True)

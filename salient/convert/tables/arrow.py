@@ -66,7 +66,8 @@ class ArrowTable(Table):
         if self._kind != "Parquet":
             options = {"batch_readahead": 0, "fragment_readahead": 0, "use_threads": False}
             for batch in self._dataset.to_batches(names, batch_size=rows, **options):
-                yield from [batch.columns] * (batch.num_rows > 0)
+                arrays = map(_composed, batch.columns) if self._kind == "JSON lines" else batch
+                yield from [list(arrays)] * (batch.num_rows > 0)
             return
         # Not through the dataset, which would hold a whole row group, however large.
         with pa.parquet.ParquetFile(self.path, buffer_size=1 << 16, pre_buffer=False) as file:
@@ -123,6 +124,11 @@ def _side_by_side(
                 file.seek(start)
                 arrays += pa.ipc.open_stream(file.read(size)).read_next_batch().columns
             yield arrays
+
+
+def _composed(array: pa.Array) -> pa.Array:
+    """As all text files are, so that an accent apart from its letter makes no other id."""
+    return pc.utf8_normalize(array, "NFC") if array.type == pa.string() else array
 
 
 def _plain(array: pa.Array) -> pa.Array:

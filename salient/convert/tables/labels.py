@@ -1,6 +1,5 @@
 """Reading what is to be predicted."""
 
-import unicodedata
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -8,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from salient._arrays import Array
+from salient.convert.lookalikes import warn_of_lookalikes
 from salient.convert.tables import numbers
 from salient.convert.tables.id_map import IdMap
 from salient.convert.tables.table import Cells, Table
@@ -160,19 +160,5 @@ class LabelReader:
                 self._classes[code] = found
         more = " and more" * (len(names) > _MOST_LISTED)
         note(f"{self._path}: {len(names):,} classes: {names[:_MOST_LISTED]}{more}.")
-        if alike := _lookalikes(names):
-            note(
-                f"Warning: {self._path} has both {alike[0]!r} and {alike[1]!r} as labels, which "
-                "are taken for two classes."
-            )
+        warn_of_lookalikes(pa.array(names, pa.string()), str(self._path), "labels", note)
         return names
-
-
-def _lookalikes(class_names: list[str]) -> list[str]:
-    """The first two that differ only in letter case, letter width or a full stop."""
-    seen: dict[str, str] = {}
-    for name in class_names:
-        plain = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
-        if seen.setdefault(plain, name) != name:
-            return [seen[plain], name]
-    return []

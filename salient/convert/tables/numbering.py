@@ -8,6 +8,7 @@ import pyarrow as pa
 from salient._arrays import Array
 from salient.convert.builder import Builder
 from salient.convert.edges import MOST_NODES
+from salient.convert.lookalikes import warn_of_lookalikes
 from salient.convert.tables.id_map import IdMap, sort_from, text_buffers
 from salient.convert.tables.ids import IdReader
 from salient.convert.tables.table import Cells
@@ -103,6 +104,7 @@ class Numbering:
             self._reader.check(ids)
             ids, self._final = sort_from(ids, self._listed)
         if ids.type != pa.int64():
+            warn_of_lookalikes(ids, "the graph", "ids", self._builder.workspace.report.note)
             return text_buffers(ids)
         numbers = np.asarray(ids)
         return None if np.array_equal(numbers, np.arange(len(numbers))) else (numbers, None)
