@@ -83,7 +83,7 @@ def _read_with_pandas(folder: Path) -> tuple[float, int]:
         numbers = np.stack([ids[name].get_indexer(frame[column]) for name, column in ends])
         data[edge_type].edge_index = torch.from_numpy(numbers)
         if "time" in frame:
-            data[edge_type].edge_time = torch.tensor(frame["time"].to_numpy())
+            data[edge_type]["edge_time"] = torch.tensor(frame["time"].to_numpy())
     _, sources, _ = to_hetero_csc(data)
     return time.perf_counter() - started, sum(map(len, sources.values()))
 

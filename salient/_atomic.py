@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO
 
+from salient._checks import warn
+
 MOVED_ASIDE = "replaced"
 """In a writer's folder: the old content, while the new is taking its name."""
 
@@ -32,15 +34,16 @@ def writers_folder(path: Path, on_wait: Callable[[], None] = lambda: None) -> It
     Each writer has its own, so one whose lock does not hold can fail, but never spoil `path`.
     """
     with exclusive(path, on_wait) as is_locked:
-        abandoned = leftovers(path) if is_locked else []
+        abandoned = leftovers(path)
+        if abandoned and not is_locked:
+            warn(f"Unless another process is writing {path}, delete {abandoned[0]}.")
         own = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
         own.mkdir()
         try:
-            for each in abandoned:
-                _restore(each, path)
+            for each in abandoned if is_locked else ():
                 # Moved first, so that a writer that is still alive loses all of it or nothing.
                 with contextlib.suppress(OSError):
-                    shutil.rmtree(each.rename(own / each.name))
+                    _discard(each.rename(own / each.name), path)
             yield own
         except (OSError, ValueError) as error:
             if own.exists():
@@ -50,8 +53,7 @@ def writers_folder(path: Path, on_wait: Callable[[], None] = lambda: None) -> It
                 "locks between machines. Write it from one machine at a time."
             ) from error
         finally:
-            _restore(own, path)
-            shutil.rmtree(own, ignore_errors=True)
+            _discard(own, path)
 
 
 @contextlib.contextmanager
@@ -91,6 +93,8 @@ def leftovers(path: Path) -> list[Path]:
     return [each for each in path.parent.glob(".*.partial") if pattern.fullmatch(each.name)]
 
 
-def _restore(folder: Path, path: Path) -> None:
-    if (folder / MOVED_ASIDE).exists() and not path.exists():
-        (folder / MOVED_ASIDE).rename(path)
+def _discard(folder: Path, path: Path) -> None:
+    """First puts back what was moved aside and never replaced."""
+    for old in [] if path.exists() else list(folder.rglob(MOVED_ASIDE))[:1]:
+        old.rename(path)
+    shutil.rmtree(folder, ignore_errors=True)

@@ -34,6 +34,7 @@ from salient.store.writing import StoreWriter, provenance
 
 # A label, a year or time, and a place in a split.
 _OTHER_BYTES_PER_NODE = 24
+_LEAST_UNIT_RATIO = 300
 
 
 @contextlib.contextmanager
@@ -65,6 +66,7 @@ class Builder:
         self._read_dtype = quantising.ROUNDED_DTYPE if self._dtype == "int8" else self._dtype
         self._unencoded: dict[NodeType, FeatureScan] = {}
         self._edge_types: set[EdgeType] = set()
+        self._time_scales: dict[str, float] = {}
         self._held: dict[object, int] = {}
 
     def record(self, **details: Any) -> None:
@@ -205,6 +207,19 @@ class Builder:
                 }
             written = write_edges(each, blocks, prefix, options, self.writer, self.workspace)
             edges.append(dataclasses.replace(written, **extras))
+
+    def note_times(self, origin: str, times: Array) -> None:
+        """Warns if the tables' times seem to count in different units."""
+        if len(times) > 0:
+            self._time_scales.setdefault(origin, abs(float(np.median(times))) + 1)
+            least, most = (
+                f(self._time_scales.items(), key=lambda each: each[1]) for f in (min, max)
+            )
+            if most[1] > _LEAST_UNIT_RATIO * least[1] and most[1] > 10**8:
+                self.workspace.report.note(
+                    f"Warning: times are near {least[1]:.2g} in {least[0]}, but {most[1]:.2g} in "
+                    f"{most[0]}. Give them one unit. Dates become seconds since 1970."
+                )
 
     def encode_features(self) -> None:
         """They wait in scratch until now, since scales need every row and an order every edge."""

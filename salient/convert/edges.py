@@ -109,9 +109,8 @@ def write_edges(
     added = 0
     with workspace.report.step(f"Sorting {name}", shape.count) as advance:
         for block in blocks:
-            for each in _with_reverses(block, shape.reverses):
-                sorter.add(_keyed(each))
-                added += len(each.sources)
+            sorter.add(rows := _keyed(_with_reverses(block, shape.reverses)))
+            added += len(rows[KEY])
             if loops is not None:
                 loops.observe(block)
             advance(len(block.sources))
@@ -183,15 +182,20 @@ def _keyed(block: EdgeBlock) -> Columns:
     return {KEY: halves.view("<u8")[:, 0], **block.attributes}
 
 
-def _with_reverses(block: EdgeBlock, reverses: Reverses) -> Iterator[EdgeBlock]:
-    yield block
-    if reverses is Reverses.NONE:
-        return
+def _with_reverses(block: EdgeBlock, reverses: Reverses) -> EdgeBlock:
     sources, targets, attributes = block
+    if reverses is Reverses.NONE:
+        return block
+    # Each follows its edge, so that the order of parallel edges does not depend on the blocks.
+    sources, targets = (
+        np.stack(pair, 1).ravel() for pair in ((sources, targets), (targets, sources))
+    )
+    attributes = {name: column.repeat(2, axis=0) for name, column in attributes.items()}
     if reverses is Reverses.ALL_BUT_LOOPS and not (kept := sources != targets).all():
+        kept[::2] = True
         sources, targets = sources[kept], targets[kept]
         attributes = {name: column[kept] for name, column in attributes.items()}
-    yield EdgeBlock(targets, sources, attributes)
+    return EdgeBlock(sources, targets, attributes)
 
 
 class _MissingLoops:

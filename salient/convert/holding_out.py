@@ -26,6 +26,8 @@ class LinkKeys:
 
     is_one_type: bool
     seed: int
+    families: Array
+    """For each relation, the one that it is the reverse of, or else itself."""
     is_reversed: bool = False
 
     def of(self, records: Array) -> Array:
@@ -33,8 +35,8 @@ class LinkKeys:
         a, b = (b, a) if self.is_reversed else (a, b)
         a, b = (np.minimum(a, b), np.maximum(a, b)) if self.is_one_type else (a, b)
         salt = _mix(np.full(1, self.seed + 1, np.uint64))
-        if "relation" in (records.dtype.names or ()):
-            salt = _mix(salt + records["relation"])
+        if len(self.families) > 0 and "relation" in (records.dtype.names or ()):
+            salt = _mix(salt + self.families.take(records["relation"], mode="clip"))
         return _mix((a << np.uint64(32) | b) ^ salt)
 
 
@@ -113,9 +115,6 @@ def chosen(
             ordered = stage.sorted_blocks()
         held = _collect(_last_of_groups(ordered, sizes, shares), keys, builder)
         links.delete()
-    for part, share in zip((VALID, TEST), shares, strict=True):
-        if share > 0 and part not in held.links[_PART]:
-            raise ValueError(f"--hold-out leaves {PARTS[part]} none of the {sizes.sum():,} links.")
     return held
 
 
@@ -142,8 +141,9 @@ def _collect(blocks: Iterable[Columns], keys: LinkKeys, builder: Builder) -> Hel
     pieces, size = [], 0
     for block in blocks:
         pieces.append(block)
-        size += 3 * sum(column.nbytes for column in block.values())
-        builder.require_memory(size, "The held-out links")
+        size += sum(column.nbytes for column in block.values())
+        builder.hold(id(keys), 3 * size, "The held-out links")
+    builder.hold(id(keys), size, "The held-out links")
     pieces = pieces or [{_LINK: np.empty(0, np.uint64), _PART: np.empty(0, np.uint8)}]
     links = {name: np.concatenate([each.pop(name) for each in pieces]) for name in [*pieces[0]]}
     order = np.lexsort((links.get(TIME, links[_PART]), links[_LINK]))

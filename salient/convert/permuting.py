@@ -4,15 +4,14 @@ The rows are dealt into files by the range that they go to, and each range is th
 memory. No file is ever read or written out of sequence.
 """
 
-import uuid
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from salient._arrays import Array
 from salient.convert.reporting import Advance
+from salient.convert.spooling import Spool
 from salient.convert.workspace import Workspace
 
 _PLACE = np.dtype(np.int64)
@@ -37,9 +36,9 @@ def permuted(
     records = _as_records(blocks, places, record, advance)
     ranges: Iterable[Iterable[Array]] = [records]
     if capacity < count:
-        paths = [workspace.scratch / uuid.uuid4().hex for _ in range(0, count, capacity)]
-        _deal(records, capacity, paths)
-        ranges = (_take_back(path, record, step) for path in paths)
+        spools = [Spool(workspace, record) for _ in range(0, count, capacity)]
+        _deal(records, capacity, spools)
+        ranges = map(_take_back, spools)
 
     rows = np.empty(capacity, row)
     for start, held in zip(range(0, count, capacity), ranges, strict=False):
@@ -62,18 +61,15 @@ def _as_records(
         yield records
 
 
-def _deal(records: Iterable[Array], capacity: int, paths: list[Path]) -> None:
+def _deal(records: Iterable[Array], capacity: int, spools: list[Spool]) -> None:
     for block in records:
         numbers = block["place"] // capacity
         order = np.argsort(numbers, kind="stable")
         present, starts = np.unique(numbers[order], return_index=True)
         for number, piece in zip(present, np.split(block.take(order), starts[1:]), strict=True):
-            with paths[number].open("ab") as file:
-                file.write(piece.view(np.uint8).data)
+            spools[number].append(piece)
 
 
-def _take_back(path: Path, record: np.dtype[Any], step: int) -> Iterator[Array]:
-    with path.open("rb") as file:
-        while content := file.read(step * record.itemsize):
-            yield np.frombuffer(content, record)
-    path.unlink()
+def _take_back(spool: Spool) -> Iterator[Array]:
+    yield from spool.blocks()
+    spool.delete()

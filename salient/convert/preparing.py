@@ -21,7 +21,8 @@ from salient.convert.workspace import Workspace
 from salient.store.columns import Categories, Fill, Recipe, Scale
 
 USUAL_MAX_CATEGORIES = 100
-_QUANTILES = 257
+# A wide table gets fewer quantiles, since the manifest holds them all.
+_QUANTILES, _MOST_POINTS = range(9, 257), 1 << 17
 _BYTES_PER_CATEGORY = 200
 
 
@@ -67,7 +68,8 @@ def fit(recipe: Recipe, rows: ReadRows, wishes: Wishes, builder: Builder) -> Rec
             for block, is_training in rows():
                 statistics.add(_filled(recipe, block.numbers[is_training]))
         if wishes.scale == "quantile":
-            points = statistics.quantiles(np.linspace(0, 1, _QUANTILES))
+            count = max(_QUANTILES.start, min(_MOST_POINTS // width, _QUANTILES.stop))
+            points = statistics.quantiles(np.linspace(0, 1, count))
         elif wishes.scale == "minmax":
             points = np.stack([statistics.least, statistics.most - statistics.least])
         else:
@@ -90,11 +92,12 @@ def prepared(
         np.flatnonzero(np.array(recipe.kinds) == "category"),
     )
     marked = recipe.fill.marked if recipe.fill else []
+    points = None if recipe.scale is None else np.array(recipe.scale.points)
     step = workspace.rows_per_block(8 * recipe.width, len(recipe.columns))
     for whole in blocks:
         for block in (whole[first : first + step] for first in range(0, len(whole), step)):
             out = np.zeros((len(block), recipe.width))
-            out[:, numeric] = _scaled(recipe.scale, _filled(recipe, block.numbers))
+            out[:, numeric] = _scaled(recipe.scale, points, _filled(recipe, block.numbers))
             if recipe.fill is not None:
                 out[:, starts[-1] :] = _gaps(recipe, block.numbers)[:, marked]
             for column, known, lists in zip(
@@ -184,10 +187,9 @@ def _filled(recipe: Recipe, numbers: Array) -> Array:
     )
 
 
-def _scaled(scale: Scale | None, numbers: Array) -> Array:
-    if scale is None:
+def _scaled(scale: Scale | None, points: Array | None, numbers: Array) -> Array:
+    if scale is None or points is None:
         return numbers
-    points = np.array(scale.points)
     if scale.method != "quantile":
         return np.asarray((numbers - points[0]) / np.where(points[1] > 0, points[1], 1))
     ranks, scaled = np.linspace(0, 1, len(points)), np.empty(numbers.shape)

@@ -1,6 +1,5 @@
 """Statistics of each column of a stream of rows, in bounded memory. NaN is a gap."""
 
-import warnings
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,7 +7,7 @@ import numpy as np
 from salient._arrays import Array
 
 # Quantiles are exact up to this many values, and beyond that from a uniform sample of the rows.
-_SAMPLE_VALUES, _LEAST_SAMPLE_ROWS = 1 << 22, 512
+_SAMPLE_VALUES, _LEAST_SAMPLE_ROWS = 1 << 22, 256
 
 
 class Statistics:
@@ -58,9 +57,12 @@ class Statistics:
         """`[shares, width]`."""
         self._thin()
         rows = np.vstack([self._sample[0][1], np.full(len(self.mean), np.nan)])
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", RuntimeWarning)
-            return np.asarray(np.nan_to_num(np.nanquantile(rows, shares, axis=0)))
+        rows.sort(axis=0)  # Gaps go last. numpy.nanquantile would take one column at a time.
+        places = np.outer(shares, np.maximum((~np.isnan(rows)).sum(0) - 1, 0))
+        low, high = (
+            np.take_along_axis(rows, f(places).astype(int), 0) for f in (np.floor, np.ceil)
+        )
+        return np.asarray(np.nan_to_num(low + (high - low) * (places % 1)))
 
     def _thin(self) -> None:
         tickets, rows = map(np.concatenate, zip(*self._sample, strict=True))

@@ -12,6 +12,7 @@ class Labels:
     kind: str
     """`class` or `number`."""
     class_names: list[str] | None
+    num_classes: int | None = None
 
 
 @dataclass(frozen=True)

@@ -71,6 +71,22 @@ def _node_attributes(folder: Path, nodes: Nodes, budget: HostBudget | None) -> d
     return attributes
 
 
+def _held_out(folder: Path, manifest: Manifest) -> dict[str, Any]:
+    links: dict[str, Any] = {}
+    known: dict[str, Any] = {}
+    for edges in manifest.edges:
+        for part, held in (edges.held_out or {}).items():
+            links.setdefault(part, {})[edges.type] = map_tensor(StoredArray(folder, held.links))
+            known.setdefault(part, {})[edges.type] = {
+                name: map_tensor(StoredArray(folder, each))
+                for name, each in held.attributes.items()
+            }
+    if len(manifest.edges) == 1:
+        only = manifest.edges[0].type
+        links, known = ({part: each[only] for part, each in d.items()} for d in (links, known))
+    return {"link_split": links, "link_attributes": known}
+
+
 def _map_graph(folder: Path, manifest: Manifest, budget: HostBudget | None) -> Graph:
     if budget is not None and not any(n.features or "x" in n.attributes for n in manifest.nodes):
         raise ValueError(f"host_cache caches x, but {folder} has no x with a row per node.")
@@ -92,7 +108,6 @@ def _map_graph(folder: Path, manifest: Manifest, budget: HostBudget | None) -> G
         if (files := nodes.original_ids) is not None:
             ids[nodes.type] = OriginalIds(stored(files.values), stored(files.offsets))
     indexes = {}
-    links: dict[str, dict[str, Any]] = {"link_split": {}, "link_attributes": {}}
     for edges in manifest.edges:
         store = ensure_store(data, edges.type)
         store.update({name: map_tensor(stored(each)) for name, each in edges.attributes.items()})
@@ -102,21 +117,12 @@ def _map_graph(folder: Path, manifest: Manifest, budget: HostBudget | None) -> G
             stored(edges.edge_ids),
             counts[ends(edges.type)[0]],
         )
-        for part, held in (edges.held_out or {}).items():
-            attributes = {name: map_tensor(stored(each)) for name, each in held.attributes.items()}
-            for by_part, value in zip(
-                links.values(), (map_tensor(stored(held.links)), attributes), strict=True
-            ):
-                if len(manifest.edges) == 1:
-                    by_part[part] = value
-                else:
-                    by_part.setdefault(part, {})[edges.type] = value
     for extra in manifest.extras:
         value = extra.value if extra.array is None else map_tensor(stored(extra.array))
         ensure_store(data, extra.owner)[extra.name] = value
 
     split = {part: by_type.get(None, by_type) for part, by_type in split.items()}
-    others = links | {"_record": Record.of(manifest)}
+    others = _held_out(folder, manifest) | {"_record": Record.of(manifest)}
     return MappedGraph._from_parts(
         Topology(counts, indexes), data, split, ids.get(None, ids or None), others
     )

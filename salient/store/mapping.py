@@ -1,5 +1,7 @@
 """Mapping a store's files into memory."""
 
+import contextlib
+import functools
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +12,7 @@ from torch import Tensor
 from salient import _native
 from salient._arrays import Array, as_output, storage_dtype
 from salient._system import total_memory
-from salient.store.manifest import DTYPES, ArrayFile, read_manifest
+from salient.store.manifest import DTYPES, FILE_NAME, ArrayFile, read_manifest
 
 # Huge pages spare the TLB, but each miss reads 2 MB, which only a file that stays cached repays.
 _MOST_SHARE_ON_HUGE_PAGES = 0.25
@@ -49,7 +51,7 @@ class StoredArray:
 
     def __setstate__(self, state: dict[str, object]) -> None:
         vars(self).update(state)
-        if self.entry not in read_manifest(self.folder).arrays():
+        if _entries_in(self.folder, _stamp(self.folder)).get(self.entry.file) != self.entry:
             raise ValueError(f"{self.path} has been replaced since the graph was loaded from it.")
 
     def _map(self, *, is_writable: bool) -> Array:
@@ -63,3 +65,17 @@ class StoredArray:
             pages = _native.map_file(file.fileno(), self.entry.size, is_writable, is_cached)
         view = pages.data if is_writable else pages.data.toreadonly()
         return np.frombuffer(view, dtype).reshape(self.entry.shape)
+
+
+@functools.lru_cache(1)
+def _entries_in(folder: Path, _stamp: object) -> dict[str, ArrayFile]:
+    """Kept, since each of a graph's thousands of arrays may ask."""
+    return {entry.file: entry for entry in read_manifest(folder).arrays()}
+
+
+def _stamp(folder: Path) -> bytes | None:
+    """A manifest ends with its checksum."""
+    with contextlib.suppress(OSError), (folder / FILE_NAME).open("rb") as file:
+        file.seek(-64, os.SEEK_END)
+        return file.read()
+    return None

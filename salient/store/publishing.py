@@ -5,6 +5,7 @@ import ctypes
 import errno
 import json
 import os
+import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -45,6 +46,8 @@ def publish(
             f"{destination} is a mount point or the working directory, so it cannot be swapped "
             "for a store. Name a folder inside it."
         )
+    if not overwrite:  # Before it waits for another writer, or gets in its way.
+        _check_replaceable(destination, overwrite, option)
     destination.parent.mkdir(parents=True, exist_ok=True)
     with writers_folder(destination, on_wait) as work:
         _check_replaceable(destination, overwrite, option)
@@ -103,13 +106,13 @@ def _check_replaceable(destination: Path, overwrite: bool, option: str) -> None:
     if is_vacant(destination):
         return
     try:
-        listing = json.dumps(read_document(destination))
+        listed = set(re.findall(r'"file": "([^"]*)"', json.dumps(read_document(destination))))
     except ValueError as error:
         raise FileExistsError(f"{error} Only a store is ever replaced.") from None
     if not overwrite:
         raise StoreExistsError(f"{destination} is already a store. Pass {option} to replace it.")
     for path in destination.iterdir():
-        is_listed = path.name == FILE_NAME or f'"file": {json.dumps(path.name)}' in listing
+        is_listed = path.name == FILE_NAME or path.name in listed
         if not (is_listed or path.name.startswith(_SYSTEM_LITTER)):
             raise FileExistsError(
                 f"{path} is no part of the store, and replacing the store would delete it. "
@@ -123,6 +126,7 @@ def _move_into_place(store: Path, destination: Path, replaced: Path) -> None:
     elif not _exchange(store, destination):
         destination.rename(replaced)
         store.rename(destination)
+        replaced.rename(store)  # So that it is never put back.
     flush_to_disk(destination.parent)
 
 

@@ -60,6 +60,7 @@ def _write_graph(writer: StoreWriter, graph: Graph) -> Manifest:
         part: _by_node_type(f"split[{part!r}]", ids, topology) for part, ids in graph.split.items()
     }
     original_ids = _by_node_type("original_ids", graph.original_ids, topology)
+    held_links = {part: _held_links(graph, part) for part in graph.link_split}
     sections: dict[tuple[str, Any], tuple[str, dict[str, ArrayFile]]] = {}
 
     for number, (node_type, count) in enumerate(topology.num_nodes.items()):
@@ -79,7 +80,11 @@ def _write_graph(writer: StoreWriter, graph: Graph) -> Manifest:
     for number, (edge_type, index) in enumerate(topology.indexes.items()):
         prefix = f"edges{number}"
         edges = _write_index(writer, prefix, edge_type, index)
-        held_out = _write_held_out(writer, prefix, edge_type, graph) or None
+        held_out = {
+            part: _write_held_out(writer, f"{prefix}.{part}", *by_type[edge_type])
+            for part, by_type in held_links.items()
+            if edge_type in by_type
+        } or None
         manifest.edges.append(
             dataclasses.replace(edges, held_out=held_out, columns=record.edges.get(edge_type))
         )
@@ -124,28 +129,30 @@ def _still_true(graph: Graph) -> Record:
     return Record(made, kept(record.nodes, "x"), kept(record.edges, "edge_attr"))
 
 
-def _write_held_out(
-    writer: StoreWriter, prefix: str, edge_type: EdgeType, graph: Graph
-) -> dict[str, HeldOut]:
-    topology, held_out = graph._topology, {}
-    for part, value in graph.link_split.items():
-        label, known = f"link_split[{part!r}]", graph.link_attributes.get(part, {})
-        if isinstance(value, dict):
-            value = {topology.edge_type(label, key): each for key, each in value.items()}
-            value, known = value.get(edge_type), known.get(edge_type, {})
-        elif len(topology.indexes) > 1:
-            raise TypeError(f"{label} must be a dict by edge type, but is {brief(value)}.")
-        if value is None:
-            continue
+def _held_links(graph: Graph, part: str) -> dict[EdgeType, tuple[Array, dict[str, Any]]]:
+    """Checked, each with its attributes."""
+    topology, label, held = graph._topology, f"link_split[{part!r}]", {}
+    given, known = graph.link_split[part], graph.link_attributes.get(part, {})
+    if not isinstance(given, dict):
+        if len(topology.indexes) != 1:
+            raise TypeError(f"{label} must be a dict by edge type, but is {brief(given)}.")
+        given, known = (dict.fromkeys(topology.indexes, each) for each in (given, known))
+    for key, value in given.items():
+        edge_type = key if key in topology.indexes else topology.edge_type(label, key)
         if (links := values.to_numpy(label, value)).ndim != 2 or len(links) != 2:
             raise ValueError(f"{label} must have the shape [2, n], but has {list(links.shape)}.")
         for row, end in zip(links, ends(edge_type), strict=True):
             values.node_ids(label, row, topology.num_nodes[end])
-        held_out[part] = HeldOut(
-            writer.write(f"{prefix}.{part}.links", "int64", [links], links.shape[1:]),
-            {k: _write_array(writer, f"{prefix}.{part}.{k}", k, v) for k, v in known.items()},
-        )
-    return held_out
+        held[edge_type] = links, known.get(key, {})
+        for name, rows in held[edge_type][1].items():
+            if name != "negative_links" and len(rows) != links.shape[1]:
+                raise ValueError(f"{name} in link_attributes must have a row per link of {label}.")
+    return held
+
+
+def _write_held_out(writer: StoreWriter, name: str, links: Array, known: dict[str, Any]) -> HeldOut:
+    attributes = {key: _write_array(writer, f"{name}.{key}", key, v) for key, v in known.items()}
+    return HeldOut(writer.write(f"{name}.links", "int64", [links], links.shape[1:]), attributes)
 
 
 def _write_index(writer: StoreWriter, prefix: str, edge_type: EdgeType, index: CscIndex) -> Edges:

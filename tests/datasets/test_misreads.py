@@ -19,6 +19,8 @@ from tests.datasets.support import edge_rows, run, typed_rows
 
 PATH = "src,dst\n1,2\n2,3\n3,4\n"
 RING = [(11, 25), (25, 37), (37, 11), (37, 25), (42, 11)]
+MANY = list(map(tuple, np.random.default_rng(0).integers(9000, size=(60, 2)).tolist()))
+SMALL = [(1, 2), (2, 3), (3, 4), (1, 3)]
 WORDS = [("elm", "fir"), ("fir", "oak"), ("oak", "elm"), ("yew", "oak")]
 TRIPLES = (
     "elm\tshades\tfern\nfir\tshades\tmoss\nfir\tfeeds\tjay\njay\tfeeds\tfern\nelm\tfeeds\tjay\n"
@@ -47,6 +49,11 @@ def saved(frame, **options):
         ("src;dst\n-----;---\n" + lines("{a};{b}", RING), RING),
         (lines("{a}::{b}::4::97830076{n}", RING), RING),
         (lines('{{"dst": "{b}", "src": "{a}"}}', WORDS), WORDS),
+        ("child,parent,depth\n2,1,1\n3,1,1\n4,2,2\n", [(2, 1), (3, 1), (4, 2)]),
+        (
+            'src,dst\nParis,"Paris, France"\nFrance,Paris\n',
+            [("Paris", "Paris, France"), ("France", "Paris")],
+        ),
         ("user,item,rating\n1,1,3\n2,3,2\n3,2,1\n", [(1, 1), (2, 3), (3, 2)]),
         ("0,1\n1,2\n2,3\n3,0\n", [(0, 1), (1, 2), (2, 3), (3, 0)]),
     ],
@@ -63,6 +70,13 @@ def test_the_ends_are_found(text, pairs, convert):
         (lines("{n} {a} {b}", RING, 1), RING),
         (lines("2023-05-0{n},{a},{b}", RING, 1), RING),
         (lines("{a} => {b}", WORDS), WORDS),
+        ("who,whom,from,to\n" + lines("{a},{b},2023-05-06,2023-06-07", WORDS), WORDS),
+        ("p,q,source,target\n" + lines("{a},{b},survey,{n}", WORDS), WORDS),
+        ("stars,p,q\n" + lines("4,{a},{b}", RING), RING),
+        ("day,p,q\n" + lines("20230506,{a},{b}", MANY), MANY),
+        (lines("{n}5 {a} {b}", MANY), MANY),
+        ("".join(f"{a} {a % 9} {b}\n" for a, b in MANY), MANY),
+        ("4 4 4\n" + lines("{a} {b} 7", SMALL), SMALL),
         (TRIPLES, [(row.split()[0], row.split()[2]) for row in TRIPLES.splitlines()]),
         ("0,1\n" + lines("{a},{b}", RING), RING),
         ("4 5\n0 1\n1 2\n2 3\n3 0\n0 2\n", [(0, 1), (1, 2), (2, 3), (3, 0), (0, 2)]),
@@ -254,3 +268,34 @@ def test_load_and_save_keep_the_names(convert, capsys):
         assert "classes: ['ash', 'elm']" in said
         assert ("height" in said) == has_features
         assert salient.load(store).original_ids[:].tolist() == ["a", "b"]
+
+
+def test_a_named_index_comes_first(convert):
+    frame = pd.DataFrame(RING, columns=["p", "q"]).assign(calls=3, seconds=9)
+    frame.set_index(["p", "q"]).to_parquet("e.parquet")
+    assert edge_rows(convert(Path("e.parquet"))) == sorted(RING)
+
+
+def test_columns_that_are_named_after_the_types(convert):
+    graph = convert("film_id,user\n1,2\n", "--edge-type", "user,rates,films")
+    assert list(typed_rows(graph).values()) == [[(2, 1)]]
+    with pytest.raises(ValueError, match="pass --src who --dst film"):
+        convert("film,who\n1,2\n", "--edge-type", "user,rates,film")
+
+
+def test_ascii_is_not_remarked_on(convert, capsys):
+    convert("src,dst\n1,2\n2,3\n")
+    assert "UTF-8" not in capsys.readouterr().err
+
+
+def test_json_keys_and_fractions_may_come_late(convert, monkeypatch):
+    monkeypatch.setattr("salient.convert.tables.json_lines._BLOCK_BYTES", 1)
+    graph = convert("1,2\n", nodes='{"id": 1, "f": 1}\n{"id": 2, "f": 1.5, "label": "elm"}\n')
+    assert (graph.x.tolist(), graph.y.tolist()) == ([[1], [1.5]], [-1, 0])
+
+
+def test_a_wide_table_with_a_dictionary(convert):
+    x = np.random.default_rng(0).integers(9, size=(12, 300))
+    frame = pd.DataFrame(x).add_prefix("f").assign(id=range(12), c=pd.Categorical(["k"] * 12))
+    graph = convert(PATH, "--categorical", "c", nodes=saved(frame, row_group_size=5))
+    assert graph.x.tolist() == np.pad(x, ((0, 0), (0, 1)), constant_values=1).tolist()

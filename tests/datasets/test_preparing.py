@@ -9,6 +9,7 @@ import salient
 from salient.convert import statistics
 from tests.datasets.support import edge_rows, in_ids, typed_rows, write
 
+NUMBERED = "id,kind,ok,label\n1,1,True,0\n2,2,False,1\n"
 PEOPLE = """id,age,joined,tags,label,split
 1,10,1970-01-01,red|blue,owl,train
 2,,1970-01-03,red,cat,train
@@ -160,7 +161,7 @@ def test_a_table_of_reverses_loses_the_same_links(converted, capsys):
     assert (len(forward), sorted(pair[::-1] for pair in backward)) == (7, forward)
     write("g.yaml", f"edges: [{entries.replace('rev_r', 'back')}]")
     converted("--schema g.yaml")
-    assert "3 edges of b back a are the reverses of held-out links" in capsys.readouterr().err
+    assert "3 edges of b back a join the ends of held-out links" in capsys.readouterr().err
 
 
 def test_edges_with_labels_are_never_merged(convert):
@@ -180,7 +181,7 @@ def test_edges_with_labels_are_never_merged(convert):
         ("--make-split 0.8,0.1", "must be shares such as"),
         ("--make-split 0.8,0.3,0.1", "must add up to 1"),
         ("--split '' --make-split 0.98,0.01,0.01", "leaves valid none of the 5"),
-        ("--features '' --hold-out 0.1,0.1", "leaves valid none of the 1 links"),
+        ("--features '' --hold-out 0.1,0.1", "leaves valid none of the links in e.csv"),
         ("--per-source", "--per-source needs --hold-out"),
         ("--categorical colour", "--categorical names the column 'colour'"),
     ],
@@ -188,3 +189,33 @@ def test_edges_with_labels_are_never_merged(convert):
 def test_a_wish_that_cannot_be_met_is_named(flags, message, converted):
     with pytest.raises(ValueError, match=message):
         converted(f"--edges {write('e.csv', '1,2')} --nodes {write('n.csv', PEOPLE)} {flags}")
+
+
+def test_a_reverse_may_say_which_links_are_held_out(converted):
+    write("e.csv", "src,dst\n1,2\n3,4\n")
+    write("r.csv", "src,dst,split\n2,1,train\n4,3,test\n")
+    write("g.yaml", "edges: [{type: [a, r, b], file: e.csv}, {type: [b, rev_r, a], file: r.csv}]")
+    graph = converted("--schema g.yaml")
+    assert list(typed_rows(graph).values()) == [[(1, 2)], [(2, 1)]]
+    assert [each.size(1) for each in graph.link_split["test"].values()] == [1, 1]
+
+
+def test_a_relation_takes_its_reverse_along(convert):
+    text = "h,rel,t\n" + "".join(f"{n},r,{n + 1}\n{n + 1},rev_r,{n}\n" for n in range(1, 21))
+    graph = convert(text, "--relation", "rel", "--hold-out", "0.2,0.3")
+    forward, backward = typed_rows(graph).values()
+    assert (len(forward), sorted(pair[::-1] for pair in backward)) == (10, forward)
+    graph.link_attributes["test"] = {key: {"w": torch.ones(1)} for key in graph.link_split["test"]}
+    with pytest.raises(ValueError, match="must have a row per link"):
+        salient.save(graph, "copy")
+
+
+def test_like_knows_numbers_however_they_are_spelt(converted):
+    write("e.csv", "1,2\n")
+    converted(f"--edges e.csv --nodes {write('a.csv', NUMBERED)} --categorical kind,ok", "old")
+    write("b.csv", "id,kind,ok,label\n1,2.0,true,0\n2,,FALSE,1\n")
+    graph = converted(command := "--edges e.csv --nodes b.csv --like old")
+    assert graph.x.tolist() == [[0, 1, 0, 1], [0, 0, 1, 0]]
+    write("b.csv", NUMBERED.replace("False,1", "False,2"))
+    with pytest.raises(ValueError, match="has the class 2, but the store of --like has 2"):
+        converted(command)

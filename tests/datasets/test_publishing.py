@@ -185,6 +185,7 @@ def refuse(*_):
     raise OSError(errno.ENOSYS, "Function not implemented")
 
 
+@pytest.mark.filterwarnings("ignore:Unless another process")
 @pytest.mark.parametrize(("flock", "count"), [(refuse, 60), (lambda *_: None, 30)])
 def test_writers_whose_locks_do_not_hold_leave_a_whole_store(flock, count, monkeypatch):
     monkeypatch.setattr(fcntl, "flock", flock)

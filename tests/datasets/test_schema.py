@@ -156,3 +156,27 @@ def test_real_movielens_with_its_schema(real_data, converted):
     train, valid, test = (ratings[part].groupby("userId") for part in parts)
     assert sum(map(len, parts)) == len(ratings)
     assert ((train.max() <= valid.min()) & (valid.max() <= test.min())).sum() == 610
+
+
+def test_tables_of_one_type_are_not_confused(converted, capsys):
+    write("a.csv", "u,v,time\n1,2,2024-01-01\n")
+    write("b.csv", "v,u,time\n3,2,1700000000000\n")
+    flags = "--edges a.csv --edges b.csv"
+    assert edge_rows(converted(flags)) == [(1, 2), (2, 3)]
+    assert "Give them one unit" in capsys.readouterr().err
+    write("train.csv", "id,f,label\n1,1,0\n2,2,1\n")
+    write("test.csv", "id,f\n3,3\n")
+    with pytest.raises(ValueError, match=r"both have the column 'f'.* give them the same columns"):
+        converted(f"{flags} --nodes train.csv --nodes test.csv --fill mean")
+
+
+def test_parts_come_in_counting_order(convert):
+    Path("parts").mkdir()
+    for number in range(12):
+        np.save(f"parts/x_{number}.npy", [[number, 0.5]])
+    assert convert("0,1\n", nodes=Path("parts")).x[:, 0].tolist() == list(range(12))
+
+
+@pytest.mark.usefixtures("any_memory")
+def test_a_long_stretch_of_edges_may_be_dropped(convert):
+    assert edge_rows(convert("1,2\n" + "1,NULL\n" * 40, "--unknown-ends", "drop")) == [(1, 2)]

@@ -13,7 +13,7 @@ import pyarrow as pa
 from salient._arrays import Array
 from salient.convert.npy import NpyFile
 from salient.convert.tables.names import USUAL_NAMES, simplify
-from salient.convert.tables.table import Table
+from salient.convert.tables.table import Blocks, Table
 from salient.convert.workspace import Workspace
 
 _EDGE_NAMES = ("edgeindex", "edges", "edgelist")
@@ -44,7 +44,7 @@ class ArrayTable(Table):
     def width_of(self, column: int) -> int:
         return self._columns[column].width
 
-    def read(self, columns: Sequence[int]) -> Iterator[tuple[Array, list[pa.Array]]]:
+    def read(self, columns: Sequence[int], most_rows: int | None = None) -> Blocks:
         rows = self._workspace.rows_per_block(
             8 * sum(each.width for each in self._columns), len(columns)
         )

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import itertools
+from collections import defaultdict
 from pathlib import Path
 from typing import Any, Literal
 
@@ -11,9 +12,9 @@ from salient.convert.edges import TIME
 from salient.convert.options import ConvertOptions
 from salient.convert.tables.edge_file import EdgeFile
 from salient.convert.tables.edge_set import EdgeSet
-from salient.convert.tables.ends import check_layout
 from salient.convert.tables.formats import open_table
 from salient.convert.tables.header import UnclearHeaderError
+from salient.convert.tables.layout import check_layout
 from salient.convert.tables.like import Model, options_like
 from salient.convert.tables.names import ColumnPicker, simplify
 from salient.convert.tables.node_file import NodeFile
@@ -82,6 +83,10 @@ class _Conversion:
         edges = [self._open(entry, "edges") for entry in schema.edges]
         nodes = self._open_nodes([entry for entry in schema.nodes if entry.files])
         self._sources = edges + nodes
+        by_file = defaultdict(list)  # One .npz may hold both the nodes and the edges.
+        for source in self._sources:
+            by_file[source.picker.table.path.resolve()].append(source.picker)
+        self._pickers_by_file = list(by_file.values())
         self._note_left_out()
         share_columns(schema.shared, nodes, edges)
 
@@ -169,11 +174,14 @@ class _Conversion:
         edge_type = sources[0].entry.type
         like = model.of_edges(edge_type, bool(sources[0].options.relation)) if model else None
         numberings = [self._nodes[end].numbering for end in ends(edge_type)]
-        files = []
+        files: list[EdgeFile] = []
         for source in sources:
             if like is not None:
                 source.options = options_like(source.options, source.picker, like, of_edges=True)
-            files.append(EdgeFile(source.picker, source.options, numberings[0] is numberings[1]))
+            names = files[0].end_names if files else [""]
+            if all(names) and set(names) <= set(source.picker.table.names):  # In any order.
+                source.options = source.options.over(TableOptions(src=(names[0],), dst=(names[1],)))
+            files.append(EdgeFile(source.picker, source.options, edge_type))
         return EdgeSet(edge_type, files, numberings, like, self._builder)
 
     def _check_use(self) -> None:
@@ -196,25 +204,22 @@ class _Conversion:
             check_use(source.entry.options, used[id(source.picker)], f"{source.entry.files[0]}: ")
         check_use(self._shared, set().union(*used.values()))
 
-    def _twins(self, source: Source) -> list[Source]:
-        """Those that read the same file, as one .npz may hold both the nodes and the edges."""
-        path = source.picker.table.path.resolve()
-        return [each for each in self._sources if each.picker.table.path.resolve() == path]
-
     def _note_left_out(self) -> None:
         """Comes before columns are chosen, since it may explain why one is missing."""
-        for source in self._sources:
-            kept = {name for twin in self._twins(source) for name in twin.picker.table.names}
-            for name, reason in source.picker.table.left_out:
-                if name not in kept:
-                    self._report.note(f"{source.picker.table.path}: {name} {reason}; not used.")
+        for pickers in self._pickers_by_file:
+            kept = {name for picker in pickers for name in picker.table.names}
+            for table in (picker.table for picker in pickers):
+                for name, reason in table.left_out:
+                    if name not in kept:
+                        self._report.note(f"{table.path}: {name} {reason}; not used.")
 
     def _announce(self) -> None:
         builder, node_sets = self._builder, self._nodes.values()
         builder.expect(0, has_features=any(nodes.features for nodes in node_sets))
-        for source in self._sources:
-            used = {name for twin in self._twins(source) for name in twin.picker.used_names}
-            self._report.note(source.picker.summary(used))
+        for pickers in self._pickers_by_file:
+            used = {name for picker in pickers for name in picker.used_names}
+            for picker in pickers:
+                self._report.note(picker.summary(used))
         for file in (file for edges in self._edges for file in edges.files):
             file.advise(self._report)
         num_nodes = sum(nodes.files[0].table.estimated_rows for nodes in node_sets if nodes.files)
@@ -249,24 +254,23 @@ class _Conversion:
     def _hold_out(self) -> None:
         """A type that is named as another's reverse loses the same links."""
         by_type = {edges.type: edges for edges in self._edges if edges.type is not None}
-        forward = {
-            reverse: edges
-            for (source, name, target), edges in by_type.items()
-            if (reverse := by_type.get((target, REVERSE_PREFIX + name, source))) is not None
-        }
-        for edges in self._edges:
-            if edges not in forward:
-                edges.hold_out()
-        for reverse, edges in forward.items():
-            reverse.held = edges.held and edges.held.reversed()
-        unpaired = [edges for edges in by_type.values() if edges not in forward]
-        for edges, other in itertools.permutations(unpaired, 2):
-            is_opposite = ends(other.type) == ends(edges.type)[::-1] != ends(edges.type)
+        leaders: dict[EdgeSet, EdgeSet] = {}
+        for (source, name, target), edges in by_type.items():
+            if (reverse := by_type.get((target, REVERSE_PREFIX + name, source))) is not None:
+                leads = edges.has_split or (edges.options.hold_out and not reverse.has_split)
+                leaders |= {reverse: edges} if leads else {edges: reverse}
+        others = [edges for edges in self._edges if edges not in leaders]
+        for edges in others:
+            edges.hold_out()
+        for follower, edges in leaders.items():
+            follower.held = edges.held and edges.held.reversed()
+        for edges, other in itertools.permutations(others, 2):
+            is_opposite = ends(other.type) == ends(edges.type)[::-1]
             if is_opposite and edges.held and (count := other.count_held(edges.held.reversed())):
                 self._report.note(
-                    f"Warning: {count:,} edges of {title_of(other.type)} are the reverses of "
-                    f"held-out links of {title_of(edges.type)}. If they say the same, leave them "
-                    "out and pass --undirected."
+                    f"Warning: {count:,} edges of {title_of(other.type)} join the ends of held-out "
+                    f"links of {title_of(edges.type)}. If they only repeat those, leave them out "
+                    "and pass --undirected."
                 )
 
 

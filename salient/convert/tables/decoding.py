@@ -13,7 +13,7 @@ import pyarrow as pa
 from salient.convert.reporting import Reporter
 from salient.convert.streams import open_bytes
 
-_ENCODINGS = ["utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
+_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
 _SAMPLE_BYTES = 1 << 17
 _MOST_LINES_IN_QUOTES = 10_000
 _END_OF_FILE = "\x1a"
@@ -38,7 +38,7 @@ class TextFile:
         self.path = path
         if encoding is None:
             found = chardet.detect(self._sample(), include_encodings=_ENCODINGS)["encoding"]
-            if not (encoding := found or "utf-8").lower().startswith("utf"):
+            if not (encoding := found or "utf-8").lower().startswith(("ascii", "utf")):
                 report.note(f"{path} is not UTF-8, so it is read as {encoding}. See --encoding.")
         self._encoding = encoding
 

@@ -11,18 +11,20 @@ from salient.convert.edges import LABEL, TIME, WEIGHT
 from salient.convert.holding_out import DROPPED, TEST, TRAIN, VALID
 from salient.convert.reporting import Reporter
 from salient.convert.tables import numbers, splits
-from salient.convert.tables.ends import RELATION_NAMES, find_ends, refuse_lists
+from salient.convert.tables.ends import RELATION_NAMES, find_ends
 from salient.convert.tables.features import pick_features
 from salient.convert.tables.id_map import IdMap
 from salient.convert.tables.labels import LabelReader
+from salient.convert.tables.layout import refuse_lists
 from salient.convert.tables.names import ColumnPicker
 from salient.convert.tables.numbering import Numbering
 from salient.convert.tables.options import TableOptions
 from salient.convert.tables.times import TimeReader
+from salient.graph.topology import EdgeType
 
 
 class EdgeFile:
-    def __init__(self, picker: ColumnPicker, options: TableOptions, is_one_type: bool) -> None:
+    def __init__(self, picker: ColumnPicker, options: TableOptions, edge_type: EdgeType) -> None:
         self.picker, self.table, self.options = picker, picker.table, options
         given = {"--src": options.src, "--dst": options.dst}
         given |= {"--weight": options.weight, "--time": options.time}
@@ -45,7 +47,10 @@ class EdgeFile:
                 f"{self.table.path}: {unnamed[0]} could be among the "
                 f"{picker.listing(picker.free)}. Pass --src and --dst."
             )
-        self._ends = find_ends(picker, [found["--src"], found["--dst"]], is_one_type=is_one_type)
+        are_given = options.src is not None or options.dst is not None
+        self._ends = find_ends(
+            picker, [found["--src"], found["--dst"]], edge_type, are_given=are_given
+        )
         self._weight, self._time = found["--weight"], found["--time"]
         if not (options.text_ids or self.table.is_array) and (head := self.table.head(self._ends)):
             refuse_lists(*head)
@@ -55,6 +60,10 @@ class EdgeFile:
         """Of the attributes that need no second reading."""
         columns = {(WEIGHT, "float32"): self._weight, (TIME, "int64"): self._time}
         return dict(key for key, column in columns.items() if column is not None)
+
+    @property
+    def end_names(self) -> list[str]:
+        return [self.table.names[column] for column in self._ends]
 
     def advise(self, report: Reporter) -> None:
         """Of columns that say something that no option asked for."""
@@ -75,15 +84,12 @@ class EdgeFile:
         numberings: list[Numbering],
         relations: IdMap,
         labels: LabelReader | None,
-        report: Reporter,
+        times: TimeReader,
     ) -> Iterator[Array]:
         """A record for every row, with provisional numbers and the codes of labels."""
         others = self._weight, self._time, self.relation, self.split
         wanted = [*self._ends, *self.labels, *(column for column in others if column is not None)]
-        times, subject = (
-            TimeReader(self.options.date_format, report),
-            f"The ids in {self.table.path}",
-        )
+        subject = f"The ids in {self.table.path}"
         for batch in self.table.batches(wanted):
             ends = [
                 numbering.find(batch[column], self.options.unknown_ends)

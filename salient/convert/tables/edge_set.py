@@ -5,6 +5,7 @@ An edge cannot be stored until every node is numbered, so the parsed rows wait i
 
 import contextlib
 import dataclasses
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,7 +14,7 @@ import numpy as np
 from salient._arrays import Array
 from salient.convert import casting, holding_out, preparing
 from salient.convert.builder import Builder
-from salient.convert.edges import FEATURES, LABEL, EdgeBlock, EdgeShape, ReadEdges, Reverses
+from salient.convert.edges import FEATURES, LABEL, TIME, EdgeBlock, EdgeShape, ReadEdges, Reverses
 from salient.convert.holding_out import DROPPED, PARTS, TRAIN, HeldLinks
 from salient.convert.spooling import Spool, aligned
 from salient.convert.tables.edge_file import EdgeFile
@@ -23,7 +24,8 @@ from salient.convert.tables.labels import LabelReader
 from salient.convert.tables.numbering import Numbering
 from salient.convert.tables.options import flag_of, title_of
 from salient.convert.tables.text import TextTable
-from salient.graph.topology import EdgeType
+from salient.convert.tables.times import TimeReader
+from salient.graph.topology import REVERSE_PREFIX, EdgeType
 from salient.store.columns import Columns, Labels, Recipe
 
 _ROLES = "--src", "--dst", "--weight", "--time", "--relation", "--split", "--edge-label"
@@ -81,7 +83,8 @@ class EdgeSet:
         report = self._workspace.report
         for file in self.files:
             table, start, dropped = file.table, self._spool.count, 0
-            reading = self._spool.record, self._numberings, self._relations, self.labels, report
+            times = TimeReader(file.options.date_format, report)
+            reading = self._spool.record, self._numberings, self._relations, self.labels, times
             with report.step(f"Reading {table.path}", table.estimated_rows) as advance:
                 for records in file.rows(*reading):
                     self._spool.append(records)
@@ -95,13 +98,20 @@ class EdgeSet:
             if len(rows) == dropped and (dropped or not all(n.is_listed for n in self._numberings)):
                 raise ValueError(f"{table.path} has no rows of edges{' left' * bool(dropped)}.")
             self._dropped += dropped
+            for records in itertools.islice(self._spool.blocks(rows), TIME in file.dtypes):
+                self._builder.note_times(str(table.path), records[TIME][records["part"] != DROPPED])
             if type(table) is TextTable and not any(table.names) and file.options.header is None:
                 self._check_first_row(table, rows)
 
     def hold_out(self) -> None:
         """Once the nodes have their final numbers."""
         options, is_one_type = self.options, self._numberings[0] is self._numberings[1]
-        keys = holding_out.LinkKeys(is_one_type, options.seed or 0)
+        names = self._relations.ids().to_pylist()
+        codes = {name: code for code, name in enumerate(names)}
+        families = [
+            codes.get(name.removeprefix(REVERSE_PREFIX), code) for name, code in codes.items()
+        ]
+        keys = holding_out.LinkKeys(is_one_type, options.seed or 0, np.array(families, np.uint64))
         if self.has_split:
             self.held = holding_out.marked(self._records(), keys, self._builder)
         elif options.hold_out:
@@ -109,6 +119,11 @@ class EdgeSet:
             self.held = holding_out.chosen(
                 self._records(), self._spool, keys, options.link_shares, sources, self._builder
             )
+            for part, share in zip(PARTS[1:], options.link_shares, strict=True):
+                if share > 0 and PARTS.index(part) not in self.held.links["part"]:
+                    raise ValueError(
+                        f"--hold-out leaves {part} none of the links in {self.files[0].table.path}."
+                    )
 
     def count_held(self, held: HeldLinks) -> int:
         return sum(int((held.parts_of(each) != each["part"]).sum()) for each in self._records())
@@ -173,7 +188,7 @@ class EdgeSet:
                 records[end] = numbering.final(records[end])
             if self.held is not None:
                 records["part"] = self.held.parts_of(records)
-            yield records
+            yield from [records] * (len(records) > 0)
 
     def _raw_features(self) -> Iterator[preparing.RawRows]:
         for reader, rows in zip(self.features, self._rows, strict=True):
@@ -255,13 +270,18 @@ class EdgeSet:
 
     def _check_first_row(self, table: TextTable, rows: range) -> None:
         """Two kinds of heading look just like an edge, until all the other rows are known."""
-        head, others, nodes = table.head([0, 1]), len(rows) - 1, self._numberings[0].count
+        head = table.head(range(min(3, len(table.names))))
+        others, nodes = len(rows) - 1, self._numberings[0].count
         cells = [each.values[0].as_py() for each in head]
-        if others < 3 or not all(cell.isdecimal() and len(cell) < 20 for cell in cells):
+        if others < 3 or not all(cell.isdecimal() and len(cell) < 20 for cell in cells[:2]):
             return
-        if int(cells[1]) == others and nodes - 2 <= int(cells[0]) <= 2 * others:
+        is_numbering = cells[:2] == ["0", "1"] and not table.is_spaced and nodes < 2 * len(rows)
+        if (
+            str(others) in cells[1:]
+            and (nodes - 2) / (len(cells) - 1) <= int(cells[0]) <= 2 * others
+        ):
             meaning = "the numbers of nodes and edges"
-        elif cells == ["0", "1"] and nodes < 2 * len(rows) and not self._recurs(rows):
+        elif is_numbering and not self._recurs(rows):
             meaning = "the names that pandas gives to columns"
         else:
             return

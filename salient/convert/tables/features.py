@@ -20,6 +20,7 @@ from salient.convert.tables.vectors import read_vectors, vector_width
 from salient.store.columns import Recipe
 
 _USUAL_SEPARATORS = "|;"
+_TRUTHS = pa.array(["True", "TRUE", "False", "FALSE"])
 _FILL = "To fill the gaps, pass --fill mean, --fill median or --fill zero."
 
 
@@ -59,6 +60,7 @@ class FeatureReader:
         self._report = report
         self.recipe = like or _describe(picker, columns, options)
         """Without statistics, unless it is another store's."""
+        self._fill = _FILL if like is None else "The store of --like was made without --fill."
         self._allows_gaps = (like.fill if like else options.fill) is not None
 
     def blocks(self, is_kept: Iterable[Array] | None = None) -> Iterator[RawRows]:
@@ -93,7 +95,9 @@ class FeatureReader:
         if not np.isfinite(values).all():
             cells.require(~np.isinf(values).any(1), "but features must be finite numbers.")
             if not self._allows_gaps:
-                cells.require(~np.isnan(values).any(1), f"but features must be numbers. {_FILL}")
+                cells.require(
+                    ~np.isnan(values).any(1), f"but features must be numbers. {self._fill}"
+                )
         return values
 
     def _read_categories(self, cells: Cells) -> pa.Array:
@@ -105,6 +109,9 @@ class FeatureReader:
                 raise cells.fault(0, "which is not a list of categories.") from None
         text, marks = cells.as_text(), self.recipe.separator
         text = pc.if_else(numbers.is_null(text) & np.asarray(pc.not_equal(text, "None")), "", text)
+        # pandas writes 1 as 1.0 beside a gap, and True where Arrow has true.
+        text = pc.replace_substring_regex(text, r"^(-?\d+)\.0+$", r"\1")
+        text = pc.if_else(pc.is_in(text, _TRUTHS), pc.utf8_lower(text), text)
         if marks is None:
             marks = _USUAL_SEPARATORS
             if pc.any(is_bracketed := pc.match_substring_regex(text, r"^\[.*\]$")).as_py():

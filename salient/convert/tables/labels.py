@@ -90,7 +90,11 @@ class LabelReader:
                 f"Warning: the labels of {path} make {count:,} classes, of which {present:,} "
                 "occur. Pass --label-kind number for amounts, or --label-kind class for codes."
             )
-        return Labels("class", None)
+        if self._like is not None and count > (known := self._like.num_classes or count):
+            raise ValueError(
+                f"{path} has the class {count - 1}, but the store of --like has {known}."
+            )
+        return self._like or Labels("class", None, count)
 
     def encode(self, codes: Array, labels: Labels) -> Array:
         """int64 classes, or float32 targets."""

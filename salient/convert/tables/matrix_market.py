@@ -1,15 +1,13 @@
 """Matrix Market's coordinate files, in which the entry (i, j) is an edge from i to j."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 
-import pyarrow as pa
-
-from salient._arrays import Array
 from salient._checks import brief
 from salient.convert.tables.dialect import Dialect
 from salient.convert.tables.header import Heading
 from salient.convert.tables.records import SPACE, Splitter
+from salient.convert.tables.table import Blocks
 from salient.convert.tables.text import TextTable
 
 BANNER = "%matrixmarket"
@@ -20,7 +18,7 @@ _COUNT = re.compile(r"\d{1,30}")
 class MatrixMarketTable(TextTable):
     first_id = 1
 
-    def read(self, columns: Sequence[int]) -> Iterator[tuple[Array, list[pa.Array]]]:
+    def read(self, columns: Sequence[int], most_rows: int | None = None) -> Blocks:
         entries = 0
         for lines, arrays in super().read(columns):
             entries += len(lines)

@@ -17,7 +17,7 @@ USUAL_NAMES = {
     "--weight": {"weight", "weights", "edgeweight"},
     "--time": {"time", "timestamp", "date", "datetime", "edgetime"},
     "--id": {"id", "ids", "node", "nodeid", "nodeids"},
-    "--label": {"label", "labels", "class", "y", "nodelabel", "nodelabels"},
+    "--label": {"label", "labels", "class", "classlabel", "y", "nodelabel", "nodelabels"},
     "--split": {"split"},
 }
 PAIRED_NAMES = [
@@ -36,7 +36,7 @@ _RANGE = re.compile(r"(\d+)-(\d+)")
 _MOST_LISTED = 12
 # As in `personId:ID(Person)`.
 _NEO4J_ROLE = re.compile(r".*:(ID|START_ID|END_ID|LABEL|TYPE)(\(.*\))?")
-_ROW_NUMBERS = re.compile(r"index|level\d|unnamed\d+|indexlevel\d")
+_ROW_NUMBERS = re.compile(r"index|level\d|unnamed\d+|indexlevel\d|row(number|num|no)")
 _ID_WORD = re.compile(r"(.*[\W_])?(?i:id|key)|.*[a-z]I[dD]")
 
 

@@ -51,7 +51,9 @@ class NodeFile:
         self._masks: dict[str, int] = {}
         for part, names in splits.PART_NAMES.items() if options.split is None else ():
             if self._split is None:
-                mask = picker.usual("--split", {f"{name}mask" for name in names})
+                mask = picker.usual(
+                    "--split", {each for name in names for each in (f"{name}mask", f"is{name}")}
+                )
                 self._masks |= {} if mask is None else {part: mask}
         if options.id is None:
             self.id = picker.usual("--id")

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -37,7 +38,9 @@ class NodeSet:
         for recipe in like.features if like else ():
             file = next((f for f in files if all(map(f.picker.has, recipe.columns))), None)
             if not files:
-                raise ValueError(f"--like has features for {title_of(node_type)}, but no table is.")
+                raise ValueError(
+                    f"--like has features for {title_of(node_type)}, but no table has them."
+                )
             file = file or files[0]
             columns = file.picker.find("The store of --like", tuple(recipe.columns))
             file.picker.purposes |= dict.fromkeys(columns, "--features") | file.picker.purposes
@@ -48,6 +51,14 @@ class NodeSet:
             if file.features:
                 reader = FeatureReader(file.picker, file.features, file.options, None, report)
                 self.features.append((file, reader))
+        named = [
+            (f, name)
+            for f, r in self.features
+            for name in r.recipe.columns
+            if name in f.table.names
+        ]
+        for name, _ in Counter(name for _, name in named).most_common(1) * (len(files) > 1):
+            self._only(f"the column {name!r}", [f for f, each in named if each == name])
         self._only("labels", [file for file in files if file.labels])
         self._only("times", [file for file in files if file.time is not None])
         self._only("a split", [file for file in files if file.has_split])
@@ -87,6 +98,7 @@ class NodeSet:
             if file.time is not None:
                 self._require_all(file, "a time. Mend the tables, or pass --time ''.")
                 times = self._by_node(file, values.pop("node_time"), 0)
+                builder.note_times(str(file.table.path), times[:1000])
             for part in PART_NAMES.keys() & values.keys():
                 split[part] = np.flatnonzero(self._by_node(file, values.pop(part), False))
             builder.hold(file, 0, "")
@@ -96,7 +108,7 @@ class NodeSet:
             split = splitting.split_nodes(y, times, options.node_shares, options.seed or 0)
             made = {"make_split": options.make_split, "by": "chance" if times is None else "time"}
             made |= {"seed": options.seed} if options.seed else {}
-        recipes = self._write_features(split.get("train"))
+        recipes = self._write_features(split)
         for name, attribute in (("y", y), ("node_time", times)):
             if attribute is not None:
                 builder.add_attribute(name, attribute.dtype.name, [attribute])
@@ -105,11 +117,12 @@ class NodeSet:
         parts = {part: [split[part]] for part in PART_NAMES if part in split}
         builder.add_nodes(self.type, count, parts, ids, columns)
 
-    def _write_features(self, train: Array | None) -> list[Recipe]:
+    def _write_features(self, split: dict[str, Array]) -> list[Recipe]:
         builder, count = self._builder, self.numbering.count
         builder.expect(count, has_features=True)
-        is_training = np.full(count, train is None or len(train) == 0)
-        is_training[train if train is not None else []] = True
+        is_training = np.full(count, "train" not in split)
+        for part in ("valid", "test", "train"):
+            is_training[split.get(part, [])] = part == "train"
         recipes, streams = [], []
         for file, reader in self.features:
             recipe = reader.recipe

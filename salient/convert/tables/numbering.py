@@ -73,10 +73,10 @@ class Numbering:
             cells = cells.take(rows := np.flatnonzero(nodes < 0))
         if (is_absent := self._reader.is_absent(cells, allows_na=False)).any():
             if unknown_ends is None:
-                raise cells.fault(
-                    int(is_absent.argmax()),
-                    f"but an id is needed. {_DROP}. If that is an id, pass --text-ids.",
-                )
+                row = int(is_absent.argmax())
+                is_word = cells.is_text and cells.values[row].as_py()
+                other = " If that is an id, pass --text-ids." if is_word else ""
+                raise cells.fault(row, f"but an id is needed. {_DROP}.{other}")
             rows, cells = rows[~is_absent], cells.take(np.flatnonzero(~is_absent))
         ids = self._reader.read(cells) if len(cells) > 0 else pa.array([], pa.int64())
         if not self.is_listed or unknown_ends == "add":

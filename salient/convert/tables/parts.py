@@ -1,15 +1,16 @@
 """A table whose rows lie in several files: a folder, a pattern or a list."""
 
 import glob
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 from urllib.parse import unquote
 
 import pyarrow as pa
 import pyarrow.dataset
 
-from salient._arrays import Array
-from salient.convert.tables.table import Table
+from salient.convert.tables.table import Blocks, Table
 
 # A place has its file's number above this many bits.
 _PLACE_BITS = 40
@@ -23,10 +24,14 @@ def files_in(path: Path) -> dict[Path, dict[str, str]]:
     if path.is_dir():
         # With a schema, no file is opened. Those that start with . or _ are passed over.
         listed = pa.dataset.dataset(path.absolute(), pa.schema([]), "ipc").files
-        inner = [Path(each).relative_to(path.absolute()) for each in sorted(listed)]
+        inner = [
+            Path(each).relative_to(path.absolute())
+            for each in sorted(listed, key=_in_counting_order)
+        ]
         files = {path / each: _partition(each) for each in inner}
     else:
-        matches = [Path(each) for each in sorted(glob.glob(str(path), recursive=True))]  # noqa: PTH207
+        found = glob.glob(str(path), recursive=True)  # noqa: PTH207
+        matches = [Path(each) for each in sorted(found, key=_in_counting_order)]
         if not matches:
             raise FileNotFoundError(f"{path} does not exist, and no file matches it.")
         files = {each: _partition(each) for each in matches if each.is_file()}
@@ -35,6 +40,11 @@ def files_in(path: Path) -> dict[Path, dict[str, str]]:
     if not (files := {file: keys for file, keys in files.items() if file.stat().st_size > 0}):
         raise ValueError(f"{path} has no file with rows.")
     return files
+
+
+def _in_counting_order(name: str) -> list[Any]:
+    """Part 2 comes before part 10."""
+    return [int(each) if n % 2 else each for n, each in enumerate(re.split("([0-9]+)", name))]
 
 
 def _partition(path: Path) -> dict[str, str]:
@@ -50,6 +60,7 @@ class Parts(Table):
         first, keys = parts[0]
         self.names = first.names + [key for key in keys if key not in first.names]
         self.is_array, self.index, self.left_out = first.is_array, first.index, first.left_out
+        self.named_index = first.named_index
         self.estimated_rows = sum(part.estimated_rows for part in self.parts)
         marks = {part.decimal for part in self.parts} - {None}
         if len(marks) > 1:
@@ -73,14 +84,14 @@ class Parts(Table):
         first = self._parts[0][0]
         return first.width_of(column) if column < len(first.names) else 1
 
-    def read(self, columns: Sequence[int]) -> Iterator[tuple[Array, list[pa.Array]]]:
+    def read(self, columns: Sequence[int], most_rows: int | None = None) -> Blocks:
         for number, (part, keys) in enumerate(self._parts):
             if part.names == self.names[: len(part.names)]:
                 inner = {column: column for column in columns if column < len(part.names)}
             else:
                 by_name = {name: column for column, name in enumerate(part.names)}
                 inner = {c: by_name[self.names[c]] for c in columns if self.names[c] in by_name}
-            for places, arrays in part.read(list(inner.values()) or [0]):
+            for places, arrays in part.read(list(inner.values()) or [0], most_rows):
                 found = dict(zip(inner, arrays, strict=False))
                 yield (
                     places + (number << _PLACE_BITS),

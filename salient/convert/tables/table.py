@@ -4,6 +4,7 @@ import abc
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +12,9 @@ import pyarrow as pa
 from salient._arrays import Array
 from salient._checks import brief
 from salient.convert.spooling import aligned
+
+Blocks: TypeAlias = Iterator[tuple[Array, list[pa.Array]]]
+"""Blocks of rows: each row's place in the file, and the values of some columns."""
 
 _HEAD_ROWS, _HEAD_VALUES = 1000, 1 << 20
 
@@ -28,6 +32,8 @@ class Table(abc.ABC):
     """An array's first column is never taken for ids."""
     index: int | None = None
     """The column that pandas wrote its index to."""
+    named_index: Sequence[int] = ()
+    """The levels of that index that have names."""
     left_out: Sequence[tuple[str, str]] = ()
     """The name of each array in the file that cannot be a column, and why."""
 
@@ -37,8 +43,8 @@ class Table(abc.ABC):
     is_symmetric = False
 
     @abc.abstractmethod
-    def read(self, columns: Sequence[int]) -> Iterator[tuple[Array, list[pa.Array]]]:
-        """Blocks of rows: each row's place in the file, and the values of those columns."""
+    def read(self, columns: Sequence[int], most_rows: int | None = None) -> Blocks:
+        """It may stop after `most_rows`."""
 
     @property
     def parts(self) -> list["Table"]:
@@ -63,10 +69,13 @@ class Table(abc.ABC):
     def head(self, columns: Sequence[int]) -> list["Cells"]:
         """The first rows, by which columns are judged. Empty if there are none."""
         width = max(1, sum(map(self.width_of, columns)))
-        wanted, rows, taken = max(8, min(_HEAD_ROWS, _HEAD_VALUES // width)), 0, []
-        for batch in self.batches(columns) if columns else ():
-            taken.append([batch[column].take(slice(wanted - rows)) for column in columns])
-            if (rows := rows + len(taken[-1][0])) == wanted:
+        wanted, rows = max(8, min(_HEAD_ROWS, _HEAD_VALUES // width)), 0
+        taken: list[list[Cells]] = []
+        for places, arrays in self.read(columns, wanted) if columns else ():
+            pairs = zip(columns, arrays, strict=True) if len(places) > 0 else ()
+            cells = [Cells(self, c, places, array).take(slice(wanted - rows)) for c, array in pairs]
+            taken += [cells] * bool(cells)
+            if (rows := rows + len(places)) >= wanted:
                 break
         return [_joined(stretches) for stretches in zip(*taken, strict=True)]
 
@@ -124,9 +133,7 @@ class Cells:
             raise self.fault(0, "which is neither text nor a number.") from None
 
 
-def _filtered(
-    blocks: Iterator[tuple[Array, list[pa.Array]]], is_kept: Iterable[Array]
-) -> Iterator[tuple[Array, list[pa.Array]]]:
+def _filtered(blocks: Blocks, is_kept: Iterable[Array]) -> Blocks:
     for (places, arrays), mask in aligned(blocks, is_kept, lambda block: len(block[0])):
         yield places[mask], [array.filter(mask) for array in arrays]
 

@@ -18,7 +18,7 @@ from salient.convert.tables.decoding import TextFile
 from salient.convert.tables.dialect import Dialect, sniff
 from salient.convert.tables.options import TableOptions
 from salient.convert.tables.records import SPACE, Record
-from salient.convert.tables.table import Table
+from salient.convert.tables.table import Blocks, Table
 from salient.convert.workspace import Workspace
 
 _SAMPLE_BYTES = 1 << 18
@@ -43,6 +43,7 @@ class TextTable(Table):
         path = file.path
         sample = self._sample()
         self._dialect = self._find_dialect(sample, known)
+        self.is_spaced = self._dialect.splitter.delimiter == SPACE
         self.names, self.decimal = self._dialect.heading.names, self._dialect.decimal
         line_bytes = sum(len(line) + 1 for line in sample) / len(sample)
         self._line_bytes = math.ceil(line_bytes)
@@ -53,7 +54,7 @@ class TextTable(Table):
             text = brief(" ".join(title.cells).strip())
             workspace.report.note(f"{path}, line {title.line}: skipped the title {text}.")
 
-    def read(self, columns: Sequence[int]) -> Iterator[tuple[Array, list[pa.Array]]]:
+    def read(self, columns: Sequence[int], most_rows: int | None = None) -> Blocks:
         def parse(block: tuple[int, bytes]) -> _Parsed:
             return self._parse_regular(*block, columns) or self._parse_by_line(*block, columns)
 
@@ -127,7 +128,8 @@ class TextTable(Table):
                 raise self.fault(
                     record.line,
                     f"expected {width} cells, but found {len(record.cells)}: "
-                    f"{brief(record.cells)}. Each line must be one edge or one node.",
+                    f"{brief(record.cells)}. Each line must be one edge or one node. "
+                    "See --delimiter.",
                 )
             elif record.cells[:width] == self.names:
                 headers += 1
