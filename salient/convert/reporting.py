@@ -38,8 +38,8 @@ class Reporter:
             progress.update(task, total=1, completed=1)
 
     @contextlib.contextmanager
-    def without_steps(self) -> Iterator[None]:
-        self._shows_steps = False
+    def showing_steps(self, shows: bool) -> Iterator[None]:
+        self._shows_steps = shows
         try:
             yield
         finally:

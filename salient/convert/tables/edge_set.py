@@ -3,10 +3,11 @@
 An edge cannot be stored until every node is numbered, so the parsed rows wait in a spool.
 """
 
-import contextlib
 import dataclasses
+import functools
 import itertools
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -14,11 +15,12 @@ import numpy as np
 from salient._arrays import Array
 from salient.convert import casting, holding_out, preparing
 from salient.convert.builder import Builder
-from salient.convert.edges import FEATURES, LABEL, TIME, EdgeBlock, EdgeShape, ReadEdges, Reverses
+from salient.convert.edges import FEATURES, LABEL, TIME, EdgeBlock, EdgeShape, Reverses
 from salient.convert.holding_out import DROPPED, PARTS, TRAIN, HeldLinks
 from salient.convert.spooling import Spool, aligned
 from salient.convert.tables.edge_file import EdgeFile
 from salient.convert.tables.features import FeatureReader
+from salient.convert.tables.first_row import check_first_row
 from salient.convert.tables.id_map import IdMap
 from salient.convert.tables.labels import LabelReader
 from salient.convert.tables.numbering import Numbering
@@ -101,7 +103,7 @@ class EdgeSet:
             for records in itertools.islice(self._spool.blocks(rows), TIME in file.dtypes):
                 self._builder.note_times(str(table.path), records[TIME][records["part"] != DROPPED])
             if type(table) is TextTable and not any(table.names) and file.options.header is None:
-                self._check_first_row(table, rows)
+                check_first_row(table, self._spool, rows, self._numberings[0].count)
 
     def hold_out(self) -> None:
         """Once the nodes have their final numbers."""
@@ -136,49 +138,47 @@ class EdgeSet:
             dtypes[LABEL] = np.dtype((kind, self.labels.shape))
         if columns.features:
             dtypes[FEATURES] = np.dtype(("float32", (columns.features[0].width,)))
-        spools = self._deal(
-            np.dtype([("source", "u4"), ("target", "u4"), *dtypes.items()]), columns
-        )
+        record = np.dtype([("source", "u4"), ("target", "u4"), *dtypes.items()])
+        has_relations = self.files[0].relation is not None
+        if not (has_relations or self.held or columns.labels or columns.features):
+            count = self._spool.count - self._dropped
+            self._add(self.type, count, [self._records], dtypes, columns)
+            self._spool.delete()
+            return
+        spools = self._deal(record, columns)
         self._spool.delete()
-
         types = {0: self.type}
-        if self.type is not None and self.files[0].relation is not None:
+        if self.type is not None and has_relations:
             names = sorted(enumerate(self._relations.ids().to_pylist()), key=lambda pair: pair[1])
             types = {code: (self.type[0], name, self.type[2]) for code, name in names}
+        with self._workspace.report.showing_steps(len(types) <= _MOST_REPORTED_TYPES):
+            for code, edge_type in types.items():
+                parts = [spools[code, part] for part in range(len(PARTS) if self.held else 1)]
+                self._add(edge_type, parts[0].count, [e.blocks for e in parts], dtypes, columns)
+                for spool in parts:
+                    spool.delete()
+
+    def _add(
+        self,
+        edge_type: EdgeType,
+        count: int,
+        parts: list[Callable[[], Iterator[Array]]],
+        dtypes: dict[str, Any],
+        columns: Columns,
+    ) -> None:
+        """`count` is of the first part, which becomes the edges."""
         options = dataclasses.replace(
             self._builder.options,
             undirected=bool(self.options.undirected),
             self_loops=bool(self.options.self_loops),
             keep_parallel=bool(self.options.keep_parallel),
         )
-        is_symmetric = self.files[0].table.is_symmetric
-        reverses = Reverses.ALL_BUT_LOOPS if is_symmetric else Reverses.NONE
-        counts = [numbering.count for numbering in self._numberings]
-        report = self._workspace.report
-        with (
-            report.without_steps()
-            if len(types) > _MOST_REPORTED_TYPES
-            else contextlib.nullcontext()
-        ):
-            for code, edge_type in types.items():
-                by_part = [spools.get((code, part)) for part in range(len(PARTS))]
-                train, *held = (
-                    spool or Spool(self._workspace, np.dtype("u1")) for spool in by_part
-                )
-                shape = EdgeShape(edge_type, train.count, counts[0], counts[1], dtypes, reverses)
-                held_out = {
-                    part: _as_blocks(spool, dtypes)
-                    for part, spool in zip(PARTS[1:], held, strict=True)
-                }
-                self._builder.add_edges(
-                    shape,
-                    _as_blocks(train, dtypes),
-                    options,
-                    held_out if self.held else None,
-                    columns,
-                )
-                for spool in (train, *held):
-                    spool.delete()
+        reverses = Reverses.ALL_BUT_LOOPS if self.files[0].table.is_symmetric else Reverses.NONE
+        sources, targets = (numbering.count for numbering in self._numberings)
+        shape = EdgeShape(edge_type, count, sources, targets, dtypes, reverses)
+        train, *held = (functools.partial(_as_blocks, part, dtypes) for part in parts)
+        held_out = dict(zip(PARTS[1:], held, strict=False)) or None
+        self._builder.add_edges(shape, train, options, held_out, columns)
 
     def _records(self) -> Iterator[Array]:
         """With final numbers and parts."""
@@ -217,7 +217,7 @@ class EdgeSet:
 
     def _deal(self, record: np.dtype[Any], columns: Columns) -> dict[tuple[int, int], Spool]:
         """Into a spool for each relation and part."""
-        spools: dict[tuple[int, int], Spool] = {}
+        spools: dict[tuple[int, int], Spool] = defaultdict(lambda: Spool(self._workspace, record))
         for records, features in self._with_features(columns):
             final = np.empty(len(records), record)
             for name in record.names or ():
@@ -234,9 +234,7 @@ class EdgeSet:
                 final, keys = final[order], keys[order]
                 starts = np.flatnonzero(np.diff(keys, prepend=-1))
             for key, piece in zip(keys[starts].tolist(), np.split(final, starts[1:]), strict=True):
-                if (place := divmod(key, 1 << 8)) not in spools:
-                    spools[place] = Spool(self._workspace, record)
-                spools[place].append(piece)
+                spools[divmod(key, 1 << 8)].append(piece)
         return spools
 
     def _with_features(self, columns: Columns) -> Iterator[tuple[Array, Array | None]]:
@@ -268,38 +266,7 @@ class EdgeSet:
                         f"{value}. Make them agree, or give each its own --edge-type."
                     )
 
-    def _check_first_row(self, table: TextTable, rows: range) -> None:
-        """Two kinds of heading look just like an edge, until all the other rows are known."""
-        head = table.head(range(min(3, len(table.names))))
-        others, nodes = len(rows) - 1, self._numberings[0].count
-        cells = [each.values[0].as_py() for each in head]
-        if others < 3 or not all(cell.isdecimal() and len(cell) < 20 for cell in cells[:2]):
-            return
-        is_numbering = cells[:2] == ["0", "1"] and not table.is_spaced and nodes < 2 * len(rows)
-        if (
-            str(others) in cells[1:]
-            and (nodes - 2) / (len(cells) - 1) <= int(cells[0]) <= 2 * others
-        ):
-            meaning = "the numbers of nodes and edges"
-        elif is_numbering and not self._recurs(rows):
-            meaning = "the names that pandas gives to columns"
-        else:
-            return
-        raise table.fault(
-            int(head[0].places[0]),
-            f"{cells} could be an edge, or {meaning}. Pass --header to skip it, or --no-header.",
-        )
 
-    def _recurs(self, rows: range) -> bool:
-        """Whether another row has an end of the first."""
-        ends = next(self._spool.blocks(rows))[["source", "target"]][0].tolist()
-        later = self._spool.blocks(rows[1:])
-        return any(np.isin([each["source"], each["target"]], ends).any() for each in later)
-
-
-def _as_blocks(spool: Spool, dtypes: dict[str, Any]) -> ReadEdges:
-    def read() -> Iterator[EdgeBlock]:
-        for records in spool.blocks():
-            yield EdgeBlock(records["source"], records["target"], {k: records[k] for k in dtypes})
-
-    return read
+def _as_blocks(read: Callable[[], Iterator[Array]], dtypes: dict[str, Any]) -> Iterator[EdgeBlock]:
+    for records in read():
+        yield EdgeBlock(records["source"], records["target"], {k: records[k] for k in dtypes})
