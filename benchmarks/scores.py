@@ -45,7 +45,7 @@ def _one_run(model: str, dataset: str, seed: int, settings: Settings) -> Iterato
     graph = open_dataset(config.data)
     trainer = Trainer(graph, config, Ranks())
     yield trainer.run(Hooks())
-    best = {"model": trainer.learner.weights(), "task": vars(trainer.task), "feature_names": None}
+    best = {"model": trainer.learner.weights(), "task": vars(trainer.task)}
     trained = TrainedModel(config, best, graph, Ranks(), None, lambda *_: None)
     layers = len(config.loader.fanout)
     for fanout in (*([each] * layers for each in _FANOUTS), None):

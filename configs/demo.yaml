@@ -20,6 +20,11 @@ loader:
   feature_cache: null
   sample_on: host
   gather_on: null
+  time_attr: null
+  strict_time: false
+  time_window: null
+  temporal_strategy: uniform
+  weight_attr: null
 train:
   epochs: 5
   learning_rate: 0.003
@@ -30,3 +35,12 @@ train:
   compile: false
   checkpoint_steps: 1000
   capture: false
+  patience: null
+  schedule: constant
+  warmup_steps: 0
+  plateau_factor: 0.8
+  plateau_steps: 125
+  clip_norm: null
+  class_weights: null
+  warm_start: null
+  tensorboard: false

@@ -71,6 +71,11 @@ def open_dataset(config: DataConfig) -> Graph:
     path = user_path(config.path)
     if config.name in _READERS:
         return Graph.from_pyg(_READERS[config.name](path))
+    if config.name == "store" and not path.is_absolute() and not path.exists():
+        raise FileNotFoundError(
+            f"{path.absolute()} does not exist. data.path starts from the current folder, and not "
+            "from the config's. Make a store with `salient convert` or salient.save."
+        )
     if config.name in registry.NAMES:
         _ensure_converted(config, path)
     return load(path, host_cache=config.host_cache)

@@ -14,7 +14,6 @@ from salient.catalogue.named import open_dataset
 from salient.cli.display import Display
 from salient.cli.train import Overrides
 from salient.inference.files import files_for, write_rows
-from salient.inference.layers import supports_exact
 from salient.training.config import Config
 from salient.training.config_file import flatten
 from salient.training.launch import join_job
@@ -55,7 +54,7 @@ def infer(
         str | None,
         typer.Option(
             metavar="N,N,N",
-            help="Neighbours for each layer. By default 20 each, or for GIN as in training.",
+            help="Neighbours for each layer. By default 20 each, or for GIN as it was scored.",
         ),
     ] = None,
     exact: Annotated[
@@ -99,6 +98,8 @@ def infer(
         graph = open_dataset(config.data)
         ranks.wait()
         trained = TrainedModel(config, checkpoint, graph, ranks, spill, display.progress)
+        for caution in trained.cautions:
+            display.say(f"Warning: {caution}")
         if swept is not None:
             part = nodes or NodeSet.TEST
             _sweep(trained, part, [[each] * layers for each in swept], display, ranks)
@@ -180,7 +181,7 @@ def _sweep(
     trained: TrainedModel, part: NodeSet, fanouts: list[list[int]], display: Display, ranks: Ranks
 ) -> None:
     nodes, metric = _chosen(trained, part), trained.metric
-    has_exact = supports_exact(trained.model) and trained.supervision.node_type is None
+    has_exact = trained.has_exact
     trained.apply(nodes[:1], fanouts[0])  # Or the first row would pay for starting torch.
     display.say(f"{'Fanout':<14}{f'{part.value} {metric.name}':>16}{'Seconds':>10}")
     for fanout in [*fanouts, None] if has_exact else fanouts:
@@ -189,7 +190,7 @@ def _sweep(
             score, remark = _score(trained, inference)
             display.say(f"{_describe(fanout):<14}{score:>16}{inference.seconds:>10.2f}{remark}")
     if not has_exact:
-        display.say("There is no exact row: it needs forward_layer and a homogeneous graph.")
+        display.say("There is no exact row: it needs forward_layer, one type and no time.")
 
 
 def _write(

@@ -10,6 +10,7 @@ from typing import Annotated
 
 import typer
 
+from salient._checks import user_path
 from salient._ranks import Ranks
 from salient.catalogue.named import open_dataset
 from salient.cli.display import Display
@@ -24,6 +25,7 @@ from salient.training.placement import Placement, Request, check_untrained, new_
 from salient.training.recorder import Recorder
 from salient.training.run_folder import RunFolder
 from salient.training.stopping import StopRequest
+from salient.training.tensorboard import TensorBoard
 from salient.training.trainer import Hooks, Trainer
 
 Overrides = Annotated[
@@ -51,7 +53,7 @@ def train(
         request = Request(config, overrides or (), out, resume, launchers)
         placement = ranks.from_first(lambda: place(request))
         if config is not None and not ranks.is_first:  # Its paths may differ on this machine.
-            own = load_config(config, request.overrides)
+            own = load_config(config, request.overrides, placement.config)
             placement = dataclasses.replace(placement, config=own)
         status = _run(request, placement, ranks)
     raise typer.Exit(status)
@@ -60,11 +62,16 @@ def train(
 def _run(request: Request, placement: Placement, ranks: Ranks) -> int:
     config, display = placement.config, Display(ranks)
     find_model_class(config.model.name)  # Before the data, which may take hours to convert.
+    if config.train.tensorboard:
+        TensorBoard.require()
     graph = open_dataset(config.data)
     ranks.wait()
     trainer = Trainer(graph, config, ranks)
+    if config.train.warm_start is not None and not placement.resumes:
+        earlier = RunFolder(user_path(config.train.warm_start))
+        trainer.start_from(ranks.from_first(lambda: earlier.load_checkpoint("best")))
     folder = placement.folder or ranks.from_first(lambda: new_folder(request.name))
-    recorder = Recorder(folder)
+    recorder = Recorder(folder, has_tensorboard=config.train.tensorboard)
     with contextlib.ExitStack() as stack:
         ranks.from_first(lambda: stack.enter_context(folder.locked()))
         if placement.resumes:
@@ -113,6 +120,8 @@ def _announce(
     display.say(f"Labelled nodes: {counts}")
     if config.loader.sample_on == "auto":
         display.say(f"Sampling on the {trainer.training_loader.stats.sampled_on}")
+    for caution in trainer.cautions:
+        display.say(f"Warning: {caution}")
     display.say(f"Run folder: {folder.path}")
 
 
@@ -132,6 +141,8 @@ def _report_result(
     display: Display, trainer: Trainer, graph: Graph, config: Config, score: float
 ) -> None:
     metric, history = trainer.metric, trainer.history
+    if trainer.has_stalled:
+        display.say(f"Stopped early, after {config.train.patience} epochs without a better score")
     if config.data.name == "generated" and metric.name == "accuracy":
         display.say(f"Test accuracy from the features alone: {features_only_accuracy(graph):.2%}")
     display.say(f"Test {metric.name}: {metric.text(score)} (epoch {history.best_epoch})")

@@ -46,11 +46,18 @@ def infer(
     shard: bool = False,
     spill: str | os.PathLike[str] | None = None,
     progress: Progress | None = None,
+    time_attr: str | None = None,
+    input_time: Any = None,
+    strict_time: bool = False,
+    time_window: int | None = None,
+    temporal_strategy: str = "uniform",
+    weight_attr: str | None = None,
 ) -> Tensor:
     """The model's output for each of `input_nodes`, in their order, as a CPU tensor.
 
     The model runs where its parameters are, in evaluation mode. `model(batch)` must give one row
-    per seed. `data` is a `Data`, a `HeteroData` or a `Graph`. The arguments that are not listed
+    per seed, or `model(x, edge_index)` one per node.
+    `data` is a `Data`, a `HeteroData` or a `Graph`. The arguments that are not listed
     below are those of `NeighborLoader`.
 
     Args:
@@ -72,6 +79,9 @@ def infer(
     sampling = {"num_neighbors": num_neighbors, "seed": seed, "feature_cache": feature_cache}
     sample_on, capture = choice("sample_on", sample_on, SAMPLING_SIDES), flag("capture", capture)
     sampling |= {"sample_on": "device" if capture else sample_on, "gather_on": gather_on}
+    sampling |= {"time_attr": time_attr, "input_time": input_time, "weight_attr": weight_attr}
+    sampling |= {"strict_time": strict_time, "time_window": time_window}
+    sampling["temporal_strategy"] = temporal_strategy
     given = [name for name, value in sampling.items() if not _is_unset(value)] if exact else []
     if given:
         raise ValueError(
@@ -87,6 +97,10 @@ def infer(
         raise ValueError("input_nodes holds no nodes.")
     if (exact or embeddings) and (node_type is not None or "x" not in graph):
         raise ValueError("Exact inference and embeddings need a homogeneous graph with x.")
+
+    if input_time is not None:
+        sampling["input_time"] = times = values.to_numpy("input_time", input_time)
+        values.check_vector("input_time", times, len(nodes), "input node")
 
     model = unwrap(model)
     if capture:
@@ -109,7 +123,9 @@ def infer(
 
 
 def _is_unset(value: Any) -> bool:
-    return value is None or (isinstance(value, str) and value == "host")
+    return (
+        value is None or value is False or (isinstance(value, str) and value in ("host", "uniform"))
+    )
 
 
 def _ranks(shard: bool) -> contextlib.AbstractContextManager[Ranks]:

@@ -17,6 +17,7 @@ from salient.loader.capture import CapturedLoader, require_close
 from salient.loader.node_loader import NeighborLoader
 from salient.nn.aggregation import working_dtype
 from salient.nn.backends import triton_on_cpu
+from salient.nn.calling import call_with_tensors, takes_tensors
 from salient.nn.layer_blocks import blocks
 from salient.nn.layered import is_built_in
 
@@ -32,23 +33,30 @@ def infer_sampled(
     embeddings: bool,
     capture: bool,
     seed: int | None,
-    **sides: Any,
+    input_time: Array | None,
+    **options: Any,
 ) -> Tensor:
     """For embeddings, `num_neighbors` has only the hops that lead to them."""
     shares = job.even_shares(len(nodes))
     own = nodes[job.own(shares)]
+    sides = {key: options[key] for key in ("feature_cache", "sample_on", "gather_on")}
     with explaining_capture("capture") if capture else contextlib.nullcontext():
         loader = NeighborLoader(
             graph,
             num_neighbors,
             own if node_type is None else (node_type, own),
+            None if input_time is None else input_time[job.own(shares)],
             batch_size=job.batch_size,
             seed=seed,
             aggregate=choose_aggregate(model, graph, **sides),
             **job.loader_options,
-            **sides,
+            **options,
         )
-    apply = functools.partial(_embed, model, len(num_neighbors)) if embeddings else model
+    apply = model
+    if embeddings:
+        apply = functools.partial(_embed, model, len(num_neighbors))
+    elif takes_tensors(model):
+        apply = functools.partial(call_with_tensors, model, node_type)
 
     def outputs() -> Iterator[Tensor]:
         for batch in loader:

@@ -23,6 +23,11 @@ class OriginalIds:
     def dtype(self) -> np.dtype[Any]:
         return np.dtype(np.int64 if self._offsets is None else object)
 
+    @property
+    def checksum(self) -> str:
+        """The same for the same ids in the same order."""
+        return "".join(each.entry.checksum for each in self._files if each is not None)
+
     def __len__(self) -> int:
         return len(self._values) if self._offsets is None else len(self._offsets) - 1
 

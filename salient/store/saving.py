@@ -123,7 +123,11 @@ def _still_true(graph: Graph) -> Record:
             if each is not None
         }
 
-    made = {key: value for key, value in record.made.items() if key != "options"}
+    made = dict(record.made)
+    if isinstance(options := made.pop("options", None), dict):  # x is now stored plain.
+        made["options"] = {
+            k: options[k] for k in ("undirected", "self_loops", "keep_parallel") if k in options
+        }
     if not all(is_as_stored(store["x"]) for store in stores.values() if "x" in store):
         made.pop("feature_names", None)
     return Record(made, kept(record.nodes, "x"), kept(record.edges, "edge_attr"))

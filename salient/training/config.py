@@ -5,11 +5,12 @@ from typing import Any, Literal
 
 from salient._checks import integer
 from salient.catalogue.named import DataConfig
+from salient.sampling.options import SamplingOptions
 
 VERSION = 1
 
 TaskName = Literal["single_label", "multi_label", "regression"]
-MetricName = Literal["accuracy", "roc_auc", "micro_f1", "mae", "rmse"]
+MetricName = Literal["accuracy", "roc_auc", "pr_auc", "micro_f1", "macro_f1", "mae", "rmse"]
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,18 @@ class LoaderConfig:
     feature_cache: float | str | None = None
     sample_on: Literal["host", "device", "auto"] = "host"
     gather_on: Literal["host", "device"] | None = None
+    time_attr: str | None = None
+    """Empty, it says that a graph's times do not matter."""
+    strict_time: bool = False
+    time_window: int | None = None
+    temporal_strategy: Literal["uniform", "last"] = "uniform"
+    weight_attr: str | None = None
+
+    @property
+    def eligibility(self) -> dict[str, Any]:
+        """The loaders' arguments that say which neighbours are drawn, in training and after it."""
+        keys = "strict_time", "time_window", "temporal_strategy", "weight_attr"
+        return {"time_attr": self.time_attr or None} | {key: getattr(self, key) for key in keys}
 
     @property
     def eval_sample_on(self) -> str:
@@ -55,6 +68,7 @@ class LoaderConfig:
                 integer(f"loader.{key}", getattr(self, key), least=least)
         if self.num_workers == 0 and self.prefetch_factor is not None:
             raise ValueError("loader.prefetch_factor needs workers, but loader.num_workers is 0.")
+        SamplingOptions(self.fanout, **self.eligibility)
         if not self.fanout:
             raise ValueError("loader.fanout must have an entry per layer, but is empty.")
         if self.eval_fanout is not None and len(self.eval_fanout) != len(self.fanout):
@@ -77,8 +91,29 @@ class TrainConfig:
     compile: bool = False
     checkpoint_steps: int = 1000
     capture: bool = False
+    patience: int | None = None
+    """Epochs without a better validation score, after which training ends."""
+    schedule: Literal["constant", "plateau", "cosine"] = "constant"
+    warmup_steps: int = 0
+    plateau_factor: float = 0.8
+    plateau_steps: int = 125
+    clip_norm: float | None = None
+    class_weights: Literal["balanced"] | list[float] | None = None
+    warm_start: str | None = None
+    """The run whose best weights this one starts from."""
+    tensorboard: bool = False
 
     def __post_init__(self) -> None:
+        for key, least in (("patience", 1), ("warmup_steps", 0), ("plateau_steps", 0)):
+            if getattr(self, key) is not None:
+                integer(f"train.{key}", getattr(self, key), least=least)
+        for key in () if self.schedule == "plateau" else ("plateau_factor", "plateau_steps"):
+            if getattr(self, key) != getattr(TrainConfig, key):
+                raise ValueError(f"train.{key} needs train.schedule=plateau.")
+        if not 0 < self.plateau_factor < 1:
+            raise ValueError(f"train.plateau_factor must lie in (0, 1), not {self.plateau_factor}.")
+        if self.clip_norm is not None and self.clip_norm <= 0:
+            raise ValueError(f"train.clip_norm must be above 0, but is {self.clip_norm}.")
         integer("train.epochs", self.epochs, least=1)
         integer("train.checkpoint_steps", self.checkpoint_steps, least=1)
         if self.learning_rate <= 0:

@@ -18,6 +18,13 @@ from salient._checks import brief, user_path
 from salient.training.config import VERSION, Config
 
 _MISMATCH = object()
+# What PyG, DGL and Lightning call these keys, which no likeness of spelling would find.
+_OTHER_NAMES = {
+    **dict.fromkeys(("num_layers", "layers", "num_neighbors", "num_hops"), "loader.fanout"),
+    "early_stopping": "train.patience",
+    "gradient_clip_val": "train.clip_norm",
+    "scheduler": "train.schedule",
+}
 # Text pasted from a web page has no-break spaces where YAML needs plain ones.
 _PASTED_SPACES = re.compile(r"(?:^|(?<=[:,-]))[ \xa0]+", re.MULTILINE)
 
@@ -49,7 +56,10 @@ for _side in (_Yaml, _Dumper):
     )
 
 
-def load_config(path: Path | None, overrides: Iterable[str] = ()) -> Config:
+def load_config(
+    path: Path | None, overrides: Iterable[str] = (), resumed: Config | None = None
+) -> Config:
+    """`resumed` is the config of the run that this one carries on."""
     settings = {} if path is None else _read_file(path)
     for override in overrides:
         key, equals, text = override.partition("=")
@@ -71,6 +81,9 @@ def load_config(path: Path | None, overrides: Iterable[str] = ()) -> Config:
         raise ValueError(
             f"The config has version {brief(version)}, but this release reads version {VERSION}."
         )
+    if isinstance(model := settings.get("model"), dict) and model.get("name") == "SAGERI":
+        # The class's own default. Runs from before that was so keep theirs.
+        model.setdefault("dropout", 0.2 if resumed and resumed.model.dropout == 0.2 else 0.1)
     config: Config = _build(Config, settings, prefix="")
     return config
 
@@ -97,7 +110,10 @@ def _with_absolute_paths(config: Config) -> Config:
     module, _, name = model.name.rpartition(":")
     if module.endswith(".py"):
         model = dataclasses.replace(model, name=f"{_absolute(module)}:{name}")
-    return dataclasses.replace(config, data=data, model=model)
+    train = config.train
+    if train.warm_start is not None:
+        train = dataclasses.replace(train, warm_start=_absolute(train.warm_start))
+    return dataclasses.replace(config, data=data, model=model, train=train)
 
 
 def _absolute(path: str) -> str:
@@ -137,7 +153,7 @@ def _build(kind: Any, settings: Any, prefix: str) -> Any:
         key = f"{prefix}{name}"
         if name not in hints:
             others = (known for known in _keys(Config) if f"{known}." != prefix)
-            nearest = max(others, key=lambda known: _likeness(key, known))
+            nearest = _OTHER_NAMES.get(name) or max(others, key=lambda known: _likeness(key, known))
             raise ValueError(f"The config has the unknown key {key}. Did you mean {nearest}?")
         if dataclasses.is_dataclass(hints[name]):
             arguments[name] = _build(hints[name], value, f"{key}.")
@@ -189,7 +205,7 @@ def _describe(hint: Any) -> str:
     if origin is Literal:
         return f"one of {list(parts)}"
     if origin is list:
-        return f"a list in which each entry is {_describe(parts[0])}"
+        return f"a list in which each entry is {_describe(parts[0])}, written as [15, 10]"
     if origin is dict:
         return "a section of keys"
     if origin is not None:

@@ -11,17 +11,23 @@ from torch.nn.parallel import DistributedDataParallel
 from salient._ranks import Ranks
 from salient.nn.layered import LayeredModel
 from salient.training.config import TrainConfig
+from salient.training.schedule import Schedule
 
 
 class Learner:
     def __init__(
         self, model: torch.nn.Module, options: TrainConfig, device: torch.device, ranks: Ranks
     ) -> None:
+        """Any lazy layers have their weights."""
         self.model = model.to(device)
         self._options = options
         self.device = device
         self._group = None
         self._replica: Any = self.model
+        self._schedule = Schedule(options, device)
+        sparse = _sparse_weights(self.model)
+        if sparse and ranks.count > 1 and device.type != "cpu":
+            raise ValueError("NCCL cannot average sparse gradients. Make the embeddings dense.")
         if ranks.count > 1:
             self._group = dist.new_group(backend=dist.get_default_backend_for_device(device))
         if self._group is not None and options.capture:  # DDP's hooks are Python, between kernels.
@@ -42,37 +48,62 @@ class Learner:
             )
         if options.compile:
             self._replica = torch.compile(self._replica, dynamic=True)
-        # Fused, it can skip a step that overflowed in float16 without the host waiting to know.
-        self.optimizer = torch.optim.Adam(
-            self.model.parameters(),
-            lr=options.learning_rate,
-            weight_decay=options.weight_decay,
-            fused=True,
-        )
+        self._optimizers: dict[str, torch.optim.Optimizer] = {}
+        if dense := [each for each in self.model.parameters() if each not in sparse]:
+            # Fused, it can skip a step that overflowed in float16 without the host waiting to know.
+            self._optimizers["optimizer"] = torch.optim.Adam(
+                dense, lr=options.learning_rate, weight_decay=options.weight_decay, fused=True
+            )
+        if sparse:
+            rate = options.learning_rate
+            self._optimizers["sparse_optimizer"] = torch.optim.SparseAdam(list(sparse), lr=rate)
+        if not self._optimizers:
+            raise ValueError(f"{type(model).__name__} has no weights to train.")
         self._scaler = torch.GradScaler(device.type, enabled=options.precision == "float16")
-        self._suit_capture()
+        self._keep_rate_on_device()
 
     @property
     def precision(self) -> torch.dtype:
         dtype: torch.dtype = getattr(torch, self._options.precision)
         return dtype
 
-    def forward(self, batch: Any) -> Any:
+    @property
+    def optimizer(self) -> torch.optim.Optimizer:
+        return next(iter(self._optimizers.values()))
+
+    def forward(self, *inputs: Any) -> Any:
         """For a training step, which all ranks take together."""
         with autocast(self._options, self.device):
-            return self._replica(batch)
+            return self._replica(*inputs)
 
-    def predict(self, batch: Any) -> Any:
+    def predict(self, *inputs: Any) -> Any:
         with torch.no_grad(), autocast(self._options, self.device):
-            return self.model(batch)
+            return self.model(*inputs)
+
+    def set_rate(self, total_steps: int) -> None:
+        """Before each step, and outside any capture."""
+        if not self._schedule.is_constant:
+            rate = self._schedule.next_rate(total_steps)
+            for group in self._groups():
+                group["lr"].copy_(rate)
+
+    def observe(self, loss: Tensor) -> None:
+        """After each step: this rank's part of its mean loss."""
+        if self._schedule.follows_loss:
+            if self._group is not None:
+                dist.all_reduce(loss, group=self._group)
+            self._schedule.observe(loss)
 
     def step(self, loss: Tensor) -> None:
         """Descends along the mean of the ranks' gradients."""
-        self.optimizer.zero_grad()
+        self.model.zero_grad()
         self._scaler.scale(loss).backward()
         if self._group is not None and self._options.capture:
             self._average_gradients()
-        self._scaler.step(self.optimizer)
+        if self._options.clip_norm is not None:
+            self._clip(self._options.clip_norm)
+        for optimizer in self._optimizers.values():
+            self._scaler.step(optimizer)
         self._scaler.update()
 
     def flat_gradients(self) -> Tensor:
@@ -97,22 +128,41 @@ class Learner:
         return state
 
     def state_dict(self) -> dict[str, Any]:
-        optimizer, scaler = _copy_to_host(self.optimizer.state_dict()), self._scaler.state_dict()
-        for group in optimizer["param_groups"]:  # As an eager run has them.
-            group.update(lr=float(group["lr"]), capturable=False)
-        return {"model": self.weights(), "optimizer": optimizer, "scaler": scaler}
+        states = {key: _copy_to_host(each.state_dict()) for key, each in self._optimizers.items()}
+        for group in (group for state in states.values() for group in state["param_groups"]):
+            group.update(lr=float(group["lr"]), capturable=False)  # As an eager run has them.
+        others = {"scaler": self._scaler.state_dict(), "schedule": self._schedule.state_dict()}
+        return {"model": self.weights()} | states | others
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         load_weights(self.model, state["model"])
-        self.optimizer.load_state_dict(state["optimizer"])
+        for key, optimizer in self._optimizers.items():
+            optimizer.load_state_dict(state[key])
         self._scaler.load_state_dict(state["scaler"])
-        self._suit_capture()
+        if "schedule" in state:  # Early runs have none, and a constant rate.
+            self._schedule.load_state_dict(state["schedule"])
+        self._keep_rate_on_device()
 
-    def _suit_capture(self) -> None:
-        """A graph reads the learning rate on the device, where a scheduler changes it."""
-        for group in self.optimizer.param_groups if self._options.capture else ():
+    def _keep_rate_on_device(self) -> None:
+        """A graph reads it there, and a schedule changes it there."""
+        for group in (
+            self._groups() if self._options.capture or not self._schedule.is_constant else ()
+        ):
             group["lr"] = torch.tensor(group["lr"], device=self.device)
-            group["capturable"] = self.device.type != "cpu"
+            group["capturable"] = self._options.capture and self.device.type != "cpu"
+
+    def _groups(self) -> list[dict[str, Any]]:
+        return [group for each in self._optimizers.values() for group in each.param_groups]
+
+    def _clip(self, limit: float) -> None:
+        for optimizer in self._optimizers.values():
+            self._scaler.unscale_(optimizer)
+        for each in self.model.parameters():
+            if each.grad is not None and each.grad.is_sparse:
+                each.grad = each.grad.coalesce()
+        values = [each._values() if each.is_sparse else each for each in self._gradients()]
+        norm = torch.nn.utils.get_total_norm(values)
+        torch._foreach_mul_(values, (limit / (norm + 1e-6)).clamp(max=1))
 
     def _gradients(self) -> list[Tensor]:
         return [each.grad for each in self.model.parameters() if each.grad is not None]
@@ -135,6 +185,14 @@ def load_weights(model: torch.nn.Module, weights: dict[str, Any]) -> None:
         model.load_state_dict(weights)
     except RuntimeError as error:
         raise ValueError(f"The checkpoint does not fit this model and data. {error}") from None
+
+
+def _sparse_weights(model: torch.nn.Module) -> dict[Tensor, None]:
+    """As an ordered set."""
+    kinds = torch.nn.Embedding, torch.nn.EmbeddingBag
+    return {
+        each.weight: None for each in model.modules() if isinstance(each, kinds) and each.sparse
+    }
 
 
 def _copy_to_host(value: Any) -> Any:

@@ -38,18 +38,46 @@ def roc_auc(logits: Tensor, labels: Tensor) -> float:
 
     With several labels, it is the mean over those of which both values occur.
     """
+    areas = []
+    for positives, negatives in _by_label("roc_auc", logits, labels):
+        below = torch.searchsorted(negatives, positives)
+        not_above = torch.searchsorted(negatives, positives, right=True)
+        areas.append(float((below + not_above).double().mean()) / (2 * len(negatives)))
+    return sum(areas) / len(areas)
+
+
+def pr_auc(logits: Tensor, labels: Tensor) -> float:
+    """Average precision: the mean over positives of their share among all that score as high."""
+    areas = []
+    for positives, negatives in _by_label("pr_auc", logits, labels):
+        hits, misses = (len(e) - torch.searchsorted(e, positives) for e in (positives, negatives))
+        areas.append(float((hits.double() / (hits + misses)).mean()))
+    return sum(areas) / len(areas)
+
+
+def macro_f1(logits: Tensor, labels: Tensor) -> float:
+    """The mean over the classes or labels that occur or are predicted."""
+    if labels.dim() == 1:
+        predicted, count = logits.argmax(1), max(logits.size(1), int(labels.max()) + 1)
+        hits = labels[predicted == labels].bincount(minlength=count)
+        totals = torch.cat([predicted, labels]).bincount(minlength=count)
+    else:
+        predicted, actual = (logits > 0) & ~labels.isnan(), labels == 1
+        hits, totals = (predicted & actual).sum(0), predicted.sum(0) + actual.sum(0)
+    return float((2 * hits.double() / totals)[totals > 0].mean().nan_to_num(0))
+
+
+def _by_label(name: str, logits: Tensor, labels: Tensor) -> list[tuple[Tensor, Tensor]]:
+    """The ascending scores of the positives and the negatives, for each label that has both."""
     if labels.dim() == 1:
         logits, labels = logits[:, 1:] - logits[:, :1], labels.unsqueeze(1)
-    areas = []
-    for scores, truth in zip(logits.T, labels.T, strict=True):
-        positives, negatives = scores[truth == 1], scores[truth == 0].sort().values
-        if len(positives) > 0 and len(negatives) > 0:
-            below = torch.searchsorted(negatives, positives)
-            not_above = torch.searchsorted(negatives, positives, right=True)
-            areas.append(float((below + not_above).double().mean()) / (2 * len(negatives)))
-    if not areas:
-        raise ValueError("roc_auc needs nodes of both classes, but a split has only one.")
-    return sum(areas) / len(areas)
+    pairs = [
+        (scores[truth == 1].sort().values, scores[truth == 0].sort().values)
+        for scores, truth in zip(logits.T, labels.T, strict=True)
+    ]
+    if not (pairs := [pair for pair in pairs if all(map(len, pair))]):
+        raise ValueError(f"{name} needs nodes of both classes, but a split has only one.")
+    return pairs
 
 
 def mae(values: Tensor, labels: Tensor) -> float:
@@ -69,7 +97,9 @@ METRICS = {
     for each in (
         Metric("accuracy", accuracy),
         Metric("micro_f1", micro_f1),
+        Metric("macro_f1", macro_f1),
         Metric("roc_auc", roc_auc),
+        Metric("pr_auc", pr_auc),
         Metric("mae", mae, is_error=True),
         Metric("rmse", rmse, is_error=True),
     )

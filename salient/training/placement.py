@@ -21,6 +21,7 @@ _FREE_ON_RESUME = (
     *("loader.num_workers", "loader.prefetch_factor", "loader.feature_cache"),
     *("loader.sample_on", "loader.gather_on"),
     *("train.epochs", "train.compile", "train.capture", "train.checkpoint_steps"),
+    *("train.patience", "train.tensorboard"),
 )
 
 
@@ -71,6 +72,8 @@ def place(request: Request) -> Placement:
     if not chosen.has_checkpoint("last"):
         check_untrained(chosen)
         return Placement(config, chosen)
+    if not is_own:
+        config = load_config(request.config_path, request.overrides, chosen.config())
     if change := _first_change(chosen.config(), config):
         raise ValueError(
             f"{change} in {chosen.path}. A resumed run can change only {list(_FREE_ON_RESUME)}."

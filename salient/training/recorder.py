@@ -5,6 +5,7 @@ from typing import Any
 
 from salient.training.history import History
 from salient.training.run_folder import RunFolder
+from salient.training.tensorboard import TensorBoard
 
 _SECONDS_BETWEEN_PLOTS = 30
 
@@ -15,7 +16,8 @@ class Recorder:
     So whenever a job is killed, resuming from `last.pt` puts them all right again.
     """
 
-    def __init__(self, folder: RunFolder) -> None:
+    def __init__(self, folder: RunFolder, *, has_tensorboard: bool = False) -> None:
+        self._board = TensorBoard(folder.path / "tensorboard") if has_tensorboard else None
         self._folder = folder
         self._best_epoch = 0
         self._plotted_at = time.monotonic()
@@ -31,12 +33,15 @@ class Recorder:
                 "model": checkpoint["best_model"],
                 "task": checkpoint["task"],
                 "feature_names": checkpoint["feature_names"],
+                "meaning": checkpoint.get("meaning", {}),
                 "epoch": history.best_epoch,
                 "valid_score": history.best.valid_score,
             }
             self._folder.save_checkpoint("best", best)
             self._best_epoch = history.best_epoch
         self._folder.write_metrics(history.epochs)
+        if self._board is not None:
+            self._board.log(history.epochs)
         # Drawing takes longer than an epoch on a small graph.
         if time.monotonic() - self._plotted_at > _SECONDS_BETWEEN_PLOTS:
             self._folder.write_plot(history.epochs)
@@ -45,6 +50,8 @@ class Recorder:
     def finish(self, history: History, test_score: float | None) -> None:
         """There is no score if the run was stopped."""
         self._folder.write_plot(history.epochs)
+        if self._board is not None:
+            self._board.close()
         if test_score is not None:
             best = history.best
             self._folder.write_result(

@@ -56,6 +56,22 @@ class Supervision:
             raise ValueError(f"None of the {len(nodes)} nodes of the {part} split has a label.")
         return labelled
 
+    def seed_times(self, nodes: Tensor, time_attr: str | None) -> Tensor | None:
+        """A loader's `input_time`, which it needs unless the times are the nodes' own."""
+        store = self.store_of(self.graph)
+        if not time_attr or (time_attr in store and not time_attr.startswith("edge")):
+            return None
+        if time_attr not in self.graph:
+            raise ValueError(
+                f"loader.time_attr is {time_attr}, but the graph has no such attribute."
+            )
+        if "node_time" not in store:
+            raise ValueError(
+                f"loader.time_attr is {time_attr}, so each seed needs a time of its own, but the "
+                "graph has no node_time. Convert it with a column of times among the nodes."
+            )
+        return torch.as_tensor(store.node_time)[nodes]
+
     def as_input(self, nodes: Tensor) -> Any:
         """As a loader's `input_nodes`."""
         return nodes if self.node_type is None else (self.node_type, nodes)

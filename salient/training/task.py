@@ -15,8 +15,8 @@ from salient.training.metrics import METRICS, Metric
 
 # The first of each is the default.
 _METRICS_BY_TASK = {
-    "single_label": ("accuracy", "roc_auc"),
-    "multi_label": ("micro_f1", "roc_auc"),
+    "single_label": ("accuracy", "roc_auc", "pr_auc", "macro_f1"),
+    "multi_label": ("micro_f1", "roc_auc", "pr_auc", "macro_f1"),
     "regression": ("rmse", "mae"),
 }
 _MOST_CLASSES = 10**6
@@ -63,13 +63,31 @@ class Task:
         labels = self.labels(y)
         return labels >= 0 if self.name == "single_label" else ~labels.isnan().all(1)
 
-    def losses(self, out: Tensor, labels: Tensor) -> Tensor:
+    def class_weights(self, given: str | list[float], y: Tensor) -> Tensor:
+        """Of each class, or of each label's positives. `y` is of the training nodes."""
+        if self.name == "regression":
+            raise ValueError("train.class_weights needs classes, but the task is regression.")
+        if isinstance(given, list):
+            if len(given) != self.width or min(given) < 0:
+                raise ValueError(
+                    f"train.class_weights must be {self.width} numbers from 0 up, but is {given}."
+                )
+            return torch.tensor(given)
+        labels = self.labels(y)
+        if self.name == "multi_label":
+            return (labels == 0).sum(0).clamp(min=1) / (labels == 1).sum(0).clamp(min=1)
+        counts = labels.bincount(minlength=self.width)
+        return len(labels) / (counts.count_nonzero() * counts.clamp(min=1))
+
+    def losses(self, out: Tensor, labels: Tensor, weights: Tensor | None = None) -> Tensor:
         """One per labelled node, as the mean over what is known of it."""
         if self.name == "single_label":
-            return F.cross_entropy(out.float(), labels, reduction="none")
-        loss = F.binary_cross_entropy_with_logits if self.name == "multi_label" else F.mse_loss
-        known = ~labels.isnan()
-        each: Tensor = loss(out.float(), labels.nan_to_num(0), reduction="none")
+            return F.cross_entropy(out.float(), labels, weights, reduction="none")
+        known, pair = ~labels.isnan(), (out.float(), labels.nan_to_num(0))
+        if self.name == "multi_label":
+            each = F.binary_cross_entropy_with_logits(*pair, reduction="none", pos_weight=weights)
+        else:
+            each = F.mse_loss(*pair, reduction="none")
         return (each * known).sum(1) / known.sum(1)
 
     def predictions(self, out: Tensor) -> Tensor:
@@ -86,8 +104,8 @@ class Task:
                 f"train.metric is {name}, but the task {self.name} has {list(allowed)}. If y is "
                 "meant for another task, set train.task."
             )
-        if (name, self.name) == ("roc_auc", "single_label") and self.width != 2:
-            raise ValueError(f"train.metric roc_auc needs two classes, but there are {self.width}.")
+        if name.endswith("_auc") and self.name == "single_label" and self.width != 2:
+            raise ValueError(f"train.metric {name} needs two classes, but there are {self.width}.")
         # Every dataset with a scorer of its own is judged by accuracy.
         official = official_metric(config.data) if name == "accuracy" else None
         return METRICS[name] if official is None else Metric(name, official)

@@ -8,16 +8,17 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from salient._checks import brief
 from salient._ranks import Ranks
 from salient.graph.graph import Graph
 from salient.inference.api import DEFAULT_FANOUT, infer
 from salient.inference.files import Rows
 from salient.inference.job import Progress
+from salient.inference.layers import supports_exact
 from salient.nn import GIN
 from salient.training.config import Config
 from salient.training.launch import choose_device
 from salient.training.learner import autocast, load_weights
+from salient.training.meaning import check_meaning
 from salient.training.models import build_model
 from salient.training.supervision import Supervision
 from salient.training.task import Task, read_names
@@ -40,13 +41,13 @@ class TrainedModel:
         spill: Path | None,
         progress: Progress,
     ) -> None:
-        _check_feature_order(checkpoint["feature_names"], read_names(config.data, "feature"))
         self.supervision = Supervision(graph)
         self.task = Task(**checkpoint["task"])
         self.metric = self.task.metric(config)
         self._config = config
         self._device = choose_device(config.device)
         self.model = build_model(config, graph, self.task.width)
+        self.cautions = check_meaning(checkpoint, graph, self.model)
         load_weights(self.model, checkpoint["model"])
         self.model.to(self._device)
         self._options: dict[str, Any] = {
@@ -59,7 +60,7 @@ class TrainedModel:
 
     @property
     def default_fanout(self) -> list[int]:
-        trained = self._config.loader.fanout
+        trained = self._config.loader.eval_fanout or self._config.loader.fanout
         return trained if isinstance(self.model, GIN) else [DEFAULT_FANOUT] * len(trained)
 
     def apply(
@@ -67,13 +68,18 @@ class TrainedModel:
     ) -> Inference:
         """Exactly, if there is no fanout."""
         loader = self._config.loader
-        sampling = {
+        sampling: dict[str, Any] = {
             "seed": self._config.seed,
             "feature_cache": loader.feature_cache,
             "sample_on": loader.sample_on,
             "capture": self._config.train.capture,
             "gather_on": loader.gather_on,
         }
+        if fanout is not None:
+            times = self.supervision.seed_times(nodes, loader.time_attr)
+            sampling |= loader.eligibility | {"input_time": times}
+        elif loader.time_attr:
+            raise ValueError("Exact inference would read the future, which loader.time_attr hides.")
         started = time.perf_counter()
         with autocast(self._config.train, self._device):
             outputs = infer(
@@ -86,6 +92,11 @@ class TrainedModel:
                 **self._options,
             )
         return Inference(nodes, outputs, time.perf_counter() - started)
+
+    @property
+    def has_exact(self) -> bool:
+        is_plain = self.supervision.node_type is None and not self._config.loader.time_attr
+        return is_plain and supports_exact(self.model)
 
     def has_labels(self, nodes: Tensor) -> bool:
         has_y = "y" in self.supervision.store_of(self.supervision.graph)
@@ -128,11 +139,3 @@ class TrainedModel:
             return Rows(*common, task.predictions, "probability", classes)
         column = "prediction" if task.name == "regression" else "probability"
         return Rows(*common, task.predictions, column)
-
-
-def _check_feature_order(trained: list[str] | None, given: list[str] | None) -> None:
-    if trained and given and trained != given and sorted(trained) == sorted(given):
-        raise ValueError(
-            f"The model was trained on the features {brief(trained)}, but this graph has them in "
-            f"the order {brief(given)}. Convert it with --features in the first order."
-        )

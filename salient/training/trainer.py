@@ -14,14 +14,18 @@ from salient._checks import brief
 from salient._ranks import Ranks
 from salient.graph.graph import Graph
 from salient.graph.minibatch import MiniBatch
+from salient.inference.job import evaluating
 from salient.inference.layers import choose_aggregate, explaining_capture, require_capturable
 from salient.loader.node_loader import NeighborLoader
+from salient.nn.calling import call_with_tensors, takes_tensors
 from salient.training import randomness
 from salient.training.capturing import CapturedSteps
+from salient.training.cautions import cautions
 from salient.training.config import Config
 from salient.training.history import EpochResult, History, Tally
 from salient.training.launch import choose_device
-from salient.training.learner import Learner
+from salient.training.learner import Learner, load_weights
+from salient.training.meaning import check_meaning, meaning_of
 from salient.training.meter import Meter
 from salient.training.models import build_model
 from salient.training.stopping import StopVote
@@ -63,10 +67,20 @@ class Trainer:
         # The weights, their gradients and Adam's two averages.
         copies = 4 if self.device.type == "cpu" else 1
         model = build_model(config, graph, self.task.width, host_copies=copies)
+        self._takes_tensors = takes_tensors(model)
+        if any(map(torch.nn.parameter.is_lazy, model.parameters())):
+            self._shape_lazy_layers(model)
         self.learner = Learner(model, config.train, self.device, ranks)
         if config.train.capture:
             require_capturable(model, "train.capture")
-        self._loaders = {part: self._loader(part) for part in PARTS}
+        self._loaders = {part: self._loader(part, model) for part in PARTS}
+        self._class_weights = None
+        if config.train.class_weights is not None:
+            y = self._supervision.y[self._supervision.labelled_nodes("train", self.task)]
+            weights = self.task.class_weights(config.train.class_weights, y)
+            self._class_weights = weights.to(self.device)
+        self._meaning = meaning_of(graph, model)
+        self.cautions = list(cautions(config, self._supervision, self.task))
         self._captured = None
         if config.train.capture:
             self._captured = CapturedSteps(self.training_loader, self.learner, self._losses)
@@ -101,7 +115,23 @@ class Trainer:
             if self._captured is not None:
                 self._captured.batches.release()
 
+    @property
+    def has_stalled(self) -> bool:
+        patience, history = self._config.train.patience, self.history
+        return patience is not None and len(history.epochs) - history.best_epoch >= patience
+
+    def start_from(self, best: dict[str, Any]) -> None:
+        """Takes another run's weights, and nothing else of it."""
+        self.cautions += check_meaning(best, self._supervision.graph, self.learner.model)
+        if (theirs := best["task"].get("class_names")) != self.task.class_names:
+            raise ValueError(
+                f"train.warm_start has the classes {brief(theirs)}, but this graph has "
+                f"{brief(self.task.class_names)}. Convert it with --like."
+            )
+        load_weights(self.learner.model, best["model"])
+
     def load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self.cautions += check_meaning(checkpoint, self._supervision.graph, self.learner.model)
         self._loaders["train"].load_state_dict(checkpoint["loader"])
         self.learner.load_state_dict(checkpoint)
         self.history = History.from_state_dict(checkpoint["history"])
@@ -114,7 +144,18 @@ class Trainer:
         if self.history.current.steps > 0 and not self.history.current.is_trained:
             self._resumed_generators = checkpoint["generators"][self._ranks.rank]
 
-    def _loader(self, part: str) -> NeighborLoader:
+    def _shape_lazy_layers(self, model: torch.nn.Module) -> None:
+        """They take their sizes from a batch, and DDP needs those beforehand."""
+        with contextlib.closing(self._loader("train", model)) as loader, evaluating(model):
+            self._call(model.to(self.device), next(iter(loader)))
+
+    def _call(self, forward: Callable[..., Any], batch: Any) -> Any:
+        if self._takes_tensors:
+            return call_with_tensors(forward, self._supervision.node_type, batch)
+        return forward(batch)
+
+    def _loader(self, part: str, model: torch.nn.Module) -> NeighborLoader:
+        nodes = self._supervision.labelled_nodes(part, self.task)
         options, is_training = self._config.loader, part == "train"
         sample_on = options.sample_on if is_training else options.eval_sample_on
         is_captured = is_training and self._config.train.capture
@@ -127,7 +168,8 @@ class Trainer:
             NeighborLoader,
             self._supervision.graph,
             options.fanout if is_training else options.eval_fanout or options.fanout,
-            self._supervision.as_input(self._supervision.labelled_nodes(part, self.task)),
+            self._supervision.as_input(nodes),
+            self._supervision.seed_times(nodes, options.time_attr),
             batch_size=options.batch_size,
             shuffle=is_training,
             shuffle_block=options.shuffle_block if is_training else None,
@@ -137,14 +179,15 @@ class Trainer:
             seed=self._config.seed,
             shard=(self._ranks.rank, self._ranks.count),
             device=self.device,
-            aggregate=choose_aggregate(self.learner.model, self._supervision.graph, **sides),
+            aggregate=choose_aggregate(model, self._supervision.graph, **sides),
+            **options.eligibility,
             **sides,
         )
         with explaining_capture("train.capture") if is_captured else contextlib.nullcontext():
             return make()
 
     def _run_epochs(self) -> None:
-        while len(self.history.epochs) < self._config.train.epochs:
+        while len(self.history.epochs) < self._config.train.epochs and not self.has_stalled:
             try:
                 if not self.history.current.is_trained:
                     self._train()
@@ -187,10 +230,14 @@ class Trainer:
         own = self.count_seeds(batch)
         # Gradients are averaged over ranks, which this makes an average over seeds.
         weight = self._ranks.count / all_seeds
+        self.learner.set_rate(self._config.train.epochs * len(self.training_loader))
         if self._captured is not None:
-            return self._captured.step(own, weight)
-        loss_sum = self.task.losses(*self._paired(self.learner.forward(batch), batch))[:own].sum()
-        self.learner.step(loss_sum * weight)
+            loss_sum = self._captured.step(own, weight)
+        else:
+            out, labels = self._paired(self._call(self.learner.forward, batch), batch)
+            loss_sum = self.task.losses(out, labels, self._class_weights)[:own].sum()
+            self.learner.step(loss_sum * weight)
+        self.learner.observe(loss_sum.detach() / all_seeds)
         return loss_sum.detach()
 
     def count_seeds(self, batch: Any) -> int:
@@ -202,7 +249,7 @@ class Trainer:
         )
 
     def _losses(self, out: Tensor, y: Tensor) -> Tensor:
-        return self.task.losses(out, self.task.labels(y))
+        return self.task.losses(out, self.task.labels(y), self._class_weights)
 
     def _paired(self, out: Any, batch: Any) -> tuple[Tensor, Tensor]:
         seeds = self._supervision.store_of(batch)
@@ -223,7 +270,7 @@ class Trainer:
         for step, batch in enumerate(loader, 1):
             vote.cast()
             if not batch.is_padding:
-                out, labels = self._paired(self.learner.predict(batch), batch)
+                out, labels = self._paired(self._call(self.learner.predict, batch), batch)
                 # Copies, since a view would keep a row for every node of the batch.
                 pairs.append((out.to(torch.float32, copy=True), labels.clone()))
             self._hooks.progress(f"Scoring {part}", step, len(loader))
@@ -264,6 +311,7 @@ class Trainer:
                 "best_model": self._best_weights,
                 "task": asdict(self.task),
                 "feature_names": self._feature_names,
+                "meaning": self._meaning,
                 "history": self.history.state_dict(),
                 "loader": self._loaders["train"].state_dict(),
                 "generators": generators,

@@ -250,6 +250,7 @@ def test_kernels_are_launched_with_the_loaders_device_current(interpreter, monke
 
 def test_a_captured_run_learns_and_resumes_on_either_path(interpreter, config):
     short = settings("loader.batch_size=40", "train.epochs=2", "model.name=SAGERI")
+    short += settings("train.warmup_steps=4", "train.clip_norm=2", "train.class_weights=balanced")
     cli("train", config, "--out", "whole", *CAPTURE, *short)
     cli("train", config, "--out", "eager", *short)
     assert metrics("whole")[1]["loss"] == pytest.approx(metrics("eager")[1]["loss"], rel=1e-2)

@@ -212,3 +212,16 @@ def test_the_infer_command_on_two_ranks(config):
 def test_the_ddp_example(config, tmp_path):
     output = run_ranks(2, ROOT / "examples" / "ddp.py", tmp_path / "small-store")
     assert float(re.search(r"Test accuracy: ([\d.]+)%", output)[1]) > 85
+
+
+def test_lazy_layers_sparse_gradients_and_a_plateau_on_two_ranks(config):
+    changes = (
+        f"model.name={USER_MODELS}:Embedded",
+        "train.schedule=plateau",
+        "train.plateau_steps=0",
+    )
+    whole = settings(*changes, "loader.batch_size=200")
+    torchrun(2, *TRAIN, config, "--out", "two", *settings(*changes, "loader.batch_size=50"))
+    cli("train", config, "--out", "one", *whole)
+    assert_close(checkpoint("two")["model"], checkpoint("one")["model"], atol=1e-4, rtol=0)
+    assert_close(checkpoint("two")["schedule"], checkpoint("one")["schedule"], atol=1e-4, rtol=0)

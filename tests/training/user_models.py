@@ -87,3 +87,15 @@ class Watched(Watching, salient.nn.SAGERI):
 
 class WatchedSAGE(Watching, salient.nn.GraphSAGE):
     pass
+
+
+class Embedded(torch.nn.Module):
+    """Has a lazy layer, and a sparse embedding for each node."""
+
+    def __init__(self, in_channels, hidden_channels, num_layers, out_channels, dropout):
+        super().__init__()
+        self.table = torch.nn.Embedding(200, out_channels, sparse=True)
+        self.linear = torch.nn.LazyLinear(out_channels)
+
+    def forward(self, batch):
+        return (self.table(batch.n_id) + self.linear(batch.x))[: batch.batch_size]

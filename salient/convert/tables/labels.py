@@ -88,7 +88,7 @@ class LabelReader:
         elif self._like is None and count > max(2 * present, 20):
             note(
                 f"Warning: the labels of {path} make {count:,} classes, of which {present:,} "
-                "occur. Pass --label-kind number for amounts, or --label-kind class for codes."
+                "occur. Pass --label-kind number for regression, or --label-kind class for codes."
             )
         if self._like is not None and count > (known := self._like.num_classes or count):
             raise ValueError(

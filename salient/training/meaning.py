@@ -1,0 +1,84 @@
+"""What a model's inputs meant when it was trained, and whether they mean the same in a graph."""
+
+import json
+from typing import Any
+
+import torch
+import xxhash
+
+from salient._checks import brief
+from salient.graph.graph import Graph
+from salient.store.original_ids import OriginalIds
+
+_PREPARATIONS = {"categories": "--categorical", "fill": "--fill", "scale": "--scale"}
+_EDGE_OPTIONS = "undirected", "self_loops", "keep_parallel"
+
+
+def meaning_of(graph: Graph, model: torch.nn.Module) -> dict[str, Any]:
+    """For a checkpoint. What a graph does not record is left out, and so never compared."""
+    record, meaning = graph._record, dict[str, Any]()
+    for node_type, columns in record.nodes.items() if record else ():
+        if recipes := (columns or {}).get("features"):
+            digests = {key: _digest([each[key] for each in recipes]) for key in _PREPARATIONS}
+            names = [name for each in recipes for name in each["columns"]]
+            meaning.setdefault("features", {})[node_type] = {"columns": names} | digests
+    if record and isinstance(options := record.made.get("options"), dict):
+        meaning["edges"] = [key for key in _EDGE_OPTIONS if options.get(key)]
+    rows = [each.num_embeddings for each in model.modules() if isinstance(each, torch.nn.Embedding)]
+    ids = graph.original_ids if isinstance(graph.original_ids, dict) else {None: graph.original_ids}
+    # A table with a row for every node is taken to be indexed by node.
+    meaning["ids"] = {
+        node_type: each.checksum if isinstance(each := ids.get(node_type), OriginalIds) else None
+        for node_type in graph._topology.num_nodes
+    }
+    counts = graph._topology.num_nodes.items()
+    meaning["embedded"] = [key for key, count in counts if count <= max(rows, default=-1)]
+    return meaning
+
+
+def check_meaning(checkpoint: dict[str, Any], graph: Graph, model: torch.nn.Module) -> list[str]:
+    """Refuses a graph on which the model would give nonsense, and lists lesser differences."""
+    then, now = checkpoint.get("meaning", {}), meaning_of(graph, model)
+    for node_type in then.get("features", {}).keys() & now.get("features", {}).keys():
+        trained, given = then["features"][node_type], now["features"][node_type]
+        _check_names(trained["columns"], given["columns"])
+        if changed := [flag for key, flag in _PREPARATIONS.items() if trained[key] != given[key]]:
+            raise ValueError(
+                f"This graph's features were prepared otherwise than the model's: what "
+                f"{changed[0]} did differs. Convert it with --like and the store that trained it."
+            )
+    names = graph._record.made.get("feature_names") if graph._record else None
+    _check_names(checkpoint.get("feature_names"), names)
+    for node_type in then.get("embedded", ()):
+        if then["ids"][node_type] != now["ids"].get(node_type):
+            raise ValueError(
+                f"The model has an embedding for each {node_type or 'node'}, but this graph's ids "
+                "differ from those that it was trained on, or are in another order."
+            )
+    differing = (
+        set(then["edges"]) ^ set(now["edges"]) if "edges" in then.keys() & now.keys() else ()
+    )
+    return [
+        f"Only {'the training graph' if key in then['edges'] else 'this graph'} was converted with "
+        f"--{key.replace('_', '-')}, so the model now sees other neighbours."
+        for key in sorted(differing)
+    ]
+
+
+def _check_names(trained: list[str] | None, given: list[str] | None) -> None:
+    if not (trained and given) or trained == given or all(map(str.isdecimal, trained + given)):
+        return
+    if sorted(trained) == sorted(given):
+        raise ValueError(
+            f"The model was trained on the features {brief(trained)}, but this graph has them in "
+            f"the order {brief(given)}. Convert it with --features in the first order."
+        )
+    lacking, extra = (sorted(set(a) - set(b)) for a, b in ((trained, given), (given, trained)))
+    raise ValueError(
+        f"This graph lacks the model's features {brief(lacking)}, and has {brief(extra)} instead. "
+        "Convert it with --like and the store that trained it."
+    )
+
+
+def _digest(value: Any) -> str:
+    return xxhash.xxh3_64_hexdigest(json.dumps(value, sort_keys=True).encode())
