@@ -1,5 +1,6 @@
 """Graphs from several tables."""
 
+import os
 import shutil
 from pathlib import Path
 
@@ -180,3 +181,10 @@ def test_parts_come_in_counting_order(convert):
 @pytest.mark.usefixtures("any_memory")
 def test_a_long_stretch_of_edges_may_be_dropped(convert):
     assert edge_rows(convert("1,2\n" + "1,NULL\n" * 40, "--unknown-ends", "drop")) == [(1, 2)]
+
+
+@pytest.mark.parametrize(("name", "message"), [("pipe", "no ordinary file"), ("''", "is empty")])
+def test_what_is_no_file_is_named(name, message, converted):
+    os.mkfifo("pipe")
+    with pytest.raises(ValueError, match=message):
+        converted(f"--edges {name}")

@@ -28,17 +28,18 @@ def files_in(path: Path) -> dict[Path, dict[str, str]]:
             Path(each).relative_to(path.absolute())
             for each in sorted(listed, key=_in_counting_order)
         ]
-        files = {path / each: _partition(each) for each in inner}
+        files = {path / each: _partition(each.parent) for each in inner}
     else:
         found = glob.glob(str(path), recursive=True)  # noqa: PTH207
         matches = [Path(each) for each in sorted(found, key=_in_counting_order)]
         if not matches:
             raise FileNotFoundError(f"{path} does not exist, and no file matches it.")
-        files = {each: _partition(each) for each in matches if each.is_file()}
-        files = files or {file: {} for each in matches for file in files_in(each)}
+        files = {each: _partition(each.parent) for each in matches if each.is_file()}
+        for folder in filter(Path.is_dir, [] if files else matches):
+            files |= {file: _partition(folder) | keys for file, keys in files_in(folder).items()}
     # Spark writes empty files for empty parts.
     if not (files := {file: keys for file, keys in files.items() if file.stat().st_size > 0}):
-        raise ValueError(f"{path} has no file with rows.")
+        raise ValueError(f"{path} is no ordinary file, and holds none that has rows.")
     return files
 
 
@@ -48,7 +49,7 @@ def _in_counting_order(name: str) -> list[Any]:
 
 
 def _partition(path: Path) -> dict[str, str]:
-    pairs = [folder.split("=", 1) for folder in path.parts[:-1] if "=" in folder]
+    pairs = [folder.split("=", 1) for folder in path.parts if "=" in folder]
     return {unquote(key): "" if value == _HIVE_NULL else unquote(value) for key, value in pairs}
 
 

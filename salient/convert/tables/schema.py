@@ -35,6 +35,8 @@ def entries_of_flags(
     entries: dict[str, list[Entry]] = {}
     for kind, keys in (("edge", ("src", "dst", "weight", "relation")), ("node", ("id",))):
         files = repeated[f"{kind}s"]
+        if "" in files:
+            raise ValueError(f"--{kind}s needs a file, but is empty.")
         own: list[dict[str, Any]] = [{} for _ in files]
         for key in (f"{kind}_type", *keys):
             values = repeated[key]
