@@ -17,6 +17,8 @@ import pytest
 import salient
 from tests.datasets.support import edge_rows, run, typed_rows
 
+pytestmark = pytest.mark.slow
+
 PATH = "src,dst\n1,2\n2,3\n3,4\n"
 RING = [(11, 25), (25, 37), (37, 11), (37, 25), (42, 11)]
 MANY = list(map(tuple, np.random.default_rng(0).integers(9000, size=(60, 2)).tolist()))
@@ -122,7 +124,6 @@ def test_triples_become_edge_types(convert):
     }
 
 
-@pytest.mark.slow
 def test_more_edge_types_than_open_files(convert):
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (256, hard))

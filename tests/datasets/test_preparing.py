@@ -9,6 +9,8 @@ import salient
 from salient.convert import statistics
 from tests.datasets.support import edge_rows, in_ids, typed_rows, write
 
+pytestmark = pytest.mark.slow
+
 NUMBERED = "id,kind,ok,label\n1,1,True,0\n2,2,False,1\n"
 PEOPLE = """id,age,joined,tags,label,split
 1,10,1970-01-01,red|blue,owl,train

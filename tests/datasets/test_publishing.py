@@ -145,7 +145,7 @@ def test_conversions_started_together_give_one_good_store(flags, tmp_path):
         runs = [pool.submit(run, "convert", source, STORE, *flags) for _ in range(4)]
     errors = [each.exception() for each in runs if each.exception()]
     assert len(errors) == (0 if flags else 3)
-    assert all("already a store" in str(error) for error in errors)
+    assert [error for error in errors if "already a store" not in str(error)] == []
     run("info", STORE, "--verify")
     assert neighbours() == ["store"]
 

@@ -10,6 +10,8 @@ import pytest
 
 from tests.datasets.support import edge_rows, in_ids, typed_rows, write
 
+pytestmark = pytest.mark.slow
+
 RATES, FOLLOWS = ("user", "rates", "film"), ("user", "follows", "user")
 SCHEMA = """
 nodes:

@@ -6,6 +6,8 @@ import pytest
 
 from tests.datasets.support import edge_rows
 
+pytestmark = pytest.mark.slow
+
 CLEAN = "source,target,weight\nZoë,b,0.5\nb,c,1250.25\nc,Zoë,2\n"
 ROWS = [("Zoë", "b", 0.5), ("b", "c", 1250.25), ("c", "Zoë", 2)]
 EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
