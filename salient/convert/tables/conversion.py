@@ -77,9 +77,11 @@ def _with_types(schema: Schema) -> Schema:
 class _Conversion:
     def __init__(self, schema: Schema, builder: Builder, stack: contextlib.ExitStack) -> None:
         self._builder, self._report, self._stack = builder, builder.workspace.report, stack
-        edits = {key: getattr(builder.options, key) for key in ("undirected", "self_loops")}
-        edits["keep_parallel"] = builder.options.keep_parallel
-        self._shared = schema.shared.but(**edits)
+        self._shared = schema.shared.but(
+            undirected=builder.options.undirected,
+            self_loops=builder.options.self_loops,
+            keep_parallel=builder.options.keep_parallel,
+        )
         edges = [self._open(entry, "edges") for entry in schema.edges]
         nodes = self._open_nodes([entry for entry in schema.nodes if entry.files])
         self._sources = edges + nodes

@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -51,14 +51,13 @@ class NodeSet:
             if file.features:
                 reader = FeatureReader(file.picker, file.features, file.options, None, report)
                 self.features.append((file, reader))
-        named = [
-            (f, name)
-            for f, r in self.features
-            for name in r.recipe.columns
-            if name in f.table.names
-        ]
-        for name, _ in Counter(name for _, name in named).most_common(1) * (len(files) > 1):
-            self._only(f"the column {name!r}", [f for f, each in named if each == name])
+        owners = defaultdict(list)
+        for file, reader in self.features:
+            named = set(file.table.names)
+            for name in filter(named.__contains__, reader.recipe.columns):
+                owners[name].append(file)
+        for name, sharing in owners.items() if len(files) > 1 else ():
+            self._only(f"the column {name!r}", sharing)
         self._only("labels", [file for file in files if file.labels])
         self._only("times", [file for file in files if file.time is not None])
         self._only("a split", [file for file in files if file.has_split])
