@@ -89,12 +89,15 @@ gpu-check:
 	$(PYTHON) -m benchmarks.gpu_check $(ARGS)
 
 # Run where there is a network: the WHEELS that the GPU machine lacks, for its version of Python.
+# pydantic brings its dependencies, since it works with only one version of its core.
 WHEELS = chardet isal ogb
 GPU_PYTHON = 3.12
+download = $(PYTHON) -m pip download -q --only-binary :all: --python-version $(GPU_PYTHON) \
+	--platform manylinux_2_28_x86_64 --platform manylinux2014_x86_64 -d build/wheels
 gpu-wheels:
 	rm -rf build/wheels
-	$(PYTHON) -m pip download -q --no-deps --only-binary :all: --python-version $(GPU_PYTHON) \
-		--platform manylinux_2_28_x86_64 --platform manylinux2014_x86_64 -d build/wheels $(WHEELS)
+	$(download) --no-deps $(WHEELS)
+	$(download) pydantic
 
 dist: $(UNPACKED)/PKG-INFO
 

@@ -45,8 +45,8 @@ def _one_run(model: str, dataset: str, seed: int, settings: Settings) -> Iterato
     graph = open_dataset(config.data)
     trainer = Trainer(graph, config, Ranks())
     yield trainer.run(Hooks())
-    best = {"model": trainer.learner.weights(), "task": vars(trainer.task)}
-    trained = TrainedModel(config, best, graph, Ranks(), None, lambda *_: None)
+    best = {"model": trainer.learner.weights(), "task": trainer.task.record}
+    trained = TrainedModel(config, best, graph, Ranks())
     layers = len(config.loader.fanout)
     for fanout in (*([each] * layers for each in _FANOUTS), None):
-        yield trained.score(trained.apply(graph.split["test"], fanout))[0]
+        yield trained.task.score("test", trained.scorer(fanout)).value

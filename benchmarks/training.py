@@ -13,7 +13,7 @@ from torch_geometric.data import Data
 
 import salient
 from benchmarks import graphs
-from benchmarks.harness import Settings, print_table, race, require_peer, torch_threads
+from benchmarks.harness import Settings, Timing, print_table, race, require_peer, torch_threads
 
 HIDDEN, DROPOUT, HEADS = 256, 0.5, 4
 # The peer takes many seconds for a step.
@@ -21,7 +21,7 @@ _BATCHES_PER_STEP = 16
 _Forward = Callable[[Any, Data], Tensor]
 
 
-class _Training:
+class Training:
     """Iterates like its loader, taking a step on each batch."""
 
     def __init__(
@@ -38,8 +38,9 @@ class _Training:
         for batch in self._loader:
             self._optimizer.zero_grad()
             with torch.autocast("cpu", enabled=self._dtype == torch.bfloat16):
-                out = self._forward(self._model, batch)[: batch.batch_size]
-                loss = F.cross_entropy(out, batch.y[: batch.batch_size])
+                seeds = next(each for each in batch.node_stores if "batch_size" in each)
+                out = self._forward(self._model, batch)[: seeds.batch_size]
+                loss = F.cross_entropy(out, seeds.y[: seeds.batch_size])
             loss.backward()
             self._optimizer.step()
             yield batch
@@ -104,7 +105,7 @@ def _against_products(loader: Any, shape: Any, rounds: int) -> None:
         # On one thread, so is the loading.
         batches = loader(aggregate="mean", **({"num_workers": 0} if threads == 1 else {}))
         contestants = {
-            "step": _Training(batches, salient.nn.GraphSAGE(*shape), dtype=dtype),
+            "step": Training(batches, salient.nn.GraphSAGE(*shape), dtype=dtype),
             "products": _Products(next(iter(loader())), shape[3], dtype, len(batches)),
         }
         with torch_threads(threads):
@@ -123,7 +124,7 @@ def _against_pyg(loader: Any, data: Data, seeds: Tensor, shape: Any) -> None:
     require_peer()
     sampler = pyg.sampler.NeighborSampler(data, graphs.FANOUT, is_sorted=True)
 
-    def peer(forward: _Forward, workers: int = 0, model: Any = pyg.nn.GraphSAGE) -> _Training:
+    def peer(forward: _Forward, workers: int = 0, model: Any = pyg.nn.GraphSAGE) -> Training:
         batches = pyg.loader.NeighborLoader(
             data,
             graphs.FANOUT,
@@ -134,7 +135,7 @@ def _against_pyg(loader: Any, data: Data, seeds: Tensor, shape: Any) -> None:
             num_workers=workers,
             persistent_workers=workers > 0,
         )
-        return _Training(batches, model(*shape), forward)
+        return Training(batches, model(*shape), forward)
 
     races = {
         "GraphSAGE": {
@@ -142,28 +143,31 @@ def _against_pyg(loader: Any, data: Data, seeds: Tensor, shape: Any) -> None:
             "PyG with trim_to_layer, no workers": peer(_trimmed),
             "PyG with trim_to_layer, 2 workers": peer(_trimmed, 2),
             "PyG on hand-made bipartite blocks": peer(_bipartite),
-            "SALIENT without aggregate": _Training(loader(), salient.nn.GraphSAGE(*shape)),
-            "SALIENT": _Training(loader(aggregate="mean"), salient.nn.GraphSAGE(*shape)),
+            "SALIENT without aggregate": Training(loader(), salient.nn.GraphSAGE(*shape)),
+            "SALIENT": Training(loader(aggregate="mean"), salient.nn.GraphSAGE(*shape)),
         },
         "GAT": {
             "PyG on hand-made bipartite blocks": peer(
                 _bipartite, model=functools.partial(pyg.nn.GAT, heads=HEADS)
             ),
-            "SALIENT": _Training(loader(), salient.nn.GAT(*shape, heads=HEADS)),
+            "SALIENT": Training(loader(), salient.nn.GAT(*shape, heads=HEADS)),
         },
     }
     for name, contestants in races.items():
         # Two passes each, since the first is the one that sizes every pool of memory.
-        timings = race(contestants, 2)
-        ours = timings["SALIENT"].milliseconds
-        print_table(
-            f"A {name} step, {torch.get_num_threads()} threads",
-            ("Way", "Seconds", "Against SALIENT", "Nodes per batch", "Edges per batch"),
-            (
-                [way, f"{ms / 1000:.2f}", f"{ms / ours:.2f}x", f"{nodes:,.0f}", f"{edges:,.0f}"]
-                for way, (ms, nodes, edges) in timings.items()
-            ),
-        )
+        print_steps(name, race(contestants, 2))
+
+
+def print_steps(name: str, timings: dict[str, Timing]) -> None:
+    ours = timings["SALIENT"].milliseconds
+    print_table(
+        f"A {name} step, {torch.get_num_threads()} threads",
+        ("Way", "Seconds", "Against SALIENT", "Nodes per batch", "Edges per batch"),
+        (
+            [way, f"{ms / 1000:.2f}", f"{ms / ours:.2f}x", f"{nodes:,.0f}", f"{edges:,.0f}"]
+            for way, (ms, nodes, edges) in timings.items()
+        ),
+    )
 
 
 def _trimmed(model: Any, batch: Data) -> Tensor:

@@ -9,6 +9,9 @@ model:
   hidden_channels: 128
   dropout: 0.2
   args: null
+  embed: null
+  embedding_channels: null
+  decoder: null
 loader:
   fanout: [15, 10]
   eval_fanout: null
@@ -21,7 +24,7 @@ loader:
   sample_on: host
   gather_on: null
   time_attr: null
-  strict_time: false
+  strict_time: null
   time_window: null
   temporal_strategy: uniform
   weight_attr: null
@@ -44,3 +47,7 @@ train:
   class_weights: null
   warm_start: null
   tensorboard: false
+  edge_type: null
+  negatives: uniform
+  num_negatives: 1
+  eval_negatives: null

@@ -4,6 +4,8 @@ The names in `__all__` here and in `salient.nn` are the public interface. Every 
 private, and may change in any release.
 """
 
+from typing import TYPE_CHECKING, Any
+
 from salient import nn
 from salient.graph.graph import Graph
 from salient.inference.api import infer
@@ -14,6 +16,9 @@ from salient.sampling.sampler import NeighborSampler
 from salient.store.loading import load
 from salient.store.saving import save
 
+if TYPE_CHECKING:
+    from salient.training.run import load_run
+
 __all__ = [
     "Graph",
     "LinkNeighborLoader",
@@ -22,6 +27,16 @@ __all__ = [
     "blocks",
     "infer",
     "load",
+    "load_run",
     "nn",
     "save",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """Training's modules are imported late, since the loaders need none of them."""
+    if name != "load_run":
+        raise AttributeError(f"module 'salient' has no attribute {name!r}")
+    from salient.training.run import load_run
+
+    return load_run

@@ -58,3 +58,9 @@ def as_output(array: Array, dtype: torch.dtype) -> Output:
 def allocate_fresh(purpose: Hashable, shape: tuple[int, ...], dtype: torch.dtype) -> Output:
     """The Allocator that reuses nothing."""
     return as_output(np.empty(shape, storage_dtype(dtype)), dtype)
+
+
+def spans(starts: Array, counts: Array) -> Array:
+    """The runs of `counts` consecutive positions from `starts`, one after another."""
+    positions: Array = np.repeat(starts - np.cumsum(counts) + counts, counts)
+    return positions + np.arange(len(positions))

@@ -88,3 +88,16 @@ class Ranks:
             raise outcome[1]
         result: T = outcome[0]
         return result
+
+    def from_each(self, action: Callable[[], T]) -> list[T]:
+        """Runs `action` on every rank. All get all results, or the first complaint."""
+        outcome: Any
+        try:
+            outcome = action()
+        except ValueError as error:
+            outcome = error
+        self.wait()
+        for each in (outcomes := self.share(outcome)):
+            if isinstance(each, ValueError):
+                raise each
+        return outcomes

@@ -2,12 +2,9 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
-
-from torch import Tensor
 
 from salient._checks import byte_size, choice, user_path
 from salient.catalogue import small, synthetic
@@ -79,11 +76,6 @@ def open_dataset(config: DataConfig) -> Graph:
     if config.name in registry.NAMES:
         _ensure_converted(config, path)
     return load(path, host_cache=config.host_cache)
-
-
-def official_metric(config: DataConfig) -> Callable[[Tensor, Tensor], float] | None:
-    """The scorer of logits against labels that the dataset's authors prescribe, if any."""
-    return registry.scorer(config.name) if config.name in registry.NODE_NAMES else None
 
 
 def _ensure_converted(config: DataConfig, path: Path) -> None:

@@ -1,5 +1,8 @@
 """Two small public graphs, read from their published files."""
 
+import contextlib
+import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +22,19 @@ def read_cora(folder: Path) -> Data:
         return read_planetoid_data(str(folder), "cora")
     except Exception as error:  # Unpickling a damaged file can raise anything.
         raise ValueError(f"The ind.cora.* files in {folder} are damaged: {error!r}") from error
+
+
+def is_cora(folder: Path) -> bool:
+    return (folder / "ind.cora.graph").is_file()
+
+
+@contextlib.contextmanager
+def cora_as_npz(folder: Path) -> Iterator[Path]:
+    """As a table, so that it converts as any other does."""
+    with tempfile.TemporaryDirectory() as scratch:
+        arrays = {name: value.numpy() for name, value in read_cora(folder).items()}
+        np.savez(path := Path(scratch, "cora.npz"), **arrays)
+        yield path
 
 
 def read_tolokers(folder: Path) -> Data:

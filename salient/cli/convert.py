@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from salient._checks import user_path
+from salient.catalogue.small import cora_as_npz, is_cora
 from salient.cli.info import describe
 from salient.convert.ogb.registry import NAMES
 from salient.convert.options import FEATURE_DTYPES, ConvertOptions
@@ -18,6 +19,7 @@ from salient.store.manifest import FILE_NAME
 _FEATURES, _OGB = "How the features are stored", "OGB datasets"
 _FILES, _TEXT = "Your own files", "Text that cannot be worked out"
 _PREPARING = "Preparing columns"
+_FOR_CORA = "hold_out", "per_source", "seed", "scale"
 
 
 def _switch(flag: str, about: str, panel: str | None = None) -> Any:
@@ -38,7 +40,7 @@ def convert(
         list[str],
         typer.Argument(
             metavar="[SOURCE] DEST",
-            help="A store, an OGB name, archive or folder, or an IGB folder, but not for tables.",
+            help="A store, an OGB name or archive, or an OGB, IGB or Cora folder. Not for tables.",
         ),
     ],
     undirected: Annotated[
@@ -159,6 +161,11 @@ def convert(
     # A store that is named after its dataset must not hide that dataset.
     is_store = (source / FILE_NAME).is_file() and paths[0] not in NAMES
     is_local = not has_tables and not is_store and is_igb(source)
+    if not has_tables and not is_store and is_cora(source):
+        if stray := [key for key in given if key not in _FOR_CORA]:
+            raise ValueError(f"{flag_of(stray[0])} is for your own files, so it needs --edges.")
+        tables = str(context.with_resource(cora_as_npz(source)))
+        has_tables, given = True, given | {"edges": [tables], "nodes": [tables]}
     if not has_tables and (stray := [k for k in given if not (is_local and k == "label")]):
         raise ValueError(f"{flag_of(stray[0])} is for your own files, so it needs --edges.")
     if (download or url is not None) and (has_tables or is_store or is_local):

@@ -1,37 +1,26 @@
 """`salient infer`."""
 
 import enum
-import json
 import os
+import time
 from pathlib import Path
 from typing import Annotated, Any
 
-import torch
+import numpy as np
 import typer
 
-from salient._ranks import Ranks
+from salient._checks import integer
 from salient.catalogue.named import open_dataset
 from salient.cli.display import Display
 from salient.cli.train import Overrides
 from salient.inference.files import files_for, write_rows
-from salient.training.config import Config
-from salient.training.config_file import flatten
+from salient.training.answers import Question, answer
 from salient.training.launch import join_job
 from salient.training.run_folder import RunFolder
-from salient.training.trained import Inference, TrainedModel
-
-# The other settings describe the model, or how it was trained.
-_FOR_SAMPLING = (
-    "seed",
-    "loader.feature_cache",
-    "loader.sample_on",
-    "loader.gather_on",
-    "train.capture",
-)
-_SETTABLE = (
-    *("data.", "device", "model.name", "train.metric", "train.precision"),
-    *("loader.batch_size", "loader.num_workers", *_FOR_SAMPLING),
-)
+from salient.training.tasks.metrics import Score
+from salient.training.tasks.nodes import NodeTask
+from salient.training.tasks.task import Task
+from salient.training.trained import TrainedModel, inference_config
 
 
 class NodeSet(str, enum.Enum):
@@ -54,7 +43,7 @@ def infer(
         str | None,
         typer.Option(
             metavar="N,N,N",
-            help="Neighbours for each layer. By default 20 each, or for GIN as it was scored.",
+            help="Neighbours for each layer. By default 20 each, or for GIN and links as scored.",
         ),
     ] = None,
     exact: Annotated[
@@ -77,22 +66,47 @@ def infer(
         bool, typer.Option("--overwrite", help="Replace the output if it exists.")
     ] = False,
     overrides: Overrides = None,
+    top_k: Annotated[
+        int | None, typer.Option(metavar="K", help="Write each source's best new targets.")
+    ] = None,
+    pairs: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Predict for the links in this table.")
+    ] = None,
+    ids: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Take the nodes in this table.")
+    ] = None,
+    node_type: Annotated[
+        str | None, typer.Option(metavar="TYPE", help="Whose embeddings to write.")
+    ] = None,
 ) -> None:
     """Apply a run's best model to its graph. Under torchrun, ranks split the nodes."""
-    writing = {"out": out, "embeddings": embeddings, "overwrite": overwrite}
-    _refuse_beside("sweep", sweep, fanout=fanout, exact=exact, **writing)
+    asking = {"top_k": top_k, "pairs": pairs, "ids": ids, "embeddings": embeddings}
+    _refuse_beside(
+        "sweep", sweep, fanout=fanout, exact=exact, out=out, overwrite=overwrite, **asking
+    )
     _refuse_beside("exact", exact, fanout=fanout)
+    _refuse_beside("pairs", pairs, top_k=top_k, ids=ids, embeddings=embeddings, nodes=nodes)
+    _refuse_beside("embeddings", embeddings, top_k=top_k)
+    _refuse_beside("ids", ids, nodes=nodes)
+    if node_type is not None and not embeddings:
+        raise ValueError("--node-type needs --embeddings.")
+    if top_k is not None:
+        integer("--top-k", top_k, least=1)
     swept = None if sweep is None else _integers("sweep", sweep)
     hops = None if fanout is None else _integers("fanout", fanout)
-    path = out or run / ("embeddings.csv" if embeddings else "predictions.csv")
+    part = None if nodes in (None, NodeSet.ALL) else NodeSet(nodes).value
+    question = Question(part, ids, pairs, top_k, embeddings, node_type)
     with join_job() as ranks, Display(ranks) as display:
         folder = RunFolder(run)
-        config, checkpoint = ranks.from_first(lambda: _read_run(folder, overrides or [], exact))
+        config = ranks.from_first(lambda: inference_config(folder, overrides or [], exact))
+        checkpoint = ranks.from_first(lambda: folder.load_checkpoint("best"))
         if exact and config.loader.feature_cache is not None:
             display.say("Exact inference does not use the run's loader.feature_cache.")
         layers = len(config.loader.fanout)
         if hops is not None and len(hops) != layers:
             raise ValueError(f"--fanout needs a number for each of {layers} layers, not {fanout}.")
+        task_name = checkpoint["task"]["name"]
+        path = _output(run, out, question, task_name)
         if swept is None:
             ranks.from_first(lambda: _prepare_output(path, overwrite))
         graph = open_dataset(config.data)
@@ -101,17 +115,26 @@ def infer(
         for caution in trained.cautions:
             display.say(f"Warning: {caution}")
         if swept is not None:
-            part = nodes or NodeSet.TEST
-            _sweep(trained, part, [[each] * layers for each in swept], display, ranks)
-        else:
-            hops = None if exact else hops or trained.default_fanout
-            _write(trained, nodes or NodeSet.ALL, hops, embeddings, path, display, ranks)
+            _sweep(trained, nodes or NodeSet.TEST, [[each] * layers for each in swept], display)
+            return
+        hops, started = None if exact else hops or trained.default_fanout, time.perf_counter()
+        result = answer(trained, question, hops)
+        seconds = time.perf_counter() - started
+        if ranks.is_first:
+            write_rows(path, result.rows)
+        display.say(
+            f"Computed {result.subject} in {seconds:.1f} s (fanout {_describe(hops)}), and wrote "
+            f"{' and '.join(map(str, files_for(path)))}"
+        )
+        if part is not None and result.score is not None:
+            score, remark = _score(trained.task, result.score)
+            display.say(f"{part.capitalize()} {trained.task.metric.name}: {score}{remark}")
 
 
 def _refuse_beside(name: str, value: Any, **others: Any) -> None:
-    given = [other for other, each in others.items() if each not in (None, False)]
+    given = [other for other, each in others.items() if each is not None and each is not False]
     if value not in (None, False) and given:
-        raise ValueError(f"--{name} cannot be combined with --{given[0]}.")
+        raise ValueError(f"--{name} cannot be combined with --{given[0].replace('_', '-')}.")
 
 
 def _integers(name: str, text: str) -> list[int]:
@@ -121,29 +144,12 @@ def _integers(name: str, text: str) -> list[int]:
         raise ValueError(f"--{name} takes integers, as in 5,10,20, but got {text!r}.") from None
 
 
-def _read_run(
-    folder: RunFolder, overrides: list[str], exact: bool
-) -> tuple[Config, dict[str, Any]]:
-    # What made training fast holds as far as this machine and this fanout allow. --set insists.
-    saved, trained = flatten(folder.config()), folder.config()
-    offloads = trained.train.capture or trained.loader.sample_on != "host"
-    relaxed = {
-        "loader.sample_on": "auto" if offloads else "host",
-        "loader.gather_on": None,
-        "train.capture": False,
-    }
-    if trained.loader.gather_on == "host":
-        del relaxed["loader.gather_on"]
-    config = folder.config(
-        [*(f"{key}={json.dumps(value)}" for key, value in relaxed.items()), *overrides]
-    )
-    saved |= relaxed
-    for key, value in flatten(config).items():
-        if value != saved[key] and not key.startswith(_SETTABLE):
-            raise ValueError(f"--set cannot change {key} after training, only {list(_SETTABLE)}.")
-        if exact and key in _FOR_SAMPLING and value not in (saved[key], None, "host"):
-            raise ValueError(f"Exact inference samples nothing, so leave --set {key} out.")
-    return config, folder.load_checkpoint("best")
+def _output(run: Path, out: Path | None, question: Question, task_name: str) -> Path:
+    if question.embeddings:
+        return out or run / "embeddings.csv"
+    if out is not None and out.suffix.lower() == ".npy" and task_name in ("link", "edge_label"):
+        raise ValueError("A row about a link has two ids, so --out must be .csv or .parquet.")
+    return out or run / ("top_k.csv" if question.is_for_lists(task_name) else "predictions.csv")
 
 
 def _prepare_output(path: Path, overwrite: bool) -> None:
@@ -158,58 +164,29 @@ def _prepare_output(path: Path, overwrite: bool) -> None:
         raise PermissionError(f"{path.parent} is read-only. Choose another --out.")
 
 
-def _chosen(trained: TrainedModel, part: NodeSet) -> torch.Tensor:
-    supervision = trained.supervision
-    return (
-        torch.arange(supervision.num_nodes)
-        if part is NodeSet.ALL
-        else supervision.nodes(part.value)
-    )
-
-
 def _describe(fanout: list[int] | None) -> str:
     return "exact" if fanout is None else ",".join(map(str, fanout))
 
 
-def _score(trained: TrainedModel, inference: Inference) -> tuple[str, str]:
-    score, missing = trained.score(inference)
-    remark = f" (without the nodes for which the model gave NaN: {missing:,})" if missing else ""
-    return trained.metric.text(score), remark
+def _score(task: Task, score: Score) -> tuple[str, str]:
+    remark = f" (without the {task.seeds} for which the model gave NaN: {score.missing:,})"
+    return task.metric.text(score.value), remark if score.missing else ""
 
 
 def _sweep(
-    trained: TrainedModel, part: NodeSet, fanouts: list[list[int]], display: Display, ranks: Ranks
+    trained: TrainedModel, part: NodeSet, fanouts: list[list[int]], display: Display
 ) -> None:
-    nodes, metric = _chosen(trained, part), trained.metric
-    has_exact = trained.has_exact
-    trained.apply(nodes[:1], fanouts[0])  # Or the first row would pay for starting torch.
-    display.say(f"{'Fanout':<14}{f'{part.value} {metric.name}':>16}{'Seconds':>10}")
-    for fanout in [*fanouts, None] if has_exact else fanouts:
-        inference = trained.apply(nodes, fanout)
-        if ranks.is_first:
-            score, remark = _score(trained, inference)
-            display.say(f"{_describe(fanout):<14}{score:>16}{inference.seconds:>10.2f}{remark}")
-    if not has_exact:
-        display.say("There is no exact row: it needs forward_layer, one type and no time.")
-
-
-def _write(
-    trained: TrainedModel,
-    part: NodeSet,
-    fanout: list[int] | None,
-    embeddings: bool,
-    path: Path,
-    display: Display,
-    ranks: Ranks,
-) -> None:
-    inference = trained.apply(_chosen(trained, part), fanout, embeddings=embeddings)
-    if not ranks.is_first:
-        return
-    write_rows(path, trained.rows(inference, embeddings=embeddings))
-    display.say(
-        f"Computed {len(inference.nodes):,} nodes in {inference.seconds:.1f} s (fanout "
-        f"{_describe(fanout)}), and wrote {' and '.join(map(str, files_for(path)))}"
-    )
-    if part is not NodeSet.ALL and not embeddings and trained.has_labels(inference.nodes):
-        score, remark = _score(trained, inference)
-        display.say(f"{part.value.capitalize()} {trained.metric.name}: {score}{remark}")
+    task = trained.task
+    if not isinstance(task, NodeTask) and part not in (NodeSet.VALID, NodeSet.TEST):
+        raise ValueError("Only held-out links have a score. Pass --nodes valid or test.")
+    node_type = task.embedded_type("", None)
+    # Or the first row would pay for starting torch.
+    trained.outputs(node_type, np.arange(1), fanouts[0])
+    display.say(f"{'Fanout':<14}{f'{part.value} {task.metric.name}':>16}{'Seconds':>10}")
+    for fanout in [*fanouts, None] if trained.has_exact else fanouts:
+        started = time.perf_counter()
+        score, remark = _score(task, task.score(part.value, trained.scorer(fanout)))
+        seconds = time.perf_counter() - started
+        display.say(f"{_describe(fanout):<14}{score:>16}{seconds:>10.2f}{remark}")
+    if not trained.has_exact:
+        display.say("There is no exact row: it needs a model with forward_layer, and no time.")

@@ -6,7 +6,7 @@ import functools
 import shlex
 import signal
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -25,6 +25,7 @@ from salient.training.placement import Placement, Request, check_untrained, new_
 from salient.training.recorder import Recorder
 from salient.training.run_folder import RunFolder
 from salient.training.stopping import StopRequest
+from salient.training.tasks.task import Task
 from salient.training.tensorboard import TensorBoard
 from salient.training.trainer import Hooks, Trainer
 
@@ -92,15 +93,25 @@ def _run(request: Request, placement: Placement, ranks: Ranks) -> int:
             score = trainer.run(
                 Hooks(lambda: stop.signal is not None, recorder.save, display.progress, report)
             )
-        ranks.from_first(lambda: recorder.finish(trainer.history, score))
-    if score is None:
+        outcome = None if score is None else _outcome(trainer.task, score, ranks)
+        ranks.from_first(lambda: recorder.finish(trainer.history, outcome))
+    if outcome is None:
         command = shlex.join(["salient", "train", "--resume", "--out", str(folder.path)])
         how = f"under torchrun, on {ranks.count} ranks" if ranks.count > 1 else "from there"
         display.say(f"Stopped and saved {_position(trainer)}. To carry on {how}: {command}")
         return 128 + (stop.signal or signal.SIGTERM)
     if ranks.is_first:
-        _report_result(display, trainer, graph, config, score)
+        _report_result(display, trainer, graph, config, outcome)
     return 0
+
+
+def _outcome(task: Task, score: float, ranks: Ranks) -> dict[str, Any]:
+    return {
+        "test_score": score,
+        "baseline": task.baseline_name,
+        "baseline_score": task.baseline("test", ranks),
+        "protocol": task.protocol(),
+    }
 
 
 def _announce(
@@ -116,8 +127,8 @@ def _announce(
         f"Training {config.model.name} on {config.data.name} ({graph.num_nodes:,} nodes, "
         f"{graph.num_edges:,} edges, {trainer.task.name}), on {where}"
     )
-    counts = ", ".join(f"{count:,} {part}" for part, count in trainer.labelled_counts.items())
-    display.say(f"Labelled nodes: {counts}")
+    counts = ", ".join(f"{count:,} {part}" for part, count in trainer.seed_counts.items())
+    display.say(f"Labelled {trainer.task.seeds}: {counts}")
     if config.loader.sample_on == "auto":
         display.say(f"Sampling on the {trainer.training_loader.stats.sampled_on}")
     for caution in trainer.cautions:
@@ -131,19 +142,24 @@ def _position(trainer: Trainer) -> str:
 
 
 def _report_epoch(display: Display, trainer: Trainer, config: Config, result: EpochResult) -> None:
+    score = trainer.task.metric.text(result.valid_score)
     display.say(
         f"Epoch {result.epoch}/{config.train.epochs}: loss {result.loss:.4f}, "
-        f"valid {result.metric} {trainer.metric.text(result.valid_score)}, {result.seconds:.1f} s"
+        f"valid {result.metric} {score}, {result.seconds:.1f} s"
     )
 
 
 def _report_result(
-    display: Display, trainer: Trainer, graph: Graph, config: Config, score: float
+    display: Display, trainer: Trainer, graph: Graph, config: Config, outcome: dict[str, Any]
 ) -> None:
-    metric, history = trainer.metric, trainer.history
+    metric, history = trainer.task.metric, trainer.history
     if trainer.has_stalled:
         display.say(f"Stopped early, after {config.train.patience} epochs without a better score")
     if config.data.name == "generated" and metric.name == "accuracy":
         display.say(f"Test accuracy from the features alone: {features_only_accuracy(graph):.2%}")
-    display.say(f"Test {metric.name}: {metric.text(score)} (epoch {history.best_epoch})")
+    score, baseline = (metric.text(outcome[key]) for key in ("test_score", "baseline_score"))
+    if outcome["protocol"] is not None:
+        display.say(f"Scoring: {outcome['protocol']}")
+    display.say(f"Baseline, from {outcome['baseline']}: {baseline}")
+    display.say(f"Test {metric.name}: {score} (epoch {history.best_epoch})")
     display.say(f"Time spent waiting for data: {history.wait_share:.1%}")

@@ -118,10 +118,10 @@ class Topology:
         one, other = self.indexes[first], self.indexes.get(second)
         if other is None or other.num_edges == 0:
             return True
-        return max(_share_reversed(one, other), _share_reversed(other, one)) > 0.5
+        return max(share_reversed(one, other), share_reversed(other, one)) > 0.5
 
 
-def _share_reversed(index: CscIndex, within: CscIndex) -> float:
+def share_reversed(index: CscIndex, within: CscIndex) -> float:
     positions = np.arange(0, index.num_edges, index.num_edges // _PROBES + 1)
     targets = np.searchsorted(index.offsets, positions, "right") - 1
     return float(

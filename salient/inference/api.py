@@ -21,6 +21,7 @@ from salient.inference.sampled import infer_sampled
 from salient.inference.tables import Tables
 from salient.loader.node_loader import read_input_nodes
 from salient.nn import GIN
+from salient.nn.hetero import HeteroModel
 from salient.pipeline.accelerator import open_device
 from salient.pipeline.offload import SAMPLING_SIDES
 
@@ -95,14 +96,15 @@ def infer(
     nodes = values.node_ids("input_nodes", nodes, graph._topology.num_nodes[node_type]).copy()
     if len(nodes) == 0:
         raise ValueError("input_nodes holds no nodes.")
-    if (exact or embeddings) and (node_type is not None or "x" not in graph):
+    model = unwrap(model)
+    is_covered = isinstance(model, HeteroModel) or (node_type is None and "x" in graph)
+    if (exact or embeddings) and not is_covered:
         raise ValueError("Exact inference and embeddings need a homogeneous graph with x.")
 
     if input_time is not None:
         sampling["input_time"] = times = values.to_numpy("input_time", input_time)
         values.check_vector("input_time", times, len(nodes), "input node")
 
-    model = unwrap(model)
     if capture:
         require_capturable(model, "capture")
     with _ranks(flag("shard", shard)) as ranks, evaluating(model):
@@ -115,7 +117,7 @@ def infer(
             progress or (lambda *_: None),
         )
         if exact:
-            return infer_exact(job, model, graph, nodes, embeddings=embeddings)
+            return infer_exact(job, model, graph, node_type, nodes, embeddings=embeddings)
         sampling["num_neighbors"] = _fanout(model, num_neighbors, embeddings)
         return infer_sampled(
             job, model, graph, node_type, nodes, embeddings=embeddings, capture=capture, **sampling

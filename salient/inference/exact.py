@@ -1,17 +1,18 @@
 """Inference over all neighbours, one layer at a time, so that no row is computed twice."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch_geometric.data import Data
+from torch_geometric.data import Data, HeteroData
 
 from salient._arrays import Array
 from salient.graph.graph import Graph
+from salient.graph.topology import NodeType, ends
 from salient.inference.job import Job
 from salient.inference.layers import (
     aggregate_of,
@@ -22,6 +23,7 @@ from salient.inference.layers import (
 )
 from salient.loader.node_loader import NeighborLoader
 from salient.nn.backends import has_kernels
+from salient.nn.hetero import HeteroModel
 from salient.nn.layer_blocks import blocks
 from salient.nn.layered import LayeredModel
 from salient.nn.neighbors import Reduced
@@ -30,12 +32,24 @@ from salient.nn.neighbors import Reduced
 _EDGES_PER_NODE = 64
 
 
-def infer_exact(job: Job, model: Any, graph: Graph, nodes: Array, *, embeddings: bool) -> Tensor:
+def infer_exact(
+    job: Job, model: Any, graph: Graph, node_type: NodeType, nodes: Array, *, embeddings: bool
+) -> Tensor:
     depth = embedding_depth(model) if embeddings else count_layers(model, "Exact inference")
-    for_head = range(0) if embeddings else states_for_head(model)
     # A second copy of a node would not take the node's self-loops for its own.
     distinct = np.unique(nodes)
     last = nodes if len(distinct) == len(nodes) else distinct
+    if node_type is None:
+        x = _infer_one_type(job, model, graph, last, depth, embeddings)
+    else:
+        x = _infer_by_type(job, model, graph, node_type, last, depth)
+    return x if last is nodes else x[torch.from_numpy(np.searchsorted(distinct, nodes))]
+
+
+def _infer_one_type(
+    job: Job, model: Any, graph: Graph, nodes: Array, depth: int, embeddings: bool
+) -> Tensor:
+    for_head = range(0) if embeddings else states_for_head(model)
     everyone = np.arange(graph.num_nodes)
     x, kept = torch.as_tensor(graph.x).detach(), []
     if isinstance(model, LayeredModel):
@@ -44,37 +58,49 @@ def infer_exact(job: Job, model: Any, graph: Graph, nodes: Array, *, embeddings:
         if layer in for_head:
             kept.append(x)
         is_last = layer == depth - 1
-        targets, is_result = last if is_last else everyone, is_last and not for_head
+        targets, is_result = nodes if is_last else everyone, is_last and not for_head
         x = _apply_layer(job, model, layer, graph, x, targets, is_result)
-    if for_head:
-        x = _apply_head(job, model, kept, x, last)
-    return x if last is nodes else x[torch.from_numpy(np.searchsorted(distinct, nodes))]
+    return _apply_head(job, model, kept, x, nodes) if for_head else x
+
+
+def _infer_by_type(
+    job: Job, model: HeteroModel, graph: Graph, node_type: str, nodes: Array, depth: int
+) -> Tensor:
+    counts = graph._topology.num_nodes
+    needed = [{node_type}]
+    for _ in range(depth):
+        needed.insert(0, needed[0] | {a for a, _, b in model.edge_types if b in needed[0]})
+    x = {key: torch.as_tensor(graph[key].x).detach() for key in needed[0]}
+
+    def outputs(layer: int, key: str, inputs: dict[str, Tensor]) -> Tensor:
+        tables, is_last = HeteroData(), layer == depth - 1
+        for name, rows in inputs.items():
+            tables[name].x = rows
+        return _sweep(
+            job,
+            f"Layer {layer + 1} of {key}",
+            Graph._from_parts(graph._topology, tables, {}),
+            key,
+            nodes if is_last else np.arange(counts[key]),
+            lambda batch: model.forward_from(layer, batch)[key],
+            stays=not is_last,
+        )
+
+    for layer, types in enumerate(needed[1:]):
+        x = {key: outputs(layer, key, x) for key in sorted(types) if counts[key] > 0}
+    return x[node_type]
 
 
 def _apply_layer(
     job: Job, model: Any, layer: int, graph: Graph, x: Tensor, nodes: Array, is_result: bool
 ) -> Tensor:
-    degrees = graph._topology.indexes[None].degrees()
-    # An edge and a node each cost about one row to fetch.
-    costs = np.concatenate([[0], np.cumsum(degrees[nodes] + 1)])
-    shares = np.searchsorted(costs, job.even_shares(int(costs[-1]))).tolist()
-    own = job.own(shares)
     aggregate = aggregate_of(model, x) if has_kernels(job.accelerator.device) else None
     tables = Data(x=x)
     # Multiplying first costs a pass over all nodes, and makes every edge's row narrower.
-    if aggregate is not None and costs[-1] - len(nodes) > len(x):
+    if aggregate is not None and _degrees(graph, None, nodes).sum() > len(x):
         weight = model._neighbor_weight(layer)
         if weight.size(0) < weight.size(1):
             tables = Data(x=_project(job, layer, x, weight), unprojected=x)
-    loader = NeighborLoader(
-        Graph._from_parts(graph._topology, tables, {}),
-        [-1],
-        nodes[own],
-        batch_sampler=_cut(costs[own.start : own.stop + 1], job.batch_size),
-        seed=0,  # Nothing is drawn, and this leaves torch's generator alone.
-        aggregate=aggregate,
-        **job.loader_options,
-    )
 
     def apply(batch: Any) -> Tensor:
         if aggregate is None:
@@ -84,8 +110,44 @@ def _apply_layer(
             out = model._apply_layer(layer, batch.get("unprojected", batch.x), sums)
         return checked_rows(out, batch.batch_size, "forward_layer")
 
+    graph = Graph._from_parts(graph._topology, tables, {})
+    name = f"Layer {layer + 1}"
+    return _sweep(job, name, graph, None, nodes, apply, stays=not is_result, aggregate=aggregate)
+
+
+def _sweep(
+    job: Job,
+    name: str,
+    graph: Graph,
+    node_type: NodeType,
+    nodes: Array,
+    apply: Callable[[Any], Tensor],
+    *,
+    stays: bool,
+    aggregate: str | None = None,
+) -> Tensor:
+    """What `apply` gives for batches of the nodes with all their neighbours."""
+    # An edge and a node each cost about one row to fetch.
+    costs = np.concatenate([[0], np.cumsum(_degrees(graph, node_type, nodes) + 1)])
+    shares = np.searchsorted(costs, job.even_shares(int(costs[-1]))).tolist()
+    own = job.own(shares)
+    loader = NeighborLoader(
+        graph,
+        [-1],
+        nodes[own] if node_type is None else (node_type, nodes[own]),
+        batch_sampler=_cut(costs[own.start : own.stop + 1], job.batch_size),
+        seed=0,  # Nothing is drawn, and this leaves torch's generator alone.
+        aggregate=aggregate,
+        **job.loader_options,
+    )
     with contextlib.closing(loader):
-        return job.fill(f"Layer {layer + 1}", map(apply, loader), shares, stays=not is_result)
+        return job.fill(name, map(apply, loader), shares, stays=stays)
+
+
+def _degrees(graph: Graph, node_type: NodeType, nodes: Array) -> Array:
+    indexes = graph._topology.indexes.items()
+    incoming = (index.degrees()[nodes] for key, index in indexes if ends(key)[1] == node_type)
+    return sum(incoming, np.zeros(len(nodes), np.int64))
 
 
 def _project(job: Job, layer: int, x: Tensor, weight: Tensor) -> Tensor:

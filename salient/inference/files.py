@@ -1,10 +1,10 @@
-"""Writing a row per node to `.npy`, Parquet or CSV, a piece at a time, under the user's ids."""
+"""Writing rows to `.npy`, Parquet or CSV, a piece at a time, under the user's ids."""
 
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from torch import Tensor
@@ -14,15 +14,21 @@ from salient._atomic import replacing
 
 _SUFFIXES = (".csv", ".parquet", ".npy")
 _PIECE_BYTES = 32 << 20
+_BYTES_PER_ID = 64
 # A spreadsheet runs a cell that starts like this, even in quotes. It leaves a number alone.
 _FORMULA = re.compile(r"(?![-+]?[0-9.]+\Z)(?:\s*[-=+@\uff0d\uff1d\uff0b\uff20]|[\t\r\n])")
 
 
+class Key(NamedTuple):
+    """A column that says what a row is about."""
+
+    values: Array
+    to_ids: Callable[[Array], Array] = np.asarray
+
+
 @dataclass(frozen=True)
 class Rows:
-    nodes: Array
-    original_ids: Any
-    """Takes an array of nodes. None if the nodes' numbers are their ids."""
+    keys: dict[str, Key]
     outputs: Tensor
     finish: Callable[[Tensor], Tensor]
     """From some of `outputs` to the float32 matrix to write."""
@@ -31,13 +37,13 @@ class Rows:
     classes: Array | None = None
     """Names for the columns. A table then also gets the name of each row's largest."""
 
-    def pieces(self) -> Iterator[tuple[Array, Array]]:
-        """Ids and values."""
-        step = max(1, _PIECE_BYTES // (4 * self.outputs[0].numel()))
-        for start in range(0, len(self.nodes), step):
-            nodes = self.nodes[start : start + step]
-            ids = nodes if self.original_ids is None else np.asarray(self.original_ids[nodes])
-            yield ids, self.finish(self.outputs[start : start + step]).numpy()
+    def pieces(self) -> Iterator[tuple[dict[str, Array], Array]]:
+        """Keys and values. Without rows there is one piece, for the columns' names."""
+        step = max(1, _PIECE_BYTES // (4 * self.outputs.shape[1:].numel() + _BYTES_PER_ID))
+        for start in range(0, len(self.outputs) or 1, step):
+            piece = slice(start, start + step)
+            keys = {name: key.to_ids(key.values[piece]) for name, key in self.keys.items()}
+            yield keys, self.finish(self.outputs[piece]).numpy()
 
 
 def files_for(path: Path) -> list[Path]:
@@ -59,9 +65,10 @@ def write_rows(path: Path, rows: Rows) -> None:
 
 def _write_arrays(file: IO[bytes], id_file: IO[bytes], rows: Rows) -> None:
     all_ids: list[Array] = []
-    for ids, values in rows.pieces():
+    for keys, values in rows.pieces():
+        ids = keys["id"]
         if not all_ids:
-            shape = len(rows.nodes), values.shape[1]
+            shape = len(rows.outputs), values.shape[1]
             header = {"descr": values.dtype.str, "fortran_order": False, "shape": shape}
             np.lib.format.write_array_header_1_0(file, header)
         file.write(values.tobytes())
@@ -79,8 +86,8 @@ def _write_table(file: IO[bytes], rows: Rows, *, is_csv: bool) -> None:
         return np.array(list(map(_inert, array.tolist())), object) if is_csv and is_text else array
 
     def tables() -> Iterator[Any]:
-        for ids, values in rows.pieces():
-            columns = {"id": cells(ids)}
+        for keys, values in rows.pieces():
+            columns = {name: cells(ids) for name, ids in keys.items()}
             if rows.classes is not None:
                 # Of a row of NaNs, argmax would name the first class.
                 classes, is_unknown = cells(rows.classes), np.isnan(values).any(1)

@@ -12,6 +12,7 @@ from salient.features.aggregation import DTYPES, why_not_aggregated
 from salient.features.rows import is_plain_memory
 from salient.features.stored import StoredFeatures
 from salient.graph.graph import Graph
+from salient.nn.hetero import HeteroModel
 from salient.nn.layered import is_built_in
 
 
@@ -25,7 +26,8 @@ def unwrap(model: torch.nn.Module) -> torch.nn.Module:
 
 
 def supports_exact(model: Any) -> bool:
-    return hasattr(model, "forward_layer") and hasattr(model, "num_layers")
+    is_layered = hasattr(model, "forward_layer") and hasattr(model, "num_layers")
+    return is_layered or isinstance(model, HeteroModel)
 
 
 def count_layers(model: Any, purpose: str) -> int:

@@ -17,7 +17,8 @@ from salient.loader.capture import CapturedLoader, require_close
 from salient.loader.node_loader import NeighborLoader
 from salient.nn.aggregation import working_dtype
 from salient.nn.backends import triton_on_cpu
-from salient.nn.calling import call_with_tensors, takes_tensors
+from salient.nn.calling import call_with_tensors, rows_of, takes_tensors
+from salient.nn.hetero import HeteroModel
 from salient.nn.layer_blocks import blocks
 from salient.nn.layered import is_built_in
 
@@ -56,12 +57,12 @@ def infer_sampled(
     if embeddings:
         apply = functools.partial(_embed, model, len(num_neighbors))
     elif takes_tensors(model):
-        apply = functools.partial(call_with_tensors, model, node_type)
+        apply = functools.partial(call_with_tensors, model)
 
     def outputs() -> Iterator[Tensor]:
         for batch in loader:
             count = (batch if node_type is None else batch[node_type]).batch_size
-            yield checked_rows(apply(batch), count, "The model")
+            yield checked_rows(rows_of(apply(batch), node_type), count, "The model")
 
     with contextlib.closing(loader):
         return job.fill("Nodes", _replayed(loader, model, apply) if capture else outputs(), shares)
@@ -85,7 +86,9 @@ def _replayed(
         yield out
 
 
-def _embed(model: Any, depth: int, batch: Any) -> Tensor:
+def _embed(model: Any, depth: int, batch: Any) -> Any:
+    if isinstance(model, HeteroModel):
+        return model.forward_from(0, batch)
     if is_built_in(model):
         state: Tensor = model._states(batch, model._layers_of(batch, depth))[-1]
         return state

@@ -49,6 +49,14 @@ def sum_with_own(
     return (_plain_sum(x, neighbors) + x[: neighbors.num_targets]).to(dtype)
 
 
+def mean(x: Tensor, neighbors: Neighbors, dtype: torch.dtype) -> Tensor:
+    """For each target, its sources' mean. The targets need no rows in `x`."""
+    if _is_fused(x, dtype):
+        out: Tensor = operators.mean(x, *neighbors[:3], dtype)
+        return out
+    return _plain_mean(_widened(x, dtype), neighbors).to(dtype)
+
+
 def mean_beside_own(
     x: Tensor,
     neighbors: Neighbors | Reduced,
@@ -66,7 +74,7 @@ def mean_beside_own(
         return _aggregate(x, neighbors, activation, ones, dtype)
     else:
         x = _widened(activate(x, activation), dtype)
-        means = _plain_sum(x, neighbors) / neighbors.bounds.diff().clamp(min=1).unsqueeze(1)
+        means = _plain_mean(x, neighbors)
     parts = means, x[: means.size(0)], means.new_ones((means.size(0), ones))
     return torch.cat([part.to(dtype) for part in parts], 1)
 
@@ -126,6 +134,10 @@ def _aggregate(
 
 def _widened(x: Tensor, dtype: torch.dtype) -> Tensor:
     return x.to(torch.promote_types(dtype, torch.float32))
+
+
+def _plain_mean(x: Tensor, neighbors: Neighbors) -> Tensor:
+    return _plain_sum(x, neighbors) / neighbors.bounds.diff().clamp(min=1).unsqueeze(1)
 
 
 def _plain_sum(x: Tensor, neighbors: Neighbors, weights: Tensor | None = None) -> Tensor:

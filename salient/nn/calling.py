@@ -4,6 +4,7 @@ import inspect
 from typing import Any
 
 from torch import Tensor
+from torch_geometric.data import Data
 
 from salient.graph.topology import NodeType
 
@@ -15,11 +16,22 @@ def takes_tensors(model: Any) -> bool:
     return list(inspect.signature(inner.forward).parameters)[:2] in _TENSOR_ARGUMENTS
 
 
-def call_with_tensors(model: Any, node_type: NodeType, batch: Any) -> Any:
-    """The rows of the seeds, which have that type."""
-    if node_type is None:
-        out, seeds = model(batch.x, batch.edge_index), batch
+def call_with_tensors(model: Any, batch: Any) -> Any:
+    """The rows of the seeds."""
+    if isinstance(batch, Data):
+        out = model(batch.x, batch.edge_index)
     else:
-        out, seeds = model(batch.x_dict, batch.edge_index_dict), batch[node_type]
-        out = out.get(node_type) if isinstance(out, dict) else out
-    return out[: seeds.batch_size] if isinstance(out, Tensor) and out.dim() > 0 else out
+        out = model(batch.x_dict, batch.edge_index_dict)
+    if isinstance(out, dict):
+        return {key: _first_rows(rows, batch[key]) for key, rows in out.items()}
+    return _first_rows(out, *batch.node_stores)
+
+
+def rows_of(out: Any, node_type: NodeType) -> Any:
+    """A model for several types may give a dict by type."""
+    return out.get(node_type) if isinstance(out, dict) and node_type is not None else out
+
+
+def _first_rows(out: Any, *stores: Any) -> Any:
+    count = max(store.get("batch_size", 0) for store in stores)
+    return out[:count] if isinstance(out, Tensor) and out.dim() > 0 else out

@@ -17,7 +17,7 @@ from salient.nn.neighbors import Neighbors
 _SLOPE = 0.2
 
 
-class _GatLayer(torch.nn.Module):
+class GatLayer(torch.nn.Module):
     """Computes what PyG's `GATConv` does, and names its parameters alike.
 
     Attention is linear in the values, so this projects each target's weighted sum and not each
@@ -42,22 +42,34 @@ class _GatLayer(torch.nn.Module):
         self, x: Tensor, neighbors: Block | Neighbors, activation: Activation | None = None
     ) -> Tensor:
         neighbors = Neighbors.of(neighbors) if isinstance(neighbors, Block) else neighbors
-        projections, dtype = (
-            self.lin.weight.unflatten(0, (self.heads, -1)),
-            working_dtype(self.lin.weight),
-        )
-        x = activate(x, activation)  # Apart, since every source's score needs it.
-        rows = x.to(dtype)
-        as_source = F.linear(rows, torch.einsum("hc,hci->hi", self.att_src[0], projections))
-        as_target = F.linear(
-            rows[: neighbors.num_targets], torch.einsum("hc,hci->hi", self.att_dst[0], projections)
-        )
+        x, weight = activate(x, activation), self.lin.weight  # Apart, since every score needs it.
+        rows = x.to(working_dtype(weight))
+        as_source = self.scores(rows, self.att_src, weight)
+        as_target = self.scores(rows[: neighbors.num_targets], self.att_dst, weight)
+        return self.attended(x, as_source, as_target, neighbors, weight).add_(self.bias)
+
+    def scores(self, x: Tensor, attention: Tensor, weight: Tensor) -> Tensor:
+        folded = torch.einsum("hc,hci->hi", attention[0], weight.unflatten(0, (self.heads, -1)))
+        return F.linear(x.to(working_dtype(weight)), folded)
+
+    def attended(
+        self, x: Tensor, as_source: Tensor, as_target: Tensor, neighbors: Neighbors, weight: Tensor
+    ) -> Tensor:
+        projections, dtype = weight.unflatten(0, (self.heads, -1)), working_dtype(weight)
         dropout = draw_dropout(self.dropout, self.training, x.device)
         sums = attend(x, as_source, as_target, neighbors, _SLOPE, dropout, dtype)
         if self.concat and self.heads > 1:
             out = torch.einsum("thi,hci->thc", sums.unflatten(1, (self.heads, -1)), projections)
-            return out.flatten(1) + self.bias.to(dtype)
-        return project(sums, projections.transpose(0, 1).flatten(1) / self.heads).add_(self.bias)
+            return out.flatten(1)
+        return project(sums, projections.transpose(0, 1).flatten(1) / self.heads)
+
+
+def head_width(hidden_channels: int, heads: int) -> int:
+    if hidden_channels % integer("heads", heads, least=1):
+        raise ValueError(
+            f"hidden_channels must be a multiple of heads ({heads}), but is {hidden_channels}."
+        )
+    return hidden_channels // int(heads)
 
 
 class GAT(LayeredModel):
@@ -67,7 +79,7 @@ class GAT(LayeredModel):
     a last layer with `out_channels` averages them, and `dropout` applies to attention too.
     """
 
-    _layer_types = (_GatLayer, torch.nn.Linear)
+    _layer_types = (GatLayer, torch.nn.Linear)
 
     def __init__(
         self,
@@ -79,18 +91,14 @@ class GAT(LayeredModel):
         heads: int = 1,
     ) -> None:
         super().__init__(in_channels, hidden_channels, num_layers, out_channels)
-        heads = integer("heads", heads, least=1)
-        if self.hidden_channels % heads:
-            raise ValueError(
-                f"hidden_channels must be a multiple of heads ({heads}), but is {hidden_channels}."
-            )
+        hidden, heads = head_width(self.hidden_channels, heads), int(heads)
         self.convs = torch.nn.ModuleList()
         self.activation = ReluDropout(dropout)
         for depth in range(self.num_layers):
             concat = out_channels is None or depth < self.num_layers - 1
             width = self.hidden_channels if depth else self.in_channels
-            head_width = self.hidden_channels // heads if concat else self.out_channels
-            self.convs.append(_GatLayer(width, head_width, heads, dropout, concat=concat))
+            each = hidden if concat else self.out_channels
+            self.convs.append(GatLayer(width, each, heads, dropout, concat=concat))
 
     def _convolve(
         self, depth: int, x: Tensor, neighbors: Neighbors, activation: Activation | None
@@ -100,3 +108,6 @@ class GAT(LayeredModel):
 
     def _activation(self, depth: int) -> ReluDropout | None:
         return None if depth == self.num_layers - 1 else self.activation
+
+
+_GatLayer = GatLayer  # As pickles of released models name it.

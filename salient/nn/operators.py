@@ -57,11 +57,8 @@ def aggregate_backward(
     backend, width, of_out = backend_for(x), x.size(1), _with_contiguous_rows(of_out)
     reverse = weights = None
     if sources is not None and targets is not None and bounds is not None:
-        order, reverse_bounds = backend.group_by(_keys(sources, bounds, len(x)), len(x))
-        reverse = targets[order], reverse_bounds
-        if ones is not None:
-            shares = bounds.diff().float().reciprocal()
-            weights = shares[reverse[0].clamp(0, len(shares) - 1)]  # Padding may hold any target.
+        reverse = _reversed(x, sources, targets, bounds)
+        weights = None if ones is None else _shares(bounds, reverse[0])
     out = backend.empty(x, (len(x), width), x.dtype)
     backend.aggregate(
         of_out[:, :width],
@@ -72,6 +69,25 @@ def aggregate_backward(
         activation=_activation(seed, p, slope),
         gate=None if slope is None else _with_contiguous_rows(x),
     )
+    return out
+
+
+@torch.library.custom_op("salient::mean", mutates_args=())
+def mean(x: Tensor, sources: Tensor, targets: Tensor, bounds: Tensor, dtype: torch.dtype) -> Tensor:
+    backend = backend_for(x)
+    out = backend.empty(x, _aggregated_shape(x, bounds, None), dtype)
+    backend.aggregate(_with_contiguous_rows(x), (sources, bounds), out, mean=True)
+    return out
+
+
+@torch.library.custom_op("salient::mean_backward", mutates_args=())
+def mean_backward(
+    of_out: Tensor, x: Tensor, sources: Tensor, targets: Tensor, bounds: Tensor
+) -> Tensor:
+    backend, reverse = backend_for(x), _reversed(x, sources, targets, bounds)
+    out = backend.empty(x, (len(x), x.size(1)), x.dtype)
+    weights = _shares(bounds, reverse[0])
+    backend.aggregate(_with_contiguous_rows(of_out), reverse, out, weights=weights)
     return out
 
 
@@ -169,6 +185,18 @@ def _aggregated_shape(x: Tensor, bounds: Tensor | None, ones: int | None) -> tup
     return count, x.size(1) if ones is None else 2 * x.size(1) + ones
 
 
+def _reversed(x: Tensor, sources: Tensor, targets: Tensor, bounds: Tensor) -> tuple[Tensor, Tensor]:
+    """The targets of each row of `x`, and their bounds."""
+    order, reverse_bounds = backend_for(x).group_by(_keys(sources, bounds, len(x)), len(x))
+    return targets[order], reverse_bounds
+
+
+def _shares(bounds: Tensor, targets: Tensor) -> Tensor:
+    """Each edge's weight in its target's mean."""
+    shares = bounds.diff().float().reciprocal()
+    return shares[targets.clamp(0, len(shares) - 1)]  # Padding may hold any target.
+
+
 def _keys(sources: Tensor, bounds: Tensor, count: int) -> Tensor:
     """For reversing the edges. Padding gets `count`, which no row asks for."""
     is_real = torch.arange(len(sources), device=sources.device) < bounds[-1]
@@ -187,6 +215,12 @@ aggregate.register_fake(
     )
 )
 aggregate_backward.register_fake(lambda of_out, x, *_: x.new_empty(x.shape))
+mean.register_fake(
+    lambda x, sources, targets, bounds, dtype: x.new_empty(
+        _aggregated_shape(x, bounds, None), dtype=dtype
+    )
+)
+mean_backward.register_fake(lambda of_out, x, *_: x.new_empty(x.shape))
 join.register_fake(
     lambda means, x, ones, dtype: x.new_empty(_aggregated_shape(x, None, ones), dtype=dtype)
 )
@@ -230,6 +264,10 @@ def _aggregate_second_gradient(ctx: Any, upstream: Tensor) -> tuple[Tensor | Non
     return F.pad(result, (0, ones or 0)), *[None] * 8
 
 
+def _mean_gradient(ctx: Any, of_out: Tensor) -> tuple[Tensor | None, ...]:
+    return mean_backward(of_out, *ctx.saved_tensors), *[None] * 4
+
+
 def _project_gradient(ctx: Any, of_out: Tensor) -> tuple[Tensor | None, Tensor | None]:
     (x, weight), (needs_x, needs_weight) = ctx.saved_tensors, ctx.needs_input_grad
     return project(of_out, weight.T) if needs_x else None, of_out.T @ x if needs_weight else None
@@ -243,5 +281,6 @@ def _attend_gradient(ctx: Any, of_out: Tensor, _: Tensor) -> tuple[Tensor | None
 
 aggregate.register_autograd(_aggregate_gradient, setup_context=_saving(5))
 aggregate_backward.register_autograd(_aggregate_second_gradient, setup_context=_saving(6))
+mean.register_autograd(_mean_gradient, setup_context=_saving(4))
 project.register_autograd(_project_gradient, setup_context=_saving(2))
 attend.register_autograd(_attend_gradient, setup_context=_saving(7))

@@ -106,7 +106,7 @@ def _map_graph(folder: Path, manifest: Manifest, budget: HostBudget | None) -> G
         for part, entry in nodes.split.items():
             split.setdefault(part, {})[nodes.type] = map_tensor(stored(entry))
         if (files := nodes.original_ids) is not None:
-            ids[nodes.type] = OriginalIds(stored(files.values), stored(files.offsets))
+            ids[nodes.type] = OriginalIds(*map(stored, (files.values, files.offsets, files.lookup)))
     indexes = {}
     for edges in manifest.edges:
         store = ensure_store(data, edges.type)

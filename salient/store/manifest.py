@@ -54,6 +54,8 @@ class IdFiles:
     """The integers, or the UTF-8 bytes of all the strings."""
     offsets: ArrayFile | None
     """Where each string starts, and where the last one ends."""
+    lookup: ArrayFile | None = None
+    """A row of the ids' keys, ascending, and a row of their nodes. Early stores lack it."""
 
 
 @dataclass(frozen=True)
@@ -142,7 +144,7 @@ class Manifest:
         for nodes in self.nodes:
             yield from (*nodes.attributes.values(), *nodes.split.values())
             if (ids := nodes.original_ids) is not None:
-                yield from filter(None, (ids.values, ids.offsets))
+                yield from filter(None, (ids.values, ids.offsets, ids.lookup))
             if nodes.features is not None:
                 yield from nodes.features.arrays()
         for edges in self.edges:
@@ -264,6 +266,8 @@ def _check_nodes(nodes: Nodes) -> None:
         _check_vector(ids.offsets, ("int64",), nodes.count + 1)
     elif ids is not None:
         _check_vector(ids.values, ("int64",), nodes.count)
+    if ids is not None and ids.lookup is not None:
+        _check_matrix(ids.lookup, "int64", [2, nodes.count])
 
 
 def _check_edges(edges: Edges, counts: dict[NodeType, int]) -> None:

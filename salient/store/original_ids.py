@@ -1,21 +1,32 @@
 """The ids that nodes had in the user's files."""
 
+import functools
+import re
+from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
+import xxhash
 from torch import Tensor
 
-from salient._arrays import Array
+from salient._arrays import Array, spans
 from salient._checks import brief
 from salient.graph import values
 from salient.store.mapping import StoredArray
+
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
+_HASHED_AT_ONCE = 1 << 16
 
 
 class OriginalIds:
     """Indexed like a NumPy vector, of int64 or of `str` objects. Only what is asked for is read."""
 
-    def __init__(self, ids: StoredArray, offsets: StoredArray | None) -> None:
-        self._files = ids, offsets
+    def __init__(
+        self, ids: StoredArray, offsets: StoredArray | None, lookup: StoredArray | None = None
+    ) -> None:
+        self._files = ids, offsets, lookup
+        self._stored_lookup = None if lookup is None else lookup.array()
         self._values = ids.array()
         self._offsets = None if offsets is None else offsets.array()
 
@@ -26,7 +37,7 @@ class OriginalIds:
     @property
     def checksum(self) -> str:
         """The same for the same ids in the same order."""
-        return "".join(each.entry.checksum for each in self._files if each is not None)
+        return "".join(each.entry.checksum for each in self._files[:2] if each is not None)
 
     def __len__(self) -> int:
         return len(self._values) if self._offsets is None else len(self._offsets) - 1
@@ -50,6 +61,33 @@ class OriginalIds:
     def __repr__(self) -> str:
         return f"OriginalIds({len(self)} ids, starting {self[:3].tolist()})"
 
+    def _nodes_of(self, texts: Sequence[str]) -> Array:
+        """-1 for an id that no node has, and -2 for one that several have."""
+        if self._offsets is None:
+            wanted, may_exist = as_integers(texts)
+        else:
+            wanted, may_exist = keys_of(*_encoded(texts)), np.ones(len(texts), bool)
+        keys, nodes = self._lookup
+        starts, stops = (keys.searchsorted(wanted, side) for side in ("left", "right"))
+        counts = (stops - starts) * may_exist
+        # Strings that differ may share a key, so each candidate is compared.
+        owners, candidates = np.repeat(np.arange(len(texts)), counts), nodes[spans(starts, counts)]
+        values.check_range("The store is damaged: its lookup of ids", candidates, len(self))
+        given = wanted if self._offsets is None else np.array(texts, object)
+        is_same = self[candidates] == given[owners]
+        found = np.full(len(texts), -1)
+        found[owners[is_same]] = candidates[is_same]
+        found[np.bincount(owners[is_same], minlength=len(texts)) > 1] = -2
+        return found
+
+    @functools.cached_property
+    def _lookup(self) -> Array:
+        if self._stored_lookup is not None:
+            return self._stored_lookup
+        keys = keys_of(self._values, self._offsets)
+        order = keys.argsort()
+        return np.stack([keys[order], order])
+
     def _text(self, start: int, stop: int) -> str:
         if 0 <= start <= stop <= len(self._values):
             try:
@@ -69,11 +107,35 @@ def encode_ids(name: str, ids: Any, count: int) -> tuple[Array, Array | None]:
     elif not isinstance(ids, Tensor | np.ndarray | list | tuple):
         return encode_ids(name, np.atleast_1d(ids), count)
     elif len(ids) > 0 and all(isinstance(each, str) for each in ids):
-        pieces = [each.encode() for each in ids]
-        encoded = np.frombuffer(b"".join(pieces), np.uint8), np.cumsum([0, *map(len, pieces)])
+        encoded = _encoded(ids)
     else:
         encoded = values.integers(name, ids, "or string ids"), None
         values.check_vector(name, encoded[0])
     if len(ids) != count:
         raise ValueError(f"{name} must have one entry per node ({count}), but is {brief(ids)}.")
     return encoded
+
+
+def keys_of(content: Array, offsets: Array | None) -> Array:
+    """What ids are looked up by: an integer itself, or the hash of a string."""
+    if offsets is None:
+        return np.asarray(content, np.int64)
+    keys, data = np.empty(len(offsets) - 1, np.uint64), np.ascontiguousarray(content).data
+    for first in range(0, len(keys), _HASHED_AT_ONCE):
+        bounds = pairwise(offsets[first : first + _HASHED_AT_ONCE + 1].tolist())
+        hashes = [xxhash.xxh3_64_intdigest(data[start:stop]) for start, stop in bounds]
+        keys[first : first + len(hashes)] = np.array(hashes, np.uint64)
+    return keys.view(np.int64)
+
+
+def as_integers(texts: Sequence[str]) -> tuple[Array, Array]:
+    """Their values, and which of them are int64s in their plain spelling. The others give 0."""
+    numbers = [int(text) if _INTEGER.fullmatch(text) else 2**63 for text in texts]
+    fits = [-(2**63) <= each < 2**63 for each in numbers]
+    kept = [each * does_fit for each, does_fit in zip(numbers, fits, strict=True)]
+    return np.array(kept, np.int64), np.array(fits, bool)
+
+
+def _encoded(texts: Any) -> tuple[Array, Array]:
+    pieces = [each.encode() for each in texts]
+    return np.frombuffer(b"".join(pieces), np.uint8), np.cumsum([0, *map(len, pieces)])

@@ -14,6 +14,7 @@ import xxhash
 
 from salient._arrays import Array, storage_dtype
 from salient.store.manifest import DTYPES, FILE_NAME, ArrayFile, IdFiles, Manifest
+from salient.store.original_ids import keys_of
 
 _LONGEST_STEM = 100
 # Linux can cache a whole, aligned write of this size as one huge page, which maps in one fault.
@@ -78,12 +79,13 @@ class StoreWriter:
         return writer.entry
 
     def write_ids(self, prefix: str, values: Array, offsets: Array | None) -> IdFiles:
-        name = f"{prefix}.original_ids"
+        name, keys = f"{prefix}.original_ids", keys_of(values, offsets)
+        order = keys.argsort(kind="stable")
+        lookup = self.write(f"{name}.lookup", "int64", [keys[order][None], order[None]], keys.shape)
         if offsets is None:
-            return IdFiles(self.write(name, "int64", [values]), None)
-        return IdFiles(
-            self.write(name, "uint8", [values]), self.write(f"{name}.offsets", "int64", [offsets])
-        )
+            return IdFiles(self.write(name, "int64", [values]), None, lookup)
+        text = self.write(name, "uint8", [values])
+        return IdFiles(text, self.write(f"{name}.offsets", "int64", [offsets]), lookup)
 
     def link(self, path: Path) -> bool:
         """Shares another store's file, if the file system can. Neither store ever changes it."""

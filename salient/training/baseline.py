@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 
 from salient.graph.graph import Graph
-from salient.training.metrics import accuracy
+from salient.training.tasks.metrics import accuracy
 
 
 def features_only_accuracy(graph: Graph) -> float:

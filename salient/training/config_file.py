@@ -1,23 +1,36 @@
 """Reading a config from YAML and from `--set key=value`, and writing it back."""
 
-import contextlib
 import dataclasses
 import difflib
-import math
 import re
-import types
-import typing
 from collections.abc import Iterable, Iterator
 from operator import attrgetter
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
+import pydantic
 import yaml
 
 from salient._checks import brief, user_path
 from salient.training.config import VERSION, Config
 
-_MISMATCH = object()
+_SCHEMA = pydantic.TypeAdapter(Config)
+# By the start of pydantic's name for a fault, since its own messages speak of Python's types.
+_WANTED = {
+    "int": "an integer",
+    "float": "a number",
+    "finite": "a number",
+    "string": "text",
+    "bool": "true or false",
+    "list": "a list, written as [a, b]",
+    "dict": "a section of keys",
+    "dataclass": "a section of keys",
+    "literal": "one of {expected}",
+    "greater_than_equal": "at least {ge}",
+    "greater_than": "above {gt}",
+    "less_than_equal": "at most {le}",
+    "less_than": "below {lt}",
+}
 # What PyG, DGL and Lightning call these keys, which no likeness of spelling would find.
 _OTHER_NAMES = {
     **dict.fromkeys(("num_layers", "layers", "num_neighbors", "num_hops"), "loader.fanout"),
@@ -77,15 +90,17 @@ def load_config(
                 raise ValueError(f"--set names {key}, but {part} is not a section.")
         section[name] = _parse(text, f"--set {key}")
     version = settings.get("version", VERSION)
-    if _convert(int, version) != VERSION:
+    if str(version) != str(VERSION):
         raise ValueError(
             f"The config has version {brief(version)}, but this release reads version {VERSION}."
         )
     if isinstance(model := settings.get("model"), dict) and model.get("name") == "SAGERI":
         # The class's own default. Runs from before that was so keep theirs.
         model.setdefault("dropout", 0.2 if resumed and resumed.model.dropout == 0.2 else 0.1)
-    config: Config = _build(Config, settings, prefix="")
-    return config
+    try:
+        return _SCHEMA.validate_python(settings)
+    except pydantic.ValidationError as error:
+        raise ValueError(_explain(error.errors())) from None
 
 
 def dump_config(config: Config) -> str:
@@ -97,7 +112,7 @@ def dump_config(config: Config) -> str:
 def flatten(config: Config) -> dict[str, Any]:
     """Every setting, by its dotted key, as it would be written."""
     config = _with_absolute_paths(config)
-    values = {key: attrgetter(key)(config) for key in _keys(Config)}
+    values = {key: attrgetter(key)(config) for key in _keys(config)}
     return {key: value for key, value in values.items() if not dataclasses.is_dataclass(value)}
 
 
@@ -144,31 +159,33 @@ def _parse(text: str, origin: str) -> Any:
         ) from None
 
 
-def _build(kind: Any, settings: Any, prefix: str) -> Any:
-    if not isinstance(settings, dict | None):
-        raise ValueError(f"{prefix[:-1]} must be a section of keys, but is {brief(settings)}.")
-    hints = typing.get_type_hints(kind)
-    arguments = {}
-    for name, value in (settings or {}).items():
-        key = f"{prefix}{name}"
-        if name not in hints:
-            others = (known for known in _keys(Config) if f"{known}." != prefix)
-            nearest = _OTHER_NAMES.get(name) or max(others, key=lambda known: _likeness(key, known))
-            raise ValueError(f"The config has the unknown key {key}. Did you mean {nearest}?")
-        if dataclasses.is_dataclass(hints[name]):
-            arguments[name] = _build(hints[name], value, f"{key}.")
-        elif (converted := _convert(hints[name], value)) is not _MISMATCH:
-            arguments[name] = converted
-        else:
-            raise ValueError(f"{key} must be {_describe(hints[name])}, but is {brief(value)}.")
-    return kind(**arguments)
+def _explain(faults: list[Any]) -> str:
+    """The first key's fault. A key that takes several types has one for each."""
+    first, keys = faults[0], list(_keys(Config()))
+    if first["type"] == "value_error":
+        return str(first["ctx"]["error"])
+    key = ".".join(map(str, first["loc"][:2]))
+    if key not in keys and first["type"] in ("unexpected_keyword_argument", "invalid_key"):
+        section, _, name = key.rpartition(".")
+        others = (known for known in keys if known != section)
+        nearest = _OTHER_NAMES.get(name) or max(others, key=lambda known: _likeness(key, known))
+        return f"The config has the unknown key {key}. Did you mean {nearest}?"
+    faults = [each for each in faults if each["loc"][:2] == first["loc"][:2]]
+    inner = [each for each in faults if isinstance(each["loc"][-1], int)]
+    wanted = dict.fromkeys(
+        text.format(**each.get("ctx", {}))
+        for each in inner or faults
+        for text in [text for kind, text in _WANTED.items() if each["type"].startswith(kind)][:1]
+    )
+    subject, value = (f"Each of {key}", inner[0]["input"]) if inner else (key, first["input"])
+    return f"{subject} must be {' or '.join(wanted) or 'otherwise'}, but is {brief(value)}."
 
 
-def _keys(kind: Any, prefix: str = "") -> Iterator[str]:
-    for name, hint in typing.get_type_hints(kind).items():
+def _keys(section: Any, prefix: str = "") -> Iterator[str]:
+    for name, value in vars(section).items():
         yield prefix + name
-        if dataclasses.is_dataclass(hint):
-            yield from _keys(hint, f"{prefix}{name}.")
+        if dataclasses.is_dataclass(value):
+            yield from _keys(value, f"{prefix}{name}.")
 
 
 def _likeness(key: str, known: str) -> float:
@@ -177,38 +194,3 @@ def _likeness(key: str, known: str) -> float:
     is_initials = len(name) > 1 and name == "".join(word[0] for word in known_name.split("_"))
     pairs = (key, known), (name, known_name)
     return is_initials + sum(difflib.SequenceMatcher(None, *pair).ratio() for pair in pairs)
-
-
-def _convert(hint: Any, value: Any) -> Any:
-    origin, parts = typing.get_origin(hint), typing.get_args(hint)
-    if origin in (types.UnionType, typing.Union):
-        converted = (_convert(part, value) for part in parts)
-        return next((each for each in converted if each is not _MISMATCH), _MISMATCH)
-    if origin is Literal:
-        return value if value in parts else _MISMATCH
-    if origin is list:
-        items = [_convert(parts[0], item) for item in value] if isinstance(value, list) else None
-        return _MISMATCH if items is None or _MISMATCH in items else items
-    if origin is dict:
-        fits = isinstance(value, dict) and all(isinstance(key, str) for key in value)
-        return value if fits else _MISMATCH
-    if hint in (int, float) and isinstance(value, str):  # Templates put numbers in quotes.
-        with contextlib.suppress(ValueError):
-            value = hint(value)
-    if hint is float and type(value) in (int, float):
-        return float(value) if math.isfinite(value) else _MISMATCH
-    return value if type(value) is hint else _MISMATCH
-
-
-def _describe(hint: Any) -> str:
-    origin, parts = typing.get_origin(hint), typing.get_args(hint)
-    if origin is Literal:
-        return f"one of {list(parts)}"
-    if origin is list:
-        return f"a list in which each entry is {_describe(parts[0])}, written as [15, 10]"
-    if origin is dict:
-        return "a section of keys"
-    if origin is not None:
-        return " or ".join(map(_describe, parts))
-    names = {int: "an integer", float: "a number", str: "text", bool: "true or false"}
-    return names.get(hint, "null")

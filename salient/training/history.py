@@ -13,7 +13,7 @@ class EpochResult:
     metric: str
     valid_score: float
     seeds: int
-    """How many nodes the ranks trained on together."""
+    """How many the ranks trained on together."""
     seconds: float
     """Of training, without validation."""
     wait_share: float

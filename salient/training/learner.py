@@ -25,15 +25,18 @@ class Learner:
         self._group = None
         self._replica: Any = self.model
         self._schedule = Schedule(options, device)
-        sparse = _sparse_weights(self.model)
-        if sparse and ranks.count > 1 and device.type != "cpu":
-            raise ValueError("NCCL cannot average sparse gradients. Make the embeddings dense.")
+        self._sparse = sparse = _sparse_weights(self.model)
+        dense = [each for each in self.model.parameters() if each not in sparse]
         if ranks.count > 1:
             self._group = dist.new_group(backend=dist.get_default_backend_for_device(device))
         if self._group is not None and options.capture:  # DDP's hooks are Python, between kernels.
             for tensor in self.model.state_dict().values():
                 dist.broadcast(tensor, 0, self._group)
-        elif self._group is not None:
+        elif self._group is not None and dense:
+            # NCCL cannot add sparse tensors, so those are exchanged apart.
+            DistributedDataParallel._set_params_and_buffers_to_ignore_for_model(
+                self.model, [name for name, each in model.named_parameters() if each in sparse]
+            )
             # A heterogeneous model's last layer has weights that reach no seed.
             may_skip_weights = not isinstance(model, LayeredModel)
             # Unless it looks for those, DDP rearranges its buckets after the first step. A sum of
@@ -46,10 +49,12 @@ class Learner:
                 gradient_as_bucket_view=True,
                 find_unused_parameters=may_skip_weights or must_keep_buckets,
             )
+        for weight in () if self._group is None else sparse:
+            dist.broadcast(weight.detach(), 0, self._group)
         if options.compile:
             self._replica = torch.compile(self._replica, dynamic=True)
         self._optimizers: dict[str, torch.optim.Optimizer] = {}
-        if dense := [each for each in self.model.parameters() if each not in sparse]:
+        if dense:
             # Fused, it can skip a step that overflowed in float16 without the host waiting to know.
             self._optimizers["optimizer"] = torch.optim.Adam(
                 dense, lr=options.learning_rate, weight_decay=options.weight_decay, fused=True
@@ -100,6 +105,8 @@ class Learner:
         self._scaler.scale(loss).backward()
         if self._group is not None and self._options.capture:
             self._average_gradients()
+        for weight in () if self._group is None else self._sparse:
+            weight.grad = _mean_of_sparse(weight, self._group)
         if self._options.clip_norm is not None:
             self._clip(self._options.clip_norm)
         for optimizer in self._optimizers.values():
@@ -193,6 +200,31 @@ def _sparse_weights(model: torch.nn.Module) -> dict[Tensor, None]:
     return {
         each.weight: None for each in model.modules() if isinstance(each, kinds) and each.sparse
     }
+
+
+def _mean_of_sparse(weight: Tensor, group: Any) -> Tensor | None:
+    """Of the ranks' gradients. Only the rows that some rank touched travel."""
+    ids, rows = weight.new_empty(0, dtype=torch.int64), weight.new_empty((0, weight.size(1)))
+    if weight.grad is not None:
+        own = weight.grad.coalesce()
+        ids, rows = own.indices()[0], own.values()
+
+    def gathered(tensor: Tensor, length: int) -> list[Tensor]:
+        parts = list(tensor.new_zeros((dist.get_world_size(group) + 1, length, *tensor.shape[1:])))
+        parts[0][: len(tensor)] = tensor
+        dist.all_gather(parts[1:], parts[0], group)
+        return parts[1:]
+
+    counts = torch.cat(gathered(ids.new_tensor([len(ids)]), 1)).tolist()
+    if max(counts) == 0:
+        return None
+    ids, rows = (
+        torch.cat([part[:n] for part, n in zip(gathered(each, max(counts)), counts, strict=True)])
+        for each in (ids, rows)
+    )
+    return torch.sparse_coo_tensor(
+        ids[None], rows / len(counts), weight.shape, check_invariants=False
+    )
 
 
 def _copy_to_host(value: Any) -> Any:

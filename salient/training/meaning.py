@@ -9,12 +9,13 @@ import xxhash
 from salient._checks import brief
 from salient.graph.graph import Graph
 from salient.store.original_ids import OriginalIds
+from salient.training.network import Network, model_of
 
 _PREPARATIONS = {"categories": "--categorical", "fill": "--fill", "scale": "--scale"}
 _EDGE_OPTIONS = "undirected", "self_loops", "keep_parallel"
 
 
-def meaning_of(graph: Graph, model: torch.nn.Module) -> dict[str, Any]:
+def meaning_of(graph: Graph, network: torch.nn.Module | None = None) -> dict[str, Any]:
     """For a checkpoint. What a graph does not record is left out, and so never compared."""
     record, meaning = graph._record, dict[str, Any]()
     for node_type, columns in record.nodes.items() if record else ():
@@ -24,7 +25,10 @@ def meaning_of(graph: Graph, model: torch.nn.Module) -> dict[str, Any]:
             meaning.setdefault("features", {})[node_type] = {"columns": names} | digests
     if record and isinstance(options := record.made.get("options"), dict):
         meaning["edges"] = [key for key in _EDGE_OPTIONS if options.get(key)]
-    rows = [each.num_embeddings for each in model.modules() if isinstance(each, torch.nn.Embedding)]
+    topology, modules = graph._topology, model_of(network).modules() if network is not None else ()
+    meaning["types"] = [str(key) for key in (*topology.num_nodes, *topology.indexes) if key]
+    meaning["counts"] = dict(topology.num_nodes)
+    rows = [each.num_embeddings for each in modules if isinstance(each, torch.nn.Embedding)]
     ids = graph.original_ids if isinstance(graph.original_ids, dict) else {None: graph.original_ids}
     # A table with a row for every node is taken to be indexed by node.
     meaning["ids"] = {
@@ -33,12 +37,21 @@ def meaning_of(graph: Graph, model: torch.nn.Module) -> dict[str, Any]:
     }
     counts = graph._topology.num_nodes.items()
     meaning["embedded"] = [key for key, count in counts if count <= max(rows, default=-1)]
+    meaning["embedded"] += network.embedded_types if isinstance(network, Network) else []
     return meaning
 
 
-def check_meaning(checkpoint: dict[str, Any], graph: Graph, model: torch.nn.Module) -> list[str]:
+def feature_names(graph: Graph) -> list[str] | None:
+    """All that released checkpoints know of a graph's meaning."""
+    return graph._record.made.get("feature_names") if graph._record else None
+
+
+def check_meaning(checkpoint: dict[str, Any], graph: Graph) -> list[str]:
     """Refuses a graph on which the model would give nonsense, and lists lesser differences."""
-    then, now = checkpoint.get("meaning", {}), meaning_of(graph, model)
+    then, now = checkpoint.get("meaning", {}), meaning_of(graph)
+    if others := sorted(set(then.get("types", now["types"])) ^ set(now["types"])):
+        owner = "this graph" if others[0] in now["types"] else "the training graph"
+        raise ValueError(f"Only {owner} has the type {others[0]}, so the model does not fit it.")
     for node_type in then.get("features", {}).keys() & now.get("features", {}).keys():
         trained, given = then["features"][node_type], now["features"][node_type]
         _check_names(trained["columns"], given["columns"])
@@ -47,10 +60,9 @@ def check_meaning(checkpoint: dict[str, Any], graph: Graph, model: torch.nn.Modu
                 f"This graph's features were prepared otherwise than the model's: what "
                 f"{changed[0]} did differs. Convert it with --like and the store that trained it."
             )
-    names = graph._record.made.get("feature_names") if graph._record else None
-    _check_names(checkpoint.get("feature_names"), names)
+    _check_names(checkpoint.get("feature_names"), feature_names(graph))
     for node_type in then.get("embedded", ()):
-        if then["ids"][node_type] != now["ids"].get(node_type):
+        if any(then[key][node_type] != now[key][node_type] for key in ("ids", "counts")):
             raise ValueError(
                 f"The model has an embedding for each {node_type or 'node'}, but this graph's ids "
                 "differ from those that it was trained on, or are in another order."

@@ -13,11 +13,18 @@ import torch
 from salient import nn
 from salient._checks import brief, size_text, user_path
 from salient._system import memory_share
-from salient.graph.graph import Graph
-from salient.training.config import Config
+from salient.graph.topology import NodeType
+from salient.nn.hetero import HeteroGAT, HeteroSAGE
+from salient.training.config import ModelConfig
+from salient.training.network import Network
+from salient.training.tasks.task import Task, store_of
 
 # No batch of wider rows fits in memory, and counting the bytes of such weights may overflow.
 _WIDEST = 2**26
+_FOR_SEVERAL_TYPES: dict[type, type[torch.nn.Module]] = {
+    nn.GraphSAGE: HeteroSAGE,
+    nn.GAT: HeteroGAT,
+}
 
 
 def find_model_class(name: str) -> type[torch.nn.Module]:
@@ -41,34 +48,82 @@ def find_model_class(name: str) -> type[torch.nn.Module]:
     )
 
 
-def build_model(
-    config: Config, graph: Graph, out_channels: int, *, host_copies: int = 1
-) -> torch.nn.Module:
+def build_network(task: Task, *, host_copies: int = 1) -> torch.nn.Module:
     """The host must have the memory for `host_copies` of its weights."""
-    kind = find_model_class(config.model.name)
+    options, counts = task.config.model, task.graph._topology.num_nodes
+    kind = find_model_class(options.name)
+    stores = {key: store_of(task.graph, key) for key in counts}
+    # Such classes have always been left to make their own inputs.
+    is_left_alone = task.seeds == "nodes" and None not in counts and not _is_ours(kind)
+    embedded = _embedded_types(options, stores, is_left_alone)
+    added = options.embedding_channels or options.hidden_channels
+    size = 4 * added * sum(counts[key] for key in embedded)
+    if host_copies * size > memory_share():
+        raise MemoryError(
+            f"Embeddings of {added} channels need more than the {size_text(memory_share())} of "
+            "memory that there is. Lower model.embedding_channels."
+        )
+    widths = dict.fromkeys(embedded, added)
+    for key, store in stores.items():
+        if "x" in store or not (key in embedded or is_left_alone):
+            widths[key] = widths.get(key, 0) + _feature_width(key, store)
+    model = _build_model(
+        kind, task, {key: widths[key] for key in counts if key in widths}, host_copies
+    )
+    decoder = task.decoder()
+    if decoder is None and not embedded:
+        return model
+    return Network(model, {key: (counts[key], added) for key in embedded}, decoder)
+
+
+def _embedded_types(
+    options: ModelConfig, stores: dict[NodeType, Any], is_left_alone: bool
+) -> list[NodeType]:
+    named = options.embed if isinstance(options.embed, list) else []
+    if unknown := [key for key in named if key not in stores]:
+        advice = "it has none: set it to true" if None in stores else f"it has {list(stores)}"
+        raise ValueError(f"model.embed names {unknown[0]!r} among the graph's types, but {advice}.")
+    fills_gaps = options.embed is not False and not is_left_alone
+    embedded = [
+        key
+        for key, store in stores.items()
+        if options.embed is True or key in named or (fills_gaps and "x" not in store)
+    ]
+    if options.embedding_channels is not None and not embedded:
+        raise ValueError(
+            "model.embedding_channels is set, but no node is embedded. Set model.embed."
+        )
+    return embedded
+
+
+def _is_ours(kind: type) -> bool:
+    return kind.__module__.startswith(nn.__name__)
+
+
+def _build_model(
+    kind: type[torch.nn.Module], task: Task, widths: dict[NodeType, int], host_copies: int
+) -> torch.nn.Module:
+    config, topology = task.config, task.graph._topology
     arguments: dict[str, Any] = {
         "hidden_channels": config.model.hidden_channels,
         "num_layers": len(config.loader.fanout),
-        "out_channels": out_channels,
+        "out_channels": task.out_channels,
         "dropout": config.model.dropout,
+        "in_channels": widths.get(None, widths),
     }
-    topology = graph._topology
-    if not topology.is_hetero:
-        arguments["in_channels"] = _feature_width(graph)
-    elif kind.__name__ in nn.__all__ and kind is getattr(nn, kind.__name__):
-        raise ValueError(
-            f"{kind.__name__} takes a homogeneous graph, but this one has the node types "
-            f"{list(topology.num_nodes)}. Name a class of your own as model.name."
-        )
-    else:
-        stores = {key: graph[key] for key in topology.num_nodes}
-        arguments["in_channels"] = {k: _feature_width(s) for k, s in stores.items() if "x" in s}
+    if topology.is_hetero:
+        if _is_ours(kind) and kind not in _FOR_SEVERAL_TYPES:
+            raise ValueError(
+                f"{kind.__name__} takes a homogeneous graph, but this one has the node types "
+                f"{list(topology.num_nodes)}. Name GraphSAGE, GAT or your own class as model.name."
+            )
+        kind = _FOR_SEVERAL_TYPES.get(kind, kind)
         arguments["metadata"] = list(topology.num_nodes), list(topology.indexes)
     extra = config.model.args or {}
     if repeated := sorted(extra.keys() & arguments.keys()):
         raise ValueError(f"model.args has {repeated[0]}, which the data or another key decides.")
     _check_arguments(kind, arguments, extra)
-    if not kind.__module__.startswith(nn.__name__):
+    if not _is_ours(kind):
         return kind(**arguments, **extra)
     try:
         _check_size(kind, arguments | extra, host_copies)
@@ -121,10 +176,12 @@ def _import(place: str) -> ModuleType:
     return sys.modules[spec.name]
 
 
-def _feature_width(store: Any) -> int:
+def _feature_width(node_type: NodeType, store: Any) -> int:
     x = store.x if "x" in store else None
     if x is None or x.ndim != 2:
-        raise ValueError(f"The model needs x, with a row per node, but x is {brief(x)}.")
+        raise ValueError(
+            f"The model needs x, with a row per {node_type or 'node'}, but x is {brief(x)}."
+        )
     return int(x.shape[1])
 
 

@@ -47,19 +47,19 @@ class Recorder:
             self._folder.write_plot(history.epochs)
             self._plotted_at = time.monotonic()
 
-    def finish(self, history: History, test_score: float | None) -> None:
-        """There is no score if the run was stopped."""
+    def finish(self, history: History, outcome: dict[str, Any] | None) -> None:
+        """There is no outcome if the run was stopped."""
         self._folder.write_plot(history.epochs)
         if self._board is not None:
             self._board.close()
-        if test_score is not None:
+        if outcome is not None:
             best = history.best
             self._folder.write_result(
                 {
                     "metric": best.metric,
                     "best_epoch": best.epoch,
                     "valid_score": best.valid_score,
-                    "test_score": test_score,
+                    **outcome,
                     "wait_share": history.wait_share,
                 }
             )

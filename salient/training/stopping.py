@@ -11,6 +11,10 @@ from salient._ranks import Ranks
 _STEPS_LATE = 2
 
 
+class StoppedError(Exception):
+    """Raised on all ranks at the same step."""
+
+
 class StopRequest:
     """Listens within a `with` block. A second Ctrl-C interrupts at once.
 

@@ -1,58 +1,90 @@
-"""A run's model on its data, ready to apply."""
+"""A run's best model on a graph, ready to apply."""
 
-import time
-from dataclasses import dataclass
+import functools
+import json
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+import torch
 from torch import Tensor
 
+from salient._arrays import Array
 from salient._ranks import Ranks
 from salient.graph.graph import Graph
+from salient.graph.topology import NodeType
 from salient.inference.api import DEFAULT_FANOUT, infer
-from salient.inference.files import Rows
 from salient.inference.job import Progress
 from salient.inference.layers import supports_exact
 from salient.nn import GIN
+from salient.nn.hetero import HeteroModel
 from salient.training.config import Config
+from salient.training.config_file import flatten
 from salient.training.launch import choose_device
 from salient.training.learner import autocast, load_weights
 from salient.training.meaning import check_meaning
-from salient.training.models import build_model
-from salient.training.supervision import Supervision
-from salient.training.task import Task, read_names
+from salient.training.models import build_network
+from salient.training.network import Network, model_of
+from salient.training.run_folder import RunFolder
+from salient.training.tasks.choosing import make_task
+from salient.training.tasks.task import Scorer
+
+# The other settings describe the model, or how it was trained.
+_FOR_SAMPLING = (
+    *("seed", "loader.feature_cache", "loader.sample_on", "loader.gather_on", "train.capture"),
+)
+_SETTABLE = (
+    *("data.", "device", "model.name", "train.metric", "train.eval_negatives", "train.precision"),
+    *("loader.batch_size", "loader.num_workers", *_FOR_SAMPLING),
+)
 
 
-@dataclass(frozen=True)
-class Inference:
-    nodes: Tensor
-    outputs: Tensor
-    seconds: float
+def inference_config(folder: RunFolder, overrides: Iterable[str], exact: bool = False) -> Config:
+    # What made training fast holds as far as this machine and this fanout allow. --set insists.
+    trained = folder.config()
+    offloads = trained.train.capture or trained.loader.sample_on != "host"
+    relaxed = {
+        "loader.sample_on": "auto" if offloads else "host",
+        "loader.gather_on": "host" if trained.loader.gather_on == "host" else None,
+        "train.capture": False,
+    }
+    config = folder.config(
+        [*(f"{key}={json.dumps(value)}" for key, value in relaxed.items()), *overrides]
+    )
+    saved = flatten(trained) | relaxed
+    for key, value in flatten(config).items():
+        if value != saved[key] and not key.startswith(_SETTABLE):
+            raise ValueError(f"--set cannot change {key} after training, only {list(_SETTABLE)}.")
+        if exact and key in _FOR_SAMPLING and value not in (saved[key], None, "host"):
+            raise ValueError(f"Exact inference samples nothing, so leave --set {key} out.")
+    return config
 
 
 class TrainedModel:
+    """A fanout of None stands for exact inference."""
+
     def __init__(
         self,
         config: Config,
         checkpoint: dict[str, Any],
         graph: Graph,
         ranks: Ranks,
-        spill: Path | None,
-        progress: Progress,
+        spill: Path | None = None,
+        progress: Progress | None = None,
     ) -> None:
-        self.supervision = Supervision(graph)
-        self.task = Task(**checkpoint["task"])
-        self.metric = self.task.metric(config)
-        self._config = config
+        self._config, self._ranks = config, ranks
         self._device = choose_device(config.device)
-        self.model = build_model(config, graph, self.task.width)
-        self.cautions = check_meaning(checkpoint, graph, self.model)
-        load_weights(self.model, checkpoint["model"])
-        self.model.to(self._device)
+        self.cautions = check_meaning(checkpoint, graph)
+        self.task = make_task(graph, config, checkpoint["task"])
+        with torch.random.fork_rng([]):
+            network = build_network(self.task)
+        load_weights(network, checkpoint["model"])
+        self.model, self._graph, self._decoder = model_of(network).to(self._device), graph, None
+        if isinstance(network, Network):
+            self._graph = network.with_embeddings(graph)
+            self._decoder = network.decoder and network.decoder.to(self._device)
+        self.model.eval()
         self._options: dict[str, Any] = {
-            "batch_size": config.loader.batch_size,
-            "num_workers": config.loader.num_workers,
             "shard": ranks.count > 1,
             "spill": spill,
             "progress": progress,
@@ -60,13 +92,36 @@ class TrainedModel:
 
     @property
     def default_fanout(self) -> list[int]:
-        trained = self._config.loader.eval_fanout or self._config.loader.fanout
-        return trained if isinstance(self.model, GIN) else [DEFAULT_FANOUT] * len(trained)
+        scored = self._config.loader.scoring_fanout
+        is_kept = isinstance(self.model, GIN) or self._decoder is not None
+        return scored if is_kept else [DEFAULT_FANOUT] * len(scored)
 
-    def apply(
-        self, nodes: Tensor, fanout: list[int] | None, *, embeddings: bool = False
-    ) -> Inference:
-        """Exactly, if there is no fanout."""
+    @property
+    def has_exact(self) -> bool:
+        is_covered = isinstance(self.model, HeteroModel) or not self._graph._topology.is_hetero
+        return is_covered and supports_exact(self.model) and not self.task.eligibility["time_attr"]
+
+    def scorer(self, fanout: list[int] | None) -> Scorer:
+        encode = functools.partial(self._infer, fanout)
+        return Scorer(encode, self._decoder, self._ranks, self._device)
+
+    def outputs(self, node_type: NodeType, nodes: Array, fanout: list[int] | None) -> Tensor:
+        return self._infer(fanout, node_type, nodes, self.task.times(node_type, nodes))
+
+    def embeddings(self, node_type: NodeType, nodes: Array, fanout: list[int] | None) -> Tensor:
+        """What the decoder reads, or without one the last hidden state."""
+        times = self.task.times(node_type, nodes)
+        return self._infer(fanout, node_type, nodes, times, embeddings=self._decoder is None)
+
+    def _infer(
+        self,
+        fanout: list[int] | None,
+        node_type: NodeType,
+        nodes: Array,
+        times: Array | None,
+        *,
+        embeddings: bool = False,
+    ) -> Tensor:
         loader = self._config.loader
         sampling: dict[str, Any] = {
             "seed": self._config.seed,
@@ -74,68 +129,23 @@ class TrainedModel:
             "sample_on": loader.sample_on,
             "capture": self._config.train.capture,
             "gather_on": loader.gather_on,
+            "input_time": times,
+            **self.task.eligibility,
         }
-        if fanout is not None:
-            times = self.supervision.seed_times(nodes, loader.time_attr)
-            sampling |= loader.eligibility | {"input_time": times}
-        elif loader.time_attr:
-            raise ValueError("Exact inference would read the future, which loader.time_attr hides.")
-        started = time.perf_counter()
-        with autocast(self._config.train, self._device):
-            outputs = infer(
-                self.model,
-                self.supervision.graph,
-                fanout,
-                self.supervision.as_input(nodes),
-                embeddings=embeddings,
-                **({"exact": True} if fanout is None else sampling),
-                **self._options,
-            )
-        return Inference(nodes, outputs, time.perf_counter() - started)
-
-    @property
-    def has_exact(self) -> bool:
-        is_plain = self.supervision.node_type is None and not self._config.loader.time_attr
-        return is_plain and supports_exact(self.model)
-
-    def has_labels(self, nodes: Tensor) -> bool:
-        has_y = "y" in self.supervision.store_of(self.supervision.graph)
-        return has_y and bool(self.task.is_labelled(self.supervision.y[nodes]).any())
-
-    def score(self, inference: Inference) -> tuple[float, int]:
-        """Over its labelled nodes that have a prediction, and how many of them have none."""
-        y = self.supervision.y[inference.nodes]
-        known = self.task.is_labelled(y)
-        if not known.any():
-            raise ValueError(f"None of the {len(y)} nodes has a label to score against.")
-        outputs, labels = inference.outputs[known].float(), self._as_trained(y[known])
-        valid = ~self.task.predictions(outputs).isnan().any(1)
-        if not valid.any():
+        if fanout is None and (time_attr := sampling["time_attr"]):
             raise ValueError(
-                f"The model gave NaN for all {len(valid)} labelled nodes, so there is no score. "
-                "Look for NaN or huge values in x."
+                f"Exact inference would read the future, which the run hides by {time_attr}."
             )
-        return self.metric.score(outputs[valid], labels[valid]), int((~valid).sum())
-
-    def _as_trained(self, y: Tensor) -> Tensor:
-        """Labels in the model's numbering, since each store numbers its own words."""
-        labels, trained = self.task.labels(y), self.task.class_names
-        if trained is None or (names := read_names(self._config.data, "class")) is None:
-            return labels
-        numbers = {name: number for number, name in enumerate(trained)}
-        # A class that the model never saw gets a number that it cannot predict.
-        return labels.new_tensor([numbers.get(name, len(trained)) for name in names])[labels]
-
-    def rows(self, inference: Inference, *, embeddings: bool) -> Rows:
-        ids, node_type = self.supervision.graph.original_ids, self.supervision.node_type
-        if ids is not None and node_type is not None:
-            ids = ids.get(node_type)
-        common = inference.nodes.numpy(), ids, inference.outputs
-        if embeddings:
-            return Rows(*common, Tensor.float, "embedding")
-        task = self.task
-        if task.name == "single_label":
-            classes = np.array(task.class_names or range(task.width))
-            return Rows(*common, task.predictions, "probability", classes)
-        column = "prediction" if task.name == "regression" else "probability"
-        return Rows(*common, task.predictions, column)
+        is_one_batch = fanout is not None and len(nodes) <= loader.batch_size
+        options: dict[str, Any] = {"exact": True} if fanout is None else sampling
+        with autocast(self._config.train, self._device):
+            return infer(
+                self.model,
+                self._graph,
+                fanout,
+                nodes if node_type is None else (node_type, nodes),
+                embeddings=embeddings,
+                batch_size=loader.batch_size,
+                num_workers=0 if is_one_batch else loader.num_workers,
+                **options | self._options,
+            )

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import math
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -13,24 +13,22 @@ from torch import Tensor
 from salient._checks import brief
 from salient._ranks import Ranks
 from salient.graph.graph import Graph
-from salient.graph.minibatch import MiniBatch
 from salient.inference.job import evaluating
 from salient.inference.layers import choose_aggregate, explaining_capture, require_capturable
-from salient.loader.node_loader import NeighborLoader
-from salient.nn.calling import call_with_tensors, takes_tensors
-from salient.training import randomness
+from salient.training import randomness, scoring
 from salient.training.capturing import CapturedSteps
-from salient.training.cautions import cautions
 from salient.training.config import Config
 from salient.training.history import EpochResult, History, Tally
 from salient.training.launch import choose_device
 from salient.training.learner import Learner, load_weights
-from salient.training.meaning import check_meaning, meaning_of
+from salient.training.meaning import check_meaning, feature_names, meaning_of
 from salient.training.meter import Meter
-from salient.training.models import build_model
-from salient.training.stopping import StopVote
-from salient.training.supervision import PARTS, Supervision
-from salient.training.task import Task, read_names
+from salient.training.models import build_network
+from salient.training.network import Network, model_of, on_batches
+from salient.training.stopping import StoppedError, StopVote
+from salient.training.tasks.choosing import make_task
+from salient.training.tasks.nodes import NodeTask
+from salient.training.tasks.task import PARTS, Scorer
 
 
 def _ignore(*_: Any) -> None:
@@ -48,54 +46,33 @@ class Hooks:
     report: Callable[[EpochResult], None] = _ignore
 
 
-class _StoppedError(Exception):
-    """Raised on all ranks at the same step."""
-
-
 class Trainer:
     def __init__(self, graph: Graph, config: Config, ranks: Ranks) -> None:
         self._config = config
         self._ranks = ranks
-        self._supervision = Supervision(graph)
         self.device = choose_device(config.device)
-        self.task = Task.of(self._supervision.y, config)
-        self.metric = self.task.metric(config)
-        self._feature_names = read_names(config.data, "feature")
-        for part in PARTS:  # Before the model, whose errors are less telling.
-            self._supervision.nodes(part)
+        self.task = task = make_task(graph, config)
+        # Before the model, whose errors are less telling.
+        self.seed_counts = {part: task.count(part) for part in PARTS}
         torch.manual_seed(config.seed)
         # The weights, their gradients and Adam's two averages.
-        copies = 4 if self.device.type == "cpu" else 1
-        model = build_model(config, graph, self.task.width, host_copies=copies)
-        self._takes_tensors = takes_tensors(model)
-        if any(map(torch.nn.parameter.is_lazy, model.parameters())):
-            self._shape_lazy_layers(model)
-        self.learner = Learner(model, config.train, self.device, ranks)
+        network = build_network(task, host_copies=4 if self.device.type == "cpu" else 1)
+        if any(map(torch.nn.parameter.is_lazy, network.parameters())):
+            self._shape_lazy_layers(network)
+        self.learner = Learner(network, config.train, self.device, ranks)
+        self._forward = on_batches(network, self.learner.forward)
         if config.train.capture:
-            require_capturable(model, "train.capture")
-        self._loaders = {part: self._loader(part, model) for part in PARTS}
-        self._class_weights = None
-        if config.train.class_weights is not None:
-            y = self._supervision.y[self._supervision.labelled_nodes("train", self.task)]
-            weights = self.task.class_weights(config.train.class_weights, y)
-            self._class_weights = weights.to(self.device)
-        self._meaning = meaning_of(graph, model)
-        self.cautions = list(cautions(config, self._supervision, self.task))
+            require_capturable(network, "train.capture")
+        self.training_loader = self._training_loader(network)
+        self._meaning = meaning_of(graph, network)
+        self.cautions = list(task.cautions())
         self._captured = None
-        if config.train.capture:
-            self._captured = CapturedSteps(self.training_loader, self.learner, self._losses)
+        if config.train.capture and isinstance(task, NodeTask):
+            self._captured = CapturedSteps(self.training_loader, self.learner, task.losses_of)
         self.history = History()
         self._best_weights: dict[str, Any] = {}
         self._resumed_generators: dict[str, Tensor] = {}
         self._hooks = Hooks()
-
-    @property
-    def labelled_counts(self) -> dict[str, int]:
-        return {part: len(loader.dataset) for part, loader in self._loaders.items()}
-
-    @property
-    def training_loader(self) -> NeighborLoader:
-        return self._loaders["train"]
 
     @property
     def training_batches(self) -> Any:
@@ -109,7 +86,7 @@ class Trainer:
             self._run_epochs()
             self.learner.model.load_state_dict(self._best_weights)
             return self._score("test")
-        except _StoppedError:
+        except StoppedError:
             return None
         finally:
             if self._captured is not None:
@@ -122,17 +99,14 @@ class Trainer:
 
     def start_from(self, best: dict[str, Any]) -> None:
         """Takes another run's weights, and nothing else of it."""
-        self.cautions += check_meaning(best, self._supervision.graph, self.learner.model)
-        if (theirs := best["task"].get("class_names")) != self.task.class_names:
-            raise ValueError(
-                f"train.warm_start has the classes {brief(theirs)}, but this graph has "
-                f"{brief(self.task.class_names)}. Convert it with --like."
-            )
+        self.cautions += check_meaning(best, self.task.graph)
+        self._check_task(best, "train.warm_start")
         load_weights(self.learner.model, best["model"])
 
     def load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        self.cautions += check_meaning(checkpoint, self._supervision.graph, self.learner.model)
-        self._loaders["train"].load_state_dict(checkpoint["loader"])
+        self.cautions += check_meaning(checkpoint, self.task.graph)
+        self._check_task(checkpoint, "The run")
+        self.training_loader.load_state_dict(checkpoint["loader"])
         self.learner.load_state_dict(checkpoint)
         self.history = History.from_state_dict(checkpoint["history"])
         if (done := len(self.history.epochs)) > self._config.train.epochs:
@@ -144,47 +118,53 @@ class Trainer:
         if self.history.current.steps > 0 and not self.history.current.is_trained:
             self._resumed_generators = checkpoint["generators"][self._ranks.rank]
 
-    def _shape_lazy_layers(self, model: torch.nn.Module) -> None:
+    def _check_task(self, checkpoint: dict[str, Any], subject: str) -> None:
+        theirs, ours = (
+            each.get("targets", each).get("class_names")
+            for each in (checkpoint["task"], self.task.record)
+        )
+        if theirs != ours:
+            raise ValueError(
+                f"{subject} has the classes {brief(theirs)}, but this graph has {brief(ours)}. "
+                "Convert it with --like."
+            )
+
+    def _shape_lazy_layers(self, network: torch.nn.Module) -> None:
         """They take their sizes from a batch, and DDP needs those beforehand."""
-        with contextlib.closing(self._loader("train", model)) as loader, evaluating(model):
-            self._call(model.to(self.device), next(iter(loader)))
+        with contextlib.closing(self._training_loader(network)) as loader, evaluating(network):
+            on_batches(network, network.to(self.device))(next(iter(loader)))
 
-    def _call(self, forward: Callable[..., Any], batch: Any) -> Any:
-        if self._takes_tensors:
-            return call_with_tensors(forward, self._supervision.node_type, batch)
-        return forward(batch)
+    def _training_loader(self, network: torch.nn.Module) -> Any:
+        options, is_captured = self._config.loader, self._config.train.capture
+        with explaining_capture("train.capture") if is_captured else contextlib.nullcontext():
+            return self.task.loader(
+                num_neighbors=options.fanout,
+                shuffle=True,
+                shuffle_block=options.shuffle_block,
+                sampling=options.sampling,
+                **self._loader_options(network, "device" if is_captured else options.sample_on),
+            )
 
-    def _loader(self, part: str, model: torch.nn.Module) -> NeighborLoader:
-        nodes = self._supervision.labelled_nodes(part, self.task)
-        options, is_training = self._config.loader, part == "train"
-        sample_on = options.sample_on if is_training else options.eval_sample_on
-        is_captured = is_training and self._config.train.capture
+    def _loader_options(self, network: torch.nn.Module, sample_on: str) -> dict[str, Any]:
+        options = self._config.loader
         sides: dict[str, Any] = {
             "feature_cache": options.feature_cache,
-            "sample_on": "device" if is_captured else sample_on,
+            "sample_on": sample_on,
             "gather_on": options.gather_on,
         }
-        make = functools.partial(
-            NeighborLoader,
-            self._supervision.graph,
-            options.fanout if is_training else options.eval_fanout or options.fanout,
-            self._supervision.as_input(nodes),
-            self._supervision.seed_times(nodes, options.time_attr),
-            batch_size=options.batch_size,
-            shuffle=is_training,
-            shuffle_block=options.shuffle_block if is_training else None,
-            sampling=options.sampling if is_training else "neighbor",
-            num_workers=options.num_workers,
-            prefetch_factor=options.prefetch_factor,
-            seed=self._config.seed,
-            shard=(self._ranks.rank, self._ranks.count),
-            device=self.device,
-            aggregate=choose_aggregate(model, self._supervision.graph, **sides),
-            **options.eligibility,
+        is_embedded = isinstance(network, Network) and network.embedded_types
+        aggregate = choose_aggregate(model_of(network), self.task.graph, **sides)
+        return {
+            "batch_size": options.batch_size,
+            "num_workers": options.num_workers,
+            "prefetch_factor": options.prefetch_factor,
+            "seed": self._config.seed,
+            "shard": (self._ranks.rank, self._ranks.count),
+            "device": self.device,
+            "aggregate": None if is_embedded else aggregate,
+            **self.task.eligibility,
             **sides,
-        )
-        with explaining_capture("train.capture") if is_captured else contextlib.nullcontext():
-            return make()
+        }
 
     def _run_epochs(self) -> None:
         while len(self.history.epochs) < self._config.train.epochs and not self.has_stalled:
@@ -192,7 +172,7 @@ class Trainer:
                 if not self.history.current.is_trained:
                     self._train()
                 self._close_epoch(self._score("valid"))
-            except _StoppedError:
+            except StoppedError:
                 self._save()
                 raise
             self._save()
@@ -200,7 +180,7 @@ class Trainer:
 
     def _train(self) -> None:
         """What remains of the current epoch."""
-        loader, tally = self._loaders["train"], self.history.current
+        loader, tally = self.training_loader, self.history.current
         number = len(self.history.epochs) + 1
         randomness.seed_epoch(self._config.seed, number, self._ranks.rank)
         if tally.steps > 0:
@@ -221,7 +201,7 @@ class Trainer:
                 meter.add_to(tally, self._ranks)
                 _check_finite(tally.loss_sum, number)
             if stops:
-                raise _StoppedError
+                raise StoppedError
             if is_due and not tally.is_trained:
                 self._save()
 
@@ -234,71 +214,47 @@ class Trainer:
         if self._captured is not None:
             loss_sum = self._captured.step(own, weight)
         else:
-            out, labels = self._paired(self._call(self.learner.forward, batch), batch)
-            loss_sum = self.task.losses(out, labels, self._class_weights)[:own].sum()
+            loss_sum = self.task.losses(self._forward, batch)[:own].sum()
             self.learner.step(loss_sum * weight)
         self.learner.observe(loss_sum.detach() / all_seeds)
         return loss_sum.detach()
 
     def count_seeds(self, batch: Any) -> int:
-        if batch.is_padding:
-            return 0
-        is_plan = isinstance(batch, MiniBatch)
-        return (
-            len(batch.positions) if is_plan else int(self._supervision.store_of(batch).batch_size)
-        )
-
-    def _losses(self, out: Tensor, y: Tensor) -> Tensor:
-        return self.task.losses(out, self.task.labels(y), self._class_weights)
-
-    def _paired(self, out: Any, batch: Any) -> tuple[Tensor, Tensor]:
-        seeds = self._supervision.store_of(batch)
-        shape = seeds.batch_size, self.task.width
-        if not isinstance(out, Tensor) or out.shape != shape:
-            raise ValueError(
-                f"The model must return a row of out_channels for each seed, here {list(shape)}, "
-                f"but returned {brief(out)}."
-            )
-        return out, self.task.labels(seeds.y[: seeds.batch_size])
+        return 0 if batch.is_padding else self.task.count_seeds(batch)
 
     def _score(self, part: str) -> float:
-        loader = self._loaders[part]
-        loader.set_epoch(0)  # The same samples each time, so that scores differ by the weights.
-        self.learner.take_first_ranks_buffers()
-        self.learner.model.eval()
-        pairs, vote = [], StopVote(self._ranks, self._hooks.wants_stop)
-        for step, batch in enumerate(loader, 1):
-            vote.cast()
-            if not batch.is_padding:
-                out, labels = self._paired(self._call(self.learner.predict, batch), batch)
-                # Copies, since a view would keep a row for every node of the batch.
-                pairs.append((out.to(torch.float32, copy=True), labels.clone()))
-            self._hooks.progress(f"Scoring {part}", step, len(loader))
-            if vote.has_passed(is_last=step == len(loader)):
-                raise _StoppedError
-        own = [torch.cat(column).cpu() for column in zip(*pairs, strict=True)]
-        # A score such as ROC AUC cannot be put together from the ranks' scores.
-        columns = zip(*filter(None, self._ranks.collect(own)), strict=True)
-        return self._ranks.from_first(lambda: self._judge(part, *map(torch.cat, columns)))
-
-    def _judge(self, part: str, outputs: Tensor, labels: Tensor) -> float:
-        if count := int(outputs.isnan().any(1).sum()):
+        learner, loader = self.learner, self._config.loader
+        learner.take_first_ranks_buffers()
+        network = learner.model.eval()
+        encode = functools.partial(
+            scoring.encode,
+            self.task,
+            self._loader_options(network, loader.eval_sample_on)
+            | {"num_neighbors": loader.scoring_fanout},
+            on_batches(network, learner.predict),
+            self._ranks,
+            StopVote(self._ranks, self._hooks.wants_stop),
+            functools.partial(self._hooks.progress, f"Scoring {part}"),
+        )
+        decoder = network.decoder if isinstance(network, Network) else None
+        score = self.task.score(part, Scorer(encode, decoder, self._ranks, self.device))
+        if score.missing:
             raise ValueError(
-                f"The model gave NaN for {count} {part} nodes. Look for NaN or huge values in x, "
-                "or lower train.learning_rate."
+                f"The model gave NaN for {score.missing} {part} {self.task.seeds}. Look for NaN or "
+                "huge values in x, or lower train.learning_rate."
             )
-        return self.metric.score(outputs, labels)
+        return score.value
 
     def _close_epoch(self, score: float) -> None:
         history, tally = self.history, self.history.current
         number = len(history.epochs) + 1
         _check_finite(score, number)
-        if not history.epochs or self.metric.improves(score, on=history.best.valid_score):
+        if not history.epochs or self.task.metric.improves(score, on=history.best.valid_score):
             history.best_epoch, self._best_weights = number, self.learner.weights()
         loss, wait_share = tally.loss_sum / tally.seeds, tally.wait_seconds / tally.seconds
         history.epochs.append(
             EpochResult(
-                number, loss, self.metric.name, score, tally.seeds, tally.seconds, wait_share
+                number, loss, self.task.metric.name, score, tally.seeds, tally.seconds, wait_share
             )
         )
         history.current = Tally()
@@ -309,11 +265,11 @@ class Trainer:
         def save() -> None:
             checkpoint = self.learner.state_dict() | {
                 "best_model": self._best_weights,
-                "task": asdict(self.task),
-                "feature_names": self._feature_names,
+                "task": self.task.record,
+                "feature_names": feature_names(self.task.graph),
                 "meaning": self._meaning,
                 "history": self.history.state_dict(),
-                "loader": self._loaders["train"].state_dict(),
+                "loader": self.training_loader.state_dict(),
                 "generators": generators,
             }
             self._hooks.save(checkpoint)

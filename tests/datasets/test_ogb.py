@@ -14,8 +14,8 @@ import torch
 from torch_geometric.utils import add_remaining_self_loops, coalesce, to_undirected
 
 import salient
-from salient.catalogue.named import DataConfig, official_metric, open_dataset
-from salient.convert.ogb.registry import import_offline
+from salient.catalogue.named import DataConfig, open_dataset
+from salient.convert.ogb.registry import import_offline, scorer
 from tests.datasets.support import (
     ARCHIVES,
     MAG_EDGES,
@@ -270,9 +270,8 @@ def test_config_mistakes_are_named(tmp_path):
 
 
 def test_official_metric_is_ogbs_and_never_looks_for_updates():
-    score = official_metric(DataConfig("ogbn-papers100M"))
+    score = scorer("ogbn-papers100M")
     assert score(torch.eye(5), torch.tensor([0, 1, 2, 0, -1])) == 0.75
-    assert official_metric(DataConfig()) is None
     assert sys.modules["ogb.version"].check_outdated is None
 
 

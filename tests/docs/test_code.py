@@ -13,7 +13,7 @@ import salient
 from tests.docs.pages import PAGES, ROOT, code_blocks, inline_tokens
 from tests.interface.surface import COMMANDS
 from tests.support import CITES, WRITES, WRITTEN, random_hetero
-from tests.training.runs import cli, learnable_graph
+from tests.training.runs import cli, learnable_graph, write_config
 
 
 def pages_with(language):
@@ -58,6 +58,8 @@ def make_readers_stores():
 
 @pages_with("python")
 def test_python_runs(page, tmp_path, monkeypatch):
+    if page.name == "tutorial.md":
+        pytest.skip("tests/training/test_run.py follows it from start to end")
     monkeypatch.chdir(tmp_path)
     make_readers_stores()
     names = readers_names()
@@ -67,6 +69,8 @@ def test_python_runs(page, tmp_path, monkeypatch):
             source = source.replace('"cuda"', '"cpu"')
         if "hetero_convs" in source:
             names |= heterogeneous_names()
+        if "load_run" in source:
+            cli("train", write_config(tmp_path), "--out", "runs/cora-1")
         # Padded, so that a traceback shows the page's own line.
         exec(compile("\n" * (block.map[0] + 1) + source, page, "exec"), names)
 

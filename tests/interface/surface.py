@@ -12,6 +12,7 @@ from salient.nn.layer_blocks import Block
 from salient.pipeline.stats import LoaderStats
 from salient.training.config import Config
 from salient.training.config_file import flatten
+from salient.training.run import Run
 
 PINNED = Path(__file__).with_name("pinned.txt")
 COMMANDS = typer.main.get_command(app).commands
@@ -29,6 +30,7 @@ def surface():
     }
     # Users get these without importing them.
     parts["salient.blocks"] += [f".{name}" for name in Block._fields]
+    parts["salient.load_run"] += _members(Run)
     parts["loader.stats"] = _members(LoaderStats)
     parts |= {f"salient {name}": list(_flags(command)) for name, command in COMMANDS.items()}
     parts["CONFIG"] = [f"{key} = {value!r}" for key, value in flatten(Config()).items()]

@@ -9,12 +9,12 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from salient._ranks import Ranks
-from salient.training import metrics
 from salient.training.config import TrainConfig
 from salient.training.config_file import load_config
 from salient.training.learner import Learner
 from salient.training.schedule import Schedule
-from salient.training.task import Task
+from salient.training.tasks import metrics
+from salient.training.tasks.targets import Targets
 from tests.training.runs import USER_MODELS, assert_same_run, cli, settings
 
 CPU = torch.device("cpu")
@@ -46,11 +46,11 @@ def test_dense_and_sparse_gradients_are_clipped_together():
 
 
 def test_balanced_weights_give_each_class_the_same_share_of_the_loss():
-    task, y = Task("single_label", 3), torch.tensor([0, 0, 0, 2])
-    losses = task.losses(torch.zeros(4, 3), y, task.class_weights("balanced", y))
+    task, y = Targets("single_label", 3), torch.tensor([0, 0, 0, 2])
+    losses = task.losses(torch.zeros(4, 3), y, task.class_weights("balanced", y, CPU))
     assert [float(losses[:3].sum()), float(losses[3])] == pytest.approx([2 * math.log(3)] * 2)
     flags = torch.tensor([[1.0, 1], [0, 1], [0, 0], [0, torch.nan]])
-    assert Task("multi_label", 2).class_weights("balanced", flags).tolist() == [3, 0.5]
+    assert Targets("multi_label", 2).class_weights("balanced", flags, CPU).tolist() == [3, 0.5]
 
 
 def test_the_new_scores():
@@ -112,7 +112,7 @@ def test_sageri_has_its_own_dropout_unless_its_run_had_the_old_one(config):
         ("train.metric=pr_auc", "pr_auc needs two classes"),
         ("loader.strict_time=true", "strict_time needs time_attr"),
         ("loader.time_attr=edge_time", "the graph has no such attribute"),
-        ("loader.fanout=15,10", r"written as \[15, 10\]"),
+        ("loader.fanout=15,10", r"written as \[a, b\]"),
         ("model.num_layers=2", "Did you mean loader.fanout"),
         ("data.path=elsewhere", "starts from the current folder"),
     ],

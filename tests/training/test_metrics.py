@@ -3,8 +3,8 @@ import math
 import pytest
 import torch
 
-from salient.training import metrics
-from salient.training.task import Task
+from salient.training.tasks import metrics
+from salient.training.tasks.targets import Targets
 
 NAN = math.nan
 
@@ -37,7 +37,7 @@ def test_errors_leave_unknown_labels_out():
 
 def test_an_unknown_label_has_no_loss_and_no_gradient():
     out = torch.tensor([[1.0, 5], [2, 9]], requires_grad=True)
-    losses = Task("regression", 2).losses(out, torch.tensor([[4.0, 1], [0, NAN]]))
+    losses = Targets("regression", 2).losses(out, torch.tensor([[4.0, 1], [0, NAN]]))
     losses.sum().backward()
     assert losses.tolist() == [12.5, 4]
     assert out.grad.tolist() == [[-3, 4], [4, 0]]

@@ -158,8 +158,8 @@ def test_a_users_model_on_a_heterogeneous_store(tmp_path):
     data["author", "writes", "paper"].edge_index = source.edge_index
     data["paper", "by", "author"].edge_index = source.edge_index.flip(0)
     config = write_config(tmp_path, data)
-    with pytest.raises(ValueError, match="GraphSAGE takes a homogeneous graph"):
-        cli("train", config)
+    with pytest.raises(ValueError, match="GIN takes a homogeneous graph"):
+        cli("train", config, *settings("model.name=GIN"))
     cli("train", config, "--out", "run", *settings(f"model.name={USER_MODELS}:Hetero"))
     assert result("run")["test_score"] > 0.8
     assert percent(cli("infer", "run", "--nodes", "test"), "Test accuracy") > 80
@@ -203,7 +203,8 @@ def test_the_datasets_own_scorer_is_used(config, monkeypatch):
     def scorer(logits, labels):
         return len(logits) / 100
 
-    monkeypatch.setattr("salient.training.task.official_metric", lambda _: scorer)
+    monkeypatch.setattr("salient.convert.ogb.registry.NODE_NAMES", ["store"])
+    monkeypatch.setattr("salient.convert.ogb.registry.scorer", lambda _: scorer)
     cli("train", config, "--out", "run")
     assert result("run")["test_score"] == result("run")["valid_score"] == 0.4
 
@@ -239,7 +240,7 @@ def test_bad_settings(config, change, message):
     ("changes", "message"),
     [
         ({"y": None}, "has no labels"),
-        ({"x": None, "num_nodes": 180}, "needs x"),
+        ({"x": torch.ones(180)}, "needs x"),
         ({"val_mask": None}, "no valid split"),
         ({"y": CLASSES.masked_fill(torch.arange(180) >= 140, -1)}, "None of the 40 nodes"),
         ({"y": CLASSES * 10**9}, "train.task=regression"),
@@ -268,7 +269,7 @@ def test_nan_outputs_are_not_scored(config):
     data.edge_index = data.edge_index[:, :0]
     data.x[data.test_mask] = torch.nan
     salient.save(data, "other")
-    with pytest.raises(ValueError, match=r"NaN for \d+ test nodes"):
+    with pytest.raises(ValueError, match=r"NaN for all 40 labelled seeds"):
         cli("train", config, *settings("data.path=other"))
 
 

@@ -99,3 +99,19 @@ class Embedded(torch.nn.Module):
 
     def forward(self, batch):
         return (self.table(batch.n_id) + self.linear(batch.x))[: batch.batch_size]
+
+
+class Auditing(salient.nn.GraphSAGE):
+    """Counts its batches' edges, and fails on one from a seed's future or between two seed ends."""
+
+    edges = 0
+
+    def forward(self, batch):
+        Auditing.edges += batch.num_edges
+        seed_times = batch.seed_time[batch.batch[batch.edge_index[1]]]
+        assert (batch.edge_time < seed_times).all()
+        if "src_index" in batch:
+            ends = batch.n_id[batch.src_index], batch.n_id[batch.dst_pos_index]
+            seeds = set(map(frozenset, torch.stack(ends, 1).tolist()))
+            assert not seeds & set(map(frozenset, batch.n_id[batch.edge_index].T.tolist()))
+        return super().forward(batch)

@@ -13,7 +13,8 @@ from typing import Any
 from torch import Tensor
 
 NODE_NAMES = ("ogbn-arxiv", "ogbn-products", "ogbn-papers100M", "ogbn-mag")
-NAMES = (*NODE_NAMES, "ogbl-collab", "ogbl-ppa", "ogbl-citation2")
+LINK_NAMES = ("ogbl-collab", "ogbl-ppa", "ogbl-citation2")
+NAMES = (*NODE_NAMES, *LINK_NAMES)
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Dataset:
 
     @property
     def is_for_links(self) -> bool:
-        return self.name not in NODE_NAMES
+        return self.name in LINK_NAMES
 
     @property
     def folder(self) -> str:
@@ -92,3 +93,10 @@ def scorer(name: str) -> Callable[[Tensor, Tensor], float]:
         return float(evaluator.eval(pair)[describe(name).metric])
 
     return score
+
+
+def link_scorer(name: str) -> Callable[[Tensor, Tensor], Any]:
+    """From the scores of links and negatives to `ogb`'s hits, or each link's reciprocal rank."""
+    evaluator, metric = import_offline("ogb.linkproppred").Evaluator(name), describe(name).metric
+    key = "mrr_list" if metric == "mrr" else metric
+    return lambda links, others: evaluator.eval({"y_pred_pos": links, "y_pred_neg": others})[key]

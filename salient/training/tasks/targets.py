@@ -1,17 +1,15 @@
 """What a model's outputs mean: classes, several labels at once, or quantities."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from salient._checks import brief, user_path
-from salient.catalogue.named import DataConfig, official_metric
-from salient.store.manifest import read_manifest
-from salient.training.config import Config, TaskName
-from salient.training.metrics import METRICS, Metric
+from salient._checks import brief
+from salient.training.config import LabelKind
+from salient.training.tasks.metrics import METRICS, Metric, Score
 
 # The first of each is the default.
 _METRICS_BY_TASK = {
@@ -23,22 +21,23 @@ _MOST_CLASSES = 10**6
 
 
 @dataclass(frozen=True)
-class Task:
-    name: TaskName
+class Targets:
+    name: LabelKind
     width: int
-    """Of the model's output."""
+    """Of the outputs."""
     class_names: list[str] | None = None
     """If the labels were words in the files that the store was converted from."""
 
     @classmethod
-    def of(cls, y: Tensor, config: Config) -> "Task":
-        """Checks that the labels suit the config's task. Without one, they decide it."""
-        name = config.train.task
+    def of(cls, attribute: str, y: Tensor, name: Any, class_names: list[str] | None) -> "Targets":
+        """Checks that the labels suit the kind that is named. Without one, they decide it."""
         if y.dim() not in (1, 2) or y.is_complex() or y.numel() == 0:
-            raise ValueError(f"y must have a label or a row of labels per node, but is {brief(y)}.")
+            raise ValueError(
+                f"{attribute} must have a label or a row of labels per seed, but is {brief(y)}."
+            )
         columns = 1 if y.dim() == 1 else y.size(1)
         if y.is_floating_point() and y.isinf().any():
-            raise ValueError("y holds an infinite value. Mark an unknown label with NaN.")
+            raise ValueError(f"{attribute} holds an infinite value. Mark an unknown one with NaN.")
         if name is None and columns == 1:
             name = "regression" if y.is_floating_point() else "single_label"
         elif name is None:
@@ -50,7 +49,11 @@ class Task:
             )
         if name != "single_label":
             return cls(name, columns)
-        return cls(name, _count_classes(y), read_names(config.data, "class"))
+        return cls(name, _count_classes(attribute, y), class_names)
+
+    @property
+    def baseline_name(self) -> str:
+        return "the mean" if self.name == "regression" else "the commonest label"
 
     def labels(self, y: Tensor) -> Tensor:
         """Rows of `y`, as int64 classes with -1 for unknown, or as a float matrix with NaN."""
@@ -63,12 +66,23 @@ class Task:
         labels = self.labels(y)
         return labels >= 0 if self.name == "single_label" else ~labels.isnan().all(1)
 
-    def class_weights(self, given: str | list[float], y: Tensor) -> Tensor:
-        """Of each class, or of each label's positives. `y` is of the training nodes."""
+    def constant(self, y: Tensor) -> Tensor:
+        """The one row of outputs that fits `y` best."""
+        labels = self.labels(y)
+        if self.name == "single_label":
+            return labels[labels >= 0].bincount(minlength=self.width).add(1).log().unsqueeze(0)
+        means = labels.double().nanmean(0, keepdim=True).nan_to_num(0).float()
+        return means if self.name == "regression" else means.logit(1e-6)
+
+    def class_weights(self, given: Any, y: Tensor, device: torch.device) -> Tensor | None:
+        """Of each class, or of each label's positives. `y` is of the training seeds."""
+        return None if given is None else self._weights(given, y).to(device)
+
+    def _weights(self, given: str | list[float], y: Tensor) -> Tensor:
         if self.name == "regression":
             raise ValueError("train.class_weights needs classes, but the task is regression.")
         if isinstance(given, list):
-            if len(given) != self.width or min(given) < 0:
+            if len(given) != self.width:
                 raise ValueError(
                     f"train.class_weights must be {self.width} numbers from 0 up, but is {given}."
                 )
@@ -79,8 +93,9 @@ class Task:
         counts = labels.bincount(minlength=self.width)
         return len(labels) / (counts.count_nonzero() * counts.clamp(min=1))
 
-    def losses(self, out: Tensor, labels: Tensor, weights: Tensor | None = None) -> Tensor:
-        """One per labelled node, as the mean over what is known of it."""
+    def losses(self, out: Tensor, y: Tensor, weights: Tensor | None = None) -> Tensor:
+        """One per labelled seed, as the mean over what is known of it."""
+        labels = self.labels(y)
         if self.name == "single_label":
             return F.cross_entropy(out.float(), labels, weights, reduction="none")
         known, pair = ~labels.isnan(), (out.float(), labels.nan_to_num(0))
@@ -96,9 +111,9 @@ class Task:
             return out.float()
         return out.float().softmax(1) if self.name == "single_label" else out.float().sigmoid()
 
-    def metric(self, config: Config) -> Metric:
+    def metric(self, name: str | None) -> Metric:
         allowed = _METRICS_BY_TASK[self.name]
-        name = config.train.metric or allowed[0]
+        name = name or allowed[0]
         if name not in allowed:
             raise ValueError(
                 f"train.metric is {name}, but the task {self.name} has {list(allowed)}. If y is "
@@ -106,23 +121,31 @@ class Task:
             )
         if name.endswith("_auc") and self.name == "single_label" and self.width != 2:
             raise ValueError(f"train.metric {name} needs two classes, but there are {self.width}.")
-        # Every dataset with a scorer of its own is judged by accuracy.
-        official = official_metric(config.data) if name == "accuracy" else None
-        return METRICS[name] if official is None else Metric(name, official)
+        return METRICS[name]
 
-
-def read_names(data: DataConfig, of: Literal["class", "feature"]) -> list[str] | None:
-    """As the files had them that the store was converted from."""
-    if data.name != "store" or data.path is None:
-        return None
-    return read_manifest(user_path(data.path)).made.get(f"{of}_names")
+    def judge(self, metric: Metric, outputs: Tensor, y: Tensor, names: list[str] | None) -> Score:
+        """Over the labelled rows. `names` are of the classes in `y`, since each store numbers its
+        own words."""
+        if not (known := self.is_labelled(y)).any():
+            raise ValueError(f"None of the {len(y)} nodes has a label to score against.")
+        outputs, labels = outputs[known].float(), self.labels(y[known])
+        if self.class_names is not None and names not in (None, self.class_names):
+            numbers = {name: number for number, name in enumerate(self.class_names)}
+            # A class that the model never saw gets a number that it cannot predict.
+            labels = labels.new_tensor([numbers.get(name, len(numbers)) for name in names])[labels]
+        if not (valid := ~self.predictions(outputs).isnan().any(1)).any():
+            raise ValueError(
+                f"The model gave NaN for all {len(valid)} labelled seeds, so there is no score. "
+                "Look for NaN or huge values in x."
+            )
+        return Score(metric.score(outputs[valid], labels[valid]), int((~valid).sum()))
 
 
 def _are_flags(y: Tensor) -> bool:
     return bool(((y == 0) | (y == 1) | (y.float() == -1) | y.isnan()).all())
 
 
-def _count_classes(y: Tensor) -> int:
+def _count_classes(attribute: str, y: Tensor) -> int:
     if y.dim() == 2 and y.size(1) > 1:
         raise ValueError(f"The task single_label needs one class per node, but y is {brief(y)}.")
     known = y[~y.isnan()] if y.is_floating_point() else y
@@ -132,11 +155,12 @@ def _count_classes(y: Tensor) -> int:
     if not 2 <= count <= _MOST_CLASSES:
         raise ValueError(
             f"The task single_label needs two classes or more, numbered from 0, but the largest in "
-            f"y is {count - 1}. If y holds quantities, set train.task=regression."
+            f"{attribute} is {count - 1}. If it holds quantities, convert it with --label-kind "
+            "number, or for nodes set train.task=regression."
         )
     if not ((known >= 0) & (known != known.max())).any():
         raise ValueError(
-            f"The task single_label needs two classes or more, but y holds only {count - 1}. A "
-            "negative label means unknown, so number the classes from 0."
+            f"The task single_label needs two classes or more, but {attribute} holds only "
+            f"{count - 1}. A negative label means unknown, so number the classes from 0."
         )
     return count

@@ -5,6 +5,7 @@ Class labels are a vector. Other labels are a matrix, in which NaN marks what is
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -22,6 +23,12 @@ class Metric:
 
     def text(self, score: float) -> str:
         return f"{score:.4g}" if self.is_error else f"{score:.2%}"
+
+
+class Score(NamedTuple):
+    value: float
+    missing: int = 0
+    """How many seeds it leaves out, since the model gave NaN for them."""
 
 
 def accuracy(logits: Tensor, labels: Tensor) -> float:
@@ -76,7 +83,7 @@ def _by_label(name: str, logits: Tensor, labels: Tensor) -> list[tuple[Tensor, T
         for scores, truth in zip(logits.T, labels.T, strict=True)
     ]
     if not (pairs := [pair for pair in pairs if all(map(len, pair))]):
-        raise ValueError(f"{name} needs nodes of both classes, but a split has only one.")
+        raise ValueError(f"{name} needs seeds of both classes, but a split has only one.")
     return pairs
 
 

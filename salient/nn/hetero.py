@@ -1,0 +1,173 @@
+"""GraphSAGE and GAT for graphs with several types.
+
+A layer gives each node a linear map of its own row, plus one message for each edge type that ends
+at its type. A message is linear in the sources' rows, so the first layer aggregates the features
+as they are, and each type's input projection multiplies its weights and not every sampled node.
+"""
+
+from collections.abc import Mapping, Sequence
+from itertools import accumulate
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.nn import Linear, ModuleList
+from torch_geometric.data import HeteroData
+
+from salient._checks import brief, integer
+from salient.nn.activation import ReluDropout
+from salient.nn.aggregation import mean, project, working_dtype
+from salient.nn.gat import GatLayer, head_width
+from salient.nn.layer_blocks import blocks
+from salient.nn.neighbors import Neighbors, bounds_of
+
+_EdgeType = tuple[str, str, str]
+Metadata = tuple[Sequence[str], Sequence[_EdgeType]]
+
+
+class HeteroModel(torch.nn.Module):
+    """`model(batch)` gives a row per seed, by node type. A subclass fills `messages`."""
+
+    messages: ModuleList
+    """By layer, and then by edge type."""
+
+    def __init__(
+        self,
+        in_channels: Mapping[str, int],
+        hidden_channels: int,
+        num_layers: int,
+        out_channels: int,
+        dropout: float,
+        metadata: Metadata,
+    ) -> None:
+        super().__init__()
+        # Sorted, so that the weights fit a store that lists its types in another order.
+        self.node_types, self.edge_types = sorted(metadata[0]), sorted(metadata[1])
+        self.num_layers = integer("num_layers", num_layers, least=1)
+        self.widths = [*[hidden_channels] * (num_layers - 1), out_channels]
+        self.inputs = ModuleList(
+            Linear(in_channels[key], hidden_channels, bias=False) for key in self.node_types
+        )
+        for each in self.inputs.parameters():  # No activation follows, so it keeps the variance.
+            torch.nn.init.kaiming_uniform_(each, nonlinearity="linear")
+        self.roots = ModuleList(
+            ModuleList(Linear(hidden_channels, width) for _ in self.node_types)
+            for width in self.widths
+        )
+        self.activation = ReluDropout(dropout)
+
+    def forward(self, batch: HeteroData) -> dict[str, Tensor]:
+        if (hops := len(blocks(batch))) != self.num_layers:
+            raise ValueError(f"The model has {self.num_layers} layers, but the batch {hops} hops.")
+        return self.forward_from(0, batch)
+
+    def forward_from(self, first: int, batch: HeteroData) -> dict[str, Tensor]:
+        """A layer for each of the batch's hops. Its `x` is the input of the layer `first`."""
+        x = {key: store.x for key, store in batch.node_items() if "x" in store}
+        ends = {key: list(accumulate(batch[key].num_sampled_nodes)) for key in self.node_types}
+        for step, block in enumerate(blocks(batch)):
+            counts = {key: each[-2 - step] for key, each in ends.items() if each[-2 - step] > 0}
+            x = {key: self._layer(first + step, key, x, block, n) for key, n in counts.items()}
+        return x
+
+    def _layer(
+        self, depth: int, node_type: str, x: dict[str, Tensor], block: Any, count: int
+    ) -> Tensor:
+        roots: Any = self.roots[depth]
+        root = roots[self.node_types.index(node_type)]
+        own, own_input = x[node_type][:count], self._input(depth, node_type, x)
+        dtype = working_dtype(root.weight)
+        out = project(own.to(dtype), _after(root.weight, own_input)).add_(root.bias)
+        messages: Any = self.messages[depth]
+        for edge_type, message in zip(self.edge_types, messages, strict=True):
+            source, _, target = edge_type
+            if target == node_type and block.edge_index[edge_type].size(1) > 0:
+                sources, targets = block.edge_index[edge_type].contiguous()
+                neighbors = Neighbors(sources, targets, bounds_of(targets, count))
+                inputs = self._input(depth, source, x), own_input
+                out = message(out, x[source], own, neighbors, *inputs)
+        return out if depth == self.num_layers - 1 else self.activation(out)
+
+    def _input(self, depth: int, node_type: str, x: dict[str, Tensor]) -> Tensor | None:
+        """The projection that the layer's inputs still lack."""
+        if depth > 0:
+            return None
+        linear: Any = self.inputs[self.node_types.index(node_type)]
+        if (rows := x.get(node_type)) is None or rows.shape[1:] != (linear.in_features,):
+            raise ValueError(
+                f"The model needs x with {linear.in_features} columns for {node_type!r}, but it "
+                f"is {brief(rows)}."
+            )
+        weight: Tensor = linear.weight
+        return weight
+
+
+class _MeanMessage(Linear):
+    def forward(  # type: ignore[override]
+        self, out: Tensor, x: Tensor, own: Tensor, neighbors: Neighbors, *inputs: Tensor | None
+    ) -> Tensor:
+        weight = _after(self.weight, inputs[0]).to(out.dtype)
+        return out.addmm_(mean(x, neighbors, out.dtype), weight.T)
+
+
+class HeteroSAGE(HeteroModel):
+    def __init__(
+        self,
+        in_channels: Mapping[str, int],
+        hidden_channels: int,
+        num_layers: int,
+        out_channels: int,
+        dropout: float,
+        metadata: Metadata,
+    ) -> None:
+        super().__init__(in_channels, hidden_channels, num_layers, out_channels, dropout, metadata)
+        self.messages = ModuleList(
+            ModuleList(_MeanMessage(hidden_channels, width, bias=False) for _ in self.edge_types)
+            for width in self.widths
+        )
+
+
+class _AttentionMessage(GatLayer):
+    def __init__(self, *arguments: Any, concat: bool) -> None:
+        super().__init__(*arguments, concat=concat)
+        del self.bias  # The node's own map has one.
+
+    def forward(  # type: ignore[override]
+        self, out: Tensor, x: Tensor, own: Tensor, neighbors: Neighbors, *inputs: Tensor | None
+    ) -> Tensor:
+        of_source, of_target = (_after(self.lin.weight, each) for each in inputs)
+        as_source = self.scores(x, self.att_src, of_source).float()
+        as_target = self.scores(own, self.att_dst, of_target)
+        # The kernels let target t attend to row t. That becomes zeros, which only a node without
+        # neighbours takes.
+        before = 0, 0, len(own), 0
+        x, as_source = F.pad(x, before), F.pad(as_source, before, value=-1e30)
+        shifted = neighbors._replace(sources=neighbors.sources + len(own))
+        return out.add_(self.attended(x, as_source, as_target, shifted, of_source))
+
+
+class HeteroGAT(HeteroModel):
+    def __init__(
+        self,
+        in_channels: Mapping[str, int],
+        hidden_channels: int,
+        num_layers: int,
+        out_channels: int,
+        dropout: float,
+        metadata: Metadata,
+        heads: int = 1,
+    ) -> None:
+        super().__init__(in_channels, hidden_channels, num_layers, out_channels, dropout, metadata)
+        widths = [*[head_width(hidden_channels, heads)] * (num_layers - 1), out_channels]
+        self.messages = ModuleList(
+            ModuleList(
+                _AttentionMessage(hidden_channels, width, heads, dropout, concat=depth < num_layers)
+                for _ in self.edge_types
+            )
+            for depth, width in enumerate(widths, 1)
+        )
+
+
+def _after(weight: Tensor, projection: Tensor | None) -> Tensor:
+    return weight if projection is None else weight @ projection

@@ -1,0 +1,70 @@
+"""A model between what a task adds to it: learned embeddings before, and a decoder after."""
+
+import copy
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from salient.graph.graph import Graph
+from salient.graph.topology import NodeType
+from salient.nn.calling import call_with_tensors, takes_tensors
+from salient.training.tasks.decoders import Decoder
+from salient.training.tasks.task import store_of
+
+_INITIAL_DEVIATION = 0.1
+
+
+class Network(torch.nn.Module):
+    def __init__(
+        self,
+        model: torch.nn.Module,
+        table_shapes: Mapping[NodeType, tuple[int, int]],
+        decoder: Decoder | None,
+    ) -> None:
+        super().__init__()
+        self.model, self.decoder = model, decoder
+        self.embedded_types = sorted(table_shapes, key=str)
+        self.embeddings = torch.nn.ModuleList(
+            torch.nn.Embedding(*table_shapes[key], sparse=True) for key in self.embedded_types
+        )
+        for table in self.embeddings.parameters():
+            table.detach().mul_(_INITIAL_DEVIATION)
+
+    def forward(self, batch: Any, decode: Callable[[Any, Any, Any], Any] | None = None) -> Any:
+        """The model's output, or what `decode` makes of the decoder, that and the batch. DDP must
+        see all weights used within one call."""
+        seen = copy.copy(batch)
+        for store in seen.node_stores:
+            store.batch_size = store.num_sampled_nodes[0]  # As a node loader has it.
+        for node_type, table in zip(self.embedded_types, self.embeddings, strict=True):
+            store = store_of(seen, node_type)
+            store.x = _joined(store, table(store.n_id))
+        out = on_batches(self.model, self.model)(seen)
+        return out if decode is None else decode(self.decoder, out, batch)
+
+    def with_embeddings(self, graph: Graph) -> Graph:
+        """A graph whose `x` is what the model takes, for inference."""
+        graph = copy.copy(graph)
+        for node_type, table in zip(self.embedded_types, self.embeddings.parameters(), strict=True):
+            store = store_of(graph, node_type)
+            store.x = _joined(store, table.detach())
+        return graph
+
+
+def model_of(network: torch.nn.Module) -> torch.nn.Module:
+    """A model to which nothing is added is its own network, so its weights keep their names."""
+    return network.model if isinstance(network, Network) else network
+
+
+def on_batches(model: torch.nn.Module, forward: Callable[..., Any]) -> Callable[..., Any]:
+    """`forward` runs the model, whose own may take tensors."""
+    return functools.partial(call_with_tensors, forward) if takes_tensors(model) else forward
+
+
+def _joined(store: Any, rows: Tensor) -> Tensor:
+    if "x" not in store:
+        return rows
+    return torch.cat([torch.as_tensor(store.x)[:].to(rows.dtype), rows], 1)

@@ -1,0 +1,1 @@
+"""What a model is trained for: its seeds, its loss and its scores."""

@@ -1,0 +1,64 @@
+"""From the rows of a link's two ends to its outputs."""
+
+import torch
+from torch import Tensor
+from torch.nn import Linear
+
+
+class Decoder(torch.nn.Module):
+    """The dot product. `forward` broadcasts, and gives a row of outputs for each pair."""
+
+    cost = 1
+    """How many numbers `all_pairs` holds for each pair."""
+
+    def forward(self, sources: Tensor, targets: Tensor) -> Tensor:
+        return (sources * targets).sum(-1, keepdim=True)
+
+    def all_pairs(self, sources: Tensor, targets: Tensor) -> Tensor:
+        """The only output of each source with each target."""
+        return sources @ targets.T
+
+
+class DistMult(Decoder):
+    """A weight for each channel of the product (Yang et al., 2015), and a bias."""
+
+    def __init__(self, channels: int, width: int) -> None:
+        super().__init__()
+        self.linear = Linear(channels, width)
+        if width == 1:
+            torch.nn.init.ones_(self.linear.weight)
+
+    def forward(self, sources: Tensor, targets: Tensor) -> Tensor:
+        out: Tensor = self.linear(sources * targets)
+        return out
+
+    def all_pairs(self, sources: Tensor, targets: Tensor) -> Tensor:
+        return (sources * self.linear.weight) @ targets.T + self.linear.bias
+
+
+class Perceptron(Decoder):
+    """One hidden layer over both rows and their product, so it can tell a link from its reverse."""
+
+    def __init__(self, channels: int, width: int) -> None:
+        super().__init__()
+        self.cost = 3 * channels
+        self.of_product, self.output = Linear(channels, channels), Linear(channels, width)
+        self.of_source, self.of_target = (Linear(channels, channels, bias=False) for _ in range(2))
+
+    def forward(self, sources: Tensor, targets: Tensor) -> Tensor:
+        hidden = self.of_product(sources * targets)
+        hidden += self.of_source(sources)
+        hidden += self.of_target(targets)
+        out: Tensor = self.output(hidden.relu())
+        return out
+
+    def all_pairs(self, sources: Tensor, targets: Tensor) -> Tensor:
+        return self.forward(sources.unsqueeze(1), targets).squeeze(2)
+
+
+def make_decoder(name: str, channels: int, width: int) -> Decoder:
+    if name != "dot":
+        return (DistMult if name == "distmult" else Perceptron)(channels, width)
+    if width > 1:
+        raise ValueError(f"model.decoder dot gives one number, but the labels need {width}.")
+    return Decoder()

@@ -1,0 +1,152 @@
+"""Judging a ranker on held-out links: against which negatives, and by whose evaluator."""
+
+import functools
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch_geometric.sampler import NegativeSampling
+
+from salient._arrays import Array
+from salient.convert.ogb import registry
+from salient.graph import values
+from salient.graph.graph import Graph
+from salient.graph.index import CscIndex
+from salient.sampling.negatives import Negatives
+from salient.sampling.sampler import NeighborSampler
+from salient.training.config import TrainConfig
+from salient.training.tasks.link_metrics import Measure
+from salient.training.tasks.ranking import Ranker, checked, places_behind
+from salient.training.tasks.seed_links import SeedLinks
+from salient.training.tasks.task import PARTS
+
+_USUAL_NEGATIVES = 100
+
+
+class LinkScoring:
+    def __init__(
+        self, graph: Graph, links: SeedLinks, options: TrainConfig, eligibility: dict[str, Any]
+    ) -> None:
+        self._graph, self._links, self._eligibility = graph, links, eligibility
+        source = graph._record.made.get("source") if graph._record else None
+        self._dataset = source if source in registry.LINK_NAMES else None
+        usual = registry.describe(self._dataset).metric if self._dataset else "mrr"
+        self.measure = measure = Measure.named(options.metric or usual)
+        self._amount = options.eval_negatives
+        if measure.is_of_lists and self._amount not in (None, "all"):
+            raise ValueError(f"{measure} ranks every candidate, so leave train.eval_negatives out.")
+        if measure.kind == "roc_auc" and self._amount == "all":
+            raise ValueError("roc_auc needs a number as train.eval_negatives, but that is 'all'.")
+        has_rows = self._amount is not None or self._given("valid", "negative_targets") is not None
+        self._is_pooled = measure.kind == "roc_auc" or (measure.kind == "hits" and not has_rows)
+        self._given_name = "negative_links" if self._is_pooled else "negative_targets"
+        self._drawn: dict[str, Array] = {}
+
+    def score(self, part: str, ranker: Ranker) -> float:
+        if self.measure.is_of_lists:
+            return self._score_lists(part, ranker)
+        pairs = self._links.links(part)
+        times = self._links.times(part, pairs)
+        if self._amount == "all":
+            ranks = [ranker.filtered_ranks(pairs, times, end, PARTS) for end in (0, 1)]
+            return float(self.measure.of_ranks(torch.cat(ranks)).mean())
+        negatives = self._negatives(part, pairs, times)
+        if not self._is_pooled:
+            return float(ranker.against_rows(pairs, negatives, times, self._of_rows).mean())
+        if times is not None:
+            times = np.concatenate([times, np.resize(times, negatives.shape[1])])
+        scores = checked(ranker.outputs(np.hstack([pairs, negatives]), times)[:, 0])
+        positives, others = scores.tensor_split([pairs.shape[1]])
+        if self._evaluator is not None:
+            return float(self._evaluator(positives, others))
+        return self.measure.of_pool(positives, others)
+
+    def top_k(self, part: str, ranker: Ranker, k: int) -> tuple[Array, Array, Array]:
+        """The part's sources, and their lists from just before their first link in it."""
+        links, pairs = self._links, self._links.links(part)
+        times = links.times(part, pairs)
+        starts = pairs.ravel() if links.is_undirected else pairs[0]
+        sources, owners = np.unique(starts, return_inverse=True)
+        if times is not None:
+            firsts = np.full(len(sources), times.max())
+            np.minimum.at(firsts, owners, np.resize(times, len(owners)))
+            times = firsts
+
+        def hidden(positions: Array) -> Array:
+            """A link that happens again is to be found again."""
+            nodes = sources[positions]
+            known = links.partners(PARTS[: PARTS.index(part)], 0, nodes)
+            return known[:, ~links.index_of(part, 0).has_links(known[1], nodes[known[0]])]
+
+        return sources, *ranker.top_k(sources, times, k, hidden)
+
+    def candidates(self) -> str:
+        if self.measure.is_of_lists:
+            return "each source ranks all targets but those of its links in earlier parts"
+        if self._amount == "all":
+            return "each end is ranked among all nodes but its known partners; a tie counts half"
+        ties = "a tie misses" if self._is_pooled and self.measure.k else "a tie counts half"
+        if self._given("test", self._given_name) is not None:
+            return f"against the dataset's own negatives; {ties}"
+        kind = "a pool of random pairs" if self._is_pooled else "random targets"
+        return f"against {kind}, {self._count} for each link and none a known link; {ties}"
+
+    @property
+    def _count(self) -> int:
+        return int(self._amount or (1 if self._is_pooled else _USUAL_NEGATIVES))
+
+    @functools.cached_property
+    def _evaluator(self) -> Any:
+        """`ogb`'s, where the measure and the negatives are those that it prescribes."""
+        if self._dataset is None or self._amount is not None:
+            return None
+        is_own = str(self.measure) == registry.describe(self._dataset).metric
+        return registry.link_scorer(self._dataset) if is_own else None
+
+    def _of_rows(self, positives: Tensor, negatives: Tensor) -> Tensor:
+        if self._evaluator is not None:
+            return torch.as_tensor(self._evaluator(positives, negatives)).double()
+        return self.measure.of_ranks(1 + places_behind(positives, negatives))
+
+    def _score_lists(self, part: str, ranker: Ranker) -> float:
+        sources, lists, _ = self.top_k(part, ranker, self.measure.k)
+        pairs, width = self._links.links(part), self._links.size[1]
+        pairs = np.hstack([pairs, pairs[::-1]]) if self._links.is_undirected else pairs
+        truth = np.unique(sources.searchsorted(pairs[0]) * width + pairs[1])
+        hits = np.isin(np.arange(len(sources))[:, None] * width + lists, truth) & (lists >= 0)
+        return self.measure.of_lists(*map(torch.from_numpy, (hits, np.bincount(truth // width))))
+
+    def _given(self, part: str, name: str) -> Any:
+        return self._links.attribute(part, name) if self._amount is None else None
+
+    def _negatives(self, part: str, pairs: Array, times: Array | None) -> Array:
+        """`[2, n]` pairs for a pool, or else a row of targets for each link."""
+        links = self._links
+        if (given := self._given(part, self._given_name)) is not None:
+            subject = f"The {self._given_name} of the {part} links"
+            if self._is_pooled:
+                return values.link_ids(subject, given, *links.size)
+            rows = values.integers(subject, given, "node ids")
+            if rows.ndim != 2 or len(rows) != pairs.shape[1]:
+                raise ValueError(f"{subject} must have a row per link, but are {list(rows.shape)}.")
+            values.check_range(subject, rows.reshape(-1), links.size[1])
+            return rows
+        if part not in self._drawn:
+            self._drawn[part] = self._draw(part, pairs, times)
+        return self._drawn[part]
+
+    def _draw(self, part: str, pairs: Array, times: Array | None) -> Array:
+        """They do not depend on the run's seed, so that any two runs can be compared."""
+        links = self._links
+        known = [links.index_of(each) for each in PARTS]
+        if links.is_one_type:
+            known.append(
+                CscIndex.from_edges(np.tile(np.arange(links.size[0]), (2, 1)), *links.size)
+            )
+        engine = NeighborSampler(self._graph, [], **self._eligibility)._engine
+        settings = NegativeSampling("binary" if self._is_pooled else "triplet", self._count)
+        drawn, _ = Negatives(engine, links.type, settings).draw(
+            pairs, times, known, PARTS.index(part)
+        )
+        return drawn if self._is_pooled else drawn[1].reshape(self._count, -1).T.copy()

@@ -1,0 +1,212 @@
+"""Scoring pairs of nodes, and ranking one node's candidates, a block at a time."""
+
+from collections.abc import Callable, Iterator
+from typing import TypeAlias
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from salient._arrays import Array
+from salient._ranks import Ranks
+from salient.training.tasks.decoders import Decoder
+from salient.training.tasks.seed_links import SeedLinks
+
+EncodeEnd: TypeAlias = Callable[[int, Array, Array | None], Tensor]
+"""As `Encode`, for the nodes at one end: 0 for sources, and 1 for targets."""
+
+_BLOCK_VALUES = 1 << 22
+_MOST_QUERIES = 256
+
+
+class Ranker:
+    """All ranks make the same calls. Each decodes a share, and all get the whole result.
+
+    A node that is ranked among others has its row from the first time of the query's period, so
+    that queries can share those rows and none reads its own future.
+    """
+
+    def __init__(
+        self,
+        links: SeedLinks,
+        encode: EncodeEnd,
+        decoder: Decoder,
+        ranks: Ranks,
+        device: torch.device,
+    ) -> None:
+        self._links, self._encode, self._decoder = links, encode, decoder
+        self._ranks, self._device = ranks, device
+        self._kept: tuple[tuple[int, int | None], Tensor] | None = None
+
+    def outputs(self, pairs: Array, times: Array | None) -> Tensor:
+        """The decoder's, with both ends as they are at each pair's time."""
+        (sources, at_source), (targets, at_target) = (
+            self._rows(end, pairs[end], times) for end in (0, 1)
+        )
+        return self._in_blocks(
+            pairs.shape[1],
+            _BLOCK_VALUES // sources.size(1),
+            lambda block: self._decoder(
+                self._take(sources, at_source[block]), self._take(targets, at_target[block])
+            ),
+        )
+
+    def against_rows(
+        self,
+        pairs: Array,
+        negatives: Array,
+        times: Array | None,
+        measure: Callable[[Tensor, Tensor], Tensor],
+    ) -> Tensor:
+        """What `measure` makes of each pair's score, and of those of its row of other targets."""
+        sources, at_source = self._rows(0, pairs[0], times)
+
+        def of_period(group: Array, moment: int | None) -> Tensor:
+            is_used = np.zeros(self._links.size[1], bool)
+            is_used[pairs[1, group]] = True
+            for piece in np.array_split(group, negatives.size // _BLOCK_VALUES + 1):
+                is_used[negatives[piece]] = True
+            targets, row_of = (
+                self._rows_at(1, np.flatnonzero(is_used), moment),
+                is_used.cumsum() - 1,
+            )
+
+            def of_block(block: slice) -> Tensor:
+                chosen = group[block]
+                places = row_of[np.column_stack([pairs[1, chosen], negatives[chosen]])]
+                rows = self._take(sources, at_source[chosen, None]), self._take(targets, places)
+                scores = checked(self._decoder(*rows).squeeze(2))
+                return measure(scores[:, 0], scores[:, 1:])
+
+            size = _BLOCK_VALUES // (sources.size(1) * (negatives.shape[1] + 1))
+            return self._in_blocks(len(group), size, of_block)
+
+        return self._by_period(times, pairs.shape[1], of_period)
+
+    def filtered_ranks(
+        self, pairs: Array, times: Array | None, end: int, known: tuple[str, ...]
+    ) -> Tensor:
+        """Of each pair's other end, among all nodes that are not known partners of this one."""
+
+        def rank(chosen: Array, queries: Tensor, candidates: Tensor) -> Tensor:
+            hidden = self._links.partners(known, end, pairs[end, chosen])
+            own = self._take(candidates, pairs[1 - end, chosen])
+            total = queries.new_ones(len(queries), dtype=torch.float64)
+            # In each block's own product, so that rounding cannot break a tie.
+            for _, scores in self._score_blocks(end, queries, candidates, hidden, own):
+                others, positive = scores[:, : -len(own)], scores[:, -len(own) :].diagonal()
+                total += places_behind(positive, others)
+            return total
+
+        return self._against_all(end, pairs[end], times, rank)
+
+    def top_k(
+        self, sources: Array, times: Array | None, k: int, hidden: Callable[[Array], Array]
+    ) -> tuple[Array, Array]:
+        """The best targets and their scores. Where too few remain, they are -1 and -inf.
+
+        `hidden` gives the pairs to leave out for some of the positions, as `partners` does.
+        """
+        k = min(k, self._links.size[1])
+
+        def best(chosen: Array, queries: Tensor, candidates: Tensor) -> Tensor:
+            scores = queries.new_empty((len(queries), 0))
+            nodes = scores.long()
+            for start, block in self._score_blocks(0, queries, candidates, hidden(chosen)):
+                top, places = block.topk(min(k, block.size(1)))
+                scores, nodes = torch.cat([scores, top], 1), torch.cat([nodes, places + start], 1)
+                scores, places = scores.topk(min(k, scores.size(1)))
+                nodes = nodes.gather(1, places)
+            return torch.stack([nodes.masked_fill(scores.isneginf(), -1).double(), scores], 1)
+
+        nodes, scores = self._against_all(0, sources, times, best).unbind(1)
+        return nodes.long().numpy(), scores.float().numpy()
+
+    def _against_all(
+        self,
+        end: int,
+        nodes: Array,
+        times: Array | None,
+        work: Callable[[Array, Tensor, Tensor], Tensor],
+    ) -> Tensor:
+        """`work` takes some positions among `nodes`, their rows, and those of all candidates."""
+        rows, places = self._rows(end, nodes, times)
+
+        def of_period(group: Array, moment: int | None) -> Tensor:
+            if self._kept is None or self._kept[0] != (end, moment):
+                everyone = np.arange(self._links.size[1 - end])
+                self._kept = None  # Two tables may not fit.
+                self._kept = (end, moment), self._rows_at(1 - end, everyone, moment)
+            candidates = self._kept[1]
+            return self._in_blocks(
+                len(group),
+                min(_MOST_QUERIES, _BLOCK_VALUES // (_MOST_QUERIES * self._decoder.cost)),
+                lambda block: work(
+                    group[block], self._take(rows, places[group[block]]), candidates
+                ),
+            )
+
+        return self._by_period(times, len(nodes), of_period)
+
+    def _score_blocks(
+        self, end: int, queries: Tensor, candidates: Tensor, hidden: Array, *appended: Tensor
+    ) -> Iterator[tuple[int, Tensor]]:
+        """Each block's first candidate, and its scores, which are -inf for the `hidden` pairs."""
+        hidden = hidden[:, hidden[1].argsort()]
+        size = max(1, _BLOCK_VALUES // (len(queries) * self._decoder.cost))
+        for start in range(0, len(candidates), size):
+            block = candidates[start : start + size].to(self._device, torch.float32)
+            block = torch.cat([block, *appended]) if appended else block
+            pair = (queries, block) if end == 0 else (block, queries)
+            scores = checked(self._decoder.all_pairs(*pair))
+            scores = scores if end == 0 else scores.T
+            rows, nodes = hidden[:, slice(*hidden[1].searchsorted([start, start + size]))]
+            scores[torch.from_numpy(rows), torch.from_numpy(nodes - start)] = -torch.inf
+            yield start, scores
+
+    def _rows(self, end: int, nodes: Array, times: Array | None) -> tuple[Tensor, Array]:
+        """A row for each distinct node and time, and which of them each entry has."""
+        if times is None:
+            distinct, places = np.unique(nodes, return_inverse=True)
+            return self._encode(end, distinct, None), places
+        pairs, places = np.unique(np.stack([nodes, times]), return_inverse=True, axis=1)
+        return self._encode(end, pairs[0].copy(), pairs[1].copy()), places.reshape(-1)
+
+    def _rows_at(self, end: int, nodes: Array, moment: int | None) -> Tensor:
+        return self._encode(end, nodes, None if moment is None else np.full(len(nodes), moment))
+
+    def _take(self, table: Tensor, places: Array) -> Tensor:
+        """In float32, since narrower scores would tie."""
+        return table[torch.from_numpy(places)].to(self._device, torch.float32)
+
+    def _by_period(
+        self, times: Array | None, count: int, work: Callable[[Array, int | None], Tensor]
+    ) -> Tensor:
+        periods = self._links.periods(times, count)
+        order = np.concatenate([group for group, _ in periods]).argsort()
+        return torch.cat([work(*period) for period in periods])[torch.from_numpy(order)]
+
+    def _in_blocks(self, count: int, size: int, work: Callable[[slice], Tensor]) -> Tensor:
+        """The blocks are the same for any number of ranks, and so are the results."""
+        size, ranks = max(size, 1), self._ranks
+        blocks = [slice(start, start + size) for start in range(0, count, size)]
+        first, last = (len(blocks) * rank // ranks.count for rank in (ranks.rank, ranks.rank + 1))
+        with torch.no_grad():
+            shares = ranks.from_each(lambda: [work(block).cpu() for block in blocks[first:last]])
+        return torch.cat([each for share in shares for each in share])
+
+
+def places_behind(positives: Tensor, negatives: Tensor) -> Tensor:
+    """How many of its row of negatives score above each positive, a tie counting half."""
+    positives = positives.unsqueeze(1)
+    return ((negatives > positives).sum(1) + (negatives >= positives).sum(1)).double() / 2
+
+
+def checked(scores: Tensor) -> Tensor:
+    """NaN compares false with everything, which would rank it first."""
+    if not scores.sum(dtype=torch.float64).isfinite():
+        raise ValueError(
+            "The model gave NaN or infinite scores for some links. Look for NaN or huge values in "
+            "x, or lower train.learning_rate."
+        )
+    return scores
