@@ -21,7 +21,7 @@ SUITES = {
     "disk": "features on disk against PyG over a memmap, under one memory limit",
     "overlap": "the device pipeline, on a simulated accelerator",
     "training": "a whole training step against PyG + pyg-lib",
-    "several_types": "a step on ogbn-mag's shape against PyG's to_hetero, and the cost of embeddings",
+    "several_types": "a step on ogbn-mag's shape against PyG's to_hetero, and learned embeddings",
     "links": "the configs for links beside the same models in plain PyG",
     "serving": "the time in which a trained run answers for one id",
     "inference": "exact inference against PyG's layer-wise loop",

@@ -22,7 +22,7 @@ _CALLS = 1000
 def run(settings: Settings) -> None:
     require_peer()
     data = graphs.yardstick(settings)
-    graph, nodes = salient.Graph.from_pyg(data), graphs.shuffled(torch.arange(data.num_nodes))
+    graph, nodes = salient.Graph.from_pyg(data), torch.randperm(data.num_nodes)
     ids = [f"product-{number}" for number in nodes.tolist()]
     # The weights do not matter, so the splits are small.
     graph.split = dict(zip(("train", "valid", "test"), nodes[:300].chunk(3), strict=True))

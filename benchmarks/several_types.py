@@ -75,7 +75,7 @@ def _against_pyg(data: HeteroData, seeds: Any, rounds: int) -> None:
                 pyg.nn.to_hetero(_TwoLayers(first(), second()), data.metadata()),
                 lambda model, batch: model(batch.x_dict, batch.edge_index_dict)["paper"],
             )
-            for workers in (0, 2)
+            for workers in ((0, 2) if name == "GraphSAGE" else ())  # GAT's takes minutes.
         }
         convs = [
             pyg.nn.HeteroConv({k: make() for k in data.edge_types}) for make in (first, second)

@@ -17,7 +17,7 @@ from salient.loader.capture import CapturedLoader, require_close
 from salient.loader.node_loader import NeighborLoader
 from salient.nn.aggregation import working_dtype
 from salient.nn.backends import triton_on_cpu
-from salient.nn.calling import call_with_tensors, rows_of, takes_tensors
+from salient.nn.calling import on_batches, rows_of
 from salient.nn.hetero import HeteroModel
 from salient.nn.layer_blocks import blocks
 from salient.nn.layered import is_built_in
@@ -53,19 +53,26 @@ def infer_sampled(
             **job.loader_options,
             **options,
         )
-    apply = model
-    if embeddings:
-        apply = functools.partial(_embed, model, len(num_neighbors))
-    elif takes_tensors(model):
-        apply = functools.partial(call_with_tensors, model)
-
-    def outputs() -> Iterator[Tensor]:
-        for batch in loader:
-            count = (batch if node_type is None else batch[node_type]).batch_size
-            yield checked_rows(rows_of(apply(batch), node_type), count, "The model")
-
+    depth = len(num_neighbors) if embeddings else None
     with contextlib.closing(loader):
-        return job.fill("Nodes", _replayed(loader, model, apply) if capture else outputs(), shares)
+        if capture:
+            return job.fill("Nodes", _replayed(loader, model, _applying(model, depth)), shares)
+        return job.fill("Nodes", map(seed_rows(model, node_type, depth), loader), shares)
+
+
+def seed_rows(model: Any, node_type: NodeType, depth: int | None) -> Callable[[Any], Tensor]:
+    """From a batch to its seeds' outputs, or with a `depth` their state after so many layers."""
+    apply = _applying(model, depth)
+
+    def rows(batch: Any) -> Tensor:
+        count = (batch if node_type is None else batch[node_type]).batch_size
+        return checked_rows(rows_of(apply(batch), node_type), count, "The model")
+
+    return rows
+
+
+def _applying(model: Any, depth: int | None) -> Callable[[Any], Any]:
+    return on_batches(model, model) if depth is None else functools.partial(_embed, model, depth)
 
 
 def _replayed(

@@ -1,5 +1,6 @@
 """The loader for seed nodes."""
 
+import dataclasses
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -100,6 +101,20 @@ class NeighborLoader(ThreadedLoader, torch_geometric.loader.NeighborLoader):
 
     def _seed_chooser(self, engine: Engine) -> Callable[[MiniBatch], None]:
         return NodeSampling(engine, self._seeds)
+
+    def _first_batch_of_any(self) -> Callable[[Array, Array | None], Any]:
+        """From other seeds and times to the batch with which an epoch over those would start."""
+        steps, engine = self._steps(is_epoch=False)[0], self.node_sampler._engine
+        node_type, key = self._seeds.type, next(self._plan.start_epoch()[0]).random_key
+
+        def batch_of(nodes: Array, times: Array | None) -> Any:
+            seeds = NodeSeeds.read(engine.topology, node_type, nodes, times, None)
+            own = dataclasses.replace(steps, choose_seeds=NodeSampling(engine, seeds))
+            own.prepare(batch := MiniBatch(np.arange(len(nodes)), key))
+            own.launch(batch)
+            return own.finish(batch)
+
+        return batch_of
 
     def _most_seeds(self, batch_size: int) -> Mapping[NodeType, int]:
         return {self._seeds.type: batch_size}

@@ -1,6 +1,8 @@
 """Calling a model on a batch, whether it takes the batch or, as PyG's do, its tensors."""
 
+import functools
 import inspect
+from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor
@@ -11,12 +13,14 @@ from salient.graph.topology import NodeType
 _TENSOR_ARGUMENTS = ["x", "edge_index"], ["x_dict", "edge_index_dict"]
 
 
-def takes_tensors(model: Any) -> bool:
+def on_batches(model: Any, forward: Callable[..., Any]) -> Callable[..., Any]:
+    """`forward` runs the model, and takes the same arguments. The result takes a batch."""
     inner = getattr(model, "_orig_mod", model)  # Of torch.compile.
-    return list(inspect.signature(inner.forward).parameters)[:2] in _TENSOR_ARGUMENTS
+    takes_tensors = list(inspect.signature(inner.forward).parameters)[:2] in _TENSOR_ARGUMENTS
+    return functools.partial(_call_with_tensors, forward) if takes_tensors else forward
 
 
-def call_with_tensors(model: Any, batch: Any) -> Any:
+def _call_with_tensors(model: Any, batch: Any) -> Any:
     """The rows of the seeds."""
     if isinstance(batch, Data):
         out = model(batch.x, batch.edge_index)

@@ -141,8 +141,8 @@ class _AttentionMessage(GatLayer):
         as_target = self.scores(own, self.att_dst, of_target)
         # The kernels let target t attend to row t. That becomes zeros, which only a node without
         # neighbours takes.
-        before = 0, 0, len(own), 0
-        x, as_source = F.pad(x, before), F.pad(as_source, before, value=-1e30)
+        x = torch.cat([x.new_zeros(len(own), x.size(1)), x])
+        as_source = F.pad(as_source, (0, 0, len(own), 0), value=-1e30)
         shifted = neighbors._replace(sources=neighbors.sources + len(own))
         return out.add_(self.attended(x, as_source, as_target, shifted, of_source))
 

@@ -1,7 +1,6 @@
 """A model between what a task adds to it: learned embeddings before, and a decoder after."""
 
 import copy
-import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -10,7 +9,7 @@ from torch import Tensor
 
 from salient.graph.graph import Graph
 from salient.graph.topology import NodeType
-from salient.nn.calling import call_with_tensors, takes_tensors
+from salient.nn.calling import on_batches
 from salient.training.tasks.decoders import Decoder
 from salient.training.tasks.task import store_of
 
@@ -57,11 +56,6 @@ class Network(torch.nn.Module):
 def model_of(network: torch.nn.Module) -> torch.nn.Module:
     """A model to which nothing is added is its own network, so its weights keep their names."""
     return network.model if isinstance(network, Network) else network
-
-
-def on_batches(model: torch.nn.Module, forward: Callable[..., Any]) -> Callable[..., Any]:
-    """`forward` runs the model, whose own may take tensors."""
-    return functools.partial(call_with_tensors, forward) if takes_tensors(model) else forward
 
 
 def _joined(store: Any, rows: Tensor) -> Tensor:

@@ -2,7 +2,7 @@
 
 import functools
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from salient.graph.topology import NodeType
 from salient.inference.api import DEFAULT_FANOUT, infer
 from salient.inference.job import Progress
 from salient.inference.layers import supports_exact
+from salient.inference.on_demand import OnDemand
 from salient.nn import GIN
 from salient.nn.hetero import HeteroModel
 from salient.training.config import Config
@@ -136,7 +137,6 @@ class TrainedModel:
             raise ValueError(
                 f"Exact inference would read the future, which the run hides by {time_attr}."
             )
-        is_one_batch = fanout is not None and len(nodes) <= loader.batch_size
         options: dict[str, Any] = {"exact": True} if fanout is None else sampling
         with autocast(self._config.train, self._device):
             return infer(
@@ -146,6 +146,32 @@ class TrainedModel:
                 nodes if node_type is None else (node_type, nodes),
                 embeddings=embeddings,
                 batch_size=loader.batch_size,
-                num_workers=0 if is_one_batch else loader.num_workers,
+                num_workers=loader.num_workers,
                 **options | self._options,
             )
+
+
+class ServedModel(TrainedModel):
+    """For one process that asks often about few nodes."""
+
+    @functools.cached_property
+    def _on_demand(self) -> Callable[..., OnDemand]:
+        options = {"seed": self._config.seed, **self.task.eligibility}
+        return functools.cache(
+            functools.partial(OnDemand, self.model, self._graph, self.default_fanout, **options)
+        )
+
+    def _infer(
+        self,
+        fanout: list[int] | None,
+        node_type: NodeType,
+        nodes: Array,
+        times: Array | None,
+        *,
+        embeddings: bool = False,
+    ) -> Tensor:
+        if fanout != self.default_fanout or len(nodes) > self._config.loader.batch_size:
+            return super()._infer(fanout, node_type, nodes, times, embeddings=embeddings)
+        apply = self._on_demand(node_type, embeddings=embeddings, has_times=times is not None)
+        with autocast(self._config.train, self._device):
+            return apply(nodes, times)

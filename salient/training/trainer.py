@@ -15,6 +15,7 @@ from salient._ranks import Ranks
 from salient.graph.graph import Graph
 from salient.inference.job import evaluating
 from salient.inference.layers import choose_aggregate, explaining_capture, require_capturable
+from salient.nn.calling import on_batches
 from salient.training import randomness, scoring
 from salient.training.capturing import CapturedSteps
 from salient.training.config import Config
@@ -24,7 +25,7 @@ from salient.training.learner import Learner, load_weights
 from salient.training.meaning import check_meaning, feature_names, meaning_of
 from salient.training.meter import Meter
 from salient.training.models import build_network
-from salient.training.network import Network, model_of, on_batches
+from salient.training.network import Network, model_of
 from salient.training.stopping import StoppedError, StopVote
 from salient.training.tasks.choosing import make_task
 from salient.training.tasks.nodes import NodeTask
