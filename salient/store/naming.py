@@ -20,6 +20,7 @@ class Names:
         ids = graph.original_ids
         self._ids: OriginalIds | None = ids.get(node_type) if isinstance(ids, dict) else ids
         self._count = graph._topology.num_nodes[node_type]
+        self.are_text = self._ids is not None and self._ids.dtype == object
         self._noun = node_type or "node"
         roles = ((graph._record and graph._record.nodes.get(node_type)) or {}).get("roles", {})
         self.columns = [*columns, *roles.get("id", ()), self._noun, f"{self._noun} id"]

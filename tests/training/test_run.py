@@ -65,6 +65,7 @@ def test_inference_repeats_the_test_score(films, flags):
         "u3,f1\nu0,f2\n",
         "src,dst\nu3,f1\nu0,f2\n",
         "note;What;WHO\na;f1;u3\nb;f2;u0\n",
+        "Pairs to try\n\nwho,what\nu3,f1\nu0,f2\n",
         "film_id\tuser\r\nf1\tu3\r\nf2\tu0",
         '{"who": "u3", "what": "f1"}\n{"who": "u0", "what": "f2"}\n',
     ],
@@ -83,6 +84,7 @@ def test_pairs_as_people_write_them(films, text):
     [
         (["--ids"], "u1\nu999\n", r"line 2: .*'u999', but no user has that id"),
         (["--ids"], "u999\nu1\n", r"line 1: .*'u999'.* If it is a header"),
+        (["--ids"], "id,\nu999,\nu1,\n", "line 2"),
         (["--ids"], "id\n", "has no rows"),
         (["--pairs"], "u1\nu2\n", "the columns src and dst"),
         (["--pairs"], "f1,u1\n", "no user has that id"),

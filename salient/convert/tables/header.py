@@ -37,6 +37,8 @@ class HeadingFinder:
         self._body = self._rows[len(self._rows) // 2 :]
         widths = Counter(len(row.cells) for row in self._body)
         self._width = max(widths, key=lambda width: (widths[width], width))
+        # A lone column may end in a delimiter.
+        self._least_filled = min(2, self._width, max(row.filled for row in self._rows))
         self._numeric = [
             column
             for column in range(self._width)
@@ -180,7 +182,7 @@ class HeadingFinder:
         return is_counted and is_named and not _is_numeric(header, 0)
 
     def _is_full(self, row: Record) -> bool:
-        return len(row.cells) == self._width and row.filled >= min(2, self._width)
+        return len(row.cells) == self._width and row.filled >= self._least_filled
 
     def _is_title(self, row: Record) -> bool:
         """Words, and not in the shape of a row. A row that lacks a cell must not pass for one."""

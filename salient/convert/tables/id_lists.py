@@ -11,6 +11,7 @@ import pyarrow as pa
 from salient._arrays import Array
 from salient.convert.reporting import Reporter
 from salient.convert.tables.formats import open_table
+from salient.convert.tables.header import UnclearHeaderError
 from salient.convert.tables.ids import IdReader
 from salient.convert.tables.names import USUAL_NAMES, ColumnPicker, simplify
 from salient.convert.tables.options import TableOptions
@@ -25,22 +26,18 @@ def read_nodes(path: Path, ends: Sequence[Names]) -> Array:
     with contextlib.ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         workspace = Workspace(scratch, working_memory(None), Reporter())
+        known = tuple(set().union(*_headers(ends)))
 
         def opened(has_header: bool | None) -> Table:
-            options = TableOptions(header=has_header, text_ids=True)
+            options = TableOptions(id=known, header=has_header, text_ids=True)
             return open_table([path], "edges", options, workspace, stack)
 
-        # The store's ids tell a header from data. A mistyped id must not pass for a header.
-        table = opened(False)
-        first = table.head(range(len(table.names)))
-        words = [cells.values[0].as_py() for cells in first if cells.is_text]
-        is_data = len(first) >= len(ends) and all(
-            each.find(_texts(cells.take(slice(1))))[0] >= 0
-            for each, cells in zip(ends, first, strict=False)
-        )
-        is_named = any(simplify(word) in names for word in words for names in _headers(ends))
-        if isinstance(table.parts[0], TextTable) and is_named and not is_data:
+        try:
+            table = opened(None)
+        except UnclearHeaderError:
             table = opened(True)
+        if isinstance(table.parts[0], TextTable) and not _has_header(table, ends):
+            table = opened(False)
         columns = _columns(table, ends, workspace.report)
         blocks = [
             [_nodes(batch[column], names) for column, names in zip(columns, ends, strict=True)]
@@ -61,6 +58,13 @@ def _headers(ends: Sequence[Names]) -> list[set[str]]:
     ]
 
 
+def _has_header(table: Table, ends: Sequence[Names]) -> bool:
+    """Only by a known name, since a mistyped id must not pass for one."""
+    is_named = any(map(ColumnPicker(table).called, _headers(ends)))
+    pairs = zip(ends, table.names, strict=False)
+    return is_named and not all(each.find([name])[0] >= 0 for each, name in pairs)
+
+
 def _columns(table: Table, ends: Sequence[Names], report: Reporter) -> list[int]:
     picker = ColumnPicker(table)
     found = [picker.called(names) for names in _headers(ends)]
@@ -78,16 +82,15 @@ def _columns(table: Table, ends: Sequence[Names], report: Reporter) -> list[int]
 
 
 def _nodes(cells: Cells, names: Names) -> Array:
-    nodes = names.find(_texts(cells))
+    reader = IdReader(as_text=names.are_text)
+    cells.require(~reader.is_absent(cells, allows_na=True), "but must hold an id.")
+    nodes = names.find(reader.read(cells).cast(pa.string()).to_pylist())
     if (nodes < 0).any():
         row = int((nodes < 0).argmax())
-        advice = " If it is a header, write id, or src and dst." if cells.places[row] == 1 else ""
+        advice = (
+            " If it is a header, name its columns id, or src and dst."
+            if cells.places[row] == 1
+            else ""
+        )
         raise cells.fault(row, f"but {names.owners(nodes[row])} has that id.{advice}")
     return nodes
-
-
-def _texts(cells: Cells) -> list[str]:
-    reader = IdReader(as_text=True)
-    cells.require(~reader.is_absent(cells, allows_na=True), "but must hold an id.")
-    texts: list[str] = reader.read(cells).cast(pa.string()).to_pylist()
-    return texts
