@@ -162,7 +162,8 @@ def _loss(model: _Model, batch: Any, task: Any) -> Tensor:
         sources, targets = store_of(batch, task.links.type).edge_label_index
     nodes, size = of_targets.n_id[targets], max(task.links.size)
     hidden = of_sources.n_id[sources] * size + nodes
-    for store in batch.edge_stores:  # The loader does not hide the links that it trains on.
+    # Without times, the loader does not hide the links that it trains on.
+    for store in () if task.links.time_attr else batch.edge_stores:
         key = store._key or (None, None, None)
         a, b = (store_of(batch, key[2 * end]).n_id[store.edge_index[end]] for end in (0, 1))
         is_seed = torch.isin(a * size + b, hidden) & (key[0] == source)

@@ -2,6 +2,8 @@
 
 import contextlib
 import datetime
+import time
+import uuid
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
@@ -13,6 +15,7 @@ T = TypeVar("T")
 
 # Converting a large dataset takes hours. A rank that dies ends the wait at once all the same.
 _LONGEST_WAIT = datetime.timedelta(days=2)
+_POLL_SECONDS = 0.02
 
 
 class Ranks:
@@ -55,6 +58,10 @@ class Ranks:
             return totals.tolist()
 
         return finish
+
+    def add_up(self, tensor: Tensor) -> None:
+        if self.count > 1:
+            dist.all_reduce(tensor, group=self._group)
 
     def broadcast(self, tensor: Tensor, source: int) -> None:
         dist.broadcast(tensor, source, self._group)
@@ -101,3 +108,26 @@ class Ranks:
             if isinstance(each, ValueError):
                 raise each
         return outcomes
+
+
+def agree(store: Any, topic: str, rank: int, count: int, value: str) -> str:
+    """The first rank's value. The store may hold an earlier attempt's, so each of the others waits
+    for the answer to a question that was never asked before."""
+    fresh, start = uuid.uuid4().hex, f"salient/{topic}"
+    if rank > 0:
+        store.set(f"{start}/question/{rank}", fresh)
+        answer: str = store.get(f"{start}/answer/{fresh}").decode()
+        receipt, _, value = answer.partition(" ")
+        store.set(f"{start}/{receipt}/{rank}", "")
+        return value
+    deadline = time.monotonic() + store.timeout.total_seconds()
+    waiting = list(range(1, count))
+    while waiting:
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"The ranks {waiting} did not answer within {store.timeout}.")
+        for other in waiting:
+            question = store.get(f"{start}/question/{other}").decode()
+            store.set(f"{start}/answer/{question}", f"{fresh} {value}")
+        time.sleep(_POLL_SECONDS)
+        waiting = [each for each in waiting if not store.check([f"{start}/{fresh}/{each}"])]
+    return value

@@ -20,9 +20,10 @@ def usable_cores() -> list[int]:
 
 
 def default_threads() -> int:
-    """This process's share of the cores that its affinity and its cgroups allow."""
-    cores = min([len(usable_cores()), *(math.ceil(quota) for quota in _cpu_quotas())])
-    return max(1, min(cores // _local_ranks(), _MOST_THREADS))
+    """This process's share of its launcher's cores, within its own affinity and cgroups."""
+    own = len(usable_cores())
+    cores = min([max(own, _launchers_cores()), *(math.ceil(quota) for quota in _cpu_quotas())])
+    return max(1, min(own, cores // _local_ranks(), _MOST_THREADS))
 
 
 def memory_share() -> int:
@@ -50,6 +51,14 @@ def total_memory() -> int:
 def _local_ranks() -> int:
     ranks = os.environ.get("LOCAL_WORLD_SIZE", "")
     return max(1, int(ranks)) if ranks.isdecimal() else 1
+
+
+def _launchers_cores() -> int:
+    """More than a rank's own, if each rank is bound to a part of them."""
+    try:
+        return len(os.sched_getaffinity(os.getppid()))
+    except (AttributeError, OSError):
+        return 0
 
 
 def _cpu_quotas() -> Iterator[float]:

@@ -1,4 +1,5 @@
 import json
+import os
 import runpy
 import subprocess
 import sys
@@ -87,3 +88,21 @@ def test_the_gpu_check_fails_without_a_gpu(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     with pytest.raises(SystemExit, match="No GPU"):
         gpu_check.main()
+
+
+def test_the_slurm_script_saves_and_then_requeues(tmp_path):
+    """With stand-ins for Slurm's commands. The job step warns the script of its time limit."""
+    commands = {
+        "srun": "trap 'sleep 0.2; echo saved; exit 143' TERM; echo $$ >step; kill -USR1 $PPID\n"
+        "for _ in {1..200}; do sleep 0.05; done",
+        "scancel": "kill -TERM $(cat step)",
+        "scontrol": 'echo "$@"',
+    }
+    for name, body in commands.items():
+        (tmp_path / name).write_text(f"#!/bin/bash\n{body}\n")
+        (tmp_path / name).chmod(0o755)
+    names = "JOB_NODELIST", "CPUS_PER_TASK", "NNODES", "JOB_ID"
+    job = {f"SLURM_{name}": "7" for name in names} | {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    script = ["bash", EXAMPLES / "slurm.sh", "config.yaml"]
+    output = subprocess.run(script, cwd=tmp_path, env=job, capture_output=True, text=True).stdout
+    assert output == "saved\nrequeue 7\n"

@@ -5,13 +5,14 @@ from salient import _system
 
 @pytest.fixture
 def machine(tmp_path, monkeypatch):
-    def describe(own, files, cores=64):
+    def describe(own, files, cores=64, launchers=0):
         for name, text in {"own": own, **files}.items():
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(text)
         monkeypatch.setattr(_system, "_CGROUP_ROOT", tmp_path)
         monkeypatch.setattr(_system, "_OWN_CGROUPS", tmp_path / "own")
         monkeypatch.setattr(_system, "usable_cores", lambda: list(range(cores)))
+        monkeypatch.setattr(_system, "_launchers_cores", lambda: launchers)
         monkeypatch.delenv("LOCAL_WORLD_SIZE", raising=False)
 
     return describe
@@ -37,3 +38,10 @@ def test_cores_and_memory_are_divided_among_local_ranks(machine, monkeypatch):
     assert _system.default_threads() == 3
     monkeypatch.setattr(_system, "total_memory", _system.total_memory.__wrapped__)
     assert _system.memory_share() == 1000
+
+
+@pytest.mark.parametrize(("bound_to", "threads"), [(48, 12), (24, 12), (12, 12), (2, 2)])
+def test_a_bound_rank_keeps_its_own_cores(machine, monkeypatch, bound_to, threads):
+    machine("0::/\n", {}, cores=bound_to, launchers=48)
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "4")
+    assert _system.default_threads() == threads

@@ -106,6 +106,8 @@ def infer(
         if hops is not None and len(hops) != layers:
             raise ValueError(f"--fanout needs a number for each of {layers} layers, not {fanout}.")
         task_name = checkpoint["task"]["name"]
+        if task_name == "edge_label" and nodes is NodeSet.ALL and not (top_k or embeddings):
+            raise ValueError("Training links would see themselves. Pass --nodes valid or test.")
         path = _output(run, out, question, task_name)
         if swept is None:
             ranks.from_first(lambda: _prepare_output(path, overwrite))
@@ -169,7 +171,7 @@ def _describe(fanout: list[int] | None) -> str:
 
 
 def _score(task: Task, score: Score) -> tuple[str, str]:
-    remark = f" (without the {task.seeds} for which the model gave NaN: {score.missing:,})"
+    remark = f" (without the {task.noun} for which the model gave NaN: {score.missing:,})"
     return task.metric.text(score.value), remark if score.missing else ""
 
 

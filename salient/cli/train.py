@@ -128,7 +128,7 @@ def _announce(
         f"{graph.num_edges:,} edges, {trainer.task.name}), on {where}"
     )
     counts = ", ".join(f"{count:,} {part}" for part, count in trainer.seed_counts.items())
-    display.say(f"Labelled {trainer.task.seeds}: {counts}")
+    display.say(f"Labelled {trainer.task.noun}: {counts}")
     if config.loader.sample_on == "auto":
         display.say(f"Sampling on the {trainer.training_loader.stats.sampled_on}")
     for caution in trainer.cautions:

@@ -1,6 +1,7 @@
 """Inference over all neighbours, one layer at a time, so that no row is computed twice."""
 
 import contextlib
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -86,8 +87,10 @@ def _infer_by_type(
             stays=not is_last,
         )
 
-    for layer, types in enumerate(needed[1:]):
-        x = {key: outputs(layer, key, x) for key in sorted(types) if counts[key] > 0}
+    with warnings.catch_warnings():  # These seeds are not the user's.
+        warnings.filterwarnings("ignore", "No edge type ends at")
+        for layer, types in enumerate(needed[1:]):
+            x = {key: outputs(layer, key, x) for key in sorted(types) if counts[key] > 0}
     return x[node_type]
 
 

@@ -1,13 +1,16 @@
 """Dividing each epoch's seeds among distributed ranks."""
 
+import weakref
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 import torch.distributed as dist
 
 from salient._checks import brief, integer
+from salient._ranks import agree
+
+_agreements: "weakref.WeakKeyDictionary[Any, int]" = weakref.WeakKeyDictionary()
 
 
 class Shard(NamedTuple):
@@ -70,9 +73,8 @@ def group_shard() -> Shard | None:
 
 
 def from_first_rank(number: int) -> int:
-    """Rank 0's value of an unsigned 64-bit number, by one broadcast."""
-    tensor = torch.from_numpy(np.array([number], np.uint64).view(np.int64))
-    if dist.get_backend() in ("nccl", "xccl"):  # These cannot send from the CPU.
-        tensor = tensor.to(torch.accelerator.current_accelerator())
-    dist.broadcast(tensor, src=0)
-    return int(tensor) % 2**64
+    """Through the group's store, since a collective may need a GPU that no rank has chosen yet."""
+    world: Any = dist.group.WORLD
+    _agreements[world] = count = _agreements.get(world, 0) + 1
+    store = dist.distributed_c10d._get_default_store()
+    return int(agree(store, f"seed{count}", dist.get_rank(), dist.get_world_size(), str(number)))

@@ -66,7 +66,7 @@ class OriginalIds:
         if self._offsets is None:
             wanted, may_exist = as_integers(texts)
         else:
-            wanted, may_exist = keys_of(*_encoded(texts)), np.ones(len(texts), bool)
+            wanted, may_exist = _keys_of(*_encoded(texts)), np.ones(len(texts), bool)
         keys, nodes = self._lookup
         starts, stops = (keys.searchsorted(wanted, side) for side in ("left", "right"))
         counts = (stops - starts) * may_exist
@@ -82,11 +82,8 @@ class OriginalIds:
 
     @functools.cached_property
     def _lookup(self) -> Array:
-        if self._stored_lookup is not None:
-            return self._stored_lookup
-        keys = keys_of(self._values, self._offsets)
-        order = keys.argsort()
-        return np.stack([keys[order], order])
+        stored = self._stored_lookup
+        return lookup_of(self._values, self._offsets) if stored is None else stored
 
     def _text(self, start: int, stop: int) -> str:
         if 0 <= start <= stop <= len(self._values):
@@ -116,7 +113,17 @@ def encode_ids(name: str, ids: Any, count: int) -> tuple[Array, Array | None]:
     return encoded
 
 
-def keys_of(content: Array, offsets: Array | None) -> Array:
+def lookup_of(content: Array, offsets: Array | None) -> Array:
+    """A row of the ids' keys, ascending, and a row of their nodes."""
+    keys = _keys_of(content, offsets)
+    order = keys.argsort(kind="stable")
+    table = np.empty((2, len(keys)), np.int64)
+    keys.take(order, out=table[0], mode="clip")  # Which spares a copy.
+    table[1] = order
+    return table
+
+
+def _keys_of(content: Array, offsets: Array | None) -> Array:
     """What ids are looked up by: an integer itself, or the hash of a string."""
     if offsets is None:
         return np.asarray(content, np.int64)

@@ -14,7 +14,7 @@ import xxhash
 
 from salient._arrays import Array, storage_dtype
 from salient.store.manifest import DTYPES, FILE_NAME, ArrayFile, IdFiles, Manifest
-from salient.store.original_ids import keys_of
+from salient.store.original_ids import lookup_of
 
 _LONGEST_STEM = 100
 # Linux can cache a whole, aligned write of this size as one huge page, which maps in one fault.
@@ -79,9 +79,8 @@ class StoreWriter:
         return writer.entry
 
     def write_ids(self, prefix: str, values: Array, offsets: Array | None) -> IdFiles:
-        name, keys = f"{prefix}.original_ids", keys_of(values, offsets)
-        order = keys.argsort(kind="stable")
-        lookup = self.write(f"{name}.lookup", "int64", [keys[order][None], order[None]], keys.shape)
+        name, table = f"{prefix}.original_ids", lookup_of(values, offsets)
+        lookup = self.write(f"{name}.lookup", "int64", [table], table.shape[1:])
         if offsets is None:
             return IdFiles(self.write(name, "int64", [values]), None, lookup)
         text = self.write(name, "uint8", [values])

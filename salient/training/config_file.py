@@ -22,7 +22,7 @@ _WANTED = {
     "finite": "a number",
     "string": "text",
     "bool": "true or false",
-    "list": "a list, written as [a, b]",
+    "list": "a list, written as [15, 10] or [a, b]",
     "dict": "a section of keys",
     "dataclass": "a section of keys",
     "literal": "one of {expected}",

@@ -4,22 +4,18 @@ import contextlib
 import hashlib
 import os
 import socket
-import time
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import psutil
 import torch
 import torch.distributed as dist
 from torch.distributed.rendezvous import rendezvous
 
-from salient._ranks import Ranks
+from salient._ranks import Ranks, agree
 from salient._system import default_threads
 from salient.pipeline.accelerator import open_device
-
-_POLL_SECONDS = 0.02
 
 
 @contextlib.contextmanager
@@ -30,7 +26,8 @@ def join_job() -> Iterator[Ranks]:
         return
     _take_share_of_cores()
     store, rank, count = next(rendezvous("env://"))
-    attempt = _name_attempt(store, rank, count)
+    # Torchrun's store outlives a restart, so ranks would read the addresses of dead ones in it.
+    attempt = agree(store, "attempt", rank, count, uuid.uuid4().hex)
     store = dist.PrefixStore(attempt, store)  # type: ignore[attr-defined]
     dist.init_process_group("gloo", store=store, rank=rank, world_size=count)
     try:
@@ -70,30 +67,6 @@ def launcher_id() -> str | None:
     if not attempts:
         return None
     return hashlib.sha256(f"{socket.gethostname()}:{attempts[0].parent}".encode()).hexdigest()[:16]
-
-
-def _name_attempt(store: Any, rank: int, count: int) -> str:
-    """A new name that the ranks agree on, to keep their keys apart from an earlier attempt's.
-
-    Torchrun's store outlives a restart, so ranks would read the addresses of dead ones in it. Here
-    each waits for the answer to a question that was never asked before.
-    """
-    fresh = uuid.uuid4().hex
-    if rank > 0:
-        store.set(f"salient/question/{rank}", fresh)
-        name: str = store.get(f"salient/answer/{fresh}").decode()
-        store.set(f"salient/{name}/heard/{rank}", "")
-        return name
-    deadline = time.monotonic() + store.timeout.total_seconds()
-    waiting = list(range(1, count))
-    while waiting:
-        if time.monotonic() > deadline:
-            raise TimeoutError(f"The ranks {waiting} did not start within {store.timeout}.")
-        for other in waiting:
-            store.set(f"salient/answer/{store.get(f'salient/question/{other}').decode()}", fresh)
-        time.sleep(_POLL_SECONDS)
-        waiting = [each for each in waiting if not store.check([f"salient/{fresh}/heard/{each}"])]
-    return fresh
 
 
 def _take_share_of_cores() -> None:

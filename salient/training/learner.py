@@ -11,6 +11,7 @@ from torch.nn.parallel import DistributedDataParallel
 from salient._ranks import Ranks
 from salient.nn.layered import LayeredModel
 from salient.training.config import TrainConfig
+from salient.training.network import model_of
 from salient.training.schedule import Schedule
 
 
@@ -38,7 +39,7 @@ class Learner:
                 self.model, [name for name, each in model.named_parameters() if each in sparse]
             )
             # A heterogeneous model's last layer has weights that reach no seed.
-            may_skip_weights = not isinstance(model, LayeredModel)
+            may_skip_weights = not isinstance(model_of(model), LayeredModel)
             # Unless it looks for those, DDP rearranges its buckets after the first step. A sum of
             # three or more ranks then rounds differently in the step after a resume.
             must_keep_buckets = device.type == "cpu" and ranks.count > 2
@@ -109,7 +110,7 @@ class Learner:
             weight.grad = _mean_of_sparse(weight, self._group)
         if self._options.clip_norm is not None:
             self._clip(self._options.clip_norm)
-        for optimizer in self._optimizers.values():
+        for optimizer in self._reached_optimizers():
             self._scaler.step(optimizer)
         self._scaler.update()
 
@@ -161,15 +162,24 @@ class Learner:
     def _groups(self) -> list[dict[str, Any]]:
         return [group for each in self._optimizers.values() for group in each.param_groups]
 
+    def _reached_optimizers(self) -> list[torch.optim.Optimizer]:
+        """A batch may have no embedded node, and the scaler refuses a step without gradients."""
+        return [
+            optimizer
+            for optimizer in self._optimizers.values()
+            if any(each.grad is not None for each in optimizer.param_groups[0]["params"])
+        ]
+
     def _clip(self, limit: float) -> None:
-        for optimizer in self._optimizers.values():
+        for optimizer in self._reached_optimizers():
             self._scaler.unscale_(optimizer)
         for each in self.model.parameters():
             if each.grad is not None and each.grad.is_sparse:
                 each.grad = each.grad.coalesce()
         values = [each._values() if each.is_sparse else each for each in self._gradients()]
         norm = torch.nn.utils.get_total_norm(values)
-        torch._foreach_mul_(values, (limit / (norm + 1e-6)).clamp(max=1))
+        # One optimiser's overflow must not spoil the other's gradients, which passed their check.
+        torch._foreach_mul_(values, (limit / (norm + 1e-6)).clamp(max=1).nan_to_num(0))
 
     def _gradients(self) -> list[Tensor]:
         return [each.grad for each in self.model.parameters() if each.grad is not None]

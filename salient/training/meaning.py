@@ -1,15 +1,18 @@
 """What a model's inputs meant when it was trained, and whether they mean the same in a graph."""
 
 import json
+from collections.abc import Iterable
 from typing import Any
 
 import torch
 import xxhash
 
+from salient._arrays import Array
 from salient._checks import brief
 from salient.graph.graph import Graph
 from salient.store.original_ids import OriginalIds
 from salient.training.network import Network, model_of
+from salient.training.tasks.task import Task, store_of
 
 _PREPARATIONS = {"categories": "--categorical", "fill": "--fill", "scale": "--scale"}
 _EDGE_OPTIONS = "undirected", "self_loops", "keep_parallel"
@@ -27,6 +30,7 @@ def meaning_of(graph: Graph, network: torch.nn.Module | None = None) -> dict[str
         meaning["edges"] = [key for key in _EDGE_OPTIONS if options.get(key)]
     topology, modules = graph._topology, model_of(network).modules() if network is not None else ()
     meaning["types"] = [str(key) for key in (*topology.num_nodes, *topology.indexes) if key]
+    meaning["featured"] = {key: "x" in store_of(graph, key) for key in topology.num_nodes}
     meaning["counts"] = dict(topology.num_nodes)
     rows = [each.num_embeddings for each in modules if isinstance(each, torch.nn.Embedding)]
     ids = graph.original_ids if isinstance(graph.original_ids, dict) else {None: graph.original_ids}
@@ -52,6 +56,10 @@ def check_meaning(checkpoint: dict[str, Any], graph: Graph) -> list[str]:
     if others := sorted(set(then.get("types", now["types"])) ^ set(now["types"])):
         owner = "this graph" if others[0] in now["types"] else "the training graph"
         raise ValueError(f"Only {owner} has the type {others[0]}, so the model does not fit it.")
+    for node_type, had_x in then.get("featured", {}).items():
+        if had_x != now["featured"][node_type]:
+            owner = "the training graph" if had_x else "this graph"
+            raise ValueError(f"Only {owner} has features for each {node_type or 'node'}.")
     for node_type in then.get("features", {}).keys() & now.get("features", {}).keys():
         trained, given = then["features"][node_type], now["features"][node_type]
         _check_names(trained["columns"], given["columns"])
@@ -75,6 +83,32 @@ def check_meaning(checkpoint: dict[str, Any], graph: Graph) -> list[str]:
         f"--{key.replace('_', '-')}, so the model now sees other neighbours."
         for key in sorted(differing)
     ]
+
+
+def label_form(task: Task) -> str | None:
+    if (labels := task.stored_labels) is None:
+        return None
+    if labels["kind"] != "class":
+        return "quantities"
+    return "named classes" if labels["class_names"] else "numbered classes"
+
+
+def check_labels(checkpoint: dict[str, Any], task: Task) -> list[str]:
+    """As `check_meaning`. Classes that have names may be in any order."""
+    then, now = checkpoint.get("meaning", {}).get("labels"), label_form(task)
+    if then and now and then != now:
+        raise ValueError(
+            f"The model's labels were {then}, but this graph's are {now}. Convert it with --like "
+            "and the store that trained it."
+        )
+    known = task.targets and task.targets.class_names
+    given = (task.stored_labels or {}).get("class_names") or ()
+    unseen = [name for name in given if name not in known] if known else []
+    return [f"The model never predicts this graph's classes {brief(unseen)}."] * bool(unseen)
+
+
+def split_digest(seeds: Iterable[Array]) -> str:
+    return _digest([xxhash.xxh3_64_hexdigest(each.tobytes()) for each in seeds])
 
 
 def _check_names(trained: list[str] | None, given: list[str] | None) -> None:

@@ -9,6 +9,7 @@ from types import ModuleType
 from typing import Any
 
 import torch
+from torch_geometric.nn.models.basic_gnn import BasicGNN
 
 from salient import nn
 from salient._checks import brief, size_text, user_path
@@ -54,7 +55,7 @@ def build_network(task: Task, *, host_copies: int = 1) -> torch.nn.Module:
     kind = find_model_class(options.name)
     stores = {key: store_of(task.graph, key) for key in counts}
     # Such classes have always been left to make their own inputs.
-    is_left_alone = task.seeds == "nodes" and None not in counts and not _is_ours(kind)
+    is_left_alone = task.noun == "nodes" and None not in counts and not _is_ours(kind)
     embedded = _embedded_types(options, stores, is_left_alone)
     added = options.embedding_channels or options.hidden_channels
     size = 4 * added * sum(counts[key] for key in embedded)
@@ -112,9 +113,12 @@ def _build_model(
         "in_channels": widths.get(None, widths),
     }
     if topology.is_hetero:
-        if _is_ours(kind) and kind not in _FOR_SEVERAL_TYPES:
+        is_pygs = (
+            issubclass(kind, BasicGNN) and "metadata" not in inspect.signature(kind).parameters
+        )
+        if (is_pygs or _is_ours(kind)) and kind not in _FOR_SEVERAL_TYPES:
             raise ValueError(
-                f"{kind.__name__} takes a homogeneous graph, but this one has the node types "
+                f"{config.model.name} takes a homogeneous graph, but this one has the node types "
                 f"{list(topology.num_nodes)}. Name GraphSAGE, GAT or your own class as model.name."
             )
         kind = _FOR_SEVERAL_TYPES.get(kind, kind)

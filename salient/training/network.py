@@ -25,6 +25,7 @@ class Network(torch.nn.Module):
     ) -> None:
         super().__init__()
         self.model, self.decoder = model, decoder
+        self._run_model = on_batches(model, model.__call__)
         self.embedded_types = sorted(table_shapes, key=str)
         self.embeddings = torch.nn.ModuleList(
             torch.nn.Embedding(*table_shapes[key], sparse=True) for key in self.embedded_types
@@ -35,14 +36,18 @@ class Network(torch.nn.Module):
     def forward(self, batch: Any, decode: Callable[[Any, Any, Any], Any] | None = None) -> Any:
         """The model's output, or what `decode` makes of the decoder, that and the batch. DDP must
         see all weights used within one call."""
-        seen = copy.copy(batch)
-        for store in seen.node_stores:
+        out = self._run_model(self._prepared(batch))
+        return out if decode is None else decode(self.decoder, out, batch)
+
+    @torch.compiler.disable  # type: ignore[untyped-decorator]  # It cannot compile sparse gradients.
+    def _prepared(self, batch: Any) -> Any:
+        batch = copy.copy(batch)
+        for store in batch.node_stores:
             store.batch_size = store.num_sampled_nodes[0]  # As a node loader has it.
         for node_type, table in zip(self.embedded_types, self.embeddings, strict=True):
-            store = store_of(seen, node_type)
+            store = store_of(batch, node_type)
             store.x = _joined(store, table(store.n_id))
-        out = on_batches(self.model, self.model)(seen)
-        return out if decode is None else decode(self.decoder, out, batch)
+        return batch
 
     def with_embeddings(self, graph: Graph) -> Graph:
         """A graph whose `x` is what the model takes, for inference."""

@@ -80,7 +80,8 @@ class RunFolder:
     def load_checkpoint(self, name: CheckpointName) -> dict[str, Any]:
         path = self.path / f"{name}.pt"
         if not path.exists():
-            raise FileNotFoundError(f"{path} does not exist: the run has not come that far.")
+            cause = "the run has not come that far" if self.holds_run else "that is no run folder"
+            raise FileNotFoundError(f"{path} does not exist: {cause}.")
         try:
             contents: dict[str, Any] = torch.load(path, map_location="cpu", weights_only=True)
         except PermissionError:

@@ -1,10 +1,10 @@
 """The model's outputs in the course of training, which a request to stop can interrupt."""
 
-import contextlib
 from collections.abc import Callable
 from typing import Any
 
 import torch
+import xxhash
 from torch import Tensor
 
 from salient._arrays import Array
@@ -15,38 +15,51 @@ from salient.nn.calling import rows_of
 from salient.training.stopping import StoppedError, StopVote
 from salient.training.tasks.task import Task, rows_for, store_of
 
+# One for each end of a link, so that an epoch's score finds the loaders of the last.
+_KEPT_LOADERS = 2
 
-def encode(
-    task: Task,
-    options: dict[str, Any],
-    predict: Callable[[Any], Any],
-    ranks: Ranks,
-    vote: StopVote,
-    progress: Callable[[int, int], None],
-    node_type: NodeType,
-    nodes: Array,
-    times: Array | None,
-) -> Tensor:
-    """An `Encode`, given all but the last three. Its loader is new each time, so its samples are
-    the same, and scores differ only by the weights."""
-    seeds = nodes if node_type is None else (node_type, nodes)
-    loader = NeighborLoader(task.graph, input_nodes=seeds, input_time=times, **options)
-    positions, rows = [], []
-    with contextlib.closing(loader):
+
+class ScoringPasses:
+    def __init__(
+        self, task: Task, options: dict[str, Any], predict: Callable[[Any], Any], ranks: Ranks
+    ) -> None:
+        self._task, self._options, self._predict, self._ranks = task, options, predict, ranks
+        self._loaders: dict[Any, NeighborLoader] = {}
+
+    def encode(
+        self,
+        vote: StopVote,
+        progress: Callable[[int, int], None],
+        node_type: NodeType,
+        nodes: Array,
+        times: Array | None,
+    ) -> Tensor:
+        """An `Encode`, given the first two."""
+        loader, width = self._loader(node_type, nodes, times), self._task.out_channels
+        loader.set_epoch(0)  # The same samples each time, so that scores differ by the weights.
+        table = torch.zeros(len(nodes), width)
         for step, batch in enumerate(loader, 1):
             vote.cast()
             if not batch.is_padding:
-                store = store_of(batch, node_type)
-                out = rows_of(predict(batch), node_type)
-                out = rows_for(out, store.batch_size, task.out_channels)
-                # Copies, since a view would keep a row for every node of the batch.
-                rows.append(out.to(torch.float32, copy=True))
-                positions.append(store.input_id.clone())
+                seeds, out = store_of(batch, node_type), rows_of(self._predict(batch), node_type)
+                table[seeds.input_id.cpu()] = rows_for(out, seeds.batch_size, width).float().cpu()
             progress(step, len(loader))
             if vote.has_passed(is_last=step == len(loader)):
                 raise StoppedError
-    own = [torch.cat(column).cpu() for column in (positions, rows) if column]
-    table = torch.empty(len(nodes), task.out_channels)
-    for share in filter(None, ranks.share(own)):
-        table[share[0]] = share[1]
-    return table
+        self._ranks.add_up(table)
+        return table
+
+    def _loader(self, node_type: NodeType, nodes: Array, times: Array | None) -> NeighborLoader:
+        given = (each.tobytes() for each in (nodes, times) if each is not None)
+        key = node_type, *map(xxhash.xxh3_128_digest, given)
+        if key not in self._loaders:
+            self._loaders[key] = NeighborLoader(
+                self._task.graph,
+                input_nodes=nodes if node_type is None else (node_type, nodes),
+                input_time=times,
+                **self._options,
+            )
+            # Only now, so that what the device holds passes from one loader to the next.
+            for oldest in list(self._loaders)[:-_KEPT_LOADERS]:
+                self._loaders.pop(oldest).close()
+        return self._loaders[key]

@@ -23,7 +23,7 @@ from salient.training.config import Config
 from salient.training.config_file import flatten
 from salient.training.launch import choose_device
 from salient.training.learner import autocast, load_weights
-from salient.training.meaning import check_meaning
+from salient.training.meaning import check_labels, check_meaning
 from salient.training.models import build_network
 from salient.training.network import Network, model_of
 from salient.training.run_folder import RunFolder
@@ -77,6 +77,7 @@ class TrainedModel:
         self._device = choose_device(config.device)
         self.cautions = check_meaning(checkpoint, graph)
         self.task = make_task(graph, config, checkpoint["task"])
+        self.cautions += check_labels(checkpoint, self.task)
         with torch.random.fork_rng([]):
             network = build_network(self.task)
         load_weights(network, checkpoint["model"])

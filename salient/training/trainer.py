@@ -16,16 +16,24 @@ from salient.graph.graph import Graph
 from salient.inference.job import evaluating
 from salient.inference.layers import choose_aggregate, explaining_capture, require_capturable
 from salient.nn.calling import on_batches
-from salient.training import randomness, scoring
+from salient.training import randomness
 from salient.training.capturing import CapturedSteps
 from salient.training.config import Config
 from salient.training.history import EpochResult, History, Tally
 from salient.training.launch import choose_device
 from salient.training.learner import Learner, load_weights
-from salient.training.meaning import check_meaning, feature_names, meaning_of
+from salient.training.meaning import (
+    check_labels,
+    check_meaning,
+    feature_names,
+    label_form,
+    meaning_of,
+    split_digest,
+)
 from salient.training.meter import Meter
 from salient.training.models import build_network
 from salient.training.network import Network, model_of
+from salient.training.scoring import ScoringPasses
 from salient.training.stopping import StoppedError, StopVote
 from salient.training.tasks.choosing import make_task
 from salient.training.tasks.nodes import NodeTask
@@ -54,7 +62,7 @@ class Trainer:
         self.device = choose_device(config.device)
         self.task = task = make_task(graph, config)
         # Before the model, whose errors are less telling.
-        self.seed_counts = {part: task.count(part) for part in PARTS}
+        self.seed_counts = {part: task.seeds_of(part).shape[-1] for part in PARTS}
         torch.manual_seed(config.seed)
         # The weights, their gradients and Adam's two averages.
         network = build_network(task, host_copies=4 if self.device.type == "cpu" else 1)
@@ -65,7 +73,15 @@ class Trainer:
         if config.train.capture:
             require_capturable(network, "train.capture")
         self.training_loader = self._training_loader(network)
-        self._meaning = meaning_of(graph, network)
+        options = self._loader_options(network, config.loader.eval_sample_on)
+        options["num_neighbors"] = config.loader.scoring_fanout
+        self._scoring = ScoringPasses(
+            task, options, on_batches(network, self.learner.predict), ranks
+        )
+        self._meaning = meaning_of(graph, network) | {
+            "labels": label_form(task),
+            "split": split_digest(map(task.seeds_of, PARTS[1:])),
+        }
         self.cautions = list(task.cautions())
         self._captured = None
         if config.train.capture and isinstance(task, NodeTask):
@@ -107,6 +123,11 @@ class Trainer:
     def load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self.cautions += check_meaning(checkpoint, self.task.graph)
         self._check_task(checkpoint, "The run")
+        if checkpoint.get("meaning", {}).get("split") not in (None, self._meaning["split"]):
+            raise ValueError(
+                f"This graph holds out other {self.task.noun} than the run's, which may have "
+                "trained on them. Start a new run."
+            )
         self.training_loader.load_state_dict(checkpoint["loader"])
         self.learner.load_state_dict(checkpoint)
         self.history = History.from_state_dict(checkpoint["history"])
@@ -120,6 +141,9 @@ class Trainer:
             self._resumed_generators = checkpoint["generators"][self._ranks.rank]
 
     def _check_task(self, checkpoint: dict[str, Any], subject: str) -> None:
+        if (name := checkpoint["task"]["name"]) != self.task.name:
+            raise ValueError(f"{subject} has the task {name}, but this one is {self.task.name}.")
+        check_labels(checkpoint, self.task)
         theirs, ours = (
             each.get("targets", each).get("class_names")
             for each in (checkpoint["task"], self.task.record)
@@ -224,16 +248,10 @@ class Trainer:
         return 0 if batch.is_padding else self.task.count_seeds(batch)
 
     def _score(self, part: str) -> float:
-        learner, loader = self.learner, self._config.loader
-        learner.take_first_ranks_buffers()
-        network = learner.model.eval()
+        self.learner.take_first_ranks_buffers()
+        network = self.learner.model.eval()
         encode = functools.partial(
-            scoring.encode,
-            self.task,
-            self._loader_options(network, loader.eval_sample_on)
-            | {"num_neighbors": loader.scoring_fanout},
-            on_batches(network, learner.predict),
-            self._ranks,
+            self._scoring.encode,
             StopVote(self._ranks, self._hooks.wants_stop),
             functools.partial(self._hooks.progress, f"Scoring {part}"),
         )
@@ -241,7 +259,7 @@ class Trainer:
         score = self.task.score(part, Scorer(encode, decoder, self._ranks, self.device))
         if score.missing:
             raise ValueError(
-                f"The model gave NaN for {score.missing} {part} {self.task.seeds}. Look for NaN or "
+                f"The model gave NaN for {score.missing} {part} {self.task.noun}. Look for NaN or "
                 "huge values in x, or lower train.learning_rate."
             )
         return score.value

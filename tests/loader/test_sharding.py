@@ -61,7 +61,7 @@ def test_links_are_sharded_too():
 
 
 @pytest.mark.slow
-def test_differently_seeded_ranks_agree_by_one_broadcast(tmp_path):
+def test_differently_seeded_ranks_agree_without_a_collective(tmp_path):
     result = run_script(f"""
         import os, torch, torch.distributed as dist
         from salient import NeighborLoader
@@ -85,7 +85,7 @@ def test_differently_seeded_ranks_agree_by_one_broadcast(tmp_path):
         assert sorted(first[0][epoch] + second[0][epoch]) == list(range(60))
     assert set(first[0][0]) != set(first[0][1])
     assert first[1:] == second[1:]
-    assert first[1] == 1
+    assert first[1] == 0
 
 
 @pytest.mark.parametrize(

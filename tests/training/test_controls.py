@@ -112,7 +112,7 @@ def test_sageri_has_its_own_dropout_unless_its_run_had_the_old_one(config):
         ("train.metric=pr_auc", "pr_auc needs two classes"),
         ("loader.strict_time=true", "strict_time needs time_attr"),
         ("loader.time_attr=edge_time", "the graph has no such attribute"),
-        ("loader.fanout=15,10", r"written as \[a, b\]"),
+        ("loader.fanout=15,10", r"written as \[15, 10\]"),
         ("model.num_layers=2", "Did you mean loader.fanout"),
         ("data.path=elsewhere", "starts from the current folder"),
     ],

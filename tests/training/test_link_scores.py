@@ -22,9 +22,9 @@ _PAIRS = np.random.default_rng(0).permutation(np.argwhere(~np.eye(NODES, dtype=b
 TRAIN, VALID, TEST = (each.tolist() for each in np.split(_PAIRS[:260], [180, 220]))
 
 
-def scored(metric, rows, decoder, amount=None):
+def scored(metric, rows, decoder, amount=None, repeats=()):
     graph = salient.Graph.from_pyg(Data(edge_index=torch.tensor(TRAIN).T, num_nodes=NODES))
-    graph.link_split = {"valid": torch.tensor(VALID).T, "test": torch.tensor(TEST).T}
+    graph.link_split = {"valid": torch.tensor(VALID).T, "test": torch.tensor([*TEST, *repeats]).T}
     config = Config(train=TrainConfig(metric=metric, eval_negatives=amount))
     task = LinkTask(graph, config, None)
     task.out_channels = rows.size(1)
@@ -64,6 +64,7 @@ def test_lists(model):
         recalls.append(sum(hits) / count)
         gains.append(np.dot(hits, worth) / sum(worth[:count]))
     assert scored("recall@5", rows, decoder)[0] == pytest.approx(np.mean(recalls))
+    assert scored("recall@5", rows, decoder, None, TRAIN[:50])[0] == pytest.approx(np.mean(recalls))
     assert scored("ndcg@5", rows, decoder)[0] == pytest.approx(np.mean(gains))
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from torch_geometric.data import HeteroData
 
 import salient
 from tests.datasets.test_catalogue import link_folder
@@ -19,7 +20,16 @@ from tests.training.link_graphs import (
     read_table,
 )
 from tests.training.ranks import run_ranks
-from tests.training.runs import USER_MODELS, assert_same_run, checkpoint, cli, result, settings
+from tests.training.runs import (
+    USER_MODELS,
+    assert_same_run,
+    checkpoint,
+    cli,
+    learnable_graph,
+    result,
+    settings,
+    write_config,
+)
 
 pytestmark = pytest.mark.slow
 
@@ -48,13 +58,15 @@ def test_a_random_graph_scores_chance(has_times):
     pairs = np.random.default_rng(0).integers(400, size=(4000, 2)).tolist()
     rows = [[*pair, at][: 2 + has_times] for at, pair in enumerate(pairs)]
     changes = settings("train.metric=roc_auc", "loader.fanout=[-1]", "loader.batch_size=512")
+    if not has_times:
+        changes += settings(f"model.name={USER_MODELS}:Hiding")
     cli("train", pair_config(rows, "--undirected"), "--out", "run", *changes)
     # Four deviations, for 800 links and as many negatives.
     assert result("run")["test_score"] == pytest.approx(0.5, abs=0.06)
 
 
 @pytest.mark.parametrize("metric", ["mrr", "roc_auc", "ndcg@5"])
-def test_no_batch_has_a_future_edge_or_its_own_link(metric):
+def test_no_batch_has_a_future_edge(metric):
     random = np.random.default_rng(0)
     rows = np.column_stack([random.integers(60, size=(900, 2)), random.integers(50, size=900)])
     config = pair_config(rows.tolist(), "--undirected", "--keep-parallel", "--per-source")
@@ -62,6 +74,36 @@ def test_no_batch_has_a_future_edge_or_its_own_link(metric):
     cli("train", config, "--out", "run", *settings(*changes, "loader.fanout=[3,3]"))
     assert sys.modules["salient_model_user_models"].Auditing.edges > 1000
     assert "edge_time is before the link's" in result("run")["protocol"]
+
+
+def test_in_batch_negatives_with_times():
+    changes = settings("train.negatives=in_batch")
+    cli("train", film_config("films", None, "--time", "at"), "--out", "run", *changes)
+    assert result("run")["test_score"] > 0.15
+
+
+def test_a_batch_may_reach_no_embedded_node(tmp_path):
+    source, data = learnable_graph(), HeteroData()
+    data["paper"].update({k: v for k, v in source.items() if k != "edge_index"})
+    data["tag"].num_nodes = 2
+    data["tag", "on", "paper"].edge_index = torch.tensor([[0], [0]])
+    changes = settings("train.precision=float16", "train.clip_norm=1")
+    cli("train", write_config(tmp_path, data), "--out", "run", *changes)
+    assert result("run")["test_score"] > 0.6
+    assert "Test accuracy" in cli("infer", "run", "--exact", "--nodes", "test")
+
+
+def test_other_labels_and_another_split_are_refused():
+    config = film_config()
+    cli("train", config, "--out", "run", *settings("train.task=edge_label", "train.epochs=1"))
+    film_config("words", [(a, b, "good", at) for a, b, _, at in ratings()])
+    with pytest.raises(ValueError, match="were quantities, but this graph's are named classes"):
+        salient.load_run("run", data="words")
+    film_config("other", None, "--seed", 5)
+    with pytest.raises(ValueError, match="holds out other links"):
+        cli("train", "--resume", "--out", "run", *settings("data.path=other"))
+    with pytest.raises(ValueError, match="has the task edge_label, but this one is link"):
+        cli("train", config, *settings("train.warm_start=run"))
 
 
 def test_ratings_are_learnt():
@@ -142,8 +184,11 @@ def test_ogbs_metric_and_negatives_are_used(name, metric):
         (["train.class_weights=balanced"], "does not apply to the task link"),
         (["train.task=edge_label", "train.negatives=degree"], "does not apply"),
         (["train.capture=true"], "train.capture does not apply"),
+        (["train.negatives=in_batch", "loader.batch_size=1"], "above 1"),
+        (["model.name=torch_geometric.nn:GCN"], "takes a homogeneous graph"),
+        (["loader.sample_on=device"], "cannot hide"),
         (["train.edge_type=likes"], "names the edge type 'likes'"),
-        (["train.edge_type=rev_rates"], "no valid links"),
+        (["train.edge_type=rev_rates"], "rev_rates.* are held out as 'valid'"),
         (["model.embed=[movie]"], "model.embed names 'movie'"),
         (["model.embed=false"], "needs x, with a row per user"),
         (["model.embedding_channels=1000000000000"], "Lower model.embedding_channels"),

@@ -101,8 +101,19 @@ class Embedded(torch.nn.Module):
         return (self.table(batch.n_id) + self.linear(batch.x))[: batch.batch_size]
 
 
+class Hiding(salient.nn.GraphSAGE):
+    """Fails on an edge between the ends of a seed link."""
+
+    def forward(self, batch):
+        if self.training:
+            ends = batch.n_id[batch.src_index], batch.n_id[batch.dst_pos_index]
+            seeds = set(map(frozenset, torch.stack(ends, 1).tolist()))
+            assert not seeds & set(map(frozenset, batch.n_id[batch.edge_index].T.tolist()))
+        return super().forward(batch)
+
+
 class Auditing(salient.nn.GraphSAGE):
-    """Counts its batches' edges, and fails on one from a seed's future or between two seed ends."""
+    """Counts its batches' edges, and fails on one from a seed's future."""
 
     edges = 0
 
@@ -110,8 +121,4 @@ class Auditing(salient.nn.GraphSAGE):
         Auditing.edges += batch.num_edges
         seed_times = batch.seed_time[batch.batch[batch.edge_index[1]]]
         assert (batch.edge_time < seed_times).all()
-        if "src_index" in batch:
-            ends = batch.n_id[batch.src_index], batch.n_id[batch.dst_pos_index]
-            seeds = set(map(frozenset, torch.stack(ends, 1).tolist()))
-            assert not seeds & set(map(frozenset, batch.n_id[batch.edge_index].T.tolist()))
         return super().forward(batch)

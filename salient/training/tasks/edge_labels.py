@@ -12,7 +12,7 @@ from salient._ranks import Ranks
 from salient.graph.graph import Graph
 from salient.training.config import Config
 from salient.training.tasks.edges import EdgeTask
-from salient.training.tasks.metrics import Score
+from salient.training.tasks.metrics import LabelMetric, Score
 from salient.training.tasks.targets import Targets
 from salient.training.tasks.task import LINK_KEYS, PARTS, Scorer, store_of
 
@@ -20,14 +20,15 @@ from salient.training.tasks.task import LINK_KEYS, PARTS, Scorer, store_of
 class EdgeLabelTask(EdgeTask):
     name = "edge_label"
     targets: Targets
+    metric: LabelMetric
     _usual_decoder = "mlp"
 
     def __init__(self, graph: Graph, config: Config, record: dict[str, Any] | None) -> None:
         super().__init__(graph, config, record)
         self._refuse(*LINK_KEYS)
         columns = graph._record.edges.get(self.links.type) if graph._record else None
-        labels = (columns or {}).get("labels") or {}
-        self._class_names = labels.get("class_names")
+        self.stored_labels = (columns or {}).get("labels")
+        self._class_names = (self.stored_labels or {}).get("class_names")
         if record is None:
             y = torch.cat([self._labels(part) for part in PARTS])
             self.targets = Targets.of("edge_label", y, None, self._class_names)
@@ -40,8 +41,8 @@ class EdgeLabelTask(EdgeTask):
     def record(self) -> dict[str, Any]:
         return super().record | {"targets": asdict(self.targets)}
 
-    def count(self, part: str) -> int:
-        return int(self._is_labelled(part).sum())
+    def seeds_of(self, part: str) -> Array:
+        return self._labelled(part)[0]
 
     def loader(self, **options: Any) -> Any:
         links, times, y = self._labelled("train")
@@ -79,12 +80,9 @@ class EdgeLabelTask(EdgeTask):
             )
         return torch.as_tensor(y)
 
-    def _is_labelled(self, part: str) -> Tensor:
-        if not (is_labelled := self.targets.is_labelled(self._labels(part))).any():
-            raise ValueError(f"None of the {len(is_labelled)} {part} links has a label.")
-        return is_labelled
-
     def _labelled(self, part: str) -> tuple[Array, Array | None, Tensor]:
-        links, is_labelled = self.links.links(part), self._is_labelled(part)
+        links, is_labelled = self.links.links(part), self.targets.is_labelled(self._labels(part))
+        if not is_labelled.any():
+            raise ValueError(f"None of the {len(is_labelled)} {part} links has a label.")
         times, kept = self.links.times(part, links), is_labelled.numpy()
         return links[:, kept], None if times is None else times[kept], self._labels(part)[kept]

@@ -21,7 +21,7 @@ from salient.training.tasks.task import PARTS, Scorer, Task, rows_for, store_of
 
 
 class EdgeTask(Task):
-    seeds = "links"
+    noun = "links"
     width: int
     """Of the decoder's output."""
     _usual_decoder: str
@@ -32,7 +32,7 @@ class EdgeTask(Task):
         named, time_attr = config.train.edge_type, config.loader.time_attr
         if record is not None:
             named, time_attr = record["edge_type"], record["time_attr"] or ""
-        self.links = SeedLinks(graph, named, time_attr)
+        self.links = SeedLinks(graph, named, time_attr, config.loader.time_window)
         self.out_channels = config.model.hidden_channels
         self.eligibility = config.loader.eligibility(self.links.time_attr)
         if config.loader.strict_time is None:  # What happens together with a link is not its past.
@@ -48,8 +48,8 @@ class EdgeTask(Task):
 
     def embedded_type(self, argument: str, named: str | None) -> NodeType:
         if named not in (None, *self.links.ends):
-            ends = list(filter(None, self.links.ends))
-            raise ValueError(f"{argument} is {brief(named)}, but the links join the types {ends}.")
+            ends = f"the types {list(self.links.ends)}" if self.links.type else "nodes of no type"
+            raise ValueError(f"{argument} is {brief(named)}, but the links join {ends}.")
         return named or self.links.ends[0]
 
     def new_links(self, ranker: Ranker, sources: Array, k: int) -> tuple[Array, Array]:
@@ -59,10 +59,7 @@ class EdgeTask(Task):
                 f"Ranking needs one number for each link, but the labels are {self.targets.name} "
                 f"with {self.width} outputs."
             )
-        times = self.links.now(len(sources))
-        return ranker.top_k(
-            sources, times, k, lambda at: self.links.partners(PARTS, 0, sources[at])
-        )
+        return ranker.top_k(sources, self.links.now(len(sources)), k, PARTS)
 
     def decoder(self) -> Decoder:
         name = self.config.model.decoder or self._usual_decoder
@@ -86,24 +83,33 @@ class EdgeTask(Task):
 
     def cautions(self) -> Iterator[str]:
         yield from super().cautions()
-        indexes = self.graph._topology.indexes
-        for end in sorted(set(self.links.ends) - {key and key[2] for key in indexes}, key=str):
-            yield f"No edge ends at {end}, so it has no neighbours. Convert with --undirected."
         if self.links.attribute("train", "edge_attr") is not None:
             yield "The decoder reads only a link's two ends, and not its own edge_attr."
 
     def _loader(
         self, links: Array, times: Array | None, options: dict[str, Any], **more: Any
     ) -> LinkNeighborLoader:
+        if options["sample_on"] == "device":
+            raise ValueError(
+                "The device's sampler cannot hide a batch's links from it. Set loader.sample_on to "
+                "auto or host."
+            )
         seeds = np.ascontiguousarray(links)
         return LinkNeighborLoader(
             self.graph,
             edge_label_index=seeds if self.links.type is None else (self.links.type, seeds),
             edge_label_time=times,
-            exclude_seed_edges=True,
+            exclude_seed_edges=not self._is_hidden_by_time(),
             **options,
             **more,
         )
+
+    def _is_hidden_by_time(self) -> bool:
+        """Then earlier edges between a link's ends are fair history, as they are in scoring."""
+        links = self.links
+        reverses = self.graph._topology.reverse_types(links.type)
+        are_timed = all(links.time_attr in store_of(self.graph, key) for key in reverses)
+        return links.has_edge_times and self.eligibility["strict_time"] and are_timed
 
     def _rows_at(self, out: Any, batch: Any, end: int, places: Tensor) -> Tensor:
         """The model's rows for those of the batch's seeds at that end of its links."""

@@ -49,7 +49,7 @@ class LinkScoring:
         pairs = self._links.links(part)
         times = self._links.times(part, pairs)
         if self._amount == "all":
-            ranks = [ranker.filtered_ranks(pairs, times, end, PARTS) for end in (0, 1)]
+            ranks = [ranker.filtered_ranks(pairs, times, end) for end in (0, 1)]
             return float(self.measure.of_ranks(torch.cat(ranks)).mean())
         negatives = self._negatives(part, pairs, times)
         if not self._is_pooled:
@@ -64,26 +64,17 @@ class LinkScoring:
 
     def top_k(self, part: str, ranker: Ranker, k: int) -> tuple[Array, Array, Array]:
         """The part's sources, and their lists from just before their first link in it."""
-        links, pairs = self._links, self._links.links(part)
-        times = links.times(part, pairs)
-        starts = pairs.ravel() if links.is_undirected else pairs[0]
-        sources, owners = np.unique(starts, return_inverse=True)
+        pairs, times = self._new_links(part)
+        sources, owners = np.unique(pairs[0], return_inverse=True)
         if times is not None:
             firsts = np.full(len(sources), times.max())
-            np.minimum.at(firsts, owners, np.resize(times, len(owners)))
+            np.minimum.at(firsts, owners, times)
             times = firsts
-
-        def hidden(positions: Array) -> Array:
-            """A link that happens again is to be found again."""
-            nodes = sources[positions]
-            known = links.partners(PARTS[: PARTS.index(part)], 0, nodes)
-            return known[:, ~links.index_of(part, 0).has_links(known[1], nodes[known[0]])]
-
-        return sources, *ranker.top_k(sources, times, k, hidden)
+        return sources, *ranker.top_k(sources, times, k, _before(part))
 
     def candidates(self) -> str:
         if self.measure.is_of_lists:
-            return "each source ranks all targets but those of its links in earlier parts"
+            return "each source ranks all targets that it has no link to in an earlier part"
         if self._amount == "all":
             return "each end is ranked among all nodes but its known partners; a tie counts half"
         ties = "a tie misses" if self._is_pooled and self.measure.k else "a tie counts half"
@@ -111,11 +102,29 @@ class LinkScoring:
 
     def _score_lists(self, part: str, ranker: Ranker) -> float:
         sources, lists, _ = self.top_k(part, ranker, self.measure.k)
-        pairs, width = self._links.links(part), self._links.size[1]
-        pairs = np.hstack([pairs, pairs[::-1]]) if self._links.is_undirected else pairs
+        pairs, width = self._new_links(part)[0], self._links.size[1]
         truth = np.unique(sources.searchsorted(pairs[0]) * width + pairs[1])
         hits = np.isin(np.arange(len(sources))[:, None] * width + lists, truth) & (lists >= 0)
         return self.measure.of_lists(*map(torch.from_numpy, (hits, np.bincount(truth // width))))
+
+    def _new_links(self, part: str) -> tuple[Array, Array | None]:
+        """What lists are to find. Sparing a repeat from being left out would point to it."""
+        links, pairs = self._links, self._links.links(part)
+        times = links.times(part, pairs)
+        if links.is_undirected:
+            pairs, times = (
+                np.hstack([pairs, pairs[::-1]]),
+                times if times is None else np.tile(times, 2),
+            )
+        is_old = (pairs[0] == pairs[1]) & links.is_one_type
+        for earlier in _before(part):
+            is_old |= links.index_of(earlier).has_links(pairs[0], pairs[1])
+        if is_old.all():
+            raise ValueError(
+                f"Lists hold only new links, but every {part} link repeats an earlier one. Score "
+                "them with train.metric=mrr."
+            )
+        return pairs[:, ~is_old], None if times is None else times[~is_old]
 
     def _given(self, part: str, name: str) -> Any:
         return self._links.attribute(part, name) if self._amount is None else None
@@ -150,3 +159,7 @@ class LinkScoring:
             pairs, times, known, PARTS.index(part)
         )
         return drawn if self._is_pooled else drawn[1].reshape(self._count, -1).T.copy()
+
+
+def _before(part: str) -> tuple[str, ...]:
+    return PARTS[: PARTS.index(part)]

@@ -1,6 +1,6 @@
 """Which links of one type exist."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -33,17 +33,17 @@ class LinkTask(EdgeTask):
         super().__init__(graph, config, record)
         self._refuse("train.class_weights")
         self.scoring = LinkScoring(graph, self.links, config.train, self.eligibility)
-        self.metric = Metric(str(self.scoring.measure), self.scoring.measure.of_pool)
+        self.metric = Metric(str(self.scoring.measure))
         self._log_odds: Tensor | None = None
 
-    def count(self, part: str) -> int:
-        return int(
-            (self._training_links()[0] if part == "train" else self.links.links(part)).shape[1]
-        )
+    def seeds_of(self, part: str) -> Array:
+        return self._training_links()[0] if part == "train" else self.links.links(part)
 
     def loader(self, **options: Any) -> Any:
         train, negatives = self.config.train, None
         odds = torch.from_numpy(self.links.degrees(1) + 1.0)  # So that every node can be drawn.
+        if train.negatives == "in_batch" and options["batch_size"] == 1:
+            raise ValueError("train.negatives=in_batch needs a loader.batch_size above 1.")
         if train.negatives != "uniform":
             self._log_odds = odds.log().float().to(options["device"])
         if train.negatives != "in_batch":
@@ -57,9 +57,12 @@ class LinkTask(EdgeTask):
         own = torch.arange(len(logits), device=logits.device).mul_(is_in_batch).unsqueeze(1)
         # Or a model would learn to rank low whatever is often drawn.
         logits = logits.float() if self._log_odds is None else logits - self._log_odds[nodes]
-        is_repeat = (nodes == nodes.gather(1, own)).scatter_(1, own, False)
+        is_barred = (nodes == nodes.gather(1, own)).scatter_(1, own, False)
+        if is_in_batch and self.links.time_attr is not None:  # Later links' rows know the future.
+            times = store_of(batch, self.links.type).edge_label_time
+            is_barred |= times > times.unsqueeze(1)
         return F.cross_entropy(
-            logits.masked_fill(is_repeat, -torch.inf), own[:, 0], reduction="none"
+            logits.masked_fill(is_barred, -torch.inf), own[:, 0], reduction="none"
         )
 
     def score(self, part: str, scorer: Scorer) -> Score:
@@ -74,6 +77,14 @@ class LinkTask(EdgeTask):
 
         ranker = Ranker(self.links, encode, Decoder(), ranks, torch.device("cpu"))
         return self.scoring.score(part, ranker)
+
+    def cautions(self) -> Iterator[str]:
+        yield from super().cautions()
+        if self.config.train.negatives == "in_batch" and self.links.time_attr is not None:
+            yield (
+                "With times, every in-batch negative is active at its own moment, so the model "
+                "never learns to rank idle nodes low. Set train.negatives=uniform."
+            )
 
     def protocol(self) -> str:
         return f"{self.scoring.candidates()}; {super().protocol()}"

@@ -14,7 +14,6 @@ from torch import Tensor
 @dataclass(frozen=True)
 class Metric:
     name: str
-    score: Callable[[Tensor, Tensor], float]
     is_error: bool = False
     """Lower is then better, and it is not a share."""
 
@@ -23,6 +22,11 @@ class Metric:
 
     def text(self, score: float) -> str:
         return f"{score:.4g}" if self.is_error else f"{score:.2%}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class LabelMetric(Metric):
+    score: Callable[[Tensor, Tensor], float]
 
 
 class Score(NamedTuple):
@@ -102,12 +106,12 @@ def _errors(values: Tensor, labels: Tensor) -> Tensor:
 METRICS = {
     each.name: each
     for each in (
-        Metric("accuracy", accuracy),
-        Metric("micro_f1", micro_f1),
-        Metric("macro_f1", macro_f1),
-        Metric("roc_auc", roc_auc),
-        Metric("pr_auc", pr_auc),
-        Metric("mae", mae, is_error=True),
-        Metric("rmse", rmse, is_error=True),
+        LabelMetric("accuracy", score=accuracy),
+        LabelMetric("micro_f1", score=micro_f1),
+        LabelMetric("macro_f1", score=macro_f1),
+        LabelMetric("roc_auc", score=roc_auc),
+        LabelMetric("pr_auc", score=pr_auc),
+        LabelMetric("mae", score=mae, is_error=True),
+        LabelMetric("rmse", score=rmse, is_error=True),
     )
 }

@@ -18,7 +18,7 @@ from salient.graph.topology import NodeType
 from salient.loader.node_loader import NeighborLoader
 from salient.nn.calling import rows_of
 from salient.training.config import Config
-from salient.training.tasks.metrics import Metric, Score
+from salient.training.tasks.metrics import LabelMetric, Score
 from salient.training.tasks.targets import Targets
 from salient.training.tasks.task import LINK_KEYS, Scorer, Task, rows_for, store_of
 
@@ -27,14 +27,17 @@ _LARGEST_FEATURE = 1e5
 
 
 class NodeTask(Task):
-    seeds = "nodes"
+    noun = "nodes"
     targets: Targets
+    metric: LabelMetric
 
     def __init__(self, graph: Graph, config: Config, record: dict[str, Any] | None) -> None:
         super().__init__(graph, config)
         fields = dict(record or {})
         self.node_type = fields.pop("node_type", None) or _supervised_type(graph)
         self._class_names = graph._record.made.get("class_names") if graph._record else None
+        columns = graph._record and graph._record.nodes.get(self.node_type)
+        self.stored_labels = (columns or {}).get("labels")
         if record is None:
             self.targets = Targets.of("y", self.y, config.train.task, self._class_names)
         else:
@@ -46,7 +49,7 @@ class NodeTask(Task):
         self.metric = self.targets.metric(config.train.metric)
         # Every dataset with a scorer of its own is judged by accuracy.
         if self.metric.name == "accuracy" and config.data.name in registry.NODE_NAMES:
-            self.metric = Metric("accuracy", registry.scorer(config.data.name))
+            self.metric = LabelMetric("accuracy", score=registry.scorer(config.data.name))
 
     @property
     def record(self) -> dict[str, Any]:
@@ -79,6 +82,8 @@ class NodeTask(Task):
             raise ValueError(
                 f"The graph has no {part} split, or an empty one. To make one at random, convert "
                 "its tables with --make-split 0.8,0.1,0.1."
+                + " For its held-out links, set train.task=link."
+                * bool(self.graph.link_split)
             )
         return values.node_ids(f"The {part} split", nodes, count).astype("int64")
 
@@ -105,11 +110,8 @@ class NodeTask(Task):
     def embedded_type(self, argument: str, named: str | None) -> NodeType:
         return self.node_type if named is None else self.graph._topology.node_type(argument, named)
 
-    def count(self, part: str) -> int:
-        return len(self._labelled(part))
-
     def loader(self, **options: Any) -> NeighborLoader:
-        nodes, given = self._labelled("train"), self.config.train.class_weights
+        nodes, given = self.seeds_of("train"), self.config.train.class_weights
         self._weights = self.targets.class_weights(given, self._y_of(nodes), options["device"])
         return NeighborLoader(
             self.graph,
@@ -132,7 +134,7 @@ class NodeTask(Task):
         return self.targets.losses(out, y, self._weights)
 
     def score(self, part: str, scorer: Scorer) -> Score:
-        nodes = self._labelled(part)
+        nodes = self.seeds_of(part)
         outputs = scorer.encode(self.node_type, nodes, self.times(self.node_type, nodes))
         # A score such as ROC AUC cannot be put together from the ranks' scores.
         return scorer.ranks.from_first(lambda: self.judge(nodes, outputs))
@@ -141,8 +143,8 @@ class NodeTask(Task):
         return self.targets.judge(self.metric, outputs, self._y_of(nodes), self._class_names)
 
     def baseline(self, part: str, ranks: Ranks) -> float:
-        nodes = self._labelled(part)
-        constant = self.targets.constant(self._y_of(self._labelled("train")))
+        nodes = self.seeds_of(part)
+        constant = self.targets.constant(self._y_of(self.seeds_of("train")))
         return self.judge(nodes, constant.expand(len(nodes), -1)).value
 
     def cautions(self) -> Iterator[str]:
@@ -170,7 +172,7 @@ class NodeTask(Task):
     def _y_of(self, nodes: Array) -> Tensor:
         return self.y[torch.from_numpy(nodes)]
 
-    def _labelled(self, part: str) -> Array:
+    def seeds_of(self, part: str) -> Array:
         nodes = self.nodes(part)
         labelled: Array = nodes[self.targets.is_labelled(self._y_of(nodes)).numpy()]
         if len(labelled) == 0:

@@ -9,8 +9,10 @@ from torch import Tensor
 
 from salient._arrays import Array
 from salient._ranks import Ranks
+from salient.pipeline.accelerator import open_device
 from salient.training.tasks.decoders import Decoder
 from salient.training.tasks.seed_links import SeedLinks
+from salient.training.tasks.task import PARTS
 
 EncodeEnd: TypeAlias = Callable[[int, Array, Array | None], Tensor]
 """As `Encode`, for the nodes at one end: 0 for sources, and 1 for targets."""
@@ -36,7 +38,7 @@ class Ranker:
     ) -> None:
         self._links, self._encode, self._decoder = links, encode, decoder
         self._ranks, self._device = ranks, device
-        self._kept: tuple[tuple[int, int | None], Tensor] | None = None
+        self._kept: dict[tuple[int, int | None], Tensor] = {}
 
     def outputs(self, pairs: Array, times: Array | None) -> Tensor:
         """The decoder's, with both ends as they are at each pair's time."""
@@ -83,13 +85,11 @@ class Ranker:
 
         return self._by_period(times, pairs.shape[1], of_period)
 
-    def filtered_ranks(
-        self, pairs: Array, times: Array | None, end: int, known: tuple[str, ...]
-    ) -> Tensor:
+    def filtered_ranks(self, pairs: Array, times: Array | None, end: int) -> Tensor:
         """Of each pair's other end, among all nodes that are not known partners of this one."""
 
         def rank(chosen: Array, queries: Tensor, candidates: Tensor) -> Tensor:
-            hidden = self._links.partners(known, end, pairs[end, chosen])
+            hidden = self._links.partners(PARTS, end, pairs[end, chosen])
             own = self._take(candidates, pairs[1 - end, chosen])
             total = queries.new_ones(len(queries), dtype=torch.float64)
             # In each block's own product, so that rounding cannot break a tie.
@@ -101,18 +101,17 @@ class Ranker:
         return self._against_all(end, pairs[end], times, rank)
 
     def top_k(
-        self, sources: Array, times: Array | None, k: int, hidden: Callable[[Array], Array]
+        self, sources: Array, times: Array | None, k: int, known: tuple[str, ...]
     ) -> tuple[Array, Array]:
-        """The best targets and their scores. Where too few remain, they are -1 and -inf.
-
-        `hidden` gives the pairs to leave out for some of the positions, as `partners` does.
-        """
+        """The best targets that no link of the `known` parts leads to, and their scores. Where too
+        few remain, they are -1 and -inf."""
         k = min(k, self._links.size[1])
 
         def best(chosen: Array, queries: Tensor, candidates: Tensor) -> Tensor:
             scores = queries.new_empty((len(queries), 0))
             nodes = scores.long()
-            for start, block in self._score_blocks(0, queries, candidates, hidden(chosen)):
+            hidden = self._links.partners(known, 0, sources[chosen])
+            for start, block in self._score_blocks(0, queries, candidates, hidden):
                 top, places = block.topk(min(k, block.size(1)))
                 scores, nodes = torch.cat([scores, top], 1), torch.cat([nodes, places + start], 1)
                 scores, places = scores.topk(min(k, scores.size(1)))
@@ -133,11 +132,7 @@ class Ranker:
         rows, places = self._rows(end, nodes, times)
 
         def of_period(group: Array, moment: int | None) -> Tensor:
-            if self._kept is None or self._kept[0] != (end, moment):
-                everyone = np.arange(self._links.size[1 - end])
-                self._kept = None  # Two tables may not fit.
-                self._kept = (end, moment), self._rows_at(1 - end, everyone, moment)
-            candidates = self._kept[1]
+            candidates = self._candidates(1 - end, moment)
             return self._in_blocks(
                 len(group),
                 min(_MOST_QUERIES, _BLOCK_VALUES // (_MOST_QUERIES * self._decoder.cost)),
@@ -147,6 +142,19 @@ class Ranker:
             )
 
         return self._by_period(times, len(nodes), of_period)
+
+    def _candidates(self, end: int, moment: int | None) -> Tensor:
+        """Every node's row, on the device if they leave as much again free there."""
+        if (table := self._kept.get((end, moment))) is None:
+            self._kept.clear()  # Two tables may not fit.
+            table = self._rows_at(end, np.arange(self._links.size[end]), moment)
+            if (
+                self._device.type != "cpu"
+                and 2 * table.nbytes < open_device(self._device).free_bytes()
+            ):
+                table = table.to(self._device)
+            self._kept[end, moment] = table
+        return table
 
     def _score_blocks(
         self, end: int, queries: Tensor, candidates: Tensor, hidden: Array, *appended: Tensor

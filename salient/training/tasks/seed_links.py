@@ -14,17 +14,17 @@ from salient.graph.source import Source
 from salient.graph.topology import REVERSE_PREFIX, EdgeType, ends, share_reversed
 from salient.training.tasks.task import store_of
 
-_PERIODS = 16
+_FEWEST_PERIODS, _MOST_PERIODS = 16, 256
 _TIMES_SAMPLED = 1 << 16
-_HOLD_OUT = "Convert its tables with --hold-out 0.05,0.1."
+_HOLD_OUT = "Convert its tables with --hold-out 0.05,0.1, or save a Graph that has link_split."
 
 
 class SeedLinks:
     """Those of `train` are the graph's edges. The others are held out, and carry no messages."""
 
-    def __init__(self, graph: Graph, named: Any, time_attr: str | None) -> None:
+    def __init__(self, graph: Graph, named: Any, time_attr: str | None, window: int | None) -> None:
         """A `time_attr` of None stands for the times that the graph has."""
-        self._graph = graph
+        self._graph, self._has_window = graph, window is not None
         self.type = _edge_type(graph, named)
         self.ends = ends(self.type)
         self.size = graph._topology.size(self.type)
@@ -32,7 +32,8 @@ class SeedLinks:
         self._store = store_of(graph, self.type)
         self._end_stores = [store_of(graph, end) for end in self.ends]
         if time_attr is None:
-            usual = ("edge_time", self._store), *(("node_time", each) for each in self._end_stores)
+            usual = [(name, self._store) for name in ("edge_time", "time")]
+            usual += [(name, each) for name in ("node_time", "time") for each in self._end_stores]
             time_attr = next((name for name, store in usual if name in store), None)
         self.time_attr = time_attr or None
         self.has_edge_times = bool(time_attr) and any(
@@ -56,7 +57,8 @@ class SeedLinks:
         if part == "train":
             return self.index.to_edges()
         if not self.has(part):
-            raise ValueError(f"The graph has no {part} links. {_HOLD_OUT}")
+            kind = "" if self.type is None else f" of the type {self.type}"
+            raise ValueError(f"No links{kind} are held out as {part!r}. {_HOLD_OUT}")
         held = self._of_type(self._graph.link_split[part])
         return values.link_ids(f"The {part} links", held, *self.size).astype(np.int64)
 
@@ -92,7 +94,11 @@ class SeedLinks:
         """Groups of positions that can share their candidates' rows, each with its first time."""
         if times is None:
             return [(np.arange(count), None)]
-        numbers = self._period_starts.searchsorted(times)
+        # As many as cost about what an epoch does.
+        most = np.clip(2 * self.index.num_edges // max(self.size), _FEWEST_PERIODS, _MOST_PERIODS)
+        # Unless a window moves on, links with no edge between them have one history.
+        keys = times if self._has_window else self._some_times.searchsorted(times)
+        numbers = np.sort(keys).searchsorted(keys) * most // count
         groups = [np.flatnonzero(numbers == number) for number in np.unique(numbers)]
         return [(group, int(times[group].min())) for group in groups]
 
@@ -139,11 +145,10 @@ class SeedLinks:
         return max((int(each.max()) for each in self._all_times() if len(each) > 0), default=0)
 
     @functools.cached_property
-    def _period_starts(self) -> Array:
+    def _some_times(self) -> Array:
         times = self._all_times()
         step = sum(map(len, times)) // _TIMES_SAMPLED + 1
-        sample = np.sort(np.concatenate([each[::step] for each in times]))
-        return sample[:: len(sample) // _PERIODS + 1]
+        return np.sort(np.concatenate([each[::step] for each in times]))
 
 
 def _edge_type(graph: Graph, named: Any) -> EdgeType:
@@ -157,7 +162,7 @@ def _edge_type(graph: Graph, named: Any) -> EdgeType:
         return next(iter(topology.indexes))
     held: list[EdgeType] = list(graph.link_split.get("valid", ()))
     if not held:
-        raise ValueError(f"The graph has no valid links. {_HOLD_OUT}")
+        raise ValueError(f"No links are held out as 'valid'. {_HOLD_OUT}")
     forward = [key for key in held if key and not key[1].startswith(REVERSE_PREFIX)] or held
     if len(forward) > 1:
         raise ValueError(f"Links of the types {forward} are held out. Name one as train.edge_type.")

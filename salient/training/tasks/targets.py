@@ -9,7 +9,7 @@ from torch import Tensor
 
 from salient._checks import brief
 from salient.training.config import LabelKind
-from salient.training.tasks.metrics import METRICS, Metric, Score
+from salient.training.tasks.metrics import METRICS, LabelMetric, Score
 
 # The first of each is the default.
 _METRICS_BY_TASK = {
@@ -82,9 +82,9 @@ class Targets:
         if self.name == "regression":
             raise ValueError("train.class_weights needs classes, but the task is regression.")
         if isinstance(given, list):
-            if len(given) != self.width:
+            if len(given) != self.width or not any(given):
                 raise ValueError(
-                    f"train.class_weights must be {self.width} numbers from 0 up, but is {given}."
+                    f"train.class_weights must be {self.width} numbers, not all 0, but is {given}."
                 )
             return torch.tensor(given)
         labels = self.labels(y)
@@ -111,7 +111,7 @@ class Targets:
             return out.float()
         return out.float().softmax(1) if self.name == "single_label" else out.float().sigmoid()
 
-    def metric(self, name: str | None) -> Metric:
+    def metric(self, name: str | None) -> LabelMetric:
         allowed = _METRICS_BY_TASK[self.name]
         name = name or allowed[0]
         if name not in allowed:
@@ -123,7 +123,9 @@ class Targets:
             raise ValueError(f"train.metric {name} needs two classes, but there are {self.width}.")
         return METRICS[name]
 
-    def judge(self, metric: Metric, outputs: Tensor, y: Tensor, names: list[str] | None) -> Score:
+    def judge(
+        self, metric: LabelMetric, outputs: Tensor, y: Tensor, names: list[str] | None
+    ) -> Score:
         """Over the labelled rows. `names` are of the classes in `y`, since each store numbers its
         own words."""
         if not (known := self.is_labelled(y)).any():

@@ -39,8 +39,8 @@ class Task(abc.ABC):
     """Making one from a checkpoint's `record` reads no labels, since new data may have none."""
 
     name: str
-    seeds: str
-    """What they are called."""
+    noun: str
+    """What its seeds are called."""
     metric: Metric
     out_channels: int
     """Of the model."""
@@ -49,6 +49,8 @@ class Task(abc.ABC):
     baseline_name: str
     targets: Targets | None = None
     """What its labels are, if it has any."""
+    stored_labels: dict[str, Any] | None = None
+    """What the store records of the column that they came from."""
 
     def __init__(self, graph: Graph, config: Config) -> None:
         self.graph, self.config = graph, config
@@ -59,8 +61,8 @@ class Task(abc.ABC):
         """What the model's outputs mean, for a checkpoint."""
 
     @abc.abstractmethod
-    def count(self, part: str) -> int:
-        """Of its seeds. Having none is an error."""
+    def seeds_of(self, part: str) -> Array:
+        """Nodes, or `[2, n]` links. Having none is an error."""
 
     @abc.abstractmethod
     def loader(self, **options: Any) -> Any:
@@ -102,7 +104,7 @@ class Task(abc.ABC):
 
     def cautions(self) -> Iterator[str]:
         """Signs that a run will finish with a score that misleads."""
-        times = [name for name in ("edge_time", "node_time") if name in self.graph]
+        times = [name for name in ("edge_time", "node_time", "time") if name in self.graph]
         if times and self.eligibility["time_attr"] is self.config.loader.time_attr is None:
             yield (
                 f"The graph has {times[0]}, but sampling ignores it, so the model may read the "
