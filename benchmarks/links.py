@@ -139,7 +139,9 @@ def _plain_pyg(task: Any) -> float:
             ]
         )
 
-    score = functools.partial(task.score, scorer=Scorer(encode, model.decoder, Ranks(), "cpu"))
+    score = functools.partial(
+        task.score, scorer=Scorer(encode, model.decoder, Ranks(), torch.device("cpu"))
+    )
     history = []
     for _ in range(config.train.epochs):
         model.train()

@@ -46,6 +46,6 @@ class OnDemand:
 
     def __call__(self, nodes: Array, times: Array | None) -> Tensor:
         batch = self._batch_of(nodes, times)
-        with torch.no_grad():
+        with torch.inference_mode():
             rows = self._rows(batch if self._device.type == "cpu" else batch.to(self._device))
         return rows.to("cpu", copy=True)  # A view would keep the whole batch's rows.

@@ -54,6 +54,7 @@ class Run:
     def __init__(self, trained: ServedModel) -> None:
         self._trained, self._task = trained, trained.task
         self._fanout = trained.default_fanout
+        self._names = functools.cache(functools.partial(Names, trained.task.graph))
 
     @property
     def class_names(self) -> list[str] | None:
@@ -105,9 +106,6 @@ class Run:
             list(zip(targets.ids_of(best[best >= 0]).tolist(), scores.tolist(), strict=False))
             for best, scores in zip(*task.new_links(self._ranker, nodes, k), strict=True)
         ]
-
-    def _names(self, node_type: NodeType) -> Names:
-        return Names(self._task.graph, node_type)
 
     @property
     def _edge_task(self) -> EdgeTask:

@@ -17,6 +17,8 @@ from tests.datasets.decoding import manifest_of, nodes_of, read_array, read_row_
 from tests.datasets.support import contents, ogb_archive, ogb_folder, run
 from tests.support import assert_same_batches, random_graph, random_hetero
 
+pytestmark = pytest.mark.slow
+
 PLAIN, STORE = Path("plain"), Path("store")
 INT8, REORDER, COMPRESS = ("--dtype", "int8"), ("--reorder",), ("--compress", "zstd")
 ALL = (*INT8, *REORDER, *COMPRESS)

@@ -30,6 +30,8 @@ from tests.datasets.support import (
 )
 from tests.support import run_script
 
+pytestmark = pytest.mark.slow
+
 STORE = Path("store")
 CONFIGS = Path(__file__).parents[2] / "configs"
 readers = import_offline("ogb.io.read_graph_raw")
@@ -288,7 +290,6 @@ def test_shipped_config_says_how_to_get_the_data_and_then_trains(name, tmp_path,
     assert float(re.search(r"Test \w+: ([\d.]+)%", capsys.readouterr().out)[1]) > 60
 
 
-@pytest.mark.slow
 def test_real_arxiv_folder_converts_and_trains(real_data, tmp_path, capsys):
     root = shutil.copytree(real_data / "ogbn_arxiv_partial", tmp_path / "arxiv")
     (root / "raw").chmod(0o755)
@@ -306,7 +307,6 @@ def test_real_arxiv_folder_converts_and_trains(real_data, tmp_path, capsys):
     assert float(re.search(r"Test \w+: ([\d.]+)%", capsys.readouterr().out)[1]) > 50
 
 
-@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_memory_stays_under_the_cap(tmp_path):
     """Sorting these edges at once would take 320 MB."""

@@ -19,6 +19,8 @@ from salient.catalogue.small import read_cora, read_tolokers
 from salient.convert import builder
 from tests.datasets.support import edge_rows, run, sorted_pairs
 
+pytestmark = pytest.mark.slow
+
 EDGES = "src,dst\nb,a\na,c\n"
 NODES = (
     "Name,ID,f1,f2,Label,Split\n"

@@ -17,6 +17,8 @@ from tests.device.simulated import DeviceTensor
 from tests.stores import as_stores
 from tests.support import assert_same_batches, random_graph
 
+pytestmark = pytest.mark.slow
+
 
 def sometimes(seconds, chance):
     return lambda *_: seconds * random.random() if random.random() < chance else 0

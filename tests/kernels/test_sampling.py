@@ -17,6 +17,8 @@ from salient.graph.topology import Topology
 from tests.kernels.cases import assert_as_on_host, on_host, random_loader
 from tests.support import assert_same_batch, assert_same_batches, random_graph, star
 
+pytestmark = pytest.mark.slow
+
 nodes = functools.partial(
     NeighborLoader, random_graph(), [4, 3], batch_size=14, shuffle=True, seed=3
 )
@@ -63,7 +65,6 @@ def test_the_order_of_programs_does_not_matter(interpreter, monkeypatch, order, 
     assert largest > 3
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("replace", [False, True])
 def test_more_edges_than_32_bits_can_number(device, replace):
     """Pages that are only read take no memory."""

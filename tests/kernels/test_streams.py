@@ -16,6 +16,8 @@ from tests.device.cases import LOADERS
 from tests.device.test_transfer import consume, sometimes
 from tests.support import assert_same_batches, random_graph
 
+pytestmark = pytest.mark.slow
+
 nodes = functools.partial(NeighborLoader, num_neighbors=[3, 2], batch_size=15, seed=2)
 on_device = functools.partial(nodes, device="cuda", sample_on="device")
 

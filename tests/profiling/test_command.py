@@ -16,6 +16,8 @@ from salient.training.config_file import load_config
 from tests.datasets.support import ogb_archive
 from tests.training.runs import USER_MODELS, cli, learnable_graph, result, settings
 
+pytestmark = pytest.mark.slow
+
 
 def contents(*paths):
     files = [file for path in paths for file in ([path] if path.is_file() else path.iterdir())]

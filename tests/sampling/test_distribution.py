@@ -11,6 +11,8 @@ from scipy.stats import chisquare
 from salient import LinkNeighborLoader, NeighborLoader
 from tests.support import star
 
+pytestmark = pytest.mark.slow
+
 # The seeds are fixed, so a pass is not luck; this only says how strong the evidence must be.
 SIGNIFICANCE = 1e-4
 

@@ -21,6 +21,7 @@ from tests.training.link_graphs import (
 )
 from tests.training.ranks import run_ranks
 from tests.training.runs import (
+    ROOT,
     USER_MODELS,
     assert_same_run,
     checkpoint,
@@ -104,6 +105,12 @@ def test_other_labels_and_another_split_are_refused():
         cli("train", "--resume", "--out", "run", *settings("data.path=other"))
     with pytest.raises(ValueError, match="has the task edge_label, but this one is link"):
         cli("train", config, *settings("train.warm_start=run"))
+
+
+def test_coras_links_from_its_own_files(real_data):
+    cli("convert", real_data / "cora", "data/cora-links", "--undirected", "--hold-out", "0.05,0.1")
+    cli("train", ROOT / "configs" / "cora-links.yaml", "--out", "run", *settings("train.epochs=3"))
+    assert result("run")["test_score"] > 0.9
 
 
 def test_ratings_are_learnt():

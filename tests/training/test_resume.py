@@ -19,6 +19,8 @@ from tests.training.runs import (
     started,
 )
 
+pytestmark = pytest.mark.slow
+
 # With dropout and batch norm. An epoch has 7 steps, and scoring has 3. A signal that comes
 # within a step is answered after the next one.
 WATCHED = settings(f"model.name={USER_MODELS}:Watched")
@@ -133,7 +135,6 @@ main()
 """
 
 
-@pytest.mark.slow
 def test_a_kill_during_a_save_leaves_the_previous_checkpoint(config):
     command = "train", config, *settings("train.checkpoint_steps=2")
     cli(*command, "--out", "whole")
