@@ -12,7 +12,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.nn import Linear, ModuleList
+from torch.nn import Linear, Module, ModuleList
 from torch_geometric.data import HeteroData
 
 from salient._checks import brief, integer
@@ -26,11 +26,8 @@ _EdgeType = tuple[str, str, str]
 Metadata = tuple[Sequence[str], Sequence[_EdgeType]]
 
 
-class HeteroModel(torch.nn.Module):
-    """`model(batch)` gives a row per seed, by node type. A subclass fills `messages`."""
-
-    messages: ModuleList
-    """By layer, and then by edge type."""
+class HeteroModel(Module):
+    """`model(batch)` gives a row per seed, by node type."""
 
     def __init__(
         self,
@@ -45,17 +42,26 @@ class HeteroModel(torch.nn.Module):
         # Sorted, so that the weights fit a store that lists its types in another order.
         self.node_types, self.edge_types = sorted(metadata[0]), sorted(metadata[1])
         self.num_layers = integer("num_layers", num_layers, least=1)
-        self.widths = [*[hidden_channels] * (num_layers - 1), out_channels]
+        widths = [*[hidden_channels] * (num_layers - 1), out_channels]
         self.inputs = ModuleList(
             Linear(in_channels[key], hidden_channels, bias=False) for key in self.node_types
         )
         for each in self.inputs.parameters():  # No activation follows, so it keeps the variance.
             torch.nn.init.kaiming_uniform_(each, nonlinearity="linear")
         self.roots = ModuleList(
-            ModuleList(Linear(hidden_channels, width) for _ in self.node_types)
-            for width in self.widths
+            ModuleList(Linear(hidden_channels, width) for _ in self.node_types) for width in widths
+        )
+        self.messages = ModuleList(
+            ModuleList(
+                self._new_message(hidden_channels, width, dropout, depth == num_layers)
+                for _ in self.edge_types
+            )
+            for depth, width in enumerate(widths, 1)
         )
         self.activation = ReluDropout(dropout)
+
+    def _new_message(self, hidden: int, width: int, dropout: float, is_last: bool) -> Module:
+        raise NotImplementedError
 
     def forward(self, batch: HeteroData) -> dict[str, Tensor]:
         if (hops := len(blocks(batch))) != self.num_layers:
@@ -112,20 +118,8 @@ class _MeanMessage(Linear):
 
 
 class HeteroSAGE(HeteroModel):
-    def __init__(
-        self,
-        in_channels: Mapping[str, int],
-        hidden_channels: int,
-        num_layers: int,
-        out_channels: int,
-        dropout: float,
-        metadata: Metadata,
-    ) -> None:
-        super().__init__(in_channels, hidden_channels, num_layers, out_channels, dropout, metadata)
-        self.messages = ModuleList(
-            ModuleList(_MeanMessage(hidden_channels, width, bias=False) for _ in self.edge_types)
-            for width in self.widths
-        )
+    def _new_message(self, hidden: int, width: int, dropout: float, is_last: bool) -> Module:
+        return _MeanMessage(hidden, width, bias=False)
 
 
 class _AttentionMessage(GatLayer):
@@ -148,24 +142,14 @@ class _AttentionMessage(GatLayer):
 
 
 class HeteroGAT(HeteroModel):
-    def __init__(
-        self,
-        in_channels: Mapping[str, int],
-        hidden_channels: int,
-        num_layers: int,
-        out_channels: int,
-        dropout: float,
-        metadata: Metadata,
-        heads: int = 1,
-    ) -> None:
-        super().__init__(in_channels, hidden_channels, num_layers, out_channels, dropout, metadata)
-        widths = [*[head_width(hidden_channels, heads)] * (num_layers - 1), out_channels]
-        self.messages = ModuleList(
-            ModuleList(
-                _AttentionMessage(hidden_channels, width, heads, dropout, concat=depth < num_layers)
-                for _ in self.edge_types
-            )
-            for depth, width in enumerate(widths, 1)
+    def __init__(self, *shape: Any, heads: int = 1, **named: Any) -> None:
+        self._heads = heads
+        super().__init__(*shape, **named)
+
+    def _new_message(self, hidden: int, width: int, dropout: float, is_last: bool) -> Module:
+        each = head_width(hidden, self._heads)
+        return _AttentionMessage(
+            hidden, width if is_last else each, self._heads, dropout, concat=not is_last
         )
 
 

@@ -12,7 +12,6 @@ from torch import Tensor
 from salient._checks import brief, integer, warn
 from salient._ranks import Ranks
 from salient.catalogue.named import DataConfig, open_dataset
-from salient.graph.topology import NodeType
 from salient.store.loading import as_path
 from salient.store.naming import Names, listed
 from salient.training.run_folder import RunFolder
