@@ -176,6 +176,14 @@ class Graph:
             f"attributes={sorted(self._attributes.keys())})"
         )
 
+    def _made(self, key: str) -> Any:
+        """What its store records under that key of `made`, or None."""
+        return self._record.made.get(key) if self._record else None
+
+    def _columns(self, section: str, key: Any) -> dict[str, Any]:
+        """What its store records of the columns of one type among its `nodes` or its `edges`."""
+        return (getattr(self._record, section).get(key) if self._record else None) or {}
+
     def _own_store(self) -> Any:
         return self._attributes.stores[0]
 

@@ -22,7 +22,7 @@ class Names:
         self._count = graph._topology.num_nodes[node_type]
         self.are_text = self._ids is not None and self._ids.dtype == object
         self._noun = node_type or "node"
-        roles = ((graph._record and graph._record.nodes.get(node_type)) or {}).get("roles", {})
+        roles = graph._columns("nodes", node_type).get("roles", {})
         self.columns = [*columns, *roles.get("id", ()), self._noun, f"{self._noun} id"]
         """What a column of these ids may be called."""
 

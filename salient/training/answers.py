@@ -143,8 +143,7 @@ def _read(task: Task, path: Path, *node_types: NodeType) -> Array:
 
     if not isinstance(task, EdgeTask):
         return read_nodes(path, [Names(task.graph, key) for key in node_types])
-    record = task.graph._record
-    roles = ((record and record.edges.get(task.links.type)) or {}).get("roles", {})
+    roles = task.graph._columns("edges", task.links.type).get("roles", {})
     ends = ["src", "dst"] if node_types[0] == task.links.ends[0] else ["dst"]
     named = zip(node_types, ends, strict=False)
     return read_nodes(path, [Names(task.graph, key, roles.get(end, ())) for key, end in named])

@@ -20,15 +20,15 @@ _EDGE_OPTIONS = "undirected", "self_loops", "keep_parallel"
 
 def meaning_of(graph: Graph, network: torch.nn.Module | None = None) -> dict[str, Any]:
     """For a checkpoint. What a graph does not record is left out, and so never compared."""
-    record, meaning = graph._record, dict[str, Any]()
-    for node_type, columns in record.nodes.items() if record else ():
-        if recipes := (columns or {}).get("features"):
+    topology, meaning = graph._topology, dict[str, Any]()
+    for node_type in topology.num_nodes:
+        if recipes := graph._columns("nodes", node_type).get("features"):
             digests = {key: _digest([each[key] for each in recipes]) for key in _PREPARATIONS}
             names = [name for each in recipes for name in each["columns"]]
             meaning.setdefault("features", {})[node_type] = {"columns": names} | digests
-    if record and isinstance(options := record.made.get("options"), dict):
+    if isinstance(options := graph._made("options"), dict):
         meaning["edges"] = [key for key in _EDGE_OPTIONS if options.get(key)]
-    topology, modules = graph._topology, model_of(network).modules() if network is not None else ()
+    modules = model_of(network).modules() if network is not None else ()
     meaning["types"] = [str(key) for key in (*topology.num_nodes, *topology.indexes) if key]
     meaning["featured"] = {key: "x" in store_of(graph, key) for key in topology.num_nodes}
     meaning["counts"] = dict(topology.num_nodes)
@@ -37,17 +37,12 @@ def meaning_of(graph: Graph, network: torch.nn.Module | None = None) -> dict[str
     # A table with a row for every node is taken to be indexed by node.
     meaning["ids"] = {
         node_type: each.checksum if isinstance(each := ids.get(node_type), OriginalIds) else None
-        for node_type in graph._topology.num_nodes
+        for node_type in topology.num_nodes
     }
-    counts = graph._topology.num_nodes.items()
+    counts = topology.num_nodes.items()
     meaning["embedded"] = [key for key, count in counts if count <= max(rows, default=-1)]
     meaning["embedded"] += network.embedded_types if isinstance(network, Network) else []
     return meaning
-
-
-def feature_names(graph: Graph) -> list[str] | None:
-    """All that released checkpoints know of a graph's meaning."""
-    return graph._record.made.get("feature_names") if graph._record else None
 
 
 def check_meaning(checkpoint: dict[str, Any], graph: Graph) -> list[str]:
@@ -68,7 +63,8 @@ def check_meaning(checkpoint: dict[str, Any], graph: Graph) -> list[str]:
                 f"This graph's features were prepared otherwise than the model's: what "
                 f"{changed[0]} did differs. Convert it with --like and the store that trained it."
             )
-    _check_names(checkpoint.get("feature_names"), feature_names(graph))
+    # All that released checkpoints know of a graph.
+    _check_names(checkpoint.get("feature_names"), graph._made("feature_names"))
     for node_type in then.get("embedded", ()):
         if any(then[key][node_type] != now[key][node_type] for key in ("ids", "counts")):
             raise ValueError(

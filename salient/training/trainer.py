@@ -25,7 +25,6 @@ from salient.training.learner import Learner, load_weights
 from salient.training.meaning import (
     check_labels,
     check_meaning,
-    feature_names,
     label_form,
     meaning_of,
     split_digest,
@@ -285,7 +284,7 @@ class Trainer:
             checkpoint = self.learner.state_dict() | {
                 "best_model": self._best_weights,
                 "task": self.task.record,
-                "feature_names": feature_names(self.task.graph),
+                "feature_names": self.task.graph._made("feature_names"),
                 "meaning": self._meaning,
                 "history": self.history.state_dict(),
                 "loader": self.training_loader.state_dict(),

@@ -26,8 +26,7 @@ class EdgeLabelTask(EdgeTask):
     def __init__(self, graph: Graph, config: Config, record: dict[str, Any] | None) -> None:
         super().__init__(graph, config, record)
         self._refuse(*LINK_KEYS)
-        columns = graph._record.edges.get(self.links.type) if graph._record else None
-        self.stored_labels = (columns or {}).get("labels")
+        self.stored_labels = graph._columns("edges", self.links.type).get("labels")
         self._class_names = (self.stored_labels or {}).get("class_names")
         if record is None:
             y = torch.cat([self._labels(part) for part in PARTS])
@@ -81,8 +80,9 @@ class EdgeLabelTask(EdgeTask):
         return torch.as_tensor(y)
 
     def _labelled(self, part: str) -> tuple[Array, Array | None, Tensor]:
-        links, is_labelled = self.links.links(part), self.targets.is_labelled(self._labels(part))
+        links, y = self.links.links(part), self._labels(part)
+        is_labelled = self.targets.is_labelled(y)
         if not is_labelled.any():
             raise ValueError(f"None of the {len(is_labelled)} {part} links has a label.")
         times, kept = self.links.times(part, links), is_labelled.numpy()
-        return links[:, kept], None if times is None else times[kept], self._labels(part)[kept]
+        return links[:, kept], None if times is None else times[kept], y[kept]

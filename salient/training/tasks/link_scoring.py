@@ -29,7 +29,7 @@ class LinkScoring:
         self, graph: Graph, links: SeedLinks, options: TrainConfig, eligibility: dict[str, Any]
     ) -> None:
         self._graph, self._links, self._eligibility = graph, links, eligibility
-        source = graph._record.made.get("source") if graph._record else None
+        source = graph._made("source")
         self._dataset = source if source in registry.LINK_NAMES else None
         usual = registry.describe(self._dataset).metric if self._dataset else "mrr"
         self.measure = measure = Measure.named(options.metric or usual)
@@ -64,7 +64,11 @@ class LinkScoring:
 
     def top_k(self, part: str, ranker: Ranker, k: int) -> tuple[Array, Array, Array]:
         """The part's sources, and their lists from just before their first link in it."""
-        pairs, times = self._new_links(part)
+        return self._lists(part, ranker, k, *self._new_links(part))
+
+    def _lists(
+        self, part: str, ranker: Ranker, k: int, pairs: Array, times: Array | None
+    ) -> tuple[Array, Array, Array]:
         sources, owners = np.unique(pairs[0], return_inverse=True)
         if times is not None:
             firsts = np.full(len(sources), times.max())
@@ -101,8 +105,8 @@ class LinkScoring:
         return self.measure.of_ranks(1 + places_behind(positives, negatives))
 
     def _score_lists(self, part: str, ranker: Ranker) -> float:
-        sources, lists, _ = self.top_k(part, ranker, self.measure.k)
-        pairs, width = self._new_links(part)[0], self._links.size[1]
+        (pairs, times), width = self._new_links(part), self._links.size[1]
+        sources, lists, _ = self._lists(part, ranker, self.measure.k, pairs, times)
         truth = np.unique(sources.searchsorted(pairs[0]) * width + pairs[1])
         hits = np.isin(np.arange(len(sources))[:, None] * width + lists, truth) & (lists >= 0)
         return self.measure.of_lists(*map(torch.from_numpy, (hits, np.bincount(truth // width))))

@@ -35,9 +35,8 @@ class NodeTask(Task):
         super().__init__(graph, config)
         fields = dict(record or {})
         self.node_type = fields.pop("node_type", None) or _supervised_type(graph)
-        self._class_names = graph._record.made.get("class_names") if graph._record else None
-        columns = graph._record and graph._record.nodes.get(self.node_type)
-        self.stored_labels = (columns or {}).get("labels")
+        self._class_names = graph._made("class_names")
+        self.stored_labels = graph._columns("nodes", self.node_type).get("labels")
         if record is None:
             self.targets = Targets.of("y", self.y, config.train.task, self._class_names)
         else:
