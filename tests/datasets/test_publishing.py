@@ -10,7 +10,7 @@ import resource
 import shutil
 import signal
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -141,7 +141,8 @@ def test_conversion_does_not_start_without_the_disk_it_needs(tmp_path, monkeypat
 @pytest.mark.parametrize("flags", [[], ["--overwrite"]])
 def test_conversions_started_together_give_one_good_store(flags, tmp_path):
     source = ogb_folder(tmp_path, "ogbn-arxiv")
-    with ThreadPoolExecutor(4) as pool:
+    # Not threads: typer changes the environment as it parses, and they would race there.
+    with ProcessPoolExecutor(4, multiprocessing.get_context("fork")) as pool:
         runs = [pool.submit(run, "convert", source, STORE, *flags) for _ in range(4)]
     errors = [each.exception() for each in runs if each.exception()]
     assert len(errors) == (0 if flags else 3)
