@@ -26,6 +26,7 @@ SUITES = {
     "serving": "the time in which a trained run answers for one id",
     "inference": "exact inference against PyG's layer-wise loop",
     "scaling": "two ranks against one, in time and in memory",
+    "parts": "features in parts: the partition beside METIS, the remote cache, and an epoch",
     "scores": "each model on Cora and tolokers, and against the inference fanout",
     "profiler": "the bottleneck named in planted cases, and tuning against an exhaustive grid",
     "convert": "converting a products-sized CSV dataset, against ogb's reader and PyG's indexing",

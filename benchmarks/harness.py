@@ -4,10 +4,14 @@ import contextlib
 import ctypes
 import gc
 import itertools
+import json
 import multiprocessing
 import os
 import platform
+import socket
 import statistics
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -80,6 +84,20 @@ def torch_threads(count: int) -> Iterator[None]:
 def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
+
+
+def on_ranks(count: int, module: str, *arguments: Any) -> Any:
+    """Runs a module under torchrun, with a thread for each rank. Its last line is JSON."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    command = [
+        *(sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", count),
+        *("--master-addr", "127.0.0.1", "--master-port", port, "-m", module, *arguments),
+    ]
+    environment = os.environ | {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
+    output = subprocess.check_output(list(map(str, command)), env=environment, text=True)
+    return json.loads(output.splitlines()[-1])
 
 
 def resident_bytes() -> int:

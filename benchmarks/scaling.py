@@ -8,9 +8,7 @@ import functools
 import gc
 import json
 import os
-import socket
 import statistics
-import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
@@ -20,7 +18,7 @@ import psutil
 
 import salient
 from benchmarks import graphs
-from benchmarks.harness import Settings, print_table
+from benchmarks.harness import Settings, on_ranks, print_table
 from benchmarks.training import DROPOUT, HIDDEN
 from salient._ranks import Ranks
 from salient._system import usable_cores
@@ -62,27 +60,17 @@ def run(settings: Settings) -> None:
 
 
 def _launch(ranks: int, first_core: int, store: Path, steps: int, epochs: int) -> dict[str, float]:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    command = [
-        *(sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", ranks),
-        *("--master-addr", "127.0.0.1", "--master-port", port),
-        *("-m", __name__, store, first_core, steps, epochs),
-    ]
-    environment = os.environ | {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
-    output = subprocess.check_output(list(map(str, command)), env=environment, text=True)
-    return json.loads(output.splitlines()[-1])
+    return on_ranks(ranks, __name__, store, first_core, steps, epochs)
 
 
 def _as_rank(store: str, first_core: int, steps: int, epochs: int) -> None:
     os.sched_setaffinity(0, [usable_cores()[first_core + int(os.environ["LOCAL_RANK"])]])
     with join_job() as ranks:
         # Whatever torch loads or keeps on its first step is not the graph's.
-        _train(_tiny_graph(), ranks, seeds=64, epochs=1)
+        train(tiny_graph(), ranks, seeds=64, epochs=1)
         bare = _machines_pss(ranks)
         graph = salient.load(store)
-        trainer = _train(graph, ranks, steps * graphs.BATCH_SIZE, epochs)
+        trainer = train(graph, ranks, steps * graphs.BATCH_SIZE, epochs)
         # As a long run would, each rank reads every page.
         graph.x.sum(), graph._topology.indexes[None].sources.sum()
         total = _machines_pss(ranks)
@@ -91,11 +79,11 @@ def _as_rank(store: str, first_core: int, steps: int, epochs: int) -> None:
             print(json.dumps({"seconds": seconds, "graph": total - bare, "total": total}))
 
 
-def _tiny_graph() -> Graph:
+def tiny_graph() -> Graph:
     return Graph.from_pyg(generate(graphs.yardstick_recipe(0.005)))
 
 
-def _train(graph: Graph, ranks: Ranks, seeds: int, epochs: int) -> Trainer:
+def train(graph: Graph, ranks: Ranks, seeds: int, epochs: int) -> Trainer:
     nodes = graphs.shuffled(graph.split["train"])
     graph.split = {"train": nodes[:seeds], "valid": nodes[-_HELD_OUT:], "test": nodes[-_HELD_OUT:]}
     config = Config(

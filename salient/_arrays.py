@@ -1,5 +1,6 @@
 """Moving between torch tensors and the NumPy arrays that the native core reads and writes."""
 
+import math
 from collections.abc import Hashable
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
@@ -48,6 +49,11 @@ def as_array(tensor: Tensor) -> Array:
     if tensor.dtype not in _NUMPY_DTYPES:
         tensor = tensor.view(_STAND_INS[tensor.dtype.itemsize])
     return tensor.numpy()
+
+
+def as_bytes(rows: Array) -> Array:
+    """A contiguous array as a matrix of bytes, with the same rows."""
+    return rows.reshape(len(rows), math.prod(rows.shape[1:])).view(np.uint8)
 
 
 def as_output(array: Array, dtype: torch.dtype) -> Output:

@@ -66,6 +66,19 @@ def byte_size(name: str, value: Any) -> int:
     return int(Decimal(number) * (1024 if binary else 1000) ** power)
 
 
+def share_or_size(name: str, value: Any, most: float, shares: str) -> float | int:
+    """A float for a share, which `shares` describes, and an int for a size in bytes."""
+    if isinstance(value, str):
+        return byte_size(name, value)
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, numbers.Real)
+        or not 0 <= float(value) <= most
+    ):
+        raise ValueError(f"{name} must be a size such as '4GB', {shares}, but is {brief(value)}.")
+    return float(value)
+
+
 def user_path(path: str | os.PathLike[str]) -> Path:
     """With `~` expanded. `Path.expanduser` would raise for a file with a name such as ~old."""
     return Path(os.path.expanduser(path))  # noqa: PTH111

@@ -118,6 +118,9 @@ class StridedRows:
 def gather(jobs: Sequence[tuple[StridedRows, _Array, _Array]], threads: int, /) -> None:
     """For each (source, ids, out), copies those rows to the contiguous `out`."""
 
+def move_rows(source: _Array, ids: _Array, out: _Array, positions: _Array, threads: int, /) -> None:
+    """`out[positions] = source[ids]`, for contiguous matrices of bytes."""
+
 def empty_pages(size: int, /) -> _Array:
     """Uninitialised bytes, on huge pages where the system allows."""
 

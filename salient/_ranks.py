@@ -16,6 +16,8 @@ T = TypeVar("T")
 # Converting a large dataset takes hours. A rank that dies ends the wait at once all the same.
 _LONGEST_WAIT = datetime.timedelta(days=2)
 _POLL_SECONDS = 0.02
+PATIENCE_SECONDS = 300
+"""For a rank that holds a part, when others need it."""
 
 
 class Ranks:
@@ -36,6 +38,23 @@ class Ranks:
         finally:
             for group in groups:
                 dist.destroy_process_group(group)
+
+    @classmethod
+    @contextlib.contextmanager
+    def meeting(cls, purpose: str) -> Iterator["Ranks"]:
+        """Of the default group, where a rank may have failed without knowing that it is awaited."""
+        try:
+            timeout = datetime.timedelta(seconds=PATIENCE_SECONDS)
+            group = dist.new_group(backend="gloo", timeout=timeout)
+        except RuntimeError as error:
+            raise ConnectionError(
+                f"Not all ranks came to {purpose} within {PATIENCE_SECONDS} s. The output of the "
+                "others tells why."
+            ) from error
+        try:
+            yield cls(group, group)
+        finally:
+            dist.destroy_process_group(group)
 
     @property
     def is_first(self) -> bool:
@@ -101,11 +120,11 @@ class Ranks:
         outcome: Any
         try:
             outcome = action()
-        except ValueError as error:
+        except (ValueError, OSError, MemoryError) as error:
             outcome = error
         self.wait()
         for each in (outcomes := self.share(outcome)):
-            if isinstance(each, ValueError):
+            if isinstance(each, Exception):
                 raise each
         return outcomes
 

@@ -16,6 +16,13 @@ constexpr int64_t kMostPrefetchedBytes = 512;  // Past this, the hardware's pref
 constexpr int64_t kRowsPerTask = 1 << 14;
 constexpr int64_t kLeastPromotedBytes = 32 << 20;
 
+// Always inlined, since GCC takes a function that only prefetches for one without effects.
+[[gnu::always_inline]] inline void prefetch_row(const std::byte* row, int64_t bytes) {
+  const int64_t prefetched = std::min(bytes, kMostPrefetchedBytes);
+  for (int64_t at = 0; at < prefetched; at += kCacheLineBytes) __builtin_prefetch(row + at);
+  __builtin_prefetch(row + prefetched - 1);
+}
+
 // The offset of every index along `axes`, in C order.
 std::vector<int64_t> offsets_along(std::span<const StridedRows::Axis> axes) {
   std::vector<int64_t> offsets{0};
@@ -68,14 +75,12 @@ template <size_t kRunBytes>
 void StridedRows::copy_rows(const std::byte* plane, Ids ids, int64_t begin, int64_t end,
                             std::byte* out) const {
   const size_t run_bytes = kRunBytes != 0 ? kRunBytes : static_cast<size_t>(run_bytes_);
-  const int64_t prefetched = std::min(static_cast<int64_t>(run_bytes), kMostPrefetchedBytes);
   const auto [num_rows, stride] = rows_;
   const std::span<const int64_t> runs = runs_;
   for (int64_t i = begin; i < end; ++i) {
     if (i + kLookahead < end && in_range(ids[i + kLookahead], num_rows)) {
       const std::byte* ahead = plane + ids[i + kLookahead] * stride;
-      for (int64_t at = 0; at < prefetched; at += kCacheLineBytes) __builtin_prefetch(ahead + at);
-      if (kRunBytes == 0) __builtin_prefetch(ahead + prefetched - 1);
+      kRunBytes == 0 ? prefetch_row(ahead, run_bytes_) : __builtin_prefetch(ahead);
     }
     const int64_t id = ids[i];
     check_row(id, num_rows);
@@ -98,6 +103,24 @@ void StridedRows::promote_pages(int64_t bytes) {
   // One page of overlap, so that the page across the boundary is whole in one of the two steps.
   const int64_t upto = std::min(total, done + bytes + static_cast<int64_t>(kHugePageBytes) - 1);
   promote_to_huge_pages(start + static_cast<uintptr_t>(done), start + static_cast<uintptr_t>(upto));
+}
+
+void move_rows(std::span<const std::byte> source, Ids ids, std::span<std::byte> out, Ids positions,
+               int64_t row_bytes, int threads) {
+  if (row_bytes == 0) return;
+  const int64_t num_rows = std::ssize(source) / row_bytes, num_out = std::ssize(out) / row_bytes;
+  parallel_blocks(ids.size(), kRowsPerTask, threads, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) {
+      if (i + kLookahead < end && in_range(ids[i + kLookahead], num_rows)) {
+        prefetch_row(source.data() + ids[i + kLookahead] * row_bytes, row_bytes);
+      }
+      const int64_t id = ids[i], position = positions[i];
+      check_row(id, num_rows);
+      check_row(position, num_out);
+      std::memcpy(out.data() + position * row_bytes, source.data() + id * row_bytes,
+                  static_cast<size_t>(row_bytes));
+    }
+  });
 }
 
 }  // namespace salient

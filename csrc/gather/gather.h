@@ -50,4 +50,9 @@ class StridedRows {
   std::atomic<int64_t> promoted_bytes_ = 0;
 };
 
+// Copies the rows `ids` of one matrix of bytes to the rows `positions` of another. Throws if one of
+// either is out of range.
+void move_rows(std::span<const std::byte> source, Ids ids, std::span<std::byte> out, Ids positions,
+               int64_t row_bytes, int threads);
+
 }  // namespace salient

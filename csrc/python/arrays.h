@@ -66,7 +66,9 @@ std::span<T> contiguous(const auto& array, int64_t size) {
   return contiguous<T>(array);
 }
 
-inline std::span<std::byte> bytes(const Output& array) {
+template <typename Array>
+auto bytes(const Array& array) {
+  using Byte = std::conditional_t<Array::ReadOnly, const std::byte, std::byte>;
   int64_t expected = 1;
   for (size_t axis = array.ndim(); axis-- > 0 && array.size() > 0;) {
     if (array.shape(axis) > 1 && array.stride(axis) != expected) {
@@ -74,7 +76,7 @@ inline std::span<std::byte> bytes(const Output& array) {
     }
     expected *= static_cast<int64_t>(array.shape(axis));
   }
-  return {static_cast<std::byte*>(array.data()), array.nbytes()};
+  return std::span<Byte>(static_cast<Byte*>(array.data()), array.nbytes());
 }
 
 }  // namespace salient::python

@@ -146,6 +146,14 @@ void bind_sampling(nb::module_& module) {
 void bind_slicing(nb::module_& module) {
   nb::class_<BoundStridedRows>(module, "StridedRows").def(nb::init<Input, size_t>());
   module.def("gather", &gather);
+  module.def("move_rows", [](Input source, Input rows, Output out, Input positions, int threads) {
+    if (source.ndim() != 2 || out.ndim() != 2 || source.shape(1) != out.shape(1) ||
+        source.itemsize() != 1 || out.itemsize() != 1) {
+      throw nb::value_error("expected two matrices of bytes, of one width");
+    }
+    without_gil<move_rows>(bytes(source), ids(rows), bytes(out), ids(positions, length(rows)),
+                           static_cast<int64_t>(out.shape(1)), threads);
+  });
   module.def("empty_pages", [](size_t size) { return adopt(Pages(size)); });
   module.def("restore_rows", [](Input codes, Input shifts, Input scales, Output out, int threads) {
     const int64_t size = length(codes), width = length(shifts);

@@ -7,26 +7,31 @@ from pathlib import Path
 from typing import Literal
 
 from salient._checks import byte_size, choice, user_path
+from salient._ranks import Ranks
 from salient.catalogue import small, synthetic
 from salient.convert.ogb import registry
 from salient.convert.options import ConvertOptions, compression_level
 from salient.graph.graph import Graph
-from salient.store.loading import load
+from salient.store.loading import load, read_remote_cache
 from salient.store.manifest import read_manifest
+from salient.store.parts import any_part, is_in_parts
 from salient.store.publishing import StoreExistsError, is_vacant
 
 _READERS = {"cora": small.read_cora, "tolokers": small.read_tolokers}
+_CACHES = "host_cache", "remote_cache"
 
 
 @dataclass(frozen=True)
 class DataConfig:
-    """The `data` section of a config. The keys after `host_cache` are for OGB's datasets."""
+    """The `data` section of a config. The keys after `remote_cache` are for OGB's datasets."""
 
     name: str = "generated"
     path: str | None = None
     """The store, or for cora and tolokers the folder of their files."""
     host_cache: str | None = None
     """Leaves a store's features on disk, with this much of them in memory."""
+    remote_cache: float | str | None = None
+    """With parts, how much of the others each rank keeps: a share of a part, or a size."""
     source: str | None = None
     """The archive or `ogb` folder, if it is not where `salient convert` looks by itself."""
     undirected: bool = False
@@ -42,13 +47,15 @@ class DataConfig:
             compression_level("data.compress", self.compress)
         if self.host_cache is not None:
             byte_size("data.host_cache", self.host_cache)
-            if self.name not in ("store", *registry.NAMES):
-                raise ValueError(f"data.host_cache needs a store, but data.name is {self.name}.")
+        read_remote_cache("data.remote_cache", self.remote_cache)
+        for cache in _CACHES:
+            if getattr(self, cache) is not None and self.name not in ("store", *registry.NAMES):
+                raise ValueError(f"data.{cache} needs a store, but data.name is {self.name}.")
         if self.max_memory is not None:
             byte_size("data.max_memory", self.max_memory)
         for key in () if self.name in registry.NAMES else dataclasses.fields(self):
             if (
-                key.name not in ("name", "path", "host_cache")
+                key.name not in ("name", "path", *_CACHES)
                 and getattr(self, key.name) != key.default
             ):
                 raise ValueError(
@@ -75,7 +82,21 @@ def open_dataset(config: DataConfig) -> Graph:
         )
     if config.name in registry.NAMES:
         _ensure_converted(config, path)
-    return load(path, host_cache=config.host_cache)
+    return load(path, host_cache=config.host_cache, remote_cache=config.remote_cache)
+
+
+def open_together(config: DataConfig, ranks: Ranks) -> Graph:
+    """On every rank of a job. One that lacks its part would leave the others waiting for it."""
+    path = None if config.path is None else user_path(config.path)
+    has_parts = ranks.share(path is not None and is_in_parts(path))
+    if any(has_parts) and not all(has_parts):
+        raise FileNotFoundError(
+            f"data.path holds parts for rank {has_parts.index(True)}, but none for rank "
+            f"{has_parts.index(False)}. Give each machine its part."
+        )
+    graph = open_dataset(config)
+    ranks.wait()
+    return graph
 
 
 def _ensure_converted(config: DataConfig, path: Path) -> None:
@@ -92,7 +113,7 @@ def _ensure_converted(config: DataConfig, path: Path) -> None:
     if is_vacant(path):
         with contextlib.suppress(StoreExistsError):
             convert_ogb(source, path, options, expected=config.name)
-    made = read_manifest(path).made
+    made = read_manifest(any_part(path)).made
     if (made.get("source"), made.get("options")) != (config.name, options.outcome):
         raise ValueError(
             f"{path} was made from {made.get('source')} with {made.get('options')}, but the config "

@@ -15,6 +15,7 @@ from salient.convert.reporting import Reporter
 from salient.convert.tables.options import CHOICES, REPEATED, Schema, TableOptions, flag_of
 from salient.store.inspecting import summarise
 from salient.store.manifest import FILE_NAME
+from salient.store.parts import any_part, parts_in
 
 _FEATURES, _OGB = "How the features are stored", "OGB datasets"
 _FILES, _TEXT = "Your own files", "Text that cannot be worked out"
@@ -58,6 +59,9 @@ def convert(
     ] = False,
     compress: Annotated[
         str | None, _value("zstd[:LEVEL]", "Lossless. The level is from 1 to 22.", _FEATURES)
+    ] = None,
+    parts: Annotated[
+        int | None, _value("COUNT", "Divide the features, for as many machines.", _FEATURES)
     ] = None,
     max_memory: Annotated[
         str | None, _value("SIZE", "A cap on the process's memory, such as 2GB.", None)
@@ -148,7 +152,7 @@ def convert(
         )
     source, destination = user_path(paths[0]), user_path(paths[-1])
     options = ConvertOptions(
-        undirected, self_loops, dtype, max_memory, reorder, compress, keep_parallel
+        undirected, self_loops, dtype, max_memory, reorder, compress, keep_parallel, parts
     )
     keys = {f.name for f in dataclasses.fields(TableOptions)} - vars(options).keys()
     given = {
@@ -159,7 +163,7 @@ def convert(
         and (value is not False or key == "header")
     }
     # A store that is named after its dataset must not hide that dataset.
-    is_store = (source / FILE_NAME).is_file() and paths[0] not in NAMES
+    is_store = (any_part(source) / FILE_NAME).is_file() and paths[0] not in NAMES
     is_local = not has_tables and not is_store and is_igb(source)
     if not has_tables and not is_store and is_cora(source):
         if stray := [key for key in given if key not in _FOR_CORA]:
@@ -181,7 +185,8 @@ def convert(
         convert_igb(source, destination, options, label, overwrite=overwrite)
     else:
         convert_ogb(paths[0], destination, options, overwrite=overwrite, download=download, url=url)
-    print(*describe(destination, summarise(destination)), sep="\n")
+    stores = parts_in(destination.resolve()) or [destination]
+    print(*describe(destination, [summarise(each) for each in stores]), sep="\n")
 
 
 def _describe_tables(schema: Path | None, given: dict[str, Any]) -> Schema:

@@ -10,7 +10,7 @@ import numpy as np
 import typer
 
 from salient._checks import integer
-from salient.catalogue.named import open_dataset
+from salient.catalogue.named import open_together
 from salient.cli.display import Display
 from salient.cli.train import Overrides
 from salient.inference.files import files_for, write_rows
@@ -111,8 +111,7 @@ def infer(
         path = _output(run, out, question, task_name)
         if swept is None:
             ranks.from_first(lambda: _prepare_output(path, overwrite))
-        graph = open_dataset(config.data)
-        ranks.wait()
+        graph = open_together(config.data, ranks)
         trained = TrainedModel(config, checkpoint, graph, ranks, spill, display.progress)
         for caution in trained.cautions:
             display.say(f"Warning: {caution}")

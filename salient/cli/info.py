@@ -1,5 +1,6 @@
 """`salient info`."""
 
+import functools
 import json
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,13 +12,14 @@ from salient._checks import size_text, user_path
 from salient.convert.reporting import Reporter
 from salient.store import inspecting
 from salient.store.columns import Columns, parse_columns
+from salient.store.parts import parts_in
 from salient.store.publishing import read_whole
 
 _MOST_LISTED = 24
 
 
 def info(
-    path: Annotated[Path, typer.Argument(help="A store.")],
+    path: Annotated[Path, typer.Argument(help="A store, or a folder of parts.")],
     verify: Annotated[
         bool, typer.Option("--verify", help="Compare every checksum, and check the encoding of x.")
     ] = False,
@@ -25,11 +27,17 @@ def info(
 ) -> None:
     """Describe a store."""
     path = user_path(path)
-    summary = read_whole(path, lambda: _inspect(path, verify))
+    stores = parts_in(path)
+    summaries = [
+        read_whole(each, functools.partial(_inspect, each, verify)) for each in stores or [path]
+    ]
+    if len({each.get("part", {}).get("whole") for each in summaries}) > 1:
+        raise ValueError(f"{path} holds parts of different stores.")
     if as_json:
-        print(json.dumps(summary | {"verified": verify}, indent=2))
+        whole = {"parts": summaries} if stores else summaries[0]
+        print(json.dumps(whole | {"verified": verify}, indent=2))
         return
-    print(*describe(path, summary), sep="\n")
+    print(*describe(path, summaries), sep="\n")
     if verify:
         print("Every checksum matches.")
 
@@ -45,10 +53,13 @@ def _inspect(path: Path, verify: bool) -> dict[str, Any]:
     return summary
 
 
-def describe(path: Path, summary: dict[str, Any]) -> Iterator[str]:
+def describe(path: Path, summaries: list[dict[str, Any]]) -> Iterator[str]:
+    """Of a store, or of some of its parts."""
+    summary = summaries[0]
+    size = "" if "part" in summary else f", {size_text(summary['bytes'])}"
     yield (
-        f"{path}: {summary['num_nodes']:,} nodes, {summary['num_edges']:,} edges, "
-        f"{size_text(summary['bytes'])} (format version {summary['version']})"
+        f"{path}: {summary['num_nodes']:,} nodes, {summary['num_edges']:,} edges"
+        f"{size} (format version {summary['version']})"
     )
     for kind in ("nodes", "edges"):
         for section in summary[kind]:
@@ -68,6 +79,12 @@ def describe(path: Path, summary: dict[str, Any]) -> Iterator[str]:
                 yield "  held out: " + ", ".join(f"{part} {size:,}" for part, size in held.items())
             if section["columns"] is not None:
                 yield from _describe_columns(parse_columns(section["columns"], path))
+    for each in (each for each in summaries if "part" in each):
+        owned = sum(section["owned"] for section in each["nodes"])
+        yield (
+            f"part-{each['part']['number']} of {each['part']['count']}: {owned:,} nodes' rows, "
+            f"{size_text(each['bytes'])} in all"
+        )
     if summary["extras"]:
         yield "Other attributes: " + ", ".join(extra["name"] for extra in summary["extras"])
     made = {

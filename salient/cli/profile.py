@@ -10,8 +10,7 @@ from typing import Annotated
 import typer
 
 from salient._atomic import replacing
-from salient._checks import byte_size
-from salient._ranks import Ranks
+from salient._checks import byte_size, user_path
 from salient.cli.display import Display
 from salient.cli.train import Overrides
 from salient.profiling.budget import Budget
@@ -23,9 +22,11 @@ from salient.profiling.summary import summarise
 from salient.profiling.timeline import draw_timeline, write_trace
 from salient.profiling.tuning import Tuner, seconds_per_run
 from salient.profiling.workbench import Workbench
+from salient.store.parts import is_in_parts
 from salient.store.publishing import is_vacant
 from salient.training.config import Config
 from salient.training.config_file import load_config
+from salient.training.launch import join_job
 from salient.training.models import find_model_class
 from salient.training.placement import new_folder
 from salient.training.stopping import StopRequest
@@ -69,14 +70,17 @@ def profile(
     settings = load_config(config, overrides or ())
     memory = _memory_for_features(settings, max_memory)
     find_model_class(settings.model.name)  # Before the data, which may take hours to convert.
-    display = Display(Ranks())
-    with contextlib.closing(Workbench()) as workbench:
+    _check_job(settings, tune)
+    with join_job() as ranks, contextlib.closing(Workbench(ranks)) as workbench:
+        display = Display(ranks)
         workbench.graph(settings)
         stop = StopRequest()
         budget = Budget(seconds, lambda: stop.signal is not None)
         display.say(f"Profiling {settings.model.name} on {settings.data.name}")
         recording = workbench.record(settings, seconds_per_run(seconds) if tune else seconds)
         situation = workbench.situation(settings, memory)
+        if not ranks.is_first:
+            return
         folder = out or new_folder(f"{'demo' if config is None else config.stem}-profile").path
         _report(display, recording, situation, folder)
         if tune:
@@ -87,8 +91,6 @@ def profile(
 
 
 def _check_options(seconds: float, out: Path | None, tune: bool, allow: list[Lossy] | None) -> None:
-    if os.environ.get("WORLD_SIZE", "1") != "1" and "RANK" in os.environ:
-        raise ValueError("salient profile measures one process. Run it without torchrun.")
     if not 0 < seconds < math.inf:
         raise ValueError(f"--seconds must be a number above 0, but is {seconds}.")
     if allow and not tune:
@@ -99,6 +101,17 @@ def _check_options(seconds: float, out: Path | None, tune: bool, allow: list[Los
         nearest = next(each for each in (out, *out.absolute().parents) if each.exists())
         if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
             raise PermissionError(f"{nearest} is not a folder to write in. Choose another --out.")
+
+
+def _check_job(config: Config, tune: bool) -> None:
+    has_parts = config.data.path is not None and is_in_parts(user_path(config.data.path))
+    if has_parts and tune:
+        raise ValueError("--tune needs a whole store. Tune on the one that the parts came from.")
+    if not has_parts and os.environ.get("WORLD_SIZE", "1") != "1" and "RANK" in os.environ:
+        raise ValueError(
+            "salient profile measures one process, unless data.path holds parts. Run it without "
+            "torchrun."
+        )
 
 
 def _memory_for_features(config: Config, max_memory: str | None) -> int:

@@ -12,7 +12,7 @@ import typer
 
 from salient._checks import user_path
 from salient._ranks import Ranks
-from salient.catalogue.named import open_dataset
+from salient.catalogue.named import open_together
 from salient.cli.display import Display
 from salient.graph.graph import Graph
 from salient.training.baseline import features_only_accuracy
@@ -65,8 +65,7 @@ def _run(request: Request, placement: Placement, ranks: Ranks) -> int:
     find_model_class(config.model.name)  # Before the data, which may take hours to convert.
     if config.train.tensorboard:
         TensorBoard.require()
-    graph = open_dataset(config.data)
-    ranks.wait()
+    graph = open_together(config.data, ranks)
     trainer = Trainer(graph, config, ranks)
     if config.train.warm_start is not None and not placement.resumes:
         earlier = RunFolder(user_path(config.train.warm_start))

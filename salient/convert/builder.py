@@ -12,7 +12,7 @@ import numpy as np
 from salient._arrays import Array
 from salient._checks import size_text
 from salient._system import memory_share
-from salient.convert import casting, encoding, ordering, quantising
+from salient.convert import casting, dividing, encoding, ordering, quantising
 from salient.convert.edges import (
     MOST_NODES,
     EdgeBlock,
@@ -45,10 +45,17 @@ def build_store(
     memory, report = working_memory(options.max_memory), report or Reporter()
     waiting = f"Waiting for another process that is writing {destination}."
     with publish(destination, overwrite, "--overwrite", lambda: report.note(waiting)) as staging:
-        writer = StoreWriter(staging.store)
+        writer = StoreWriter(staging.scratch / "whole" if options.parts else staging.store)
+        writer.folder.mkdir(exist_ok=True)
         builder = Builder(options, writer, Workspace(staging.scratch, memory, report))
         yield builder
         builder.encode_features()
+        if options.parts is not None:
+            manifest = builder.manifest
+            has_features = any(FeatureScan.of(writer.folder, each) for each in manifest.nodes)
+            builder.expect(sum(each.count for each in manifest.nodes), has_features=has_features)
+            dividing.divide(writer.folder, manifest, staging.store, options, builder.workspace)
+            return
         with report.step("Flushing to disk", None):
             writer.finish(builder.manifest)
 
@@ -97,7 +104,7 @@ class Builder:
         """Refuses at the start what would fail at the end. There may turn out to be more nodes."""
         if (flags := self.options.feature_flags()) and not has_features:
             raise ValueError(f"{flags[0]} says how to store the features, but there are none.")
-        if self.options.reorder:
+        if self.options.reorder or self.options.parts:
             ordering.require_memory(num_nodes, self.options, self.workspace)
 
     def announce_disk(self, store: int, scratch: int, *, is_exact: bool) -> None:

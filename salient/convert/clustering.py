@@ -4,6 +4,7 @@ Each sweep reads the edges from start to end, so they need not fit in memory.
 """
 
 import itertools
+from collections.abc import Iterator
 
 import numba
 import numpy as np
@@ -20,29 +21,41 @@ _VOTERS = 16
 # can flood its neighbours.
 _FIRST_CAP = 16
 _NODES_PER_BLOCK = 1 << 12
-_NOBODY = -1
+NOBODY = -1
 
 
 def find_clusters(topology: Topology, advance: Advance) -> dict[NodeType, Array]:
     """A label for each node, the same on every run. `advance` hears of each node in each sweep."""
-    counts = topology.num_nodes
-    firsts = dict(zip(counts, itertools.accumulate(counts.values(), initial=0), strict=False))
+    counts, firsts = topology.num_nodes, _first_numbers(topology)
     total = sum(counts.values())
     labels = np.arange(total, dtype=id_dtype(total))
     sizes, has_voters = np.ones(total, np.int32), np.zeros(total, bool)
-    for sweep, (node_type, count) in itertools.product(range(SWEEPS), counts.items()):
+    for sweep in range(SWEEPS):
+        for first, voters in voter_blocks(topology, sweep, advance):
+            _vote(voters, first, sweep, labels, sizes, has_voters)
+    return {key: labels[firsts[key] : firsts[key] + count] for key, count in counts.items()}
+
+
+def voter_blocks(topology: Topology, sweep: int, advance: Advance) -> Iterator[tuple[int, Array]]:
+    """The first node of each block, and a row of some neighbours for each of its nodes. Nodes are
+    numbered through all types."""
+    firsts = _first_numbers(topology)
+    for node_type, count in topology.num_nodes.items():
         inward = [each for each in topology.indexes if ends(each)[1] == node_type]
         for start in range(0, count, _NODES_PER_BLOCK):
-            stop, first = min(start + _NODES_PER_BLOCK, count), firsts[node_type] + start
+            stop = min(start + _NODES_PER_BLOCK, count)
             voters = np.empty((stop - start, len(inward), _VOTERS), np.int64)
             for number, edge_type in enumerate(inward):
                 index, source_type = topology.indexes[edge_type], ends(edge_type)[0]
                 edges = index.offsets[start : stop + 1], index.sources, index.num_sources
                 _choose_voters(*edges, firsts[source_type], sweep, voters, number)
-            by_node = voters.reshape(stop - start, len(inward) * _VOTERS)
-            _vote(by_node, first, sweep, labels, sizes, has_voters)
+            yield firsts[node_type] + start, voters.reshape(stop - start, len(inward) * _VOTERS)
             advance(stop - start)
-    return {key: labels[firsts[key] : firsts[key] + count] for key, count in counts.items()}
+
+
+def _first_numbers(topology: Topology) -> dict[NodeType, int]:
+    counts = topology.num_nodes
+    return dict(zip(counts, itertools.accumulate(counts.values(), initial=0), strict=False))
 
 
 @numba.njit(nogil=True)
@@ -57,7 +70,7 @@ def _choose_voters(
         degree = end - begin
         taken = min(degree, _VOTERS)
         for slot in range(_VOTERS):
-            voters[node, at, slot] = _NOBODY
+            voters[node, at, slot] = NOBODY
         stride = degree / max(taken, 1)
         for slot in range(taken):
             source = sources[begin + int((slot + sweep / SWEEPS) * stride)]
@@ -75,7 +88,7 @@ def _vote(
     for row in range(len(voters)):
         node, cast = first + row, 0
         for voter in voters[row]:
-            if voter != _NOBODY and voter != node:
+            if voter != NOBODY and voter != node:
                 votes[cast] = labels[voter]
                 cast += 1
         has_voters[node] |= cast > 0
@@ -83,7 +96,7 @@ def _vote(
         _move(node, best, labels, sizes)
         # A node that no edge leads into would stay alone, so it follows those that sample it.
         for voter in voters[row]:
-            if sweep == SWEEPS - 1 and voter != _NOBODY and not has_voters[voter]:
+            if sweep == SWEEPS - 1 and voter != NOBODY and not has_voters[voter]:
                 _move(voter, best, labels, sizes)
 
 

@@ -28,7 +28,10 @@ def disk_needed(
     """At most how much store and scratch `count` rows take, given their uncompressed `size`."""
     store = size if options.compress is None else compressing.most_compressed_bytes(size)
     store += count * np.dtype(id_dtype(count)).itemsize * options.reorder
-    return store, permuting.scratch_bytes(count, size, workspace) if moves_rows else 0
+    scratch = permuting.scratch_bytes(count, size, workspace) if moves_rows else 0
+    if options.parts is not None:  # The whole waits in scratch, as do parts to be compressed.
+        scratch += store + size * (options.compress is not None)
+    return store, scratch
 
 
 def encode_features(

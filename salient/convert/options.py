@@ -4,7 +4,8 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from salient._checks import brief, byte_size, choice
+from salient._checks import brief, byte_size, choice, integer
+from salient.store.manifest import MOST_PARTS
 
 FEATURE_DTYPES = ("float32", "float16", "bfloat16", "int8")
 CODEC = "zstd"
@@ -21,8 +22,11 @@ class ConvertOptions:
     reorder: bool = False
     compress: str | None = None
     keep_parallel: bool = False
+    parts: int | None = None
 
     def __post_init__(self) -> None:
+        if self.parts is not None:
+            integer("--parts", self.parts, least=1, most=MOST_PARTS)
         if self.dtype is not None:
             choice("--dtype", self.dtype, FEATURE_DTYPES)
         if self.max_memory is not None:
@@ -59,6 +63,7 @@ class ConvertOptions:
     def feature_flags(self) -> list[str]:
         flags = [] if self.dtype is None else ["--dtype", self.dtype]
         flags += ["--reorder"] * self.reorder
+        flags += [] if self.parts is None else ["--parts", str(self.parts)]
         return flags if self.compress is None else [*flags, "--compress", self.compress]
 
     def as_flags(self) -> list[str]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from salient._arrays import Array
 from salient._checks import size_text
-from salient._limits import BYTES_PER_RANKED_NODE
+from salient._limits import BYTES_PER_PARTITIONED_NODE, BYTES_PER_RANKED_NODE
 from salient._system import memory_share
 from salient.convert.options import ConvertOptions
 from salient.convert.workspace import Workspace
@@ -21,6 +21,7 @@ from salient.graph.topology import NodeType, Topology, ends
 from salient.sampling.popularity import USUAL_FANOUT, propagate
 from salient.store.manifest import Manifest
 from salient.store.mapping import StoredArray
+from salient.store.writing import HUGE_PAGE
 
 _USUAL_BATCH = 1024
 # The share of the nodes that is in each tier or a more popular one.
@@ -28,8 +29,12 @@ _TIER_SHARES = np.array([1 / 64, 1 / 16, 1 / 4, 1 / 2])
 
 
 def require_memory(num_nodes: int, options: ConvertOptions, workspace: Workspace) -> None:
+    """For --reorder or --parts, which cluster the nodes."""
     size = num_nodes * BYTES_PER_RANKED_NODE
-    need = f"--reorder takes {size_text(size)} of memory for {num_nodes:,} nodes"
+    if options.parts is not None:
+        size = num_nodes * BYTES_PER_PARTITIONED_NODE + options.parts * HUGE_PAGE
+    flag = "--reorder" if options.parts is None else "--parts"
+    need = f"{flag} takes {size_text(size)} of memory for {num_nodes:,} nodes"
     if options.max_memory is None:
         if size > memory_share():
             raise MemoryError(f"{need}, which is more than this machine has.")
@@ -46,7 +51,7 @@ def order_rows(
     """Each node's row, for the `wanted` types. The manifest's edges and splits are in `folder`."""
     from salient.convert import clustering  # It imports numba.
 
-    topology = _map_topology(folder, manifest)
+    topology = map_topology(folder, manifest)
     with workspace.report.step("Ranking the nodes", None):
         fanouts = dict.fromkeys(topology.indexes, USUAL_FANOUT)
         chances = propagate(topology, fanouts, _seed_rates(folder, manifest))
@@ -66,7 +71,7 @@ def inverse(order: Array) -> Array:
     return places
 
 
-def _map_topology(folder: Path, manifest: Manifest) -> Topology:
+def map_topology(folder: Path, manifest: Manifest) -> Topology:
     counts = {nodes.type: nodes.count for nodes in manifest.nodes}
     indexes = {}
     for edges in manifest.edges:
@@ -75,15 +80,21 @@ def _map_topology(folder: Path, manifest: Manifest) -> Topology:
     return Topology(counts, indexes)
 
 
-def _seed_rates(folder: Path, manifest: Manifest) -> dict[NodeType, Array]:
-    """Each node's chance of being a seed of a training batch."""
+def seed_masks(folder: Path, manifest: Manifest) -> dict[NodeType, Array]:
+    """The training nodes, or all if there are none."""
     is_seed = {nodes.type: np.zeros(nodes.count, bool) for nodes in manifest.nodes}
     for nodes in manifest.nodes:
         if "train" in nodes.split:
             train = StoredArray(folder, nodes.split["train"])
             is_seed[nodes.type][values.node_ids(str(train.path), train.array(), nodes.count)] = True
     if not any(mask.any() for mask in is_seed.values()):
-        is_seed = {key: ~mask for key, mask in is_seed.items()}
+        return {key: ~mask for key, mask in is_seed.items()}
+    return is_seed
+
+
+def _seed_rates(folder: Path, manifest: Manifest) -> dict[NodeType, Array]:
+    """Each node's chance of being a seed of a training batch."""
+    is_seed = seed_masks(folder, manifest)
     rate = _USUAL_BATCH / max(_USUAL_BATCH, sum(map(np.count_nonzero, is_seed.values())))
     return {key: mask * rate for key, mask in is_seed.items()}
 

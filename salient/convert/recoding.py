@@ -13,6 +13,7 @@ from salient.graph.topology import NodeType
 from salient.store.inspecting import compare_checksums
 from salient.store.manifest import DTYPES, Manifest, read_manifest
 from salient.store.mapping import StoredArray
+from salient.store.parts import any_part
 from salient.store.publishing import watching
 from salient.store.scanning import FeatureScan, without_features
 from salient.store.writing import provenance
@@ -38,6 +39,8 @@ def recode(
             f"{flags[0]} changes the edges, but from a store only the features are converted. "
             f"Convert the files that {source} was made from."
         )
+    if read_manifest(any_part(source)).part is not None:
+        raise ValueError(f"{source} is in parts. Convert the store or the files that it came from.")
     with build_store(dest, options, overwrite, report) as builder, watching(source) as is_same:
         old = read_manifest(source)
         for array in old.arrays():

@@ -69,9 +69,8 @@ class HostAggregator(Aggregator):
         out = slicing.allocate(KEY, (len(bounds) - 1, rows.shape[1]), torch.float32)
         slicing.costs["bytes_sliced"] += out.array.nbytes
         scales = None if rows.scales is None else rows.scales.reshape(-1)
-        _native.aggregate(
-            table, (ids, bounds), out.array, slicing.threads, mean=self._is_mean, scales=scales
-        )
+        given = table, (ids, bounds), out.array, slicing.threads
+        slicing.then(lambda: _native.aggregate(*given, mean=self._is_mean, scales=scales))
         return out.tensor
 
 

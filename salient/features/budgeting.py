@@ -18,18 +18,20 @@ def choose_nodes(
     rows: Mapping[NodeType, HostRows],
     budget: int,
     popularity: Callable[[], Mapping[NodeType, Array]],
+    candidates: Mapping[NodeType, Array],
 ) -> dict[NodeType, Array | None]:
-    """The nodes of each type to cache, or None for all.
+    """The nodes of each type to cache, or None for all. A type may have a mask of `candidates`.
 
     A cached row saves its own bytes each time it is needed, so the likeliest rows are the best use
     of the budget, whatever their widths.
     """
-    if budget >= sum(map(bytes_of, rows.values())):
-        return dict.fromkeys(rows)
-    by_type = popularity()
-    counts = [each.shape[0] for each in rows.values()]
+    masks = [candidates.get(key, np.ones(each.shape[0], bool)) for key, each in rows.items()]
     widths = [bytes_of(each) // max(each.shape[0], 1) for each in rows.values()]
+    if budget >= sum(np.count_nonzero(m) * width for m, width in zip(masks, widths, strict=True)):
+        return {key: np.flatnonzero(candidates[key]) if key in candidates else None for key in rows}
+    by_type, counts = popularity(), [len(mask) for mask in masks]
     order = np.argsort(-np.concatenate([by_type[key] for key in rows]), kind="stable")
+    order = order[np.concatenate(masks)[order]]
     affordable = np.searchsorted(np.cumsum(np.repeat(widths, counts)[order]), budget, "right")
     chosen = np.zeros(sum(counts), bool)
     chosen[order[:affordable]] = True

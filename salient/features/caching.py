@@ -1,18 +1,18 @@
 """Choosing, sizing and sharing the feature caches of a loader."""
 
-import numbers
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from salient._arrays import Array
-from salient._checks import brief, byte_size, size_text, warn
+from salient._checks import share_or_size, size_text, warn
 from salient._device import Device
 from salient.features.budgeting import bytes_of, choose_nodes
 from salient.features.cache import FeatureCache
+from salient.features.part_rows import Partition, PartRows
 from salient.features.slicer import has_row_source, host_rows
 from salient.features.store_rows import StoreRows
-from salient.features.stored import StoredFeatures
+from salient.features.stored import StoredFeatures, part_rows_of
 from salient.graph.attributes import Attribute, classify, stores_of
 from salient.graph.sharing import SharedResults
 from salient.graph.source import Source
@@ -36,15 +36,10 @@ class CacheSupply:
     """Holds one loader's caches, and makes them again when its features have changed."""
 
     def __init__(self, request: Any, device: Device) -> None:
-        is_number = isinstance(request, numbers.Real) and not isinstance(request, bool)
-        if is_number and 0 <= request <= 1:
-            self._request: Any = float(request)
-        elif isinstance(request, str):
-            self._request = request if request == "auto" else byte_size("feature_cache", request)
-        else:
-            raise ValueError(
-                "feature_cache must be a size such as '4GB', a fraction from 0 to 1, or 'auto', "
-                f"but is {brief(request)}."
+        self._request: Any = "auto"
+        if not (isinstance(request, str) and request == "auto"):
+            self._request = share_or_size(
+                "feature_cache", request, 1, "a fraction from 0 to 1, or 'auto'"
             )
         self._device = device
         self._held: dict[NodeType, _Shared] = {}
@@ -69,7 +64,8 @@ class CacheSupply:
 
         missing = {key: host_rows(features[key]) for key in features if key not in self._held}
         budget = self._budget(sum(map(bytes_of, missing.values()))) if missing else 0
-        for key, nodes in choose_nodes(missing, budget, popularity).items():
+        held = {key: rows.is_held for key, rows in missing.items() if isinstance(rows, PartRows)}
+        for key, nodes in choose_nodes(missing, budget, popularity, held).items():
             is_empty = nodes is not None and len(nodes) == 0
             cache = None if is_empty else FeatureCache.fill(missing[key], nodes, self._device.empty)
             self._held[key] = _shared.add(
@@ -101,8 +97,20 @@ def stored_features(source: Source, topology: Topology) -> dict[NodeType, StoreR
     return {
         key: x.rows
         for key, x in found.items()
-        if isinstance(x, StoredFeatures) and len(x) == topology.num_nodes[key]
+        if isinstance(x, StoredFeatures)
+        and isinstance(x.rows, StoreRows)
+        and len(x) == topology.num_nodes[key]
     }
+
+
+def find_partition(source: Source) -> Partition | None:
+    """That of the attributes which are in parts, if any are."""
+    stores = () if source.is_remote else source.attributes.stores
+    held = (part_rows_of(value) for store in stores for value in store.values())
+    found = {rows.partition for rows in held if rows is not None}
+    if len(found) > 1:
+        raise ValueError("data has features in parts from two calls of salient.load. Use one's.")
+    return next(iter(found), None)
 
 
 def _features(source: Source, topology: Topology) -> dict[NodeType, Attribute]:

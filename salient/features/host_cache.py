@@ -36,14 +36,9 @@ def _fill(
     popularity: Callable[[], Mapping[NodeType, Array]],
 ) -> None:
     lacking = {key: _lacking(on_device.get(key), rows.shape[0]) for key, rows in features.items()}
-
-    def chances() -> dict[NodeType, Array]:
-        by_type = popularity()
-        return {key: np.where(mask, by_type[key], -1) for key, mask in lacking.items()}
-
-    for key, nodes in choose_nodes(features, size, chances).items():
-        mask = lacking[key]
-        features[key].keep_in_memory(np.flatnonzero(mask) if nodes is None else nodes[mask[nodes]])
+    for key, nodes in choose_nodes(features, size, popularity, lacking).items():
+        assert nodes is not None
+        features[key].keep_in_memory(nodes)
 
 
 def _lacking(cache: FeatureCache | None, count: int) -> Array:

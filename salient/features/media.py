@@ -1,4 +1,4 @@
-"""Where stored rows lie when they are not mapped: in a file, plain or in compressed chunks."""
+"""Where stored rows lie: in memory, or in a file, plain or in compressed chunks."""
 
 import time
 from dataclasses import dataclass
@@ -6,12 +6,23 @@ from pathlib import Path
 
 import numpy as np
 
+from salient import _native
 from salient._arrays import Array
 from salient.features.files import FeatureFile
 from salient.features.slicing import Slicing
 
 # Chunks are decompressed this much at a time, which bounds a worker's memory.
 _SLAB_BYTES = 8 << 20
+
+
+@dataclass(frozen=True)
+class MappedRows:
+    matrix: Array
+    """Of bytes."""
+
+    def fetch(self, rows: Array, positions: Array, out: Array, slicing: Slicing) -> None:
+        """As `PlainFile.fetch`, in any order."""
+        _native.move_rows(self.matrix, rows, out, positions, slicing.threads)
 
 
 @dataclass(frozen=True)

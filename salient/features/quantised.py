@@ -1,5 +1,6 @@
 """Restoring int8 features to float16. The host and the device give the same bits."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,11 +18,12 @@ RESTORED_DTYPE = torch.float16
 
 
 def restore_on_host(codes: Tensor, scales: Array, slicing: Slicing) -> Tensor:
-    """`codes` must be filled already."""
+    """`codes` must be filled already, but for any gaps."""
     out = slicing.allocate((id(scales), "restored"), tuple(codes.shape), RESTORED_DTYPE)
     slicing.costs["bytes_sliced"] += out.array.nbytes - codes.nbytes  # It replaces them.
     bits = out.array.view(np.uint16).reshape(-1)
-    _native.restore_rows(codes.numpy().reshape(-1), scales[0], scales[1], bits, slicing.threads)
+    arrays = codes.numpy().reshape(-1), scales[0], scales[1], bits
+    slicing.then(functools.partial(_native.restore_rows, *arrays, slicing.threads))
     return out.tensor
 
 

@@ -12,7 +12,7 @@ from salient import _native
 from salient._arrays import Allocator, Array, allocate_fresh
 from salient._device import Upload
 from salient._system import default_threads
-from salient.graph.minibatch import Costs, no_costs
+from salient.graph.minibatch import Costs, Gap, no_costs
 
 if TYPE_CHECKING:
     from salient.features.store_rows import RowOrder
@@ -29,6 +29,15 @@ class Slicing:
     costs: Costs = field(default_factory=no_costs)
     jobs: list[GatherJob] = field(default_factory=list)
     """Put off, so that a single call without the GIL does them all."""
+    gaps: list[Gap] = field(default_factory=list)
+    when_filled: list[Callable[[], None]] = field(default_factory=list)
+
+    def then(self, work: Callable[[], None]) -> None:
+        """For what reads the rows taken so far, and so must wait for any that are remote."""
+        if self.gaps:
+            self.when_filled.append(work)
+        else:
+            work()
 
     def finish(self) -> None:
         _native.gather(self.jobs, self.threads)

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 
 from salient import _native
-from salient._arrays import Array, Output
+from salient._arrays import Array, Output, as_bytes
 from salient.features.cache import number_slots
-from salient.features.media import ChunkedFile, PlainFile
+from salient.features.media import ChunkedFile, MappedRows, PlainFile
 from salient.features.slicing import HostRows, Slicing
 from salient.graph import values
 
@@ -87,8 +87,18 @@ class StoreRows(HostRows):
         if self._mapped is not None:
             _native.gather([(self._mapped, self._stored(ids), out.array)], slicing.threads)
         elif out.array.size > 0:
-            self._fetch(*self._serve_hits(ids, out, slicing), out.array, slicing)
+            self.fetch(*self._serve_hits(ids, out, slicing), out.array, slicing)
         return out.tensor
+
+    def fetch(self, ids: Array, positions: Array, out: Array, slicing: Slicing) -> None:
+        """Copies rows to those positions of `out`, past the host cache."""
+        rows = self._stored(ids)
+        if isinstance(self.medium, np.ndarray):
+            MappedRows(as_bytes(self.medium)).fetch(rows, positions, as_bytes(out), slicing)
+        elif len(rows) > 0:
+            ascending = np.argsort(rows)
+            rows = rows[ascending].astype(np.int64, copy=False)
+            self.medium.fetch(rows, positions[ascending], as_bytes(out), slicing)
 
     def keep_in_memory(self, nodes: Array) -> None:
         """Fills the host cache, with the rows in their stored order."""
@@ -99,7 +109,7 @@ class StoreRows(HostRows):
         step = max(1, _FILL_BYTES // self._row_bytes)
         for start in range(0, len(nodes), step):
             part = nodes[start : start + step]
-            self._fetch(part, np.arange(len(part)), rows[start : start + step], Slicing())
+            self.fetch(part, np.arange(len(part)), rows[start : start + step], Slicing())
         self._cache = _HostCache(_native.StridedRows(rows, 0), number_slots(nodes, self.shape[0]))
 
     @property
@@ -122,10 +132,3 @@ class StoreRows(HostRows):
         _native.gather([(cache.rows, slots, out.array)], slicing.threads)
         slicing.costs["host_cache_hits"] += len(ids) - count
         return missed[:count], positions[:count]
-
-    def _fetch(self, ids: Array, positions: Array, out: Array, slicing: Slicing) -> None:
-        assert not isinstance(self.medium, np.ndarray)
-        rows = self._stored(ids).astype(np.int64, copy=False)
-        ascending = np.argsort(rows)
-        as_bytes = out.reshape(len(out), -1).view(np.uint8)
-        self.medium.fetch(rows[ascending], positions[ascending], as_bytes, slicing)

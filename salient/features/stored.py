@@ -9,10 +9,11 @@ from torch import Tensor
 from salient._arrays import Array
 from salient._checks import size_text
 from salient._system import memory_share
+from salient.features.exchange import fetch
+from salient.features.part_rows import PartRows
 from salient.features.quantised import RESTORED_DTYPE, restore_on_host
 from salient.features.read_only import ReadOnly, ReadOnlyView, refuse_write
-from salient.features.slicing import Slicing
-from salient.features.store_rows import StoreRows
+from salient.features.slicing import HostRows, Slicing
 
 _aten = torch.ops.aten
 
@@ -24,9 +25,9 @@ class StoredFeatures(ReadOnly):
     is the whole matrix.
     """
 
-    rows: StoreRows
+    rows: HostRows
 
-    def __new__(cls, rows: StoreRows) -> "StoredFeatures":
+    def __new__(cls, rows: HostRows) -> "StoredFeatures":
         dtype = rows.dtype if rows.scales is None else RESTORED_DTYPE
         # It only says that it is on the CPU. If it were, `other.data = x` would give `other` a null
         # pointer, where now torch refuses that.
@@ -122,7 +123,7 @@ class StoredFeatures(ReadOnly):
             raise IndexError(f"Row {wrong[0]} is out of range, since x has {len(self)} rows.")
         return np.where(ids < 0, ids + len(self), ids)
 
-    def _take(self, ids: Array) -> Tensor:
+    def _take(self, ids: Array, *, from_all_ranks: bool = False) -> Tensor:
         size = len(ids) * self.shape[1:].numel() * self.dtype.itemsize
         if size > memory_share():
             raise MemoryError(
@@ -131,8 +132,27 @@ class StoredFeatures(ReadOnly):
             )
         slicing, scales = Slicing(), self.rows.scales
         with torch.inference_mode(False):  # A view must be the same kind of tensor as its base.
-            rows = self.rows.prepare(ids, slicing)
+            if from_all_ranks and isinstance(self.rows, PartRows):
+                rows = fetch(self.rows, ids)
+            else:
+                rows = self.rows.prepare(ids, slicing)
+            if slicing.gaps:
+                raise ValueError(
+                    f"x is in parts, and another rank holds its row {slicing.gaps[0].ids[0]}. "
+                    "Only a loader or salient.infer fetches such rows, on all ranks together."
+                )
             return rows if scales is None else restore_on_host(rows, scales, slicing)
 
     def _plain(self) -> Tensor:
         return self._take(np.arange(len(self)))
+
+
+def part_rows_of(x: Any) -> PartRows | None:
+    return x.rows if isinstance(x, StoredFeatures) and isinstance(x.rows, PartRows) else None
+
+
+def take_together(x: Any, nodes: Array) -> Tensor:
+    """`x[nodes]`, even if `x` is in parts. All ranks must call this, each for nodes of its own."""
+    if isinstance(x, StoredFeatures):
+        return x._take(nodes, from_all_ranks=True)
+    return torch.as_tensor(x)[torch.from_numpy(nodes)]

@@ -1,12 +1,13 @@
 """What carries a batch from its plan to the model."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
 from torch import Tensor
 
-from salient._arrays import Array
+from salient._arrays import Array, Output
 from salient.graph.attributes import Key
 from salient.graph.topology import EdgeType, NodeType
 
@@ -21,6 +22,15 @@ Costs: TypeAlias = defaultdict[str, Any]
 
 def no_costs() -> Costs:
     return defaultdict(int)
+
+
+class Gap(NamedTuple):
+    """Rows that another part holds, and where they belong."""
+
+    node_type: NodeType
+    ids: Array
+    positions: Array
+    out: Output
 
 
 @dataclass(slots=True, eq=False)
@@ -51,6 +61,9 @@ class MiniBatch:
     on_host: Subgraph = field(default_factory=dict)
     """The subgraph as the host last had it."""
     rows: dict[Key, Any] = field(default_factory=dict)
+    gaps: list[Gap] = field(default_factory=list)
+    when_filled: list[Callable[[], None]] = field(default_factory=list)
+    remote_request: Any = None
     event: Any = None
     """After which the device's tensors may be read."""
     costs: Costs = field(default_factory=no_costs)

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 
 from salient._arrays import Array
+from salient.features.stored import part_rows_of, take_together
 from salient.graph.graph import Graph
 from salient.graph.topology import NodeType, ends
 from salient.inference.job import Job
@@ -100,7 +101,8 @@ def _apply_layer(
     aggregate = aggregate_of(model, x) if has_kernels(job.accelerator.device) else None
     tables = Data(x=x)
     # Multiplying first costs a pass over all nodes, and makes every edge's row narrower.
-    if aggregate is not None and _degrees(graph, None, nodes).sum() > len(x):
+    is_worth_it = _degrees(graph, None, nodes).sum() > len(x) and part_rows_of(x) is None
+    if aggregate is not None and is_worth_it:
         weight = model._neighbor_weight(layer)
         if weight.size(0) < weight.size(1):
             tables = Data(x=_project(job, layer, x, weight), unprojected=x)
@@ -134,11 +136,14 @@ def _sweep(
     costs = np.concatenate([[0], np.cumsum(_degrees(graph, node_type, nodes) + 1)])
     shares = np.searchsorted(costs, job.even_shares(int(costs[-1]))).tolist()
     own = job.own(shares)
+    batches = list(_cut(costs[own.start : own.stop + 1], job.batch_size))
+    batches += [np.array([own.stop - own.start])] * job.fillers(len(batches))
+    seeds = np.append(nodes[own], nodes[np.argmin(np.diff(costs))])  # The last is the fillers'.
     loader = NeighborLoader(
         graph,
         [-1],
-        nodes[own] if node_type is None else (node_type, nodes[own]),
-        batch_sampler=_cut(costs[own.start : own.stop + 1], job.batch_size),
+        seeds if node_type is None else (node_type, seeds),
+        batch_sampler=batches,
         seed=0,  # Nothing is drawn, and this leaves torch's generator alone.
         aggregate=aggregate,
         **job.loader_options,
@@ -175,9 +180,15 @@ def _apply_head(job: Job, model: Any, earlier: list[Tensor], last: Tensor, nodes
     """`earlier` has rows for every node of the graph, and `last` for `nodes`."""
     shares = job.even_shares(len(nodes))
 
+    own = job.own(shares)
+    # Only the first state can be in parts. Its rows are fetched now, by all ranks together.
+    fetched = [take_together(x, nodes[own]) for x in earlier[:1] if part_rows_of(x)]
+
     def outputs() -> Iterator[Tensor]:
         for rows in job.batches_of(shares):
-            states = [*(state[torch.from_numpy(nodes[rows])] for state in earlier), last[rows]]
+            states = [x[rows.start - own.start : rows.stop - own.start] for x in fetched]
+            states += [state[torch.from_numpy(nodes[rows])] for state in earlier[len(fetched) :]]
+            states.append(last[rows])
             yield model._forward_head([job.accelerator.upload(state) for state in states])
 
     return job.fill("Head", outputs(), shares)

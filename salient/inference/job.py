@@ -38,6 +38,11 @@ class Job:
     def own(self, shares: Sequence[int]) -> slice:
         return slice(shares[self.ranks.rank], shares[self.ranks.rank + 1])
 
+    def fillers(self, batches: int) -> int:
+        """How many more this rank must take to have as many as any other. With `x` in parts, one
+        that ended early would go on serving the others while they waited for it in `fill`."""
+        return max(self.ranks.share(batches)) - batches
+
     def batches_of(self, shares: Sequence[int]) -> Iterator[slice]:
         own = self.own(shares)
         for start in range(own.start, own.stop, self.batch_size):
@@ -47,7 +52,7 @@ class Job:
         self, name: str, outputs: Iterable[Tensor], shares: Sequence[int], *, stays: bool = False
     ) -> Tensor:
         """The table of all ranks' rows, given this rank's in order. One that `stays` is kept on the
-        device, if it fits there and is this process's alone."""
+        device, if it fits there and is this process's alone. Rows past the share are a filler's."""
         outputs, own = iter(outputs), self.own(shares)
         first = next(outputs, None)
         # A rank may have no nodes, and so not know what the rows look like.
@@ -58,6 +63,7 @@ class Job:
         table = (self.accelerator.empty if is_on_device else self.tables.new)(shape, dtype)
         with WriteBack(table, own.start, self.accelerator) as write_back:
             for rows in () if first is None else chain([first], outputs):
+                rows = rows[: own.stop - own.start - done]
                 if is_on_device:
                     table[done : done + len(rows)].copy_(rows)
                 else:  # A copy, since a model may reuse its output's memory, as CUDA graphs do.

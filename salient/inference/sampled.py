@@ -2,9 +2,11 @@
 
 import contextlib
 import functools
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 
 from salient._arrays import Array
@@ -39,14 +41,16 @@ def infer_sampled(
 ) -> Tensor:
     """For embeddings, `num_neighbors` has only the hops that lead to them."""
     shares = job.even_shares(len(nodes))
-    own = nodes[job.own(shares)]
+    own = np.arange(len(nodes))[job.own(shares)]
+    # Shares differ by one node at most, so a filler is a batch by itself.
+    own = np.pad(own, (0, job.fillers(math.ceil(len(own) / job.batch_size))))
     sides = {key: options[key] for key in ("feature_cache", "sample_on", "gather_on")}
     with explaining_capture("capture") if capture else contextlib.nullcontext():
         loader = NeighborLoader(
             graph,
             num_neighbors,
-            own if node_type is None else (node_type, own),
-            None if input_time is None else input_time[job.own(shares)],
+            nodes[own] if node_type is None else (node_type, nodes[own]),
+            None if input_time is None else input_time[own],
             batch_size=job.batch_size,
             seed=seed,
             aggregate=choose_aggregate(model, graph, **sides),

@@ -15,8 +15,10 @@ from salient._checks import choice, flag, integer, optional_callable, warn
 from salient._system import default_threads
 from salient.features import aggregation
 from salient.features.cache import FeatureCache
-from salient.features.caching import stored_features
+from salient.features.caching import find_partition, stored_features
 from salient.features.host_cache import fill_host_caches
+from salient.features.part_rows import Partition
+from salient.features.remote_cache import fill_remote_cache
 from salient.features.slicer import Slicer
 from salient.graph.attributes import Key, StoreKey
 from salient.graph.minibatch import MiniBatch
@@ -29,8 +31,10 @@ from salient.loader.options import read_dataloader_options
 from salient.loader.samplers import engine_of, warn_of_unreachable
 from salient.loader.staleness import check_sizes
 from salient.pipeline.epoch import Epoch, Route
+from salient.pipeline.fetching import FetchingSteps
 from salient.pipeline.plan import EpochPlan, Order
 from salient.pipeline.resources import Resources
+from salient.pipeline.sharding import Homes
 from salient.pipeline.shuffling import BlockShuffle
 from salient.pipeline.stats import LoaderStats
 from salient.pipeline.steps import Steps
@@ -170,8 +174,8 @@ class ThreadedLoader(Hooked, DataLoader[Any]):  # type: ignore[misc]
         """The node that places each seed among its neighbours."""
         raise NotImplementedError
 
-    def _seed_counts(self) -> Mapping[NodeType, Array]:
-        """How often each node is expected to be a seed in an epoch."""
+    def _seed_counts(self, positions: Array | slice) -> Mapping[NodeType, Array]:
+        """How often each node is expected to be a seed in a pass over those positions."""
         raise NotImplementedError
 
     # What a subclass's constructor calls, first and last.
@@ -243,6 +247,10 @@ class ThreadedLoader(Hooked, DataLoader[Any]):  # type: ignore[misc]
 
     def _seed_order(self, options: dict[str, Any], blocks: BlockShuffle | None) -> Order:
         has_sampler = any(options.get(name) is not None for name in ("sampler", "batch_sampler"))
+        homes = None
+        if (partition := self._partition(Source(self.data))) is not None:
+            node_type, nodes = self._seed_nodes()
+            homes = Homes(partition.owners[node_type][nodes], partition.parts)
         return Order(
             len(self._seeds),
             self.batch_size or 1,
@@ -250,7 +258,21 @@ class ThreadedLoader(Hooked, DataLoader[Any]):  # type: ignore[misc]
             self.drop_last,
             self._index_sampler if has_sampler else None,
             blocks,
+            homes,
         )
+
+    def _partition(self, source: Source) -> Partition | None:
+        partition = find_partition(source)
+        if partition is not None and self.filter_per_worker:
+            raise ValueError(
+                "filter_per_worker=True finishes batches on the workers, but x is in parts, whose "
+                "rows only the loop's thread can fetch. Leave it out."
+            )
+        if partition is not None and self._additions.get("sample_on") == "device":
+            raise ValueError(
+                "sample_on='device' does not cover an x in parts. Use sample_on='auto' or 'host'."
+            )
+        return partition
 
     # Running.
 
@@ -305,7 +327,10 @@ class ThreadedLoader(Hooked, DataLoader[Any]):  # type: ignore[misc]
             slicer.sources |= sources
             gathers_all = len(sources) == len(slicer.sources)
         is_seen_on_host = share is not None or layout.hands_ids_out
-        steps = Steps(
+        make: Callable[..., Steps] = Steps
+        if (partition := self._partition(source)) is not None:
+            make = functools.partial(FetchingSteps, partition=partition, timeout=self.timeout)
+        steps = make(
             engine and self._seed_chooser(engine),
             sampler or engine,
             layout.sorted_edges,
@@ -346,9 +371,11 @@ class ThreadedLoader(Hooked, DataLoader[Any]):  # type: ignore[misc]
             self._seeds, self._seeds_read_from = seeds, Snapshot(fields)
 
     def _caches(self, source: Source) -> dict[Key, FeatureCache]:
-        """The device's caches. The host's are filled too, with rows that those lack."""
+        """The device's caches. The remote cache is filled before them, and the host's after."""
         supply, caches = self._resources.cache_supply, {}
         popularity = functools.cache(self._popularity)
+        if (partition := find_partition(source)) is not None:
+            fill_remote_cache(partition, popularity, self.timeout)
         if supply is not None:
             caches = supply.caches(source, self._topology, popularity)
         fill_host_caches(stored_features(source, self._topology), caches, popularity)
@@ -359,8 +386,8 @@ class ThreadedLoader(Hooked, DataLoader[Any]):  # type: ignore[misc]
         if engine is None and self._additions["feature_cache"] is not None:
             raise ValueError("feature_cache cannot tell which rows a custom sampler will need.")
         usual = dict.fromkeys(self._topology.indexes, USUAL_FANOUT)
-        batches = max(self._plan.estimate_batches(), 1)
-        rates = {key: each / batches for key, each in self._seed_counts().items()}
+        positions, batches = self._plan.usual_seeds()
+        rates = {key: each / max(batches, 1) for key, each in self._seed_counts(positions).items()}
         return propagate(self._topology, usual if engine is None else engine.fanouts, rates)
 
     def _require_workers(self, name: str) -> None:

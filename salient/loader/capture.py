@@ -25,7 +25,7 @@ class CapturedLoader(Generic[T]):
     batch's plan. `replay` must follow each: it runs `work` on that batch, and loads the next.
     """
 
-    batches_ahead = 1
+    batches_ahead, in_lockstep = 1, False
 
     def __init__(
         self, loader: NeighborLoader, work: Callable[[PaddedBatch], T], *, has_labels: bool
@@ -122,7 +122,7 @@ class CapturedLoader(Generic[T]):
             self._take_loaded()  # For `capture`, which may run `work` by itself.
         return batch
 
-    def close(self) -> None:
+    def close(self, *, is_complete: bool) -> None:
         """An epoch closes as it gives its last batch, which is then still to be replayed."""
 
     def _step(self, *stages: Callable[[], None]) -> None:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 
-from salient.features.remote import fetch_rows
+from salient.features.feature_store import fetch_rows
 from salient.features.rows import check_selectable, device_of, select_rows
 from salient.features.slicer import has_row_source
 from salient.graph.adjacency import Adjacency

@@ -141,11 +141,11 @@ class LinkNeighborLoader(ThreadedLoader, torch_geometric.loader.LinkNeighborLoad
     def _seed_nodes(self) -> tuple[NodeType, Array]:
         return ends(self._seeds.type)[0], self._seeds.links[0]
 
-    def _seed_counts(self) -> Mapping[NodeType, Array]:
+    def _seed_counts(self, positions: Array | slice) -> Mapping[NodeType, Array]:
         counts: dict[NodeType, Array] = {}
         settings = self.neg_sampling
         for end, key, nodes in zip(
-            ("src", "dst"), ends(self._seeds.type), self._seeds.links, strict=True
+            ("src", "dst"), ends(self._seeds.type), self._seeds.links[:, positions], strict=True
         ):
             size = self._topology.num_nodes[key]
             count = np.bincount(nodes, minlength=size).astype(np.float64)

@@ -134,9 +134,9 @@ class NeighborLoader(ThreadedLoader, torch_geometric.loader.NeighborLoader):
     def _seed_nodes(self) -> tuple[NodeType, Array]:
         return self._seeds.type, self._seeds.nodes
 
-    def _seed_counts(self) -> Mapping[NodeType, Array]:
-        key = self._seeds.type
-        return {key: np.bincount(self._seeds.nodes, minlength=self._topology.num_nodes[key])}
+    def _seed_counts(self, positions: Array | slice) -> Mapping[NodeType, Array]:
+        key, nodes = self._seeds.type, self._seeds.nodes[positions]
+        return {key: np.bincount(nodes, minlength=self._topology.num_nodes[key])}
 
 
 def read_input_nodes(topology: Topology, input_nodes: Any) -> tuple[NodeType, Any, Array | None]:

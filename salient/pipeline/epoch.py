@@ -23,13 +23,17 @@ class Route(Protocol):
     def batches_ahead(self) -> int:
         """By how many batches `launch` leads `finish`."""
 
+    @property
+    def in_lockstep(self) -> bool:
+        """Whether other ranks take part in `launch`, and would wait for one that failed."""
+
     def prepare(self, batch: MiniBatch) -> None: ...
 
     def launch(self, batch: MiniBatch) -> None: ...
 
     def finish(self, batch: MiniBatch) -> Any: ...
 
-    def close(self) -> None: ...
+    def close(self, *, is_complete: bool) -> None: ...
 
 
 class Epoch:
@@ -105,7 +109,7 @@ class Epoch:
         try:
             self._cancel()
             self._launched.clear()
-            route.close()
+            route.close(is_complete=self._progress.is_complete)
         finally:
             self._resources.end_epoch(self._workers, self._options.are_kept, self._is_stuck)
 
@@ -129,7 +133,7 @@ class Epoch:
         except Exception as error:
             self._cancel()
             self._failure = error
-        if self._failure is not None and not self._launched:
+        if self._failure is not None and (self._route.in_lockstep or not self._launched):
             raise vars(self).pop("_failure")  # Not kept, since its traceback leads back here.
         self._progress.is_complete = not self._launched
         return bool(self._launched)

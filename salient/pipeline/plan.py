@@ -14,13 +14,20 @@ from salient._arrays import Array
 from salient._checks import brief, integer
 from salient.graph import values
 from salient.graph.minibatch import MiniBatch
-from salient.pipeline.sharding import Batching, Shard, from_first_rank, group_shard, read_shard
+from salient.pipeline.sharding import (
+    Batching,
+    Homes,
+    Shard,
+    from_first_rank,
+    group_shard,
+    read_shard,
+)
 from salient.pipeline.shuffling import BlockShuffle
 from salient.sampling.sampler import draw_key
 
 STATE_VERSION = 1
-# A state of version 1 may lack these, which means that it has no blocks.
-_OPTIONAL_LAYOUT = {"shuffle_block": 0, "block_order": 0}
+# A state of version 1 may lack these, which means that it has no blocks and no parts.
+_OPTIONAL_LAYOUT = {"shuffle_block": 0, "block_order": 0, "partition": 0}
 _KEY_LIMIT = 2**64
 # What a key is for. A saved state resumes exactly only while these and `_derive` stay the same.
 _SHUFFLING, _SAMPLING, _CALLING = range(3)
@@ -37,6 +44,7 @@ class Order:
     batches: Iterable[Any] | None
     """The user's sampler, in batches, which then decides alone."""
     blocks: BlockShuffle | None
+    homes: Homes | None = None
 
 
 @dataclass
@@ -79,13 +87,14 @@ class EpochPlan:
         batches: Any = self._order.batches
         return len(self._batching() if batches is None else batches)
 
-    def estimate_batches(self) -> int:
-        """Of an epoch on all ranks together. Unlike `len`, it needs no process group or length."""
-        order = self._order
-        with contextlib.suppress(TypeError):  # A sampler need not have a length.
-            if isinstance(order.batches, Sized):
-                return len(order.batches)
-        return math.ceil(order.num_seeds / order.batch_size)
+    def usual_seeds(self) -> tuple[Array | slice, int]:
+        """The positions that this rank draws its batches from, and how many batches those make."""
+        if (homes := self._homes) is None:
+            return slice(None), self._estimate_batches()
+        parts = np.sort(homes.of_ranks)
+        seats = homes.deal(np.arange(self._order.num_seeds), self._batching())
+        is_own = (seats >= 0) & (parts[seats] == homes.of_ranks[self._place().rank])
+        return np.flatnonzero(is_own), math.ceil(is_own.sum() / self._order.batch_size)
 
     def seeds_of_all_ranks(self, step: int) -> int:
         return self._batching().seeds_in(step)
@@ -178,6 +187,14 @@ class EpochPlan:
         self._seed = self._seed if seed is None else seed
         self._next_epoch, self._latest, self._resumed = epoch, None, resumed
 
+    def _estimate_batches(self) -> int:
+        """Of an epoch on all ranks together. Unlike `len`, it needs no process group or length."""
+        order = self._order
+        with contextlib.suppress(TypeError):  # A sampler need not have a length.
+            if isinstance(order.batches, Sized):
+                return len(order.batches)
+        return math.ceil(order.num_seeds / order.batch_size)
+
     def _is_over(self, progress: Progress) -> bool:
         try:
             return progress.is_complete or progress.delivered >= len(self)
@@ -195,7 +212,14 @@ class EpochPlan:
             "drop_last": int(order.drop_last),
             "shuffle_block": order.blocks.size if order.blocks else 0,
             "block_order": order.blocks.checksum() if order.blocks else 0,
+            "partition": self._homes.checksum() if self._homes else 0,
         }
+
+    @property
+    def _homes(self) -> Homes | None:
+        """Only if the shards are the ranks that hold the parts."""
+        homes = self._order.homes
+        return homes if homes and self._shard and self._place() == group_shard() else None
 
     def _place(self) -> Shard:
         if isinstance(self._shard, Shard):
@@ -221,6 +245,12 @@ class EpochPlan:
             random = np.random.default_rng(_derive(*entropy, _SHUFFLING, 0))
             blocks, count = self._order.blocks, batching.num_seeds
             shuffled = blocks.permutation(count, random) if blocks else random.permutation(count)
+        if (homes := self._homes) is not None:
+            order = np.arange(batching.num_seeds) if shuffled is None else shuffled
+            own = order[homes.deal(order, batching) == (seat := homes.seat(rank))]
+            sizes = [len(batching.span(step, seat)) for step in range(len(batching))]
+            yield from np.split(own, np.cumsum(sizes, dtype=np.int64))[first_step:-1]
+            return
         for step in range(first_step, len(batching)):
             span = batching.span(step, rank)
             yield (

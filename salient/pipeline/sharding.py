@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch.distributed as dist
+import xxhash
 
+from salient._arrays import Array
 from salient._checks import brief, integer
 from salient._ranks import agree
 
@@ -42,6 +44,12 @@ class Batching:
         first = start + rank * size + min(rank, extra)
         return range(first, first + size + (rank < extra))
 
+    def quota(self, rank: int) -> int:
+        """A rank's seeds in all steps, of which only the last two may be short."""
+        full = max(len(self) - 2, 0)
+        rest = sum(len(self.span(step, rank)) for step in range(full, len(self)))
+        return full * self.batch_size + rest
+
     def seeds_in(self, step: int) -> int:
         return self._start(step + 1) - self._start(step)
 
@@ -53,6 +61,37 @@ class Batching:
             # The last two steps share their seeds evenly, so that every rank has some in both.
             return self.num_seeds - (self.num_seeds - start + full) // 2
         return start
+
+
+@dataclass(frozen=True)
+class Homes:
+    """The part that owns each seed, and the part that each rank holds."""
+
+    of_seeds: Array
+    of_ranks: tuple[int, ...]
+
+    def seat(self, rank: int) -> int:
+        """Its place among the ranks in the order of their parts. Seeds are dealt to seats, so that
+        a job resumes even if its machines have changed their ranks."""
+        return sorted(range(len(self.of_ranks)), key=self.of_ranks.__getitem__).index(rank)
+
+    def deal(self, order: Array, batching: Batching) -> Array:
+        """The seat of each position in `order`, or -1 if it is dropped. Each part's seats take its
+        own seeds first, and fill their quotas with those that other parts have to spare."""
+        parts, homes = np.sort(self.of_ranks), self.of_seeds[order]
+        seats, vacant = np.full(len(order), -1, np.int32), []
+        for part in np.unique(parts):
+            own = np.flatnonzero(parts == part)
+            places = np.repeat(own, [batching.quota(seat) for seat in own.tolist()])
+            taken = np.flatnonzero(homes == part)[: len(places)]
+            seats[taken] = places[: len(taken)]
+            vacant.append(places[len(taken) :])
+        places = np.concatenate(vacant)
+        seats[np.flatnonzero(seats < 0)[: len(places)]] = places
+        return seats
+
+    def checksum(self) -> int:
+        return xxhash.xxh3_64_intdigest(self.of_seeds.tobytes() + bytes(sorted(self.of_ranks)))
 
 
 def read_shard(value: Any) -> Shard | bool:

@@ -45,6 +45,15 @@ class LoaderStats:
     host_cache_hits: int = 0
     bytes_read: int = 0
     reads: int = 0
+    remote_rows: int = 0
+    """Fetched from the ranks that hold other parts."""
+    remote_bytes: int = 0
+    """Of those rows, and of the ids that asked for them."""
+    remote_cache_hits: int = 0
+    remote_wait_seconds: float = 0.0
+    """The part of the loop's wait that was for other ranks."""
+    serve_seconds: float = 0.0
+    """The part that went to gathering rows for them."""
     peak_pinned_bytes: int = 0
     """The most pinned memory that the loader held at once, before any rounding up by torch."""
     sampled_on: str = "host"

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from salient._arrays import Allocator
+from salient._device import Upload
 from salient.features.slicer import Slicer
 from salient.features.slicing import Slicing
 from salient.graph.minibatch import MiniBatch
@@ -35,6 +36,7 @@ class Steps:
     transfer: Transfer | None
     needs_host_ids: bool
     """Whether some rows can be found only by the host."""
+    in_lockstep: bool = False
     _sampling: MiniBatch | None = None
     """The batch that the device is sampling."""
 
@@ -81,7 +83,7 @@ class Steps:
             data = self.pinned.pin_rest(data)
         return data
 
-    def close(self) -> None:
+    def close(self, *, is_complete: bool) -> None:
         if self.transfer is not None:
             self.transfer.close()
 
@@ -102,6 +104,7 @@ class Steps:
             batch.on_host = batch.subgraph
             slicing = Slicing(self.allocate, self.slicing_threads, profiler_range, batch.costs)
             self.slicer.prepare(batch, slicing)
+            batch.gaps, batch.when_filled = slicing.gaps, slicing.when_filled
         batch.costs["slice_seconds"] += time.perf_counter() - started
 
     def pin(self, batch: MiniBatch) -> None:
@@ -123,6 +126,9 @@ class Steps:
                 else:
                     self.slicer.admit(batch)
             batch.subgraph, batch.metadata = map_leaves((batch.subgraph, batch.metadata), upload)
-            self.slicer.launch(batch, upload)
+            self._launch_rows(batch, upload)
             batch.neighborhood = None
         self._sampling = None
+
+    def _launch_rows(self, batch: MiniBatch, upload: Upload) -> None:
+        self.slicer.launch(batch, upload)

@@ -33,7 +33,7 @@ class Transfer:
         """`constants` has the ids of tensors that outlive this, which are copied only once."""
         self.constants = constants
         self.batches_ahead = _BATCHES_AHEAD if accelerator.pins else 0
-        self._accelerator = accelerator
+        self.device = accelerator
         self._stream = stream
         self._constant_copies: dict[tuple[int, Any], Tensor] = {}
         self._unfinished: deque[tuple[Any, list[Tensor]]] = deque()
@@ -43,7 +43,7 @@ class Transfer:
         """What the block issues runs on this stream, and ends with the batch's event."""
         started = time.perf_counter()
         self._drop_finished(keep=_MOST_UNFINISHED - 1)
-        accelerator, costs = self._accelerator, batch.costs
+        accelerator, costs = self.device, batch.costs
         sources: list[Tensor] = []
 
         def upload(value: Any) -> Any:
@@ -67,20 +67,20 @@ class Transfer:
 
     def download(self, tensors: Any) -> Any:
         """Within `launching`. The host waits for them."""
-        copies = map_leaves(tensors, self._accelerator.download_later)
+        copies = map_leaves(tensors, self.device.download_later)
         self._stream.synchronize()
         return copies
 
     def receive(self, batch: MiniBatch) -> None:
         """Makes the batch's tensors safe to use on the current stream."""
-        consumer = self._accelerator.current_stream()
+        consumer = self.device.current_stream()
         self._wait_for(batch.event, consumer)
-        if self._accelerator.pins:
+        if self.device.pins:
             tensors = batch.subgraph, batch.metadata, batch.rows
             map_leaves(tensors, lambda value: self._record_use(value, consumer) or value)
         for name, value in batch.costs.items():
             if isinstance(value, Tensor):
-                self._accelerator.wait_for(batch.event)
+                self.device.wait_for(batch.event)
                 batch.costs[name] = int(value)
         self._drop_finished(keep=_MOST_UNFINISHED)
 
@@ -96,7 +96,7 @@ class Transfer:
 
     def _record_use(self, value: Any, consumer: Any) -> Any:
         is_dense = isinstance(value, Tensor) and value.layout == torch.strided
-        if is_dense and self._accelerator.holds(value):
+        if is_dense and self.device.holds(value):
             value.record_stream(consumer)
 
     def _hold(self, event: Any, sources: list[Tensor]) -> None:
@@ -106,11 +106,11 @@ class Transfer:
         """Drops the sources of finished copies, and waits until at most `keep` remain."""
         unfinished = self._unfinished
         while unfinished and (len(unfinished) > keep or unfinished[0][0].query()):
-            self._accelerator.wait_for(unfinished[0][0])
+            self.device.wait_for(unfinished[0][0])
             unfinished.popleft()
 
     def _move(self, value: Any) -> Any:
-        accelerator = self._accelerator
+        accelerator = self.device
         if isinstance(value, SparseTensor | TensorFrame):
             return value.to(accelerator.device)
         if not isinstance(value, Tensor) or accelerator.holds(value):

@@ -10,6 +10,7 @@ from salient.profiling.choices import DEFAULT_PREFETCH
 from salient.profiling.diagnosis import Bottleneck
 from salient.profiling.situation import Situation, setting_text, size_setting
 from salient.profiling.summary import Summary
+from salient.store.loading import read_remote_cache
 from salient.store.manifest import DTYPES
 
 
@@ -27,6 +28,7 @@ def advise(bottleneck: Bottleneck, summary: Summary, situation: Situation) -> li
         Bottleneck.MODEL: (_capture, _faster_model),
         Bottleneck.COPY: (_device_cache, _narrower, _fewer_nodes),
         Bottleneck.DEVICE_SAMPLE: (_sample_on_host, _smaller_fanout),
+        Bottleneck.NETWORK: (_remote_cache, _fewer_nodes),
         Bottleneck.THREADS: (_every_core, _offload),
         Bottleneck.STORAGE: (
             _host_cache,
@@ -66,7 +68,7 @@ def _device_can_sample(situation: Situation) -> bool:
 
 def _device_can_gather(situation: Situation) -> bool:
     is_compressed = situation.store is not None and situation.store.encoding.compress
-    return situation.has_gpu and not (situation.is_streamed or is_compressed)
+    return situation.has_gpu and not (situation.is_streamed or is_compressed or situation.has_parts)
 
 
 def _capture(_: Summary, situation: Situation) -> Iterator[Advice]:
@@ -139,6 +141,14 @@ def _host_cache(summary: Summary, situation: Situation) -> Iterator[Advice]:
             yield Advice(f"data.host_cache={room}", reason)
     elif given is None or byte_size("data.host_cache", given) < situation.memory_bytes / 1.5:
         yield Advice(f"data.host_cache={room}", "keeps the most-sampled rows in memory")
+
+
+def _remote_cache(summary: Summary, situation: Situation) -> Iterator[Advice]:
+    given = read_remote_cache("data.remote_cache", situation.config.data.remote_cache)
+    larger = size_setting(2 * given) if isinstance(given, int) else f"{2 * given:g}"
+    if summary.remote_rows > 0:
+        reason = "keeps more of the rows that this rank asks others for"
+        yield Advice(f"data.remote_cache={larger if given else 0.3}", reason)
 
 
 def _reorder(_: Summary, situation: Situation) -> Iterator[Advice]:

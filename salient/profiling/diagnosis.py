@@ -13,6 +13,7 @@ class Bottleneck(enum.Enum):
     MODEL = "the model"
     COPY = "the copy to the device"
     DEVICE_SAMPLE = "sampling on the device"
+    NETWORK = "the network"
     THREADS = "too few threads"
     STORAGE = "storage"
     SAMPLE = "sampling"
@@ -36,6 +37,13 @@ def diagnose(summary: Summary, cores: int, *, has_gpu: bool) -> tuple[Bottleneck
     waiting, workers = summary.wait_share, summary.workers
     if waiting < _TOLERABLE_WAIT_SHARE:
         return Bottleneck.MODEL, f"It runs for {1 - waiting:.0%} of the time."
+    remote = sum(summary.stages.get(name, 0.0) for name in ("network", "serve")) / summary.period
+    if remote >= waiting / 2:
+        return (
+            Bottleneck.NETWORK,
+            f"Trading rows takes the loop {min(remote, 1):.0%} of the time. A rank that is slower "
+            "than this one looks the same.",
+        )
     # These two take turns on one stream.
     copy, device_sample = summary.stages["copy"], summary.stages.get("device_sample", 0.0)
     copying = min((copy + device_sample) / summary.period, 1)

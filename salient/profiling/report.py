@@ -24,6 +24,11 @@ def describe_profile(summary: Summary, situation: Situation) -> Iterator[str]:
         "Device cache": _hit_rate(summary.cache_hit_rate),
         "Host cache": _hit_rate(summary.host_cache_hit_rate),
     }
+    if "network" in summary.stages:
+        facts["Remote rows"] = (
+            f"{summary.remote_rows:,.0f} fetched per batch ({size_text(summary.remote_bytes)}), "
+            f"and {summary.remote_cache_hits:,.0f} from the remote cache"
+        )
     yield from (f"{name + ':':<18}{text}" for name, text in facts.items())
     yield ""
     bottleneck, evidence = diagnose(summary, situation.cores, has_gpu=situation.has_gpu)
@@ -70,7 +75,7 @@ def _stages(summary: Summary, situation: Situation) -> list[Sequence[str]]:
         place, sharers = loop, 1
         if name in WORKER_STAGES:
             place, sharers = workers, max(count, 1)
-        elif name != "transform" and situation.has_gpu:
+        elif name not in ("transform", "network", "serve") and situation.has_gpu:
             place = "the device"
         busy = min(seconds / sharers / summary.period, 1)
         rows.append((name, _milliseconds(seconds), f"{busy:.0%}", place))

@@ -6,6 +6,7 @@ from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from salient._ranks import Ranks
 from salient.loader.node_loader import NeighborLoader
 from salient.pipeline.accelerator import Host
 from salient.pipeline.stats import LoaderStats, observing_ranges
@@ -51,11 +52,16 @@ def record(
     seconds: float,
     on_step: Callable[[], None],
     captured: Any = None,
+    ranks: Ranks | None = None,
 ) -> Recording:
     """Trains for a warm-up and then for `seconds`. `step` returns its batch's number of seeds.
 
-    `captured` gives the loader's batches in its place.
+    `captured` gives the loader's batches in its place. All `ranks` take the same steps.
     """
+
+    def anywhere(condition: bool) -> bool:
+        return (ranks or Ranks()).start_sum(condition)()[0] > 0
+
     resources = loader._resources
     recorder = SpanRecorder(resources.device or Host(), resources.stream)
     with (
@@ -70,9 +76,9 @@ def record(
             on_step()
             return seeds, costs, costs["wait_seconds"] if is_at_turnover else 0.0
 
-        warm_up_steps = _warm_up(advance, lambda: resources.window.batches, seconds)
+        warm_up_steps = _warm_up(advance, lambda: resources.window.batches, seconds, anywhere)
         started, seeds, stats, turnover = time.perf_counter(), 0, LoaderStats(), 0.0
-        while stats.batches < _LEAST_STEPS or time.perf_counter() - started < seconds:
+        while stats.batches < _LEAST_STEPS or anywhere(time.perf_counter() - started < seconds):
             count, costs, waited = advance()
             seeds, turnover = seeds + count, turnover + waited
             stats._add(costs)
@@ -90,13 +96,20 @@ def record(
     )
 
 
-def _warm_up(advance: Callable[[], object], ahead: Callable[[], int], seconds: float) -> int:
+def _warm_up(
+    advance: Callable[[], object],
+    ahead: Callable[[], int],
+    seconds: float,
+    anywhere: Callable[[bool], bool],
+) -> int:
     """Also uses up the batches that piled up behind the slow first steps, which would come free."""
     for _ in range(_LEAST_WARM_UP_STEPS):
         advance()
     started, steps = time.perf_counter(), 0
-    while (spent := time.perf_counter() - started) < seconds:
-        if steps >= ahead() and spent >= seconds * _LEAST_WARM_UP_SHARE:
+    while True:
+        spent = time.perf_counter() - started
+        is_cold = steps < ahead() or spent < seconds * _LEAST_WARM_UP_SHARE
+        if not anywhere(is_cold and spent < seconds):
             break
         advance()
         steps += 1

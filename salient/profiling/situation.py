@@ -11,6 +11,7 @@ from salient._system import default_threads, memory_share
 from salient.convert.options import ConvertOptions
 from salient.graph.graph import Graph
 from salient.store.manifest import DTYPES, FILE_NAME, Nodes, read_manifest
+from salient.store.parts import is_in_parts
 from salient.training.config import Config
 
 _SHARE_OF_MEMORY_FOR_FEATURES = 0.5
@@ -53,25 +54,29 @@ class Store:
 class Situation:
     config: Config
     store: Store | None
-    """None for a dataset that is built in memory."""
+    """None for a dataset that is built in memory, or is in parts."""
     feature_bytes: int
     cores: int
     memory_bytes: int
     """The most that features should take on the host."""
     free_device_bytes: int | None
     """None on a CPU."""
+    has_parts: bool = False
 
     @classmethod
     def of(
         cls, config: Config, graph: Graph, free_device_bytes: int | None, memory_bytes: int
     ) -> "Situation":
         path = None if config.data.path is None else user_path(config.data.path)
-        store = Store.at(path) if path is not None and (path / FILE_NAME).is_file() else None
+        has_parts = path is not None and is_in_parts(path)
+        store = Store.at(path) if path and (path / FILE_NAME).is_file() and not has_parts else None
         if store is None:
             size = sum(each.x.nbytes for each in graph._attributes.node_stores if "x" in each)
         else:
             size = store.feature_bytes
-        return cls(config, store, size, default_threads(), memory_bytes, free_device_bytes)
+        return cls(
+            config, store, size, default_threads(), memory_bytes, free_device_bytes, has_parts
+        )
 
     @property
     def has_gpu(self) -> bool:

@@ -34,6 +34,9 @@ class Summary:
     """The reads that were page faults in a mapped file."""
     cache_hit_rate: float | None = None
     host_cache_hit_rate: float | None = None
+    remote_rows: float = 0.0
+    remote_bytes: float = 0.0
+    remote_cache_hits: float = 0.0
 
     @property
     def wait_share(self) -> float:
@@ -64,6 +67,9 @@ def summarise(recording: Recording) -> Summary:
     waits, copies, on_device = (
         _measured(recording, name) for name in ("wait", "copy", "device_sample")
     )
+    exchanging = {}
+    if stats.remote_wait_seconds:
+        exchanging = {"network": stats.remote_wait_seconds, "serve": stats.serve_seconds}
     return Summary(
         period=(steps[-1].end - warm_up.end) / len(steps),
         stages={
@@ -72,6 +78,7 @@ def summarise(recording: Recording) -> Summary:
             "read": read + sample_paging.seconds + slice_paging.seconds,
             "decompress": decompress,
             "transform": stats.transform_seconds / stats.batches,
+            **({name: each / stats.batches for name, each in exchanging.items()}),
             **({"device_sample": _mean_seconds(on_device)} if on_device else {}),
             "copy": _mean_seconds(copies),
             "model": _mean_seconds(steps) - _mean_within(steps, [*on_device, *copies]),
@@ -88,6 +95,9 @@ def summarise(recording: Recording) -> Summary:
         faults=faults,
         cache_hit_rate=stats.cache_hit_rate if stats.cache_lookups else None,
         host_cache_hit_rate=stats.host_cache_hit_rate if stats.host_cache_lookups else None,
+        remote_rows=stats.remote_rows / stats.batches,
+        remote_bytes=stats.remote_bytes / stats.batches,
+        remote_cache_hits=stats.remote_cache_hits / stats.batches,
     )
 
 

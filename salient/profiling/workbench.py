@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 from salient._ranks import Ranks
-from salient.catalogue.named import open_dataset
+from salient.catalogue.named import open_together
 from salient.graph.graph import Graph
 from salient.graph.source import Source
 from salient.pipeline.accelerator import Host
@@ -18,7 +18,8 @@ from salient.training.trainer import Trainer
 class Workbench:
     """Holds one graph and one trainer at a time, since two sets of caches may not fit."""
 
-    def __init__(self) -> None:
+    def __init__(self, ranks: Ranks | None = None) -> None:
+        self._ranks = ranks or Ranks()
         self._opened: tuple[Hashable, Graph] | None = None
         self._built: tuple[Config, Trainer] | None = None
         self._runs = 0
@@ -28,14 +29,14 @@ class Workbench:
         key = config.data, config.loader.feature_cache
         if self._opened is None or self._opened[0] != key:
             self.close()
-            self._opened = key, open_dataset(config.data)
+            self._opened = key, open_together(config.data, self._ranks)
         return self._opened[1]
 
     def trainer(self, config: Config) -> Trainer:
         graph = self.graph(config)
         if self._built is None or self._built[0] != config:
             # The old trainer lives until the new one has taken over its device cache.
-            self._built = config, Trainer(graph, config, Ranks())
+            self._built = config, Trainer(graph, config, self._ranks)
         return self._built[1]
 
     def record(
@@ -48,10 +49,12 @@ class Workbench:
         self._runs += 1
 
         def step(batch: Any) -> int:
-            trainer.step(batch, seeds := trainer.count_seeds(batch))
+            seeds = trainer.count_seeds(batch)
+            trainer.step(batch, max(seeds, 1) * self._ranks.count)
             return seeds
 
-        return record(trainer.training_loader, step, seconds, on_step, trainer.training_batches)
+        batches = trainer.training_batches
+        return record(trainer.training_loader, step, seconds, on_step, batches, self._ranks)
 
     def situation(self, config: Config, memory_bytes: int) -> Situation:
         device, free = self.trainer(config).training_loader._resources.device, None

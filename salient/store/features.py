@@ -1,18 +1,23 @@
 """Opening an `x` that is encoded, or that is to stay on disk."""
 
 from multiprocessing.reduction import ForkingPickler
+from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
+
+import numpy as np
 
 from salient._arrays import Array
 from salient.features.files import FeatureFile
 from salient.features.media import ChunkedFile, PlainFile
+from salient.features.part_rows import Partition, PartRows
+from salient.features.slicing import HostRows
 from salient.features.store_rows import HostBudget, RowOrder, StoreRows
 from salient.features.stored import StoredFeatures
-from salient.store.manifest import DTYPES, ArrayFile, Features
+from salient.store.manifest import DTYPES, ArrayFile, Features, Nodes
 from salient.store.mapping import StoredArray
 
-_opened_with: WeakKeyDictionary[StoreRows, tuple[Any, ...]] = WeakKeyDictionary()
+_opened_with: WeakKeyDictionary[HostRows, tuple[Any, ...]] = WeakKeyDictionary()
 
 
 def open_features(
@@ -24,8 +29,29 @@ def open_features(
     return StoredFeatures(rows)
 
 
-# Another process opens the store itself. A pickle, which may outlive the store, has the values.
-ForkingPickler.register(StoredFeatures, lambda x: (open_features, _opened_with[x.rows]))
+def open_part_features(folder: Path, nodes: Nodes, partition: Partition) -> StoredFeatures | None:
+    """Adds a type of this rank's part to `partition`, and gives its `x` if that is divided."""
+    assert nodes.share is not None
+    stored = StoredArray(folder, nodes.share.owners)
+    partition.owners[nodes.type] = owners = stored.array()
+    is_in_range = owners.max(initial=0) <= max(partition.parts)
+    if not is_in_range or np.count_nonzero(owners == partition.part) != nodes.share.count:
+        raise ValueError(f"{stored.path} is damaged: it does not match the part's rows.")
+    if (x := nodes.features) is None:
+        return None
+    own = _open_rows(StoredArray(folder, x.values), x, nodes.share.count, None)
+    partition.features[nodes.type] = rows = PartRows(own, partition, nodes.type)
+    return StoredFeatures(rows)
+
+
+def _for_another_process(x: StoredFeatures) -> tuple[Any, ...]:
+    """It opens the store itself. A pickle, which may outlive the store, has the values."""
+    if x.rows not in _opened_with:
+        raise TypeError("x is in parts, so it cannot leave its rank. Let each call salient.load.")
+    return open_features, _opened_with[x.rows]
+
+
+ForkingPickler.register(StoredFeatures, _for_another_process)
 
 
 def _open_rows(

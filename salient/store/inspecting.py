@@ -1,12 +1,13 @@
 """Describing a store, and checking every byte of it."""
 
+import dataclasses
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import xxhash
 
-from salient.store.loading import load
+from salient.store.loading import load, map_graph
 from salient.store.manifest import (
     DTYPES,
     FILE_NAME,
@@ -16,6 +17,7 @@ from salient.store.manifest import (
     read_document,
     read_manifest,
 )
+from salient.store.mapping import StoredArray
 from salient.store.scanning import FeatureScan
 
 _BLOCK_BYTES = 1 << 20
@@ -23,12 +25,16 @@ _BLOCK_BYTES = 1 << 20
 
 def summarise(folder: Path) -> dict[str, Any]:
     """What `salient info --json` prints. The store is checked as `load` checks it."""
-    graph, manifest = load(folder), read_manifest(folder)
+    manifest = read_manifest(folder)
+    graph = map_graph(folder, manifest, lambda *_: None) if manifest.part else load(folder)
+    for array in manifest.arrays():
+        StoredArray(folder, array).check_size()
     return {
         "version": manifest.version,
         "num_nodes": graph.num_nodes,
         "num_edges": graph.num_edges,
         "bytes": manifest.size,
+        **({"part": dataclasses.asdict(manifest.part)} if manifest.part else {}),
         "nodes": [
             {
                 "type": nodes.type,
@@ -37,6 +43,7 @@ def summarise(folder: Path) -> dict[str, Any]:
                 "split": {part: array.shape[0] for part, array in nodes.split.items()},
                 "original_ids": _kind_of_ids(nodes),
                 "columns": nodes.columns,
+                **({"owned": nodes.share.count} if nodes.share else {}),
             }
             for nodes in manifest.nodes
         ],
@@ -59,7 +66,7 @@ def check_encodings(folder: Path, advance: Callable[[int], None]) -> None:
     """Reads what checksums cannot vouch for. `advance` hears of the nodes that are done."""
     for nodes in read_manifest(folder).nodes:
         if nodes.features is not None:
-            scan = FeatureScan(folder, nodes.count, nodes.features)
+            scan = FeatureScan(folder, nodes.stored_rows, nodes.features)
             scan.scales()
             scan.row_of()
             if (chunks := nodes.features.chunks) is not None:
@@ -96,7 +103,7 @@ def _describe_encoded(nodes: Nodes) -> dict[str, Any]:
     """The dtype and shape are those that the user sees."""
     if (x := nodes.features) is None:
         return {}
-    uncompressed = nodes.count * x.width * DTYPES[x.dtype].itemsize
+    uncompressed = nodes.stored_rows * x.width * DTYPES[x.dtype].itemsize
     encoding = {
         "dtype": x.dtype,
         "reordered": x.row_of is not None,

@@ -1,74 +1,131 @@
 """Opening a store as a `Graph`."""
 
+import functools
+import math
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import torch.distributed as dist
 from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 
-from salient._checks import brief, byte_size, size_text, user_path
+from salient._checks import brief, byte_size, share_or_size, size_text, user_path
+from salient._ranks import Ranks
 from salient._system import memory_share
+from salient.features.budgeting import bytes_of
+from salient.features.part_rows import Partition
 from salient.features.store_rows import HostBudget
 from salient.graph.attributes import ensure_store
 from salient.graph.graph import Graph
 from salient.graph.topology import Topology, ends
-from salient.store.features import open_features
-from salient.store.manifest import Manifest, Nodes, Record, read_manifest
+from salient.store.features import open_features, open_part_features
+from salient.store.manifest import MOST_PARTS, Manifest, Nodes, Record, read_manifest
 from salient.store.mapping import StoredArray
 from salient.store.original_ids import OriginalIds
+from salient.store.parts import choose_parts, is_in_parts, list_parts
 from salient.store.publishing import read_whole
 from salient.store.references import MappedGraph, map_index, map_tensor, open_tensor
 
 
-def load(path: str | os.PathLike[str], *, host_cache: str | None = None) -> Graph:
+def load(
+    path: str | os.PathLike[str],
+    *,
+    host_cache: str | None = None,
+    remote_cache: str | float | None = None,
+) -> Graph:
     """Opens the store at `path` without reading its arrays.
 
     The graph's memory is the system's page cache, which all processes on the machine share. Its
     tensors may be written to: that changes them in this process, and never the store.
 
     Args:
-        path: The store's folder.
+        path: The store's folder, or a folder of parts. All ranks of `torch.distributed` open
+            parts together, and each gets its own.
         host_cache: A size such as `"8GB"`. With it, `x` stays on disk and is not mapped. The first
             loader keeps this much of it in memory, and workers read the other rows ahead of need.
+        remote_cache: For parts: a share of a part such as `0.3`, or a size. The first loader
+            copies this much of the other parts' rows, those that its seeds need most.
 
     Raises:
         FileNotFoundError: If the store or one of its files is missing.
         ValueError: If its manifest, its version or the size of a file is wrong.
     """
     folder = as_path(path).resolve()
-    budget = None if host_cache is None else _host_budget(host_cache)
-    return read_whole(folder, lambda: _map_graph(folder, read_manifest(folder), budget))
+    if is_in_parts(folder):
+        if host_cache is not None:
+            raise ValueError(f"host_cache needs a whole store, but {folder} is in parts.")
+        return _load_part(folder, read_remote_cache("remote_cache", remote_cache))
+    if remote_cache is not None:
+        raise ValueError(f"remote_cache needs parts from `convert --parts`, but {folder} has none.")
+    budget = None
+    if host_cache is not None:
+        budget = HostBudget(_affordable("host_cache", byte_size("host_cache", host_cache)))
+    return read_whole(folder, lambda: _load_whole(folder, read_manifest(folder), budget))
 
 
-def _host_budget(host_cache: Any) -> HostBudget:
-    size = byte_size("host_cache", host_cache)
+def read_remote_cache(name: str, value: Any) -> float | int:
+    return share_or_size(
+        name, 0 if value is None else value, MOST_PARTS, "or a share of a part such as 0.3"
+    )
+
+
+def _load_whole(folder: Path, manifest: Manifest, budget: HostBudget | None) -> Graph:
+    if budget is not None and not any(n.features or "x" in n.attributes for n in manifest.nodes):
+        raise ValueError(f"host_cache caches x, but {folder} has no x with a row per node.")
+
+    def open_x(nodes: Nodes) -> Tensor | None:
+        plain = None if budget is None else nodes.attributes.get("x")
+        if (entry := plain if nodes.features is None else nodes.features.values) is None:
+            return None
+        stored = StoredArray(folder, entry)
+        return open_tensor(open_features, stored, nodes.features, nodes.count, budget)
+
+    return map_graph(folder, manifest, open_x)
+
+
+def _load_part(folder: Path, remote_cache: float | int) -> Graph:
+    """What goes wrong on one rank is raised on all."""
+    if not (dist.is_available() and dist.is_initialized()):
+        raise ValueError(
+            f"{folder} is in parts, which need a rank each. Start under torchrun, and in your own "
+            "script call torch.distributed.init_process_group before salient.load."
+        )
+    opened = []
+
+    def open_part(path: Path, partition: Partition) -> bool:
+        """Whether it has a cache."""
+        open_x = functools.partial(open_part_features, path, partition=partition)
+        opened.append(map_graph(path, read_manifest(path), open_x))
+        whole, count = sum(map(bytes_of, partition.features.values())), max(partition.parts) + 1
+        size = remote_cache if isinstance(remote_cache, int) else remote_cache * whole / count
+        partition.cache_bytes = _affordable("remote_cache", min(math.ceil(size), whole))
+        return partition.cache_bytes > 0
+
+    with Ranks.meeting(f"open the parts in {folder}") as ranks:
+        seen = ranks.from_each(lambda: list_parts(folder))
+        parts = choose_parts(seen)
+        partition = Partition(ranks.rank, tuple(part.number for part in parts), 0)
+        path = seen[ranks.rank][parts[ranks.rank]]
+        if len(set(ranks.from_each(lambda: open_part(path, partition)))) > 1:
+            raise ValueError("Either all ranks or none must pass a remote_cache.")
+    return opened[0]
+
+
+def _affordable(name: str, size: int) -> int:
     if size > memory_share():
         raise MemoryError(
-            f"host_cache asks for {size_text(size)}, but this process's share of the memory is "
+            f"{name} asks for {size_text(size)}, but this process's share of the memory is "
             f"{size_text(memory_share())}."
         )
-    return HostBudget(size)
+    return size
 
 
 def as_path(path: Any) -> Path:
     if not isinstance(path, str | os.PathLike) or path == "":
         raise TypeError(f"path must be the path of a folder, but is {brief(path)}.")
     return user_path(path)
-
-
-def _node_attributes(folder: Path, nodes: Nodes, budget: HostBudget | None) -> dict[str, Tensor]:
-    entries = {} if nodes.features is None else {"x": nodes.features.values}
-    attributes = {}
-    for name, entry in (entries | nodes.attributes).items():
-        stored = StoredArray(folder, entry)
-        if name == "x" and (nodes.features is not None or budget is not None):
-            attributes[name] = open_tensor(
-                open_features, stored, nodes.features, nodes.count, budget
-            )
-        else:
-            attributes[name] = map_tensor(stored)
-    return attributes
 
 
 def _held_out(folder: Path, manifest: Manifest) -> dict[str, Any]:
@@ -87,9 +144,8 @@ def _held_out(folder: Path, manifest: Manifest) -> dict[str, Any]:
     return {"link_split": links, "link_attributes": known}
 
 
-def _map_graph(folder: Path, manifest: Manifest, budget: HostBudget | None) -> Graph:
-    if budget is not None and not any(n.features or "x" in n.attributes for n in manifest.nodes):
-        raise ValueError(f"host_cache caches x, but {folder} has no x with a row per node.")
+def map_graph(folder: Path, manifest: Manifest, open_x: Callable[[Nodes], Tensor | None]) -> Graph:
+    """`open_x` gives a type's `x`, unless that is a plain mapping like its other attributes."""
     counts = {nodes.type: nodes.count for nodes in manifest.nodes}
     data = Data() if None in counts else HeteroData()
 
@@ -100,7 +156,9 @@ def _map_graph(folder: Path, manifest: Manifest, budget: HostBudget | None) -> G
     ids: dict[Any, OriginalIds] = {}
     for nodes in manifest.nodes:
         store = ensure_store(data, nodes.type)
-        store.update(_node_attributes(folder, nodes, budget))
+        opened = {} if (x := open_x(nodes)) is None else {"x": x}
+        for name, entry in (dict.fromkeys(opened) | nodes.attributes).items():
+            store[name] = opened[name] if name in opened else map_tensor(stored(entry))
         if "x" not in store:
             store.num_nodes = nodes.count
         for part, entry in nodes.split.items():

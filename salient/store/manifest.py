@@ -20,7 +20,8 @@ from salient.store.parsing import parse
 
 FILE_NAME = "manifest.json"
 FORMAT = "salient-store"
-VERSION = 3
+VERSION = 4
+MOST_PARTS = 256
 
 DTYPES: dict[str, torch.dtype] = {
     name: getattr(torch, name)
@@ -89,6 +90,23 @@ class Features:
 
 
 @dataclass(frozen=True)
+class Share:
+    """Which nodes of a type a part owns. Its `features` are theirs alone, by ascending id."""
+
+    owners: ArrayFile
+    """Each node's part."""
+    count: int
+
+
+@dataclass(frozen=True)
+class Part:
+    number: int
+    count: int
+    whole: str
+    """The same in all parts of one store, and in no others."""
+
+
+@dataclass(frozen=True)
 class Nodes:
     type: str | None
     count: int
@@ -99,6 +117,12 @@ class Nodes:
     """Since version 2."""
     columns: dict[str, Any] | None = None
     """A `Columns`, if the type was converted from tables."""
+    share: Share | None = None
+
+    @property
+    def stored_rows(self) -> int:
+        """Of `features`."""
+        return self.count if self.share is None else self.share.count
 
 
 @dataclass(frozen=True)
@@ -139,6 +163,8 @@ class Manifest:
     nodes: list[Nodes]
     edges: list[Edges]
     extras: list[Extra] = field(default_factory=list)
+    part: Part | None = None
+    """Since version 4."""
 
     def arrays(self) -> Iterator[ArrayFile]:
         for nodes in self.nodes:
@@ -147,6 +173,8 @@ class Manifest:
                 yield from filter(None, (ids.values, ids.offsets, ids.lookup))
             if nodes.features is not None:
                 yield from nodes.features.arrays()
+            if nodes.share is not None:
+                yield nodes.share.owners
         for edges in self.edges:
             yield from filter(None, (edges.offsets, edges.sources, edges.edge_ids))
             yield from edges.attributes.values()
@@ -161,6 +189,8 @@ class Manifest:
     @property
     def version(self) -> int:
         """The earliest that can describe the store, so that the most releases open it."""
+        if self.part is not None:
+            return 4
         records = filter(None, [n.columns for n in self.nodes] + [e.columns for e in self.edges])
         if any(edges.held_out for edges in self.edges) or any(map(is_prepared, records)):
             return 3
@@ -168,8 +198,9 @@ class Manifest:
 
     def to_text(self) -> str:
         document = {"format": FORMAT, "version": self.version, **dataclasses.asdict(self)}
-        later_keys = ["held_out", "columns", *["features"] * (document["version"] == 1)]
-        for section, key in itertools.product(document["nodes"] + document["edges"], later_keys):
+        later_keys = ["held_out", "columns", "part", "share", *["features"] * (self.version == 1)]
+        sections = document, *document["nodes"], *document["edges"]
+        for section, key in itertools.product(sections, later_keys):
             if section.get(key) is None:
                 section.pop(key, None)
         return json.dumps(document | {"checksum": checksum_of(document)}, indent=1) + "\n"
@@ -245,7 +276,12 @@ def _check(manifest: Manifest) -> None:
     if None in counts:
         _require(len(counts) == 1 and edge_types == [None], "only some of its types have names")
 
+    if (part := manifest.part) is not None:
+        _require(part.number < part.count <= MOST_PARTS, "the part's number is out of range")
     for nodes in manifest.nodes:
+        _require(
+            (part is None) == (nodes.share is None), "only a part has owners, and for all types"
+        )
         _check_nodes(nodes)
     for edges in manifest.edges:
         _check_edges(edges, counts)
@@ -258,7 +294,9 @@ def _check_nodes(nodes: Nodes) -> None:
     _check_rows(nodes.attributes, nodes.count)
     if nodes.features is not None:
         _require("x" not in nodes.attributes, "x is stored twice")
-        _check_features(nodes.features, nodes.count)
+        _check_features(nodes.features, nodes.stored_rows)
+    if nodes.share is not None:
+        _check_vector(nodes.share.owners, ("uint8",), nodes.count)
     for array in nodes.split.values():
         _check_vector(array, ("int64",))
     if (ids := nodes.original_ids) is not None and ids.offsets is not None:

@@ -12,6 +12,7 @@ from typing import NamedTuple, TypeVar
 
 from salient._atomic import MOVED_ASIDE, leftovers, still_names, writers_folder
 from salient.store.manifest import FILE_NAME, read_document
+from salient.store.parts import parts_in
 from salient.store.writing import flush_to_disk
 
 T = TypeVar("T")
@@ -105,8 +106,12 @@ def is_vacant(path: Path) -> bool:
 def _check_replaceable(destination: Path, overwrite: bool, option: str) -> None:
     if is_vacant(destination):
         return
+    listed = {part.name for part in parts_in(destination)}
+    for part in parts_in(destination):
+        _check_replaceable(part, overwrite, option)
     try:
-        listed = set(re.findall(r'"file": "([^"]*)"', json.dumps(read_document(destination))))
+        document = {} if listed else read_document(destination)
+        listed.update(re.findall(r'"file": "([^"]*)"', json.dumps(document)))
     except ValueError as error:
         raise FileExistsError(f"{error} Only a store is ever replaced.") from None
     if not overwrite:

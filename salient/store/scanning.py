@@ -23,7 +23,7 @@ class FeatureScan:
     def of(cls, folder: Path, nodes: Nodes) -> "FeatureScan | None":
         """None unless the nodes' `x` is a matrix of floats, in whichever encoding."""
         if nodes.features is not None:
-            return cls(folder, nodes.count, nodes.features)
+            return cls(folder, nodes.stored_rows, nodes.features)
         x = nodes.attributes.get("x")
         if x is None or len(x.shape) != 2 or x.shape[1] == 0:
             return None

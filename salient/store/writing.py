@@ -18,7 +18,7 @@ from salient.store.original_ids import lookup_of
 
 _LONGEST_STEM = 100
 # Linux can cache a whole, aligned write of this size as one huge page, which maps in one fault.
-_HUGE_PAGE = 2 << 20
+HUGE_PAGE = 2 << 20
 
 
 class ArrayWriter:
@@ -27,7 +27,7 @@ class ArrayWriter:
     def __init__(self, file: BinaryIO, dtype: str, row_shape: Sequence[int]) -> None:
         self._file, self._dtype, self._row_shape = file, dtype, list(row_shape)
         self._hash = xxhash.xxh3_64()
-        self._page, self._filled = np.empty(_HUGE_PAGE, np.uint8).data, 0
+        self._page, self._filled = np.empty(HUGE_PAGE, np.uint8).data, 0
         self.rows = 0
 
     def append(self, block: Array) -> None:
@@ -37,10 +37,10 @@ class ArrayWriter:
         self._hash.update(content)
         self.rows += len(block)
         while content:
-            size = min(len(content), _HUGE_PAGE - self._filled)
+            size = min(len(content), HUGE_PAGE - self._filled)
             self._page[self._filled : self._filled + size] = content[:size]
             self._filled, content = self._filled + size, content[size:]
-            if self._filled == _HUGE_PAGE:
+            if self._filled == HUGE_PAGE:
                 self.flush()
 
     def flush(self) -> None:

@@ -4,9 +4,11 @@ import copy
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from salient.features.stored import StoredFeatures, take_together
 from salient.graph.graph import Graph
 from salient.graph.topology import NodeType
 from salient.nn.calling import on_batches
@@ -66,4 +68,6 @@ def model_of(network: torch.nn.Module) -> torch.nn.Module:
 def _joined(store: Any, rows: Tensor) -> Tensor:
     if "x" not in store:
         return rows
-    return torch.cat([torch.as_tensor(store.x)[:].to(rows.dtype), rows], 1)
+    x = store.x
+    x = take_together(x, np.arange(len(x))) if isinstance(x, StoredFeatures) else torch.as_tensor(x)
+    return torch.cat([x.to(rows.dtype), rows], 1)

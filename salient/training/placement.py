@@ -18,7 +18,7 @@ _RUNS = Path("runs")
 # The rest would make the second part of a run a different experiment from the first.
 _FREE_ON_RESUME = (
     *("device", "data.path", "data.source", "data.max_memory", "data.host_cache"),
-    *("loader.num_workers", "loader.prefetch_factor", "loader.feature_cache"),
+    *("data.remote_cache", "loader.num_workers", "loader.prefetch_factor", "loader.feature_cache"),
     *("loader.sample_on", "loader.gather_on"),
     *("train.epochs", "train.compile", "train.capture", "train.checkpoint_steps"),
     *("train.patience", "train.tensorboard"),

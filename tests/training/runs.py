@@ -128,3 +128,17 @@ def finish(process, succeeds=True):
 def torchrun(ranks, *words, succeeds=True, **environment):
     with started(*launcher(ranks), *words, **environment) as process:
         return finish(process, succeeds)
+
+
+@contextlib.contextmanager
+def machines(ranks, *words, **environment):
+    """A launcher for each entry of `ranks`, each in a folder of its own."""
+    port = free_port()
+    with contextlib.ExitStack() as stack:
+        launchers = []
+        for number, count in enumerate(ranks):
+            Path(f"machine-{number}").mkdir(exist_ok=True)
+            place = *launcher(count, port), "--nnodes", len(ranks), "--node-rank", number
+            process = started(*place, *words, cwd=f"machine-{number}", **environment)
+            launchers.append(stack.enter_context(process))
+        yield launchers

@@ -1,6 +1,5 @@
 """Real jobs on gloo, over the loopback interface."""
 
-import contextlib
 import json
 import re
 import signal
@@ -20,9 +19,9 @@ from tests.training.runs import (
     checkpoint,
     cli,
     finish,
-    free_port,
     launcher,
     learnable_graph,
+    machines,
     metrics,
     result,
     settings,
@@ -62,20 +61,6 @@ def assert_equals_one_process(run, config):
     assert metrics(run)[0]["loss"] == pytest.approx(metrics("alone")[0]["loss"], rel=1e-5)
     assert result(run)["valid_score"] == result("alone")["valid_score"]
     assert result(run)["test_score"] == result("alone")["test_score"]
-
-
-@contextlib.contextmanager
-def machines(ranks, *words, **environment):
-    """A launcher for each entry of `ranks`, each in a folder of its own."""
-    port = free_port()
-    with contextlib.ExitStack() as stack:
-        launchers = []
-        for number, count in enumerate(ranks):
-            Path(f"machine-{number}").mkdir(exist_ok=True)
-            place = *launcher(count, port), "--nnodes", len(ranks), "--node-rank", number
-            process = started(*place, *words, cwd=f"machine-{number}", **environment)
-            launchers.append(stack.enter_context(process))
-        yield launchers
 
 
 def test_two_ranks_gradients_equal_one_processes(tmp_path, monkeypatch):

@@ -9,6 +9,7 @@ from salient.convert.tables.options import TableOptions, flag_of
 from salient.graph.topology import ends
 from salient.store.columns import Columns, Labels, Recipe, parse_columns
 from salient.store.manifest import Edges, Nodes, read_manifest
+from salient.store.parts import any_part
 
 _DECIDED = (
     *("features", "edge_features", "categorical", "max_categories", "separator"),
@@ -21,7 +22,7 @@ class Model:
 
     def __init__(self, path: Path) -> None:
         self._path = user_path(path)
-        self._manifest = read_manifest(self._path)
+        self._manifest = read_manifest(any_part(self._path))
 
     def of_nodes(self, node_type: Any) -> Columns:
         sections = self._manifest.nodes

@@ -11,6 +11,7 @@ from torch import Tensor
 from salient._arrays import Array
 from salient._ranks import Ranks
 from salient.convert.ogb import registry
+from salient.features.stored import take_together
 from salient.graph import values
 from salient.graph.graph import Graph
 from salient.graph.minibatch import MiniBatch
@@ -148,8 +149,8 @@ class NodeTask(Task):
 
     def cautions(self) -> Iterator[str]:
         yield from super().cautions()
-        nodes = torch.from_numpy(self.nodes("train")[:_CHECKED_ROWS])
-        if "x" in self._store and (rows := torch.as_tensor(self._store.x[nodes])).numel() > 0:
+        nodes = self.nodes("train")[:_CHECKED_ROWS]
+        if "x" in self._store and (rows := take_together(self._store.x, nodes)).numel() > 0:
             largest = rows.float().abs().nan_to_num(0).reshape(len(rows), -1).amax(0)
             if largest.max() > _LARGEST_FEATURE:
                 yield (

@@ -1,0 +1,227 @@
+"""Trading rows with the ranks that hold the other parts.
+
+All ranks take the same rounds, on their loops' threads, so their collectives and DDP's come in one
+order everywhere. A round has three `all_to_all`s: a header with its counts, its ids, and the rows
+for the ids of the round before. Only the header is waited for. Its size is fixed, so ranks that
+are out of step learn that before they send what the others do not expect.
+"""
+
+import contextlib
+import datetime
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from salient import _native
+from salient._arrays import Allocator, Array, allocate_fresh, as_bytes
+from salient._device import Upload
+from salient._ranks import PATIENCE_SECONDS
+from salient.features.part_rows import Partition, PartRows
+from salient.features.slicing import Slicing
+from salient.graph.index import id_dtype
+from salient.graph.minibatch import Costs, Gap, no_costs
+from salient.graph.topology import NodeType
+
+# The columns of a header that come before its counts.
+_PREVIOUS, _ROUND, _HAS_ENDED = _FIELDS = range(3)
+_FETCH_BYTES = 64 << 20
+
+
+class Request:
+    """What some gaps need, of each node type and from each rank. It is made on any thread."""
+
+    def __init__(self, partition: Partition, gaps: Sequence[Gap] = ()) -> None:
+        self.ids: dict[NodeType, Array] = {}
+        self.counts: dict[NodeType, list[int]] = {}
+        self.places: list[tuple[Gap, Array]] = []
+        """Where each gap's rows will be among those of its type."""
+        self.rows: dict[NodeType, Tensor] = {}
+        """Bytes, once they are on their way."""
+        self.works: list[Any] = []
+        servers = partition.servers()
+        for node_type, rows in partition.features.items():
+            own = [gap for gap in gaps if gap.node_type == node_type]
+            dtype = id_dtype(rows.shape[0])
+            ids = np.concatenate([np.empty(0, dtype), *(gap.ids for gap in own)], dtype=dtype)
+            asked = servers.take(partition.owners[node_type].take(ids))
+            order, places = np.argsort(asked, kind="stable"), np.empty(len(ids), np.int64)
+            places[order] = np.arange(len(ids))
+            self.ids[node_type] = ids.take(order)
+            self.counts[node_type] = np.bincount(asked, minlength=len(partition.parts)).tolist()
+            cuts = np.cumsum([len(gap.ids) for gap in own], dtype=np.int64)
+            self.places += zip(own, np.split(places, cuts), strict=False)
+
+    def fill(self, threads: int) -> None:
+        """From rows that have reached the host."""
+        for gap, places in self.places:
+            rows, out = self.rows[gap.node_type].numpy(), as_bytes(gap.out.array)
+            _native.move_rows(rows, places, out, gap.positions, threads)
+
+
+@dataclass(eq=False)
+class _Channel:
+    """Headers have a group of their own, so that they never queue behind rows."""
+
+    control: Any
+    rows: Any
+    rounds: int = 0
+
+
+@dataclass(eq=False)
+class _Asked:
+    """A round whose ids are on their way."""
+
+    request: Request
+    counts: dict[NodeType, list[int]]
+    ids: dict[NodeType, Tensor] = field(default_factory=dict)
+    works: list[Any] = field(default_factory=list)
+
+
+class Exchange:
+    """The rounds of one epoch."""
+
+    def __init__(
+        self,
+        partition: Partition,
+        timeout: float | None,
+        allocate: Allocator = allocate_fresh,
+        backend: str = "gloo",
+        on_device: Callable[[], contextlib.AbstractContextManager[Upload]] | None = None,
+    ) -> None:
+        """With `on_device`, rows are sent from there within its block, and arrive there."""
+        self._partition, self._allocate, self._on_device = partition, allocate, on_device
+        self._timeout, self._backend = timeout or PATIENCE_SECONDS, backend
+        self._previous, self._round = -1, 0
+        """The channel's number for this exchange's latest round, and its own for the next."""
+        self._asked: _Asked | None = None
+        self._unfinished: list[Any] = []
+
+    def advance(self, request: Request | None, costs: Costs, *, has_ended: bool = False) -> bool:
+        """Takes a round, and tells whether any rank has yet to end."""
+        request = request or Request(self._partition)
+        with self._waiting(costs):
+            channel = self._channel()
+            headers = self._trade_headers(channel, request, has_ended)
+        if headers[:, _HAS_ENDED].all():
+            return False
+        counts = dict(zip(request.counts, headers[:, len(_FIELDS) :].T.tolist(), strict=True))
+        earlier, self._asked = self._asked, _Asked(request, counts)
+        with self._waiting(costs):
+            self._ask(channel, self._asked)
+        if earlier is not None:
+            self._serve(channel, earlier, costs)
+        return True
+
+    def receive(self, request: Request, costs: Costs) -> None:
+        """Waits for its rows. On a device, it is the current stream that waits."""
+        if not request.rows:
+            self.advance(None, costs)
+        with self._waiting(costs):
+            for work in request.works:
+                work.wait()
+        for node_type, ids in request.ids.items():
+            costs["remote_rows"] += len(ids)
+            costs["remote_bytes"] += ids.nbytes + request.rows[node_type].nbytes
+
+    def close(self, *, is_complete: bool) -> None:
+        """After a whole epoch, this serves the ranks that have more batches until they end. After
+        a part of one it sends nothing, since the others may be waiting for something else."""
+        while is_complete and self.advance(None, no_costs(), has_ended=True):
+            pass
+        works = [*self._unfinished, *(self._asked.works if self._asked else ())]
+        self._asked, self._unfinished = None, []
+        for work in works:  # Every rank has issued these, unless it has failed.
+            with contextlib.suppress(RuntimeError):
+                work.wait()
+
+    def _channel(self) -> _Channel:
+        channels, key = self._partition.channels, (self._timeout, self._backend)
+        if key not in channels:
+            timeout = datetime.timedelta(seconds=self._timeout)
+            groups = (dist.new_group(timeout=timeout, backend=each) for each in ("gloo", key[1]))
+            channels[key] = _Channel(*groups)
+        channel: _Channel = channels[key]
+        return channel
+
+    def _trade_headers(self, channel: _Channel, request: Request, has_ended: bool) -> Array:
+        """A row from each rank."""
+        state = self._previous, self._round, has_ended
+        sent = np.array([[*state, *each] for each in zip(*request.counts.values(), strict=True)])
+        headers = np.empty_like(sent)
+        dist.all_to_all_single(
+            torch.from_numpy(headers), torch.from_numpy(sent), group=channel.control
+        )
+        self._previous, self._round = channel.rounds, self._round + 1
+        channel.rounds += 1
+        if len(set(headers[:, _PREVIOUS])) > 1:
+            raise ConnectionError(
+                f"The ranks are out of step: they have fetched {headers[:, _ROUND].tolist()} "
+                "batches of their epochs. One has left an epoch alone, or runs another loader. "
+                "With x in parts, all ranks must start and leave each epoch together."
+            )
+        return headers
+
+    def _ask(self, channel: _Channel, asked: _Asked) -> None:
+        for node_type, counts in asked.counts.items():
+            own = torch.from_numpy(asked.request.ids[node_type])
+            asked.ids[node_type] = theirs = own.new_empty(sum(counts))
+            sizes = counts, asked.request.counts[node_type]
+            asked.works.append(dist.all_to_all_single(theirs, own, *sizes, channel.control, True))
+
+    def _serve(self, channel: _Channel, asked: _Asked, costs: Costs) -> None:
+        with self._waiting(costs):
+            for work in asked.works:
+                work.wait()
+        request = asked.request
+        with self._on_device() if self._on_device else contextlib.nullcontext() as upload:
+            for node_type, rows in self._partition.features.items():
+                started = time.perf_counter()
+                served = rows.serve(asked.ids[node_type].numpy(), Slicing(self._allocate))
+                costs["serve_seconds"] += time.perf_counter() - started
+                shape = len(request.ids[node_type]), rows.row_bytes
+                if upload is None:
+                    received = self._allocate((id(rows), "received"), shape, torch.uint8).tensor
+                else:
+                    served = upload(served)
+                    received = served.new_empty(shape)
+                request.rows[node_type] = received
+                sizes = request.counts[node_type], asked.counts[node_type]
+                with self._waiting(costs):
+                    work = dist.all_to_all_single(received, served, *sizes, channel.rows, True)
+                request.works.append(work)
+        self._unfinished = [each for each in self._unfinished if not each.is_completed()]
+        self._unfinished += request.works
+
+    @contextlib.contextmanager
+    def _waiting(self, costs: Costs) -> Iterator[None]:
+        started = time.perf_counter()
+        try:
+            yield
+        except RuntimeError as error:
+            raise ConnectionError(
+                f"Rank {self._partition.rank} got no answer when it asked for remote rows. Another "
+                "rank has died, raised an error, left the epoch alone, or been busy for over "
+                f"{self._timeout:g} s (the loader's timeout). Its own output tells which."
+            ) from error
+        costs["remote_wait_seconds"] += time.perf_counter() - started
+
+
+def fetch(rows: PartRows, nodes: Array, timeout: float | None = None) -> Tensor:
+    """The nodes' rows, as they are stored. All ranks must call this, each for nodes of its own."""
+    exchange, step = Exchange(rows.partition, timeout), max(1, _FETCH_BYTES // rows.row_bytes)
+    out = allocate_fresh(None, (len(nodes), rows.shape[1]), rows.dtype).tensor
+    for start in range(0, len(nodes), step):
+        slicing = Slicing()
+        piece = rows.prepare(nodes[start : start + step], slicing)
+        exchange.advance(request := Request(rows.partition, slicing.gaps), slicing.costs)
+        exchange.receive(request, slicing.costs)
+        request.fill(slicing.threads)
+        out[start : start + step] = piece
+    exchange.close(is_complete=True)
+    return out

@@ -1,0 +1,92 @@
+"""The rows of an `x` in parts: this rank's own, those that it has cached, and gaps for the rest."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from salient._arrays import Array, as_bytes
+from salient.features.cache import number_slots
+from salient.features.media import MappedRows
+from salient.features.slicing import HostRows, Slicing
+from salient.features.store_rows import StoreRows
+from salient.graph import values
+from salient.graph.index import id_dtype
+from salient.graph.minibatch import Gap
+from salient.graph.topology import NodeType
+
+
+@dataclass(eq=False)
+class Partition:
+    """How a loaded graph lies over the ranks of the default group."""
+
+    rank: int
+    parts: tuple[int, ...]
+    """Of each rank."""
+    cache_bytes: int
+    """What the remote cache has yet to spend."""
+    owners: dict[NodeType, Array] = field(default_factory=dict)
+    features: dict[NodeType, "PartRows"] = field(default_factory=dict)
+    channels: dict[Any, Any] = field(default_factory=dict)
+    """The process groups of its exchanges."""
+
+    @property
+    def part(self) -> int:
+        return self.parts[self.rank]
+
+    def servers(self) -> Array:
+        """For each part, the rank that this one asks. A machine's ranks ask different ones."""
+        turn, parts = self.parts[: self.rank].count(self.part), np.array(self.parts)
+        holders = (np.flatnonzero(parts == part) for part in range(parts.max() + 1))
+        return np.array([each[turn % len(each)] for each in holders], np.uint16)
+
+
+class PartRows(HostRows):
+    """Any number of threads may take them. Only an `Exchange` can fill the gaps."""
+
+    def __init__(self, own: StoreRows, partition: Partition, node_type: NodeType) -> None:
+        """`own` has the rows of the part's nodes, by their places among those."""
+        self._own, self.partition, self.node_type = own, partition, node_type
+        owners = partition.owners[node_type]
+        self.shape, self.dtype = (len(owners), *own.shape[1:]), own.dtype
+        self.order, self.scales = None, own.scales
+        self.row_bytes = own.shape[1] * own.dtype.itemsize
+        slot_of = number_slots(np.flatnonzero(owners == partition.part), len(owners))
+        self._slot_of = slot_of.astype(id_dtype(len(owners)), copy=False)
+        """The cache's slots follow those of the own rows."""
+        self._cache = MappedRows(np.empty((0, self.row_bytes), np.uint8))
+
+    @property
+    def array(self) -> None:
+        return None
+
+    @property
+    def is_held(self) -> Array:
+        return self._slot_of >= 0
+
+    def prepare(self, ids: Array, slicing: Slicing) -> Tensor:
+        values.check_range("n_id", ids, self.shape[0])
+        out = slicing.allocate((id(self), "rows"), (len(ids), self.shape[1]), self.dtype)
+        slicing.costs["bytes_sliced"] += out.array.nbytes
+        slots, owned = self._slot_of.take(ids), self._own.shape[0]
+        is_remote, is_cached = slots < 0, slots >= owned
+        own, cached, remote = map(np.flatnonzero, (~(is_remote | is_cached), is_cached, is_remote))
+        self._own.fetch(slots.take(own), own, out.array, slicing)
+        self._cache.fetch(slots.take(cached) - owned, cached, as_bytes(out.array), slicing)
+        slicing.costs["remote_cache_hits"] += len(cached)
+        if len(remote) > 0:
+            slicing.gaps.append(Gap(self.node_type, ids.take(remote), remote, out))
+        return out.tensor
+
+    def serve(self, ids: Array, slicing: Slicing) -> Tensor:
+        """The bytes of the rows of nodes that this part owns."""
+        out = slicing.allocate((id(self), "served"), (len(ids), self.row_bytes), torch.uint8)
+        self._own.fetch(self._slot_of.take(ids), np.arange(len(ids)), out.array, slicing)
+        return out.tensor
+
+    def keep(self, nodes: Array, rows: Array) -> None:
+        """Makes these the remote cache."""
+        self._cache = MappedRows(as_bytes(rows))
+        self._slot_of[nodes] = self._own.shape[0] + np.arange(len(nodes))

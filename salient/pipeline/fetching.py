@@ -1,0 +1,104 @@
+"""The three steps for an `x` in parts, whose remote rows are fetched within `launch`."""
+
+import contextlib
+import functools
+import time
+from collections import deque
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+import torch.distributed as dist
+
+from salient._device import Upload
+from salient._system import default_threads
+from salient.features.exchange import Exchange, Request
+from salient.features.part_rows import Partition
+from salient.graph.minibatch import MiniBatch
+from salient.pipeline.stats import profiler_range
+from salient.pipeline.steps import Steps
+
+# The ids travel during one step of the model, and the rows during two.
+_BATCHES_AHEAD = 3
+
+
+@dataclass(eq=False, kw_only=True)
+class FetchingSteps(Steps):
+    """Rows go from one device to the other, unless the host has work to do with them."""
+
+    partition: Partition
+    timeout: float | None
+    in_lockstep: bool = True
+    _fetching: deque[MiniBatch] = field(default_factory=deque)
+
+    def __post_init__(self) -> None:
+        transfer, backend, on_device = self.transfer, "gloo", None
+        self._lands_on_device = False
+        if transfer is not None and transfer.device.pins and self.slicer.aggregator is None:
+            backend = dist.get_default_backend_for_device(transfer.device.device)
+            on_device = functools.partial(transfer.launching, MiniBatch(np.empty(0, np.int64), 0))
+            self._lands_on_device = True
+        self._exchange = Exchange(self.partition, self.timeout, self.allocate, backend, on_device)
+
+    @property
+    def batches_ahead(self) -> int:
+        return _BATCHES_AHEAD + super().batches_ahead
+
+    def slice(self, batch: MiniBatch) -> None:
+        super().slice(batch)
+        batch.remote_request = Request(self.partition, batch.gaps)
+
+    def launch(self, batch: MiniBatch) -> None:
+        with profiler_range("salient.exchange"):
+            self._exchange.advance(batch.remote_request, batch.costs)
+        self._fetching.append(batch)
+        if len(self._fetching) > _BATCHES_AHEAD:
+            self._land(self._fetching.popleft())
+
+    def finish(self, batch: MiniBatch) -> Any:
+        while batch in self._fetching:
+            self._land(self._fetching.popleft())
+        return super().finish(batch)
+
+    def close(self, *, is_complete: bool) -> None:
+        try:
+            self._exchange.close(is_complete=is_complete)
+        finally:
+            super().close(is_complete=is_complete)
+
+    def _land(self, batch: MiniBatch) -> None:
+        request, transfer = batch.remote_request, self.transfer
+        on_stream: Any = contextlib.nullcontext()
+        if transfer is not None and self._lands_on_device:
+            on_stream = transfer.launching(batch)
+        with profiler_range("salient.exchange"), on_stream:
+            self._exchange.receive(request, batch.costs)
+        if not self._lands_on_device:
+            started = time.perf_counter()
+            request.fill(default_threads())
+            for work in batch.when_filled:
+                work()
+            batch.costs["slice_seconds"] += time.perf_counter() - started
+        super().launch(batch)
+        batch.remote_request, batch.gaps, batch.when_filled = None, [], []
+
+    def _launch_rows(self, batch: MiniBatch, upload: Upload) -> None:
+        request = batch.remote_request
+        gaps = {id(gap.out.tensor): (gap, places) for gap, places in request.places}
+
+        def upload_and_fill(value: Any) -> Any:
+            rows = upload(value)
+            if id(value) in gaps:
+                gap, places = gaps[id(value)]
+                places, positions = (upload(self._pinned_copy(a)) for a in (places, gap.positions))
+                arrived = request.rows[gap.node_type].index_select(0, places)
+                rows.view(torch.uint8).index_copy_(0, positions, arrived)
+            return rows
+
+        super()._launch_rows(batch, upload_and_fill if self._lands_on_device else upload)
+
+    def _pinned_copy(self, indices: Any) -> torch.Tensor:
+        out = self.allocate("gap", indices.shape, torch.int64)
+        out.array[:] = indices
+        return out.tensor

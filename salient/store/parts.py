@@ -1,0 +1,71 @@
+"""A folder of parts, and which of them each rank opens."""
+
+import contextlib
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from salient.store.manifest import FILE_NAME, Part, read_document, read_manifest
+
+_NAME = re.compile(r"part-[0-9]+")
+
+
+def part_folder(folder: Path, number: int) -> Path:
+    return folder / f"part-{number}"
+
+
+def parts_in(folder: Path) -> list[Path]:
+    """In their order. A store has none, even if it is itself a part."""
+    if not folder.is_dir() or (folder / FILE_NAME).exists():
+        return []
+    found = (each for each in folder.iterdir() if _NAME.fullmatch(each.name) and each.is_dir())
+    return sorted(found, key=lambda each: (len(each.name), each.name))
+
+
+def any_part(folder: Path) -> Path:
+    """A store that has all but the rows of x: the folder itself, unless it holds parts."""
+    return next(iter(parts_in(folder)), folder)
+
+
+def is_in_parts(folder: Path) -> bool:
+    """Whether it holds parts or is one. What is wrong with it shows when it is opened."""
+    with contextlib.suppress(OSError, ValueError):
+        return bool(parts_in(folder)) or read_document(folder).get("part") is not None
+    return False
+
+
+def list_parts(folder: Path) -> dict[Part, Path]:
+    """The parts in a folder, or the one that it is."""
+    found = {}
+    for path in parts_in(folder) or [folder]:
+        if (part := read_manifest(path).part) is None:
+            raise ValueError(f"{path} is a whole store, and not a part that --parts wrote.")
+        found[part] = path
+    return found
+
+
+def choose_parts(seen: Sequence[dict[Part, Path]]) -> list[Part]:
+    """Each rank's part, given those that it sees. Ranks that see the same ones spread over them."""
+    everywhere = {part: (rank, path) for rank, own in enumerate(seen) for part, path in own.items()}
+    first = next(iter(everywhere))
+    for part, (rank, path) in everywhere.items():
+        if (part.whole, part.count) != (first.whole, first.count):
+            raise ValueError(
+                f"{path} of rank {rank} and {everywhere[first][1]} of rank {everywhere[first][0]} "
+                "are parts of different stores. Copy all parts from one conversion."
+            )
+    if missing := sorted(set(range(first.count)) - {part.number for part in everywhere}):
+        raise FileNotFoundError(
+            f"The store has {first.count} parts, but no rank finds "
+            f"{', '.join(f'part-{number}' for number in missing)}."
+        )
+    chosen = []
+    for rank, own in enumerate(seen):
+        alike = [other for other, theirs in enumerate(seen) if theirs.keys() == own.keys()]
+        chosen.append(list(own)[alike.index(rank) * len(own) // len(alike)])
+    if unused := sorted(part.number for part in everywhere.keys() - chosen):
+        raise ValueError(
+            f"Each of the store's {first.count} parts needs a rank, but part-{unused[0]} gets none "
+            f"of the {len(seen)}. Start more ranks where it lies, or convert with fewer --parts."
+        )
+    return chosen
