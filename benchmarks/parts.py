@@ -3,6 +3,8 @@
 Torchrun starts this module again as each rank.
 """
 
+import copy
+import functools
 import itertools
 import json
 import os
@@ -13,6 +15,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import psutil
@@ -33,7 +36,7 @@ from salient.graph.graph import Graph
 from salient.training.launch import join_job
 
 _CACHE = 0.3
-_COUNTED_BATCHES = 4
+_COUNTED_BATCHES, _COUNTED_EPOCHS = 4, 4
 _LINK_GBIT = 25
 # METIS holds the graph several times over, as int64.
 _METIS_SCALE = 0.25
@@ -56,7 +59,9 @@ def run(settings: Settings) -> None:
         for count in (2, 4):
             recode(folder / "whole", folder / str(count), ConvertOptions(parts=count))
         header = "Remote cache", "Held, of the whole", "Remote rows per batch", "Fewer by"
-        caches = on_ranks(4, __name__, "caches", folder, settings.batches // 4)
+        # Or blocks that were freed would count as held.
+        with mock.patch.dict(os.environ, MALLOC_MMAP_THRESHOLD_=str(128 << 10)):
+            caches = on_ranks(4, __name__, "caches", folder, settings.batches // 4)
         none = caches["none"][1]
         rows = [
             [k, f"{held:.3f}", f"{n:,.0f}", f"{none / n:.2f}x"] for k, (held, n) in caches.items()
@@ -163,20 +168,14 @@ def _project(graph: Graph) -> list[list[str]]:
 def _caches(ranks: Ranks, folder: Path, batches: int) -> dict[str, tuple[float, float]]:
     """The most that a rank holds, and the ranks' mean of remote rows."""
     results = {}
-    # The first pays for what torch and the allocator keep.
-    for name, share in (
-        ("none", 0.1),
-        ("none", 0),
-        ("by popularity", _CACHE),
-        ("by degree", _CACHE),
-    ):
+    rankings = {"by popularity": None, "by degree": _degrees, "by counting": _counts}
+    ways = [("none", 0.1), ("none", 0), *((name, _CACHE) for name in rankings)]
+    for name, share in ways:  # The first pays for what torch and the allocator keep.
         before = _private_bytes()
         graph = salient.load(folder / "4", remote_cache=share)
-        if name == "by degree":
-            degrees = {None: graph._topology.indexes[None].degrees().astype(float)}
-            fill_remote_cache(graph.x.rows.partition, degrees.copy, None)
-            del degrees
-        options = {"batch_size": graphs.BATCH_SIZE, "shuffle": True, "shard": True, "seed": 0}
+        if (rank := rankings.get(name)) is not None:
+            fill_remote_cache(graph.x.rows.partition, functools.partial(rank, graph), None)
+        options = {"batch_size": graphs.BATCH_SIZE, "shuffle": True, "shard": True, "seed": 1}
         loader = salient.NeighborLoader(graph, graphs.FANOUT, graph.split["train"], **options)
         taken = sum(1 for _ in itertools.islice(loader, batches))
         remote = ranks.start_sum(loader.stats.remote_rows / taken)()[0] / ranks.count
@@ -188,6 +187,25 @@ def _caches(ranks: Ranks, folder: Path, batches: int) -> dict[str, tuple[float, 
         results[name] = max(ranks.share(held)), remote
         del graph
     return results
+
+
+def _degrees(graph: Graph) -> dict[None, Array]:
+    return {None: graph._topology.indexes[None].degrees()}
+
+
+def _counts(graph: Graph) -> dict[None, Array]:
+    """How often other epochs needed each row, which nears the best fixed choice."""
+    bare, partition = copy.copy(graph), graph.x.rows.partition
+    del bare.x
+    is_own = partition.owners[None] == partition.part
+    loader, counts = (
+        _loader_of(bare, is_own, graphs.FANOUT, graphs.BATCH_SIZE),
+        np.zeros(len(is_own)),
+    )
+    for _ in range(_COUNTED_EPOCHS):
+        for batch in loader:
+            counts[batch.n_id.numpy()] += 1
+    return {None: counts}
 
 
 def _private_bytes() -> int:

@@ -4,6 +4,7 @@ import contextlib
 import datetime
 import time
 import uuid
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
@@ -14,10 +15,23 @@ from torch import Tensor
 T = TypeVar("T")
 
 # Converting a large dataset takes hours. A rank that dies ends the wait at once all the same.
-_LONGEST_WAIT = datetime.timedelta(days=2)
+_LONGEST_WAIT_SECONDS = 2 * 24 * 3600
 _POLL_SECONDS = 0.02
 PATIENCE_SECONDS = 300
 """For a rank that holds a part, when others need it."""
+
+
+_groups: "weakref.WeakKeyDictionary[Any, dict[Any, Any]]" = weakref.WeakKeyDictionary()
+
+
+def group_for(purpose: str, seconds: float | None, backend: str = "gloo") -> Any:
+    """A group of all ranks, which lives as long as the default one. Freeing one just after its use
+    can hang torch 2.7, which then holds the GIL and joins a thread that needs it."""
+    groups, key = _groups.setdefault(dist.group.WORLD, {}), (purpose, seconds, backend)
+    if key not in groups:
+        timeout = None if seconds is None else datetime.timedelta(seconds=seconds)
+        groups[key] = dist.new_group(backend=backend, timeout=timeout)
+    return groups[key]
 
 
 class Ranks:
@@ -30,31 +44,20 @@ class Ranks:
         self.count = 1 if group is None else dist.get_world_size(group)
 
     @classmethod
-    @contextlib.contextmanager
-    def of_default_group(cls) -> Iterator["Ranks"]:
-        groups = [dist.new_group(backend="gloo", timeout=each) for each in (None, _LONGEST_WAIT)]
-        try:
-            yield cls(*groups)
-        finally:
-            for group in groups:
-                dist.destroy_process_group(group)
+    def of_default_group(cls) -> "Ranks":
+        return cls(group_for("steps", None), group_for("waits", _LONGEST_WAIT_SECONDS))
 
     @classmethod
     @contextlib.contextmanager
     def meeting(cls, purpose: str) -> Iterator["Ranks"]:
         """Of the default group, where a rank may have failed without knowing that it is awaited."""
         try:
-            timeout = datetime.timedelta(seconds=PATIENCE_SECONDS)
-            group = dist.new_group(backend="gloo", timeout=timeout)
+            yield cls(*[group_for("meetings", PATIENCE_SECONDS)] * 2)
         except RuntimeError as error:
             raise ConnectionError(
                 f"Not all ranks came to {purpose} within {PATIENCE_SECONDS} s. The output of the "
                 "others tells why."
             ) from error
-        try:
-            yield cls(group, group)
-        finally:
-            dist.destroy_process_group(group)
 
     @property
     def is_first(self) -> bool:

@@ -52,7 +52,8 @@ def recode(
 
         workspace = builder.workspace
         unlinked = [each for each in new.arrays() if not builder.writer.link(source / each.file)]
-        _announce(scans, sum(each.size for each in unlinked), builder)
+        divided = [each.attributes.get("x") for each in nodes if options.parts is not None]
+        _announce(scans, sum(each.size for each in (*unlinked, *filter(None, divided))), builder)
         # Or else damaged features would be written out under new, matching checksums.
         with workspace.report.step(f"Verifying {source}", old.size) as advance:
             compare_checksums(source, advance)

@@ -1,6 +1,5 @@
 """`salient.infer`."""
 
-import contextlib
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -107,7 +106,8 @@ def infer(
 
     if capture:
         require_capturable(model, "capture")
-    with _ranks(flag("shard", shard)) as ranks, evaluating(model):
+    ranks = _ranks(flag("shard", shard))
+    with evaluating(model):
         job = Job(
             ranks,
             Tables(ranks, _spill_folder(spill)),
@@ -130,9 +130,9 @@ def _is_unset(value: Any) -> bool:
     )
 
 
-def _ranks(shard: bool) -> contextlib.AbstractContextManager[Ranks]:
+def _ranks(shard: bool) -> Ranks:
     if not shard:
-        return contextlib.nullcontext(Ranks())
+        return Ranks()
     if not (dist.is_available() and dist.is_initialized()):
         raise ValueError("shard=True needs a process group. Call init_process_group first.")
     return Ranks.of_default_group()

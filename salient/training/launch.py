@@ -31,8 +31,7 @@ def join_job() -> Iterator[Ranks]:
     store = dist.PrefixStore(attempt, store)  # type: ignore[attr-defined]
     dist.init_process_group("gloo", store=store, rank=rank, world_size=count)
     try:
-        with Ranks.of_default_group() as ranks:
-            yield ranks
+        yield Ranks.of_default_group()
     except BaseException:
         # Closing NCCL waits for the other ranks, which may be what failed.
         if not torch.cuda.is_initialized():

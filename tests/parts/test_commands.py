@@ -92,9 +92,9 @@ main()
 
 def test_the_profile_names_a_slow_network(config):
     Path("slow.py").write_text(SLOW_LINK)
-    output = run_ranks(2, "slow.py", "profile", config, *FROM_PARTS, "--seconds", 1)
+    output = run_ranks(2, "slow.py", "profile", config, "--set", "data.path=parts", "--seconds", 1)
     assert output.count("Bottleneck: the network") == 1
-    assert "data.remote_cache=0.6" in output
+    assert "data.remote_cache=0.3" in output
     assert re.search(r"Remote rows: +[1-9]\d* fetched per batch", output)
     with pytest.raises(ValueError, match="--tune needs a whole store"):
         cli("profile", config, *FROM_PARTS, "--tune")

@@ -240,3 +240,14 @@ def test_misuse_is_an_error_on_every_rank():
     shutil.copytree("parts", "cut")
     Path("cut/part-1/nodes0.x.bin").write_bytes(b"")
     on_ranks(2, misusing)
+
+
+def opening_version_4():
+    graph = salient.load(Path(__file__).parents[1] / "datasets/version_4")
+    (batch,) = NeighborLoader(graph, [-1], batch_size=6)
+    assert batch.x.tolist() == [[2 * node, 2 * node + 1] for node in range(6)]
+    assert batch.n_id[batch.edge_index].tolist() == [[5, 0, 1, 2, 3, 4], list(range(6))]
+
+
+def test_version_4_still_opens():
+    on_ranks(2, opening_version_4)
