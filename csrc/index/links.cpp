@@ -2,6 +2,7 @@
 
 #include <numeric>
 #include <stdexcept>
+#include <tuple>
 
 #include "message.h"
 
@@ -24,6 +25,8 @@ void LinkSet::assign(Links links) {
   for (int64_t i = 0; i < links.size(); ++i)
     links_.emplace_back(links.targets[i], links.sources[i]);
   std::ranges::sort(links_);
+  positions_.clear();
+  found_.assign(links_.size(), std::nullopt);
 }
 
 std::span<const LinkSet::Link> LinkSet::into(int64_t target) const {
@@ -31,12 +34,41 @@ std::span<const LinkSet::Link> LinkSet::into(int64_t target) const {
   return {found.begin(), found.end()};
 }
 
+std::optional<std::span<const int64_t>> LinkSet::positions_in(const Csc& csc, int64_t target,
+                                                              Range range) {
+  const std::span<const Link> links = into(target);
+  if (links.empty()) return std::nullopt;
+  std::optional<Range>& found = found_.data()[links.data() - links_.data()];
+  if (!found) {
+    const int64_t first = std::ssize(positions_);
+    for (auto [position, end] = csc.edges_into(target); position < end; ++position) {
+      if (has_source(links, csc.sources[position])) positions_.push_back(position);
+    }
+    found = Range{first, std::ssize(positions_)};
+  }
+  const int64_t *const begin = positions_.data() + found->begin, *const end = begin + found->size();
+  return std::span(std::lower_bound(begin, end, range.begin),
+                   std::lower_bound(begin, end, range.end));
+}
+
 void find_links(const Csc& csc, Links links, std::span<bool> found) {
+  std::vector<std::tuple<int64_t, int64_t, int64_t>> sought;  // Target, source and number.
   for (int64_t i = 0; i < links.size(); ++i) {
-    const int64_t source = links.sources[i];
-    auto [position, end] = csc.edges_into(checked_target(links, i, csc.num_targets()));
-    while (position < end && csc.sources[position] != source) ++position;
-    found.data()[i] = position < end;
+    sought.emplace_back(checked_target(links, i, csc.num_targets()), links.sources[i], i);
+  }
+  std::ranges::sort(sought);
+  std::ranges::fill(found, false);
+  const auto source_of = [](const auto& link) { return std::get<1>(link); };
+  for (auto first = sought.begin(), last = first; first != sought.end(); first = last) {
+    const int64_t target = std::get<0>(*first);
+    while (last != sought.end() && std::get<0>(*last) == target) ++last;
+    for (auto [position, end] = csc.edges_into(target); position < end; ++position) {
+      const int64_t source = csc.sources[position];
+      if (source < source_of(*first) || source > source_of(last[-1])) continue;
+      for (const auto& link : std::ranges::equal_range(first, last, source, {}, source_of)) {
+        found.data()[std::get<2>(link)] = true;
+      }
+    }
   }
 }
 

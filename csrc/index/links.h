@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <utility>
 #include <vector>
@@ -29,15 +30,22 @@ class LinkSet {
   bool empty() const { return links_.empty(); }
   std::span<const Link> into(int64_t target) const;
 
+  // The ascending positions in `range` of the edges into `target` that are among the links, until
+  // the next call, or nothing if no link ends there. A target's edges are read only once, however
+  // many of a batch's trees it is in, so `csc` must stay the same until the next `assign`.
+  std::optional<std::span<const int64_t>> positions_in(const Csc& csc, int64_t target, Range range);
+
   static bool has_source(std::span<const Link> links, int64_t source) {
     return std::ranges::binary_search(links, source, {}, &Link::second);
   }
 
  private:
   std::vector<Link> links_;
+  std::vector<int64_t> positions_;
+  std::vector<std::optional<Range>> found_;  // For a target's first link, its part of positions_.
 };
 
-// Sets found[i] to whether link i is an edge of `csc`. Costs the degree of each link's target.
+// Sets found[i] to whether link i is an edge of `csc`. Reads each target's edges once.
 void find_links(const Csc& csc, Links links, std::span<bool> found);
 
 // The links' positions, ordered by target, then source, then position. With `distinct`, only the

@@ -1,5 +1,5 @@
-// How a node's edges are chosen. A picker takes the candidates, a Range or a PositionList, writes
-// the chosen positions to `out`, and returns how many there are: never more than its quota.
+// How a node's edges are chosen. A picker takes the candidates, a Range or a RangeWithHoles,
+// writes the chosen positions to `out`, and returns how many there are: never more than its quota.
 #pragma once
 
 #include <algorithm>
@@ -16,15 +16,23 @@
 
 namespace salient {
 
-// Candidates that are not consecutive, because some edges are excluded.
-struct PositionList {
-  const int64_t* positions;
+// The candidates of a range that has holes, where edges are excluded.
+struct RangeWithHoles {
+  int64_t begin;
+  std::span<const int64_t> holes;  // Ascending positions within the range.
+  int64_t skipped;                 // So many of the first candidates are left out too.
   int64_t count;
 
   int64_t size() const { return count; }
-  int64_t operator[](int64_t i) const { return positions[i]; }
-  PositionList last(int64_t most) const {
-    return count > most ? PositionList{positions + count - most, most} : *this;
+  int64_t operator[](int64_t i) const {
+    const int64_t position = begin + skipped + i;
+    const auto is_passed = [&](const int64_t& hole) {
+      return hole - (&hole - holes.data()) <= position;
+    };
+    return position + (std::ranges::partition_point(holes, is_passed) - holes.begin());
+  }
+  RangeWithHoles last(int64_t most) const {
+    return count > most ? RangeWithHoles{begin, holes, skipped + count - most, most} : *this;
   }
 };
 

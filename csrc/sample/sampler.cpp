@@ -227,7 +227,7 @@ template <typename Picker>
 void Sampler::pick_edges(size_t index, Range rows, int64_t first, Fanout fanout, Picker picker) {
   const Relation& relation = relations_[index];
   const NodeSet& targets = nodes_[relation.target_type];
-  const LinkSet& excluded = excluded_[index];
+  LinkSet& excluded = excluded_[index];
   EdgeSet& edges = edges_[index];
   const bool newest = options_.newest && !relation.times.empty() && fanout.count > 0;
   int64_t size = first;
@@ -237,24 +237,17 @@ void Sampler::pick_edges(size_t index, Range rows, int64_t first, Fanout fanout,
       return picker.pick(newest ? candidates.last(fanout.count) : candidates,
                          edges.ids.data() + size);
     };
-    std::span<const LinkSet::Link> hidden;
-    if (!excluded.empty()) hidden = excluded.into(targets.id(rows[i]));
+    const Range range = candidates_[i];
+    std::optional<std::span<const int64_t>> holes;
+    if (!excluded.empty()) holes = excluded.positions_in(relation.csc, targets.id(rows[i]), range);
     const int64_t count =
-        hidden.empty() ? pick(candidates_[i]) : pick(without(relation.csc, candidates_[i], hidden));
+        holes ? pick(RangeWithHoles{range.begin, *holes, 0, range.size() - std::ssize(*holes)})
+              : pick(range);
     std::fill_n(edges.targets.data() + size, count, static_cast<Row>(rows[i]));
     size += count;
   }
   edges.ids.resize(size);
   edges.targets.resize(size);
-}
-
-PositionList Sampler::without(const Csc& csc, Range range,
-                              std::span<const LinkSet::Link> excluded) {
-  allowed_.clear();
-  for (int64_t position = range.begin; position < range.end; ++position) {
-    if (!LinkSet::has_source(excluded, csc.sources[position])) *allowed_.extend(1) = position;
-  }
-  return {allowed_.data(), allowed_.size()};
 }
 
 // Reads each position's source into neighbours_, and replaces the position by its edge id.

@@ -115,7 +115,6 @@ class Sampler {
   void admit_candidates(EdgeSet& edges, Fanout fanout);
   template <typename Picker>
   void pick_edges(size_t relation, Range rows, int64_t first, Fanout fanout, Picker picker);
-  PositionList without(const Csc& csc, Range range, std::span<const LinkSet::Link> excluded);
   void read_edges(const Csc& csc, int64_t* positions, int64_t count);
   void induce(size_t relation);
   void claim(int64_t count);
@@ -132,7 +131,6 @@ class Sampler {
   bool is_cut_ = false;
   Buffer<Range> candidates_;    // For each row being expanded.
   Buffer<int64_t> neighbours_;  // For each edge picked in this pass.
-  Buffer<int64_t> allowed_;     // One node's candidates, less the excluded.
 };
 
 }  // namespace salient

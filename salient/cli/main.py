@@ -1,6 +1,7 @@
 """The `salient` command."""
 
 import sys
+from typing import Annotated
 
 import typer
 
@@ -9,6 +10,7 @@ from salient.cli.infer import infer
 from salient.cli.info import info
 from salient.cli.profile import profile
 from salient.cli.train import train
+from salient.store.writing import provenance
 from salient.training.memory import explain_out_of_memory, is_out_of_memory
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -19,8 +21,21 @@ app.command()(convert)
 app.command()(info)
 
 
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"salient {provenance()['salient']}")
+        raise typer.Exit
+
+
 @app.callback()
-def _describe() -> None:
+def _describe(
+    _: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_print_version, is_eager=True, help="Print the version."
+        ),
+    ] = False,
+) -> None:
     """Fast mini-batch training of graph neural networks."""
 
 

@@ -1,5 +1,6 @@
 """An indexed graph with its attributes."""
 
+import contextlib
 import copy
 from typing import Any
 
@@ -16,6 +17,11 @@ from salient.graph.topology import Topology, store_label
 
 _SPLIT_PREFIXES = {"train": ("train",), "valid": ("val", "valid"), "test": ("test",)}
 _TOPOLOGY_NAMES = ("edge_index", "adj", "adj_t", "num_nodes", "num_edges")
+_AS_IN_PYG = (
+    *("metadata", "node_types", "edge_types", "node_items", "node_stores", "collect"),
+    *("num_features", "num_node_features", "num_edge_features"),
+)
+"""What PyG's object can answer without its edges."""
 LATER_PARTS = ("link_split", "link_attributes", "_record")
 """Of a graph. Released pickles lack them."""
 
@@ -34,6 +40,10 @@ class Graph:
     Its attributes are those of a PyG object: `graph.x`, or `graph["paper"].x`. They may be added,
     replaced and deleted without indexing again. Its edges are fixed. Make one with `from_pyg`
     or `salient.load`.
+
+    It answers what scripts ask of `data`: `metadata()`, `node_types`, `edge_types`, `num_features`,
+    `num_node_features`, `num_edge_features`, `x_dict` and `graph[edge_type].num_edges`. Only
+    `to_pyg()` has an `edge_index`.
 
     Attributes:
         split: The node ids of `"train"`, `"valid"` and `"test"`, where known. In a heterogeneous
@@ -130,7 +140,15 @@ class Graph:
             raise AttributeError(name)
         if name in self._own_store():
             return self._own_store()[name]
-        hint = ": its edges are indexed, and to_pyg() lists them" if name == "edge_index" else ""
+        is_edges = name in ("edge_index", "edge_index_dict")
+        if name in _AS_IN_PYG or (name.endswith("_dict") and not is_edges):
+            with contextlib.suppress(AttributeError, KeyError):
+                return getattr(self._attributes, name)
+        if name == "edge_stores":
+            return [self[key] for key in self.edge_types] if self._topology.is_hetero else [self]
+        if name == "edge_items" and self._topology.is_hetero:
+            return lambda: [(key, self[key]) for key in self.edge_types]
+        hint = ": its edges are indexed, and to_pyg() lists them" if is_edges else ""
         raise AttributeError(f"The graph has no attribute {name!r}{hint}.")
 
     def __setattr__(self, name: str, value: Any) -> None:

@@ -1,5 +1,7 @@
 """The edges of one type, grouped by target, as the sampler reads them."""
 
+import weakref
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -76,6 +78,13 @@ class CscIndex:
         edges[1, places] = np.repeat(np.arange(self.num_targets), self.degrees())
         return edges
 
+    def transposed(self) -> "CscIndex":
+        """The same edges, with the same ids, grouped by source. Those who hold one share it."""
+        if (found := _transposes.get(self, lambda: None)()) is None:
+            found = CscIndex.from_edges(self.to_edges()[::-1], self.num_targets, self.num_sources)
+            _transposes[self] = weakref.ref(found)
+        return found
+
     def degrees(self) -> Array:
         if (position := _native.first_descent(self.offsets)) >= 0:
             raise ValueError(f"{_DAMAGED} the edges of node {position - 1} end before they start.")
@@ -128,6 +137,10 @@ class CscIndex:
             f"The tables of {argument} for {self.num_edges} edges",
             "They cannot stay on disk.",
         )
+
+
+_transposes: weakref.WeakKeyDictionary[CscIndex, Callable[[], CscIndex | None]]
+_transposes = weakref.WeakKeyDictionary()
 
 
 @dataclass(frozen=True, eq=False)

@@ -55,12 +55,10 @@ def infer(
 ) -> Tensor:
     """The model's output for each of `input_nodes`, in their order, as a CPU tensor.
 
-    The model runs where its parameters are, in evaluation mode. `model(batch)` must give one row
-    per seed, or `model(x, edge_index)` one per node.
-    `data` is a `Data`, a `HeteroData` or a `Graph`. The arguments that are not listed
-    below are those of `NeighborLoader`.
-
     Args:
+        model: Runs where its parameters are, in evaluation mode. `model(batch)` must give one row
+            per seed, or `model(x, edge_index)` one per node.
+        data: A `Data`, a `HeteroData` or a `Graph`.
         num_neighbors: By default, 20 for each of the model's layers.
         exact: Use every neighbour, computing one layer at a time for the whole graph. The model
             needs `num_layers` and `forward_layer(depth, x, block)`, as those in `salient.nn` have.
@@ -70,6 +68,9 @@ def infer(
             and all get the whole result.
         spill: A folder in which the layers and the result are kept, mapped, in place of memory.
         progress: Called after each batch with the pass's name, the rows done and the rows to do.
+        input_nodes, batch_size, num_workers, seed, feature_cache, sample_on, gather_on, time_attr,
+            input_time, strict_time, time_window, temporal_strategy, weight_attr: As for
+            `salient.NeighborLoader`.
     """
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"model must be a torch.nn.Module, but is {brief(model)}.")

@@ -3,7 +3,9 @@
 import contextlib
 import copy
 import functools
+import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -25,11 +27,13 @@ from salient.graph.minibatch import MiniBatch
 from salient.graph.sharing import Snapshot
 from salient.graph.source import Source
 from salient.graph.topology import NodeType, Topology
+from salient.loader.frameworks import KeptByAccelerate, without_plain_batch_sampler
 from salient.loader.hooks import Hooked, HookRoute, WorkerShare, hooks_in_use, rewrites_samples
 from salient.loader.layout import Layout
 from salient.loader.options import read_dataloader_options
 from salient.loader.samplers import engine_of, warn_of_unreachable
 from salient.loader.staleness import check_sizes
+from salient.loader.surprises import warn_of_attributes
 from salient.pipeline.epoch import Epoch, Route
 from salient.pipeline.fetching import FetchingSteps
 from salient.pipeline.plan import EpochPlan, Order
@@ -41,6 +45,7 @@ from salient.pipeline.steps import Steps
 from salient.pipeline.threads import WorkerOptions, read_cores
 from salient.pipeline.transfer import Transfer
 from salient.sampling.engine import Engine
+from salient.sampling.mixing import MixedSeeds, each_type, joined, split
 from salient.sampling.popularity import USUAL_FANOUT, propagate
 
 _ADDITIONS = (
@@ -57,7 +62,7 @@ _ADDITIONS = (
 _SINCE_FIRST_RELEASE = {"sample_on": "host", "gather_on": None, "aggregate": None}
 
 
-class ThreadedLoader(Hooked, DataLoader[Any]):  # type: ignore[misc]
+class ThreadedLoader(Hooked, KeptByAccelerate, DataLoader[Any]):  # type: ignore[misc]
     """Goes before one of PyG's loaders in a class's bases, and replaces how it runs.
 
     Lightning rebuilds a loader from the attributes named like its arguments, so those hold the
@@ -79,14 +84,15 @@ class ThreadedLoader(Hooked, DataLoader[Any]):  # type: ignore[misc]
 
     def __iter__(self) -> Any:
         started = time.perf_counter()
-        steps, share = self._steps(is_epoch=True)
-        if share is WorkerShare.NOTHING and self._asked_for_workers:
-            warn(
-                "num_workers has no effect, since a custom sampler or collate_fn runs on the "
-                "consuming thread. If it is thread-safe, pass filter_per_worker=True."
-            )
-        route = steps if share is None else HookRoute(self, steps, share)
-        return self._start_epoch(route, started, has_workers=share is not WorkerShare.NOTHING)
+        with vars(self).setdefault("_starting", threading.RLock()):
+            steps, share = self._steps(is_epoch=True)
+            if share is WorkerShare.NOTHING and self._asked_for_workers:
+                warn(
+                    "num_workers has no effect, since a custom sampler or collate_fn runs on the "
+                    "consuming thread. If it is thread-safe, pass filter_per_worker=True."
+                )
+            route = steps if share is None else HookRoute(self, steps, share)
+            return self._start_epoch(route, started, has_workers=share is not WorkerShare.NOTHING)
 
     def __len__(self) -> int:
         return len(self._plan)
@@ -117,7 +123,7 @@ class ThreadedLoader(Hooked, DataLoader[Any]):  # type: ignore[misc]
         return self._plan.state_dict()
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Makes the next `iter()` carry on from that place, with the same batches."""
+        """Makes the next `iter()` carry on from the place in `state_dict`, with the same batches."""
         self._plan.load_state_dict(state_dict)
 
     def close(self) -> None:
@@ -127,14 +133,15 @@ class ThreadedLoader(Hooked, DataLoader[Any]):  # type: ignore[misc]
 
     @contextlib.contextmanager
     def enable_cpu_affinity(self, loader_cores: Any = None) -> Iterator[None]:
-        """Binds each worker that starts within the block to a core, or to a list of cores."""
+        """Binds each worker that starts within the block to its entry in `loader_cores`: a core,
+        or a list of cores. By default they share the usable cores evenly."""
         self._require_workers("enable_cpu_affinity")
         with self._resources.workers.setting("cores", read_cores(loader_cores, self.num_workers)):
             yield
 
     @contextlib.contextmanager
     def enable_multithreading(self, worker_threads: int | None = None) -> Iterator[None]:
-        """Lets each worker slice with several threads, in epochs that start within the block."""
+        """Lets each worker slice with `worker_threads`, in epochs that start within the block."""
         self._require_workers("enable_multithreading")
         if worker_threads is None:
             worker_threads = max(1, default_threads() // self.num_workers)
@@ -146,7 +153,9 @@ class ThreadedLoader(Hooked, DataLoader[Any]):  # type: ignore[misc]
         """Replaces torch's warning about too many processes, since idle threads cost little."""
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_held": None, "_plan": copy.copy(self._plan)}
+        state = vars(self) | {"_held": None, "_plan": copy.copy(self._plan)}
+        state.pop("_starting", None)
+        return state
 
     # What a subclass provides.
 
@@ -154,28 +163,25 @@ class ThreadedLoader(Hooked, DataLoader[Any]):  # type: ignore[misc]
     def _sampler(self) -> Any:
         raise NotImplementedError
 
-    def _read_seeds(self, inputs: Any) -> Any:
-        """The checked form of PyG's `input_data`."""
+    def _read_seeds(self, inputs: Any, earlier: Any) -> Any:
+        """The checked form of one type's `input_data`, which was `earlier` until now."""
         raise NotImplementedError
 
     def _seed_chooser(self, engine: Engine) -> Callable[[MiniBatch], None]:
         raise NotImplementedError
 
-    def _most_seeds(self, batch_size: int) -> Mapping[NodeType, int]:
-        raise NotImplementedError
-
     def _sample_with_foreign(self, positions: Array) -> Any:
         raise NotImplementedError
 
-    def _seed_attributes(self, metadata: Any) -> Iterable[tuple[StoreKey, str, Any]]:
+    def _most_nodes(self, seeds: Any, count: int) -> Iterable[tuple[NodeType, int]]:
+        """The most that a batch with so many of one type's seeds starts from."""
         raise NotImplementedError
 
-    def _seed_nodes(self) -> tuple[NodeType, Array]:
-        """The node that places each seed among its neighbours."""
+    def _node_counts(self, seeds: Any, positions: Array) -> Iterable[tuple[NodeType, Array]]:
+        """How often a pass over those seeds is expected to start from each node."""
         raise NotImplementedError
 
-    def _seed_counts(self, positions: Array | slice) -> Mapping[NodeType, Array]:
-        """How often each node is expected to be a seed in a pass over those positions."""
+    def _attributes_of(self, seeds: Any, metadata: Any) -> Iterable[tuple[StoreKey, str, Any]]:
         raise NotImplementedError
 
     # What a subclass's constructor calls, first and last.
@@ -187,12 +193,14 @@ class ThreadedLoader(Hooked, DataLoader[Any]):  # type: ignore[misc]
             if name not in ("self", "kwargs") and not (name in _ADDITIONS and name in vars(self)):
                 vars(self)[name] = value
 
-    def _set_up(self, seeds: Any, seed_types: Iterable[NodeType], given: dict[str, Any]) -> None:
+    def _set_up(self, seeds: Any, given: dict[str, Any]) -> None:
         """Takes the place of the constructors of PyG's loader and of `DataLoader`."""
         num_seeds = len(seeds)
         self._seeds, self.input_data = seeds, seeds.to_pyg()
-        self._seeds_read_from = Snapshot(vars(self.input_data).values())
+        self._seeds_read_from = Snapshot(self._input_fields())
         self._check_hooks()
+        if self._additions["shard"] or self._additions["shuffle_block"] is not None:
+            given = without_plain_batch_sampler(given, num_seeds)
         options = read_dataloader_options(given)
         blocks = self._block_shuffle(bool(options.get("shuffle")))
         if num_seeds == 0:  # torch refuses to shuffle nothing.
@@ -208,7 +216,11 @@ class ThreadedLoader(Hooked, DataLoader[Any]):  # type: ignore[misc]
         )
         if (engine := engine_of(self._sampler)) is not None:
             self._seed_chooser(engine)  # So that conflicting arguments fail now.
-            warn_of_unreachable(engine, seed_types)
+            warn_of_unreachable(engine, self._most_seeds(1))
+        elif isinstance(seeds, MixedSeeds):
+            raise ValueError("A custom neighbor_sampler takes seeds of one type, and not a dict.")
+        own = {(each.type, "edge_label_index") for each in each_type(seeds)}
+        warn_of_attributes(Source(self.data), self._topology, own)
         self._caches(Source(self.data))
         # Likewise, and before the model takes the memory.
         if self._resources.offload.is_asked_for or self._additions["aggregate"] is not None:
@@ -239,18 +251,27 @@ class ThreadedLoader(Hooked, DataLoader[Any]):  # type: ignore[misc]
         size = integer("shuffle_block", self._additions["shuffle_block"], least=1)
         if not is_shuffled:
             raise ValueError("shuffle_block needs shuffle=True, and no sampler or batch_sampler.")
-        node_type, nodes = self._seed_nodes()
-        rows = stored_features(Source(self.data), self._topology).get(node_type)
-        if rows is None or rows.order is None:
-            return BlockShuffle(size, None)
-        return BlockShuffle(size, np.argsort(rows.order.look_up(nodes), kind="stable"))
+        stored, orders, start = stored_features(Source(self.data), self._topology), [], 0
+        anchors = [each.anchors for each in each_type(self._seeds)]
+        reordered = {key: rows.order for key, rows in stored.items() if rows.order is not None}
+        for node_type, nodes in anchors:
+            rows = (
+                reordered[node_type].look_up(nodes)
+                if node_type in reordered
+                else np.zeros(len(nodes))
+            )
+            orders.append(start + np.argsort(rows, kind="stable"))
+            start += len(nodes)
+        is_reordered = any(node_type in reordered for node_type, _ in anchors)
+        return BlockShuffle(size, joined(orders) if is_reordered else None)
 
     def _seed_order(self, options: dict[str, Any], blocks: BlockShuffle | None) -> Order:
         has_sampler = any(options.get(name) is not None for name in ("sampler", "batch_sampler"))
         homes = None
         if (partition := self._partition(Source(self.data))) is not None:
-            node_type, nodes = self._seed_nodes()
-            homes = Homes(partition.owners[node_type][nodes], partition.parts)
+            anchors = (each.anchors for each in each_type(self._seeds))
+            owners = joined([partition.owners[key][nodes] for key, nodes in anchors])
+            homes = Homes(owners, partition.parts)
         return Order(
             len(self._seeds),
             self.batch_size or 1,
@@ -306,6 +327,8 @@ class ThreadedLoader(Hooked, DataLoader[Any]):  # type: ignore[misc]
         check_sizes(source, self._topology)
         time_attr = getattr(self._sampler, "time_attr", self.time_attr)
         layout = Layout(source, self._topology, self._seed_attributes, time_attr, self.custom_cls)
+        if engine is not None and engine.relations.is_backward:
+            layout.mark_backward()
         share, hook = hooks_in_use(self, layout.has_trainable) or (None, None)
         caches, device = self._caches(source), resources.device
         copies_ahead = device is not None and device.pins and not self.filter_per_worker
@@ -318,7 +341,7 @@ class ThreadedLoader(Hooked, DataLoader[Any]):  # type: ignore[misc]
         if device is not None:
             transfer = Transfer(device, resources.stream, layout.constants)
         if device is not None and is_epoch:  # A lone batch is not worth the setting up.
-            most_seeds = self._most_seeds(min(self.batch_size or 1, len(self._seeds)))
+            most_seeds = self._most_seeds(self.batch_size or 1)
             with device.use(resources.stream):
                 sampler, sources = resources.offload.choose(
                     engine, hook, most_seeds, slicer.attributes, caches
@@ -358,17 +381,42 @@ class ThreadedLoader(Hooked, DataLoader[Any]):  # type: ignore[misc]
             resources.offload.require_kernels("aggregate, with x on the device,")
             resources.stream.wait_event(resources.device.current_stream().record_event())
 
+    def _most_seeds(self, batch_size: int) -> Mapping[NodeType, int]:
+        most: Counter[NodeType] = Counter()
+        for seeds in each_type(self._seeds):
+            for node_type, count in self._most_nodes(seeds, min(batch_size, len(seeds))):
+                most[node_type] += count
+        return most
+
+    def _seed_attributes(self, metadata: Any) -> Iterable[tuple[StoreKey, str, Any]]:
+        if not isinstance(self._seeds, MixedSeeds):
+            return self._attributes_of(self._seeds, metadata)
+        by_type = self._seeds.by_type.items()
+        return [each for key, own in by_type for each in self._attributes_of(own, metadata[key])]
+
+    def _inputs(self) -> list[Any]:
+        """Each type's `input_data`."""
+        given = self.input_data
+        return list(given.values()) if isinstance(given, dict) else [given]
+
+    def _input_fields(self) -> list[Any]:
+        return [field for inputs in self._inputs() for field in vars(inputs).values()]
+
     def _refresh_seeds(self) -> None:
         """As in PyG, changing `input_data` changes the seeds."""
-        fields = vars(self.input_data).values()
-        if not self._seeds_read_from.matches(fields):
-            seeds = self._read_seeds(self.input_data)
-            if len(seeds) != len(self._seeds):
-                raise ValueError(
-                    f"input_data has {len(seeds)} seeds, but the loader was made for "
-                    f"{len(self._seeds)}. Make a new loader."
-                )
-            self._seeds, self._seeds_read_from = seeds, Snapshot(fields)
+        if self._seeds_read_from.matches(fields := self._input_fields()):
+            return
+        earlier = each_type(self._seeds)
+        seeds = list(map(self._read_seeds, self._inputs(), earlier))
+        now, before = ([len(each) for each in both] for both in (seeds, earlier))
+        if now != before:
+            raise ValueError(
+                f"input_data has {' and '.join(map(str, now))} seeds, but the loader was made for "
+                f"{' and '.join(map(str, before))}. Make a new loader."
+            )
+        is_mixed = isinstance(self._seeds, MixedSeeds)
+        self._seeds = MixedSeeds({each.type: each for each in seeds}) if is_mixed else seeds[0]
+        self._seeds_read_from = Snapshot(fields)
 
     def _caches(self, source: Source) -> dict[Key, FeatureCache]:
         """The device's caches. The remote cache is filled before them, and the host's after."""
@@ -385,10 +433,15 @@ class ThreadedLoader(Hooked, DataLoader[Any]):  # type: ignore[misc]
         engine = engine_of(self._sampler)
         if engine is None and self._additions["feature_cache"] is not None:
             raise ValueError("feature_cache cannot tell which rows a custom sampler will need.")
-        usual = dict.fromkeys(self._topology.indexes, USUAL_FANOUT)
         positions, batches = self._plan.usual_seeds()
-        rates = {key: each / max(batches, 1) for key, each in self._seed_counts(positions).items()}
-        return propagate(self._topology, usual if engine is None else engine.fanouts, rates)
+        rates: dict[NodeType, Array] = {}
+        for seeds, own in split(self._seeds, positions):
+            for key, counts in self._node_counts(seeds, own):
+                rates[key] = rates.get(key, 0) + counts
+        rates = {key: counts / max(batches, 1) for key, counts in rates.items()}
+        if engine is not None:
+            return engine.popularity(rates)
+        return propagate(self._topology, dict.fromkeys(self._topology.indexes, USUAL_FANOUT), rates)
 
     def _require_workers(self, name: str) -> None:
         if self.num_workers == 0:

@@ -90,6 +90,10 @@ class Layout:
             raise ValueError("aggregate gives each batch x_neighbors, but data has that already.")
         self._template._aggregate = kind
 
+    def mark_backward(self) -> None:
+        """For `blocks`, which would otherwise cut the wrong ends."""
+        self._template._is_backward = True
+
     def build(self, batch: MiniBatch) -> Any:
         # Edges that have lost their ids have lost their attributes too.
         values = self._blanks | batch.rows

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 import numbers
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -19,24 +19,42 @@ from salient.graph.attributes import StoreKey
 from salient.graph.minibatch import MiniBatch
 from salient.graph.topology import EdgeType, NodeType, Topology, ends
 from salient.loader.base import ThreadedLoader
-from salient.loader.samplers import choose_sampler
+from salient.loader.samplers import choose_sampler, engine_of
+from salient.loader.surprises import leave_zero_to_negatives
 from salient.sampling.engine import Engine
+from salient.sampling.link_sampling import makes_triplets
 from salient.sampling.links import LinkSeeds
+from salient.sampling.mixing import read_seeds
 from salient.sampling.negatives import read_neg_sampling
 
 
 class LinkNeighborLoader(ThreadedLoader, torch_geometric.loader.LinkNeighborLoader):
     """PyG's `LinkNeighborLoader`, on a native sampler and worker threads.
 
-    It has the additions of `salient.NeighborLoader`, and two of its own.
+    Each batch has some links, perhaps negatives for them, and what was sampled around their ends.
 
     Args:
+        edge_label_index: The seed links, as `[2, n]` ids. By default, all edges. In a heterogeneous
+            graph, an edge type, `(type, links)`, or a dict from several types to their links. The
+            other arguments with an entry per link are then dicts too.
+        edge_label: Each link's label. If one is 0, binary negatives make all greater by 1.
+        edge_label_time: Each link's time, which `time_attr` needs.
+        neg_sampling: `"binary"` adds random links with the label 0. `"triplet"` draws other targets
+            for each link, as `dst_neg_index`. PyG's `NegativeSampling` gives amounts and weights.
+        neg_sampling_ratio: The amount of binary negatives, in place of `neg_sampling`.
+        dst_negatives: Your own negative targets, `[n]` or `[n, k]`. Alone they make triplets, and
+            with `neg_sampling` they come before the drawn ones.
         exclude_seed_edges: A batch's links, their reverses and their parallel copies carry no
             messages in that batch.
-        filter_negatives: No negative is an edge of the graph, or one of `edge_label_index`.
+        filter_negatives: No drawn negative is an edge of the graph, or one of `edge_label_index`.
+        data, num_neighbors, replace, subgraph_type, disjoint, temporal_strategy, time_attr,
+            weight_attr, transform, transform_sampler_output, is_sorted, filter_per_worker,
+            neighbor_sampler, directed, input_id, custom_cls, seed, shard, device, feature_cache,
+            shuffle_block, sampling, strict_time, time_window, sample_on, gather_on, aggregate,
+            sample_direction, kwargs: As for `salient.NeighborLoader`.
     """
 
-    _seeds: LinkSeeds
+    _seeds: Any
 
     def __init__(
         self,
@@ -75,6 +93,8 @@ class LinkNeighborLoader(ThreadedLoader, torch_geometric.loader.LinkNeighborLoad
         sample_on: str = "host",
         gather_on: str | None = None,
         aggregate: str | None = None,
+        sample_direction: str = "forward",
+        dst_negatives: Any = None,
         **kwargs: Any,
     ) -> None:
         self._keep_arguments(locals())
@@ -86,22 +106,28 @@ class LinkNeighborLoader(ThreadedLoader, torch_geometric.loader.LinkNeighborLoad
         else:
             self.neg_sampling = read_neg_sampling(neg_sampling)
         self.link_sampler, self._topology = choose_sampler(self)
-        edge_type, links = _read_edge_label_index(self._topology, edge_label_index)
-        seeds = LinkSeeds.read(
-            self._topology, edge_type, links, edge_label, edge_label_time, input_id
-        )
-        labels = seeds.labels
-        is_binary = self.neg_sampling is not None and self.neg_sampling.is_binary()
-        if is_binary and labels is not None and labels.numel() > 0 and labels.min() == 0:
-            seeds = dataclasses.replace(seeds, labels=_leave_zero_to_negatives(labels))
-        self._set_up(seeds, ends(seeds.type), kwargs)
+        if dst_negatives is not None and engine_of(self.link_sampler) is None:
+            raise ValueError("dst_negatives cannot be combined with a custom neighbor_sampler.")
+
+        def read(given: Any, *others: Any) -> LinkSeeds:
+            seeds = LinkSeeds.read(
+                self._topology, *_read_edge_label_index(self._topology, given), *others
+            )
+            if seeds.labels is None or self.neg_sampling is None or self.neg_sampling.is_triplet():
+                return seeds
+            return dataclasses.replace(seeds, labels=leave_zero_to_negatives(seeds.labels))
+
+        beside = {"edge_label": edge_label, "edge_label_time": edge_label_time}
+        beside |= {"input_id": input_id, "dst_negatives": dst_negatives}
+        self._set_up(read_seeds("edge_label_index", edge_label_index, read, beside), kwargs)
 
     @property
     def _sampler(self) -> Any:
         return self.link_sampler
 
-    def _read_seeds(self, inputs: Any) -> LinkSeeds:
-        return LinkSeeds.from_pyg(self._topology, inputs)
+    def _read_seeds(self, inputs: Any, earlier: LinkSeeds) -> LinkSeeds:
+        seeds = LinkSeeds.from_pyg(self._topology, inputs)
+        return dataclasses.replace(seeds, negatives=earlier.negatives)
 
     def _seed_chooser(self, engine: Engine) -> Callable[[MiniBatch], None]:
         sampling = self.link_sampler._link_sampling(
@@ -109,23 +135,38 @@ class LinkNeighborLoader(ThreadedLoader, torch_geometric.loader.LinkNeighborLoad
         )
         return functools.partial(sampling, self._seeds)
 
-    def _most_seeds(self, batch_size: int) -> Mapping[NodeType, int]:
-        settings = read_neg_sampling(self.neg_sampling)
-        links = batch_size + (0 if settings is None else math.ceil(batch_size * settings.amount))
-        sources = batch_size if settings is not None and settings.is_triplet() else links
-        source, target = ends(self._seeds.type)
-        return {source: sources + links} if source == target else {source: sources, target: links}
-
     def _sample_with_foreign(self, positions: Array) -> Any:
         inputs = self.input_data[torch.from_numpy(positions)]
         return self.link_sampler.sample_from_edges(inputs, neg_sampling=self.neg_sampling)
 
-    def _seed_attributes(self, metadata: Any) -> Iterable[tuple[StoreKey, str, Any]]:
-        key = self._seeds.type
-        if self.neg_sampling is None or self.neg_sampling.is_binary():
+    def _most_nodes(self, seeds: LinkSeeds, count: int) -> Iterable[tuple[NodeType, int]]:
+        settings = read_neg_sampling(self.neg_sampling)
+        links = count + (0 if settings is None else math.ceil(count * settings.amount))
+        links += 0 if seeds.negatives is None else count * seeds.negatives.shape[1]
+        sources = count if makes_triplets(seeds, settings) else links
+        return zip(ends(seeds.type), (sources, links), strict=True)
+
+    def _node_counts(self, seeds: LinkSeeds, positions: Array) -> Iterable[tuple[NodeType, Array]]:
+        settings, sizes = self.neg_sampling, self._topology.num_nodes
+        for end, key, nodes in zip(("src", "dst"), ends(seeds.type), seeds.links, strict=True):
+            count = np.bincount(nodes[positions], minlength=sizes[key]).astype(np.float64)
+            if settings is not None and (end == "dst" or settings.is_binary()):
+                weight = getattr(settings, f"{end}_weight")
+                odds = np.ones(sizes[key]) if weight is None else values.to_numpy("weight", weight)
+                count += len(positions) * settings.amount * odds / odds.sum()
+            if seeds.negatives is not None and end == "dst":
+                count += np.bincount(seeds.negatives[positions].ravel(), minlength=sizes[key])
+            yield key, count
+
+    def _attributes_of(
+        self, seeds: LinkSeeds, metadata: Any
+    ) -> Iterable[tuple[StoreKey, str, Any]]:
+        key = seeds.type
+        if not makes_triplets(seeds, self.neg_sampling):
             names = ("input_id", "edge_label_index", "edge_label", "edge_label_time")
             return [(key, name, value) for name, value in zip(names, metadata, strict=False)]
-        source, target = ends(key)
+        # Several edge types may share a node type, so each then has its triplets in its own store.
+        source, target = ends(key) if seeds is self._seeds else (key, key)
         input_id, sources, positives, negatives, seed_time = metadata[:5]
         return (
             (key, "input_id", input_id),
@@ -137,24 +178,6 @@ class LinkNeighborLoader(ThreadedLoader, torch_geometric.loader.LinkNeighborLoad
             (source, "seed_time", seed_time),
             (target, "seed_time", seed_time),
         )
-
-    def _seed_nodes(self) -> tuple[NodeType, Array]:
-        return ends(self._seeds.type)[0], self._seeds.links[0]
-
-    def _seed_counts(self, positions: Array | slice) -> Mapping[NodeType, Array]:
-        counts: dict[NodeType, Array] = {}
-        settings = self.neg_sampling
-        for end, key, nodes in zip(
-            ("src", "dst"), ends(self._seeds.type), self._seeds.links[:, positions], strict=True
-        ):
-            size = self._topology.num_nodes[key]
-            count = np.bincount(nodes, minlength=size).astype(np.float64)
-            if settings is not None and (end == "dst" or settings.is_binary()):
-                weight = getattr(settings, f"{end}_weight")
-                odds = np.ones(size) if weight is None else values.to_numpy("weight", weight)
-                count += len(nodes) * settings.amount * odds / odds.sum()
-            counts[key] = counts.get(key, 0) + count
-        return counts
 
 
 def _read_edge_label_index(topology: Topology, given: Any) -> tuple[EdgeType, Any]:
@@ -176,12 +199,3 @@ def _read_edge_label_index(topology: Topology, given: Any) -> tuple[EdgeType, An
     count = topology.indexes[edge_type].num_edges if links is None else links.size // 2
     values.check_seed_count("edge_label_index", count, BYTES_PER_SEED_LINK)
     return edge_type, topology.indexes[edge_type].to_edges() if links is None else links
-
-
-def _leave_zero_to_negatives(labels: torch.Tensor) -> torch.Tensor:
-    shifted = labels + 1
-    if not labels.is_floating_point() and bool((shifted < labels).any()):
-        raise ValueError(
-            f"edge_label must gain 1 for the negatives' 0, which overflows {labels.dtype}."
-        )
-    return shifted

@@ -1,7 +1,7 @@
 """The loader for seed nodes."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -17,16 +17,41 @@ from salient.graph.topology import NodeType, Topology
 from salient.loader.base import ThreadedLoader
 from salient.loader.samplers import choose_sampler
 from salient.sampling.engine import Engine
+from salient.sampling.mixing import read_seeds
 from salient.sampling.nodes import NodeSampling, NodeSeeds
 
 
 class NeighborLoader(ThreadedLoader, torch_geometric.loader.NeighborLoader):
     """PyG's `NeighborLoader`, on a native sampler and worker threads.
 
-    It takes PyG's arguments and gives PyG's batches; docs/pyg.md lists the differences. `data` may
-    also be a `salient.Graph`. `num_workers` counts threads, and defaults to the usable cores.
+    It takes PyG's arguments and gives PyG's batches; docs/pyg.md lists the differences. Each batch
+    has some seeds, first among its nodes, and the edges that were sampled around them.
 
     Args:
+        data: A `Data`, a `HeteroData`, a `salient.Graph`, or `(FeatureStore, GraphStore)`.
+        num_neighbors: How many edges each node draws in each hop, such as `[15, 10]`, or a dict of
+            such lists by edge type. -1 takes all.
+        input_nodes: The seeds, as ids or a mask. By default, all nodes. In a heterogeneous graph,
+            a node type, `(type, nodes)`, or a dict from several types to their nodes.
+        input_time: Each seed's time, in place of its node's. A dict if `input_nodes` is one.
+        replace: Whether a node may draw one edge several times.
+        subgraph_type: `"directional"` gives the sampled edges, `"bidirectional"` their reverses
+            too, and `"induced"` every edge among the sampled nodes.
+        disjoint: Gives each seed a subgraph of its own, which `batch.batch` numbers.
+        temporal_strategy: Among the edges that are not too late, `"uniform"` draws at random and
+            `"last"` takes the newest.
+        time_attr: The nodes' or the edges' integer times. Nothing later than a seed is sampled
+            for it, and batches are disjoint.
+        weight_attr: The edges' weights, in proportion to which they are drawn.
+        transform: Takes each batch, and returns what the loop gets.
+        transform_sampler_output: Takes and returns each `SamplerOutput`, before it is sliced.
+        is_sorted: Promises that edges are sorted by target. It is checked, and never needed.
+        filter_per_worker: True runs the two transforms on the workers, so they must be
+            thread-safe. False slices on the loop's thread.
+        neighbor_sampler: A PyG `BaseSampler` that takes the place of the sampling arguments.
+        directed: False is a deprecated name for `subgraph_type="induced"`.
+        input_id: What `batch.input_id` calls each seed. By default, its position.
+        custom_cls: The class of the batches, for a `(FeatureStore, GraphStore)`.
         seed: Makes the batches depend only on this, the epoch and the distributed rank. Without
             it they follow `generator`, or `torch.manual_seed`.
         shard: Divides the seeds among the ranks of the `torch.distributed` group, or as
@@ -46,9 +71,13 @@ class NeighborLoader(ThreadedLoader, torch_geometric.loader.NeighborLoader):
             side that samples.
         aggregate: `"mean"` or `"sum"` cuts each batch before its last hop, and adds `x_neighbors`:
             that of `x` over each node's sampled sources.
+        sample_direction: `"backward"` follows the edges that leave each node, and not those that
+            enter it. They keep their direction in the batch.
+        kwargs: Those of torch's `DataLoader`, such as `batch_size` and `shuffle`. `num_workers`
+            counts threads, and defaults to the usable cores.
     """
 
-    _seeds: NodeSeeds
+    _seeds: Any
 
     def __init__(
         self,
@@ -82,21 +111,25 @@ class NeighborLoader(ThreadedLoader, torch_geometric.loader.NeighborLoader):
         sample_on: str = "host",
         gather_on: str | None = None,
         aggregate: str | None = None,
+        sample_direction: str = "forward",
         **kwargs: Any,
     ) -> None:
         self._keep_arguments(locals())
         self.node_sampler, self._topology = choose_sampler(self)
-        node_type, nodes, mask_ids = read_input_nodes(self._topology, input_nodes)
-        seeds = NodeSeeds.read(
-            self._topology, node_type, nodes, input_time, mask_ids if input_id is None else input_id
-        )
-        self._set_up(seeds, [node_type], kwargs)
+
+        def read(given: Any, times: Any, ids: Any) -> NodeSeeds:
+            node_type, nodes, mask_ids = read_input_nodes(self._topology, given)
+            ids = mask_ids if ids is None else ids
+            return NodeSeeds.read(self._topology, node_type, nodes, times, ids)
+
+        beside = {"input_time": input_time, "input_id": input_id}
+        self._set_up(read_seeds("input_nodes", input_nodes, read, beside), kwargs)
 
     @property
     def _sampler(self) -> Any:
         return self.node_sampler
 
-    def _read_seeds(self, inputs: Any) -> NodeSeeds:
+    def _read_seeds(self, inputs: Any, earlier: NodeSeeds) -> NodeSeeds:
         return NodeSeeds.from_pyg(self._topology, inputs)
 
     def _seed_chooser(self, engine: Engine) -> Callable[[MiniBatch], None]:
@@ -116,27 +149,26 @@ class NeighborLoader(ThreadedLoader, torch_geometric.loader.NeighborLoader):
 
         return batch_of
 
-    def _most_seeds(self, batch_size: int) -> Mapping[NodeType, int]:
-        return {self._seeds.type: batch_size}
-
     def _sample_with_foreign(self, positions: Array) -> Any:
         return self.node_sampler.sample_from_nodes(self.input_data[torch.from_numpy(positions)])
 
-    def _seed_attributes(self, metadata: Any) -> Iterable[tuple[StoreKey, str, Any]]:
-        key = self._seeds.type
+    def _most_nodes(self, seeds: NodeSeeds, count: int) -> Iterable[tuple[NodeType, int]]:
+        yield seeds.type, count
+
+    def _node_counts(self, seeds: NodeSeeds, positions: Array) -> Iterable[tuple[NodeType, Array]]:
+        size = self._topology.num_nodes[seeds.type]
+        yield seeds.type, np.bincount(seeds.nodes[positions], minlength=size)
+
+    def _attributes_of(
+        self, seeds: NodeSeeds, metadata: Any
+    ) -> Iterable[tuple[StoreKey, str, Any]]:
+        key = seeds.type
         input_id, seed_time = metadata[:2]
         return (
             (key, "input_id", input_id),
             (key, "seed_time", seed_time),
             (key, "batch_size", input_id.shape[0]),
         )
-
-    def _seed_nodes(self) -> tuple[NodeType, Array]:
-        return self._seeds.type, self._seeds.nodes
-
-    def _seed_counts(self, positions: Array | slice) -> Mapping[NodeType, Array]:
-        key, nodes = self._seeds.type, self._seeds.nodes[positions]
-        return {key: np.bincount(nodes, minlength=self._topology.num_nodes[key])}
 
 
 def read_input_nodes(topology: Topology, input_nodes: Any) -> tuple[NodeType, Any, Array | None]:

@@ -7,7 +7,7 @@ from torch_geometric.sampler import BaseSampler
 
 from salient._checks import brief, warn
 from salient.graph.source import Source
-from salient.graph.topology import NodeType, Topology, ends
+from salient.graph.topology import NodeType, Topology
 from salient.sampling.engine import Engine
 from salient.sampling.options import SamplingOptions
 from salient.sampling.sampler import NeighborSampler
@@ -16,7 +16,14 @@ _AS_IN_PYG = (
     *("num_neighbors", "subgraph_type", "replace", "disjoint", "temporal_strategy"),
     *("time_attr", "weight_attr", "is_sorted", "directed"),
 )
-_BEYOND_PYG = ("sampling", "strict_time", "time_window", "exclude_seed_edges", "filter_negatives")
+_BEYOND_PYG = (
+    "sampling",
+    "strict_time",
+    "time_window",
+    "exclude_seed_edges",
+    "filter_negatives",
+    "sample_direction",
+)
 _SAMPLING_METHODS = ("sample_from_nodes", "sample_from_edges")
 
 
@@ -50,10 +57,13 @@ def engine_of(sampler: Any) -> Engine | None:
 
 
 def warn_of_unreachable(engine: Engine, seed_types: Iterable[NodeType]) -> None:
-    targets = {ends(edge_type)[1] for edge_type in engine.topology.indexes}
+    targets = {engine.relations.ends(edge_type)[1] for edge_type in engine.topology.indexes}
     for node_type in dict.fromkeys(seed_types):
         if node_type not in targets and engine.hops > 0:
+            verb, kind = (
+                ("starts", "outgoing") if engine.relations.is_backward else ("ends", "incoming")
+            )
             warn(
-                f"No edge type ends at {node_type!r}, so its seeds get no neighbours: sampling "
-                "follows incoming edges. PyG's ToUndirected transform adds the reverse types."
+                f"No edge type {verb} at {node_type!r}, so its seeds get no neighbours: sampling "
+                f"follows {kind} edges. PyG's ToUndirected transform adds the reverse types."
             )

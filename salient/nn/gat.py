@@ -77,6 +77,10 @@ class GAT(LayeredModel):
 
     The arguments and the `state_dict` are those of PyG's `GAT`: hidden layers join their heads,
     a last layer with `out_channels` averages them, and `dropout` applies to attention too.
+
+    Args:
+        in_channels, hidden_channels, num_layers, out_channels, dropout: As for `GraphSAGE`.
+        heads: How many attention heads each layer has. They divide `hidden_channels` among them.
     """
 
     _layer_types = (GatLayer, torch.nn.Linear)

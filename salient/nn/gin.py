@@ -24,6 +24,9 @@ class GIN(LayeredModel):
     perceptron with batch norm. Another perceptron, with `dropout`, gives the output.
 
     A sum grows with the fanout, so infer with the fanout that trained the model.
+
+    Args:
+        in_channels, hidden_channels, num_layers, out_channels, dropout: As for `GraphSAGE`.
     """
 
     _aggregate = "sum"

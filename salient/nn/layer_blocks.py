@@ -43,7 +43,15 @@ def blocks(batch: Data | HeteroData) -> list[Any]:
 
     Like PyG's `trim_to_layer`, this changes the result of layers that normalise over the whole
     batch, such as `GCNConv`, or batch norm in training.
+
+    Args:
+        batch: From a loader with directional subgraphs, and with its edges in the loader's order.
     """
+    if getattr(batch, "_is_backward", False):
+        raise ValueError(
+            "blocks and salient.nn need edges that lead towards the seeds, but this batch has "
+            "sample_direction='backward'."
+        )
     if isinstance(batch, Data):
         return _blocks_between(batch, batch, batch)
     if not isinstance(batch, HeteroData):

@@ -40,14 +40,14 @@ class LayeredModel(torch.nn.Module):
         )
 
     def forward(self, batch: Data) -> Tensor:
-        """One row per seed."""
+        """One row for each of the batch's seeds."""
         layers = self._layers_of(batch, self.num_layers)
         states = self._states(batch, layers)
         wanted = states[self._head_reads]
         return self._forward_head(wanted, layers[-1].real_targets) if wanted else states[-1]
 
     def forward_layer(self, depth: int, x: Tensor, block: Block) -> Tensor:
-        """From a row for each of the block's inputs to one for each of its outputs."""
+        """Layer number `depth`: from `x`, a row for each of the block's inputs, to its outputs."""
         if self._is_fused():
             return self._apply_layer(depth, x, Neighbors.of(block))
         return self._call_modules(depth, x, block)

@@ -59,6 +59,13 @@ class GraphSAGE(LayeredModel):
 
     The batch must have one hop per layer, and its edges in the loader's order. The arguments and
     the `state_dict` are those of PyG's `GraphSAGE` with its defaults.
+
+    Args:
+        in_channels: The width of `x`.
+        hidden_channels: The width between layers.
+        num_layers: One for each hop.
+        out_channels: The width of the output. By default, `hidden_channels`.
+        dropout: The share of each hidden state that training drops.
     """
 
     _aggregate = "mean"

@@ -22,6 +22,9 @@ class SAGERI(LayeredModel):
 
     Each GraphSAGE layer is followed by batch norm, leaky ReLU and dropout, and then its input is
     added back. A perceptron over the seed's features and every layer's output gives the result.
+
+    Args:
+        in_channels, hidden_channels, num_layers, out_channels, dropout: As for `GraphSAGE`.
     """
 
     _aggregate = "mean"

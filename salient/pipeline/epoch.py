@@ -56,6 +56,8 @@ class Epoch:
     ) -> None:
         self._plan, self._resources, self._options, self._stats = plan, resources, options, stats
         self._route: Any = route
+        self._turn = threading.RLock()
+        """Threads that share an epoch take turns at being its loop."""
         self._started: float | None = started
         self._planned: Iterator[MiniBatch] | None
         self._planned, self._progress = plan.start_epoch()
@@ -78,6 +80,24 @@ class Epoch:
         return len(self._plan)
 
     def __next__(self) -> Any:
+        with self._turn:
+            return self._next()
+
+    def close(self) -> None:
+        with self._turn:
+            self._close()
+
+    def __del__(self) -> None:
+        try:
+            self._close()
+        except KeyboardInterrupt:
+            # Python discards what a finalizer raises, so the Ctrl-C is sent again afterwards.
+            threading.Timer(0.01, _thread.interrupt_main).start()
+
+    def __reduce__(self) -> Any:
+        raise TypeError("An epoch in progress cannot be pickled or copied. Its loader can.")
+
+    def _next(self) -> Any:
         if not (self._is_open or self._progress.is_complete):
             # Not StopIteration, which would pass a part of an epoch off as the whole.
             raise RuntimeError("This epoch was ended by close() or by an error. Start a new one.")
@@ -101,7 +121,7 @@ class Epoch:
         self._started = None
         raise StopIteration
 
-    def close(self) -> None:
+    def _close(self) -> None:
         if not self._is_open:
             return
         self._is_open = False
@@ -112,16 +132,6 @@ class Epoch:
             route.close(is_complete=self._progress.is_complete)
         finally:
             self._resources.end_epoch(self._workers, self._options.are_kept, self._is_stuck)
-
-    def __del__(self) -> None:
-        try:
-            self.close()
-        except KeyboardInterrupt:
-            # Python discards what a finalizer raises, so the Ctrl-C is sent again afterwards.
-            threading.Timer(0.01, _thread.interrupt_main).start()
-
-    def __reduce__(self) -> Any:
-        raise TypeError("An epoch in progress cannot be pickled or copied. Its loader can.")
 
     def _launch_ahead(self) -> bool:
         """Whether there is another batch."""

@@ -87,10 +87,10 @@ class EpochPlan:
         batches: Any = self._order.batches
         return len(self._batching() if batches is None else batches)
 
-    def usual_seeds(self) -> tuple[Array | slice, int]:
+    def usual_seeds(self) -> tuple[Array, int]:
         """The positions that this rank draws its batches from, and how many batches those make."""
         if (homes := self._homes) is None:
-            return slice(None), self._estimate_batches()
+            return np.arange(self._order.num_seeds), self._estimate_batches()
         parts = np.sort(homes.of_ranks)
         seats = homes.deal(np.arange(self._order.num_seeds), self._batching())
         is_own = (seats >= 0) & (parts[seats] == homes.of_ranks[self._place().rank])

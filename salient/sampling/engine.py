@@ -1,6 +1,7 @@
 """The interface of a sampler, and the host's, set up for one graph and one set of options."""
 
 from collections import deque
+from collections.abc import Mapping
 from typing import Any, Protocol
 
 import numpy as np
@@ -8,13 +9,14 @@ import torch
 from torch_geometric.sampler.base import SubgraphType
 
 from salient import _native
-from salient._arrays import Allocator
+from salient._arrays import Allocator, Array
 from salient._device import Upload
 from salient._limits import BYTES_PER_BIDIRECTIONAL_EDGE, BYTES_PER_SAMPLED_EDGE, MOST_DEVICE_FANOUT
 from salient._system import memory_share
 from salient.graph.minibatch import MiniBatch, Subgraph
-from salient.graph.topology import ends
+from salient.graph.topology import EdgeType, NodeType, Topology
 from salient.sampling.options import SamplingOptions, read_fanouts
+from salient.sampling.popularity import propagate
 from salient.sampling.relations import Relations
 from salient.sampling.reordering import bidirectional_partners, make_bidirectional
 
@@ -61,7 +63,9 @@ class Engine(SubgraphSampler):
             sampler = self._idle.pop()
         except IndexError:
             sampler = self._new_sampler()
-        excluded = batch.excluded
+        excluded, is_backward = batch.excluded, self.relations.is_backward
+        if excluded and is_backward:
+            excluded = {key: links[::-1] for key, links in excluded.items()}
         node_hops, edge_hops, cut_edges = sampler.sample(
             [(self._type_numbers[key], nodes) for key, nodes in batch.seeds.items()],
             batch.seed_times,
@@ -84,7 +88,7 @@ class Engine(SubgraphSampler):
             subgraph[key, "edge_index"], rows = allocate((key, "edge_index"), (2, count), dtype)
             subgraph[key, "e_id"], ids = allocate((key, "e_id"), (count,), torch.int64)
             subgraph[key, "num_sampled_edges"] = None if self._induced else hops
-            edge_arrays.append((rows[0], rows[1], ids))
+            edge_arrays.append((rows[1], rows[0], ids) if is_backward else (rows[0], rows[1], ids))
         neighbors = None
         if batch.cuts_last_hop:
             width = torch.int32 if self.topology.num_nodes[None] < 2**31 else torch.int64
@@ -109,6 +113,7 @@ class Engine(SubgraphSampler):
             f"subgraph_type={options.subgraph_type.value!r}": (
                 options.subgraph_type != SubgraphType.directional
             ),
+            "sample_direction='backward'": self.relations.is_backward,
             "exclude_seed_edges=True": options.exclude_seed_edges,
             f"num_neighbors outside 0 to {MOST_DEVICE_FANOUT}": any(
                 not 0 <= count <= MOST_DEVICE_FANOUT for count in fanouts
@@ -122,8 +127,18 @@ class Engine(SubgraphSampler):
             raise ValueError("aggregate needs a homogeneous graph, but this one has types.")
         if (kind := self.options.subgraph_type) != SubgraphType.directional:
             raise ValueError(f"aggregate needs hops, which subgraph_type={kind.value!r} mixes.")
+        if self.relations.is_backward:
+            raise ValueError("aggregate needs each node's sources, so sample_direction='forward'.")
         if self.hops == 0:
             raise ValueError("aggregate needs a last hop, but num_neighbors is empty.")
+
+    def popularity(self, seed_rates: Mapping[NodeType, Array]) -> dict[NodeType, Array]:
+        def as_sampled(key: EdgeType) -> EdgeType:
+            return key[::-1] if key and self.relations.is_backward else key
+
+        indexes = {as_sampled(key): each.index for key, each in self.relations.by_type.items()}
+        fanouts = {as_sampled(key): hops for key, hops in self.fanouts.items()}
+        return propagate(Topology(self.topology.num_nodes, indexes), fanouts, seed_rates)
 
     def release(self) -> None:
         """Frees the scratch space that no thread is using."""
@@ -135,7 +150,7 @@ class Engine(SubgraphSampler):
     def _new_sampler(self) -> _native.Sampler:
         relations = []
         for edge_type, relation in self.relations.by_type.items():
-            source, target = ends(edge_type)
+            source, target = self.relations.ends(edge_type)
             timeline, weights = relation.timeline, relation.weights
             relations.append(
                 _native.Relation(

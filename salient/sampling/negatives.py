@@ -36,8 +36,6 @@ def read_neg_sampling(value: Any, name: str = "neg_sampling") -> Any:
             f"{name} must give a finite amount below {_MOST_AMOUNT}, but gives "
             f"{brief(settings.amount)}."
         )
-    if settings.is_triplet() and settings.src_weight is not None:
-        raise ValueError(f"Triplets draw only destinations, so {name}'s src_weight must be None.")
     return settings
 
 
@@ -98,6 +96,8 @@ class Negatives:
         self._sources = None
         if not self.is_triplet:
             self._sources = _Endpoints(engine, source, settings.src_weight, "src_weight")
+        elif settings.src_weight is not None:
+            warn("neg_sampling's src_weight has no effect, as in PyG: triplets draw only targets.")
 
     def draw(
         self, positives: Array, times: Array | None, real: Sequence[CscIndex], random_key: int

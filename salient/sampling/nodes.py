@@ -12,6 +12,7 @@ from salient.graph import values
 from salient.graph.minibatch import MiniBatch
 from salient.graph.topology import NodeType, Topology, store_label
 from salient.sampling.engine import Engine
+from salient.sampling.mixing import MixedSeeds, each_type, joined, split
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,11 @@ class NodeSeeds:
     def __len__(self) -> int:
         return len(self.nodes)
 
+    @property
+    def anchors(self) -> tuple[NodeType, Array]:
+        """The node that places each seed among its neighbours."""
+        return self.type, self.nodes
+
     def to_pyg(self) -> Any:
         input_ids, nodes, times = (
             None if array is None else torch.from_numpy(array)
@@ -53,30 +59,35 @@ class NodeSeeds:
 
 
 class NodeSampling:
-    """Gives a batch the seeds at its positions."""
+    """Gives a batch the seeds at its positions. With `MixedSeeds`, its metadata is by type."""
 
-    def __init__(self, engine: Engine, seeds: NodeSeeds) -> None:
+    def __init__(self, engine: Engine, seeds: NodeSeeds | MixedSeeds) -> None:
         self._seeds = seeds
-        self._own_times = None
-        time_attr = engine.options.time_attr
-        if time_attr is None and seeds.times is not None:
-            raise ValueError("input_time needs time_attr, which is not set.")
-        if time_attr is not None and seeds.times is None:
-            self._own_times = engine.relations.node_times.get(seeds.type)
-            if self._own_times is None:
-                raise ValueError(
-                    f"time_attr is {time_attr!r}, but the nodes of {store_label(seeds.type)} have "
-                    "no time of their own. Pass input_time, with a time for each seed."
-                )
+        self._own_times = {each.type: _own_times(engine, each) for each in each_type(seeds)}
 
     def __call__(self, batch: MiniBatch) -> None:
-        seeds, positions = self._seeds, batch.positions
-        nodes = seeds.nodes[positions]
-        given_times = None if seeds.times is None else seeds.times[positions]
-        batch.seeds = {seeds.type: nodes}
-        batch.seed_times = given_times if self._own_times is None else self._own_times[nodes]
-        input_ids = positions.copy() if seeds.input_ids is None else seeds.input_ids[positions]
-        batch.metadata = (
-            torch.from_numpy(input_ids),
-            None if given_times is None else torch.from_numpy(given_times),
+        times, metadata = [], {}
+        for seeds, positions in split(self._seeds, batch.positions):
+            batch.seeds[seeds.type] = nodes = seeds.nodes[positions]
+            given = None if seeds.times is None else seeds.times[positions]
+            times.append(given if (own := self._own_times[seeds.type]) is None else own[nodes])
+            input_ids = positions.copy() if seeds.input_ids is None else seeds.input_ids[positions]
+            given_times = None if given is None else torch.from_numpy(given)
+            metadata[seeds.type] = torch.from_numpy(input_ids), given_times
+        batch.seed_times = joined(times)
+        batch.metadata = metadata if isinstance(self._seeds, MixedSeeds) else metadata[seeds.type]
+
+
+def _own_times(engine: Engine, seeds: NodeSeeds) -> Array | None:
+    """The nodes' times, if the seeds take those."""
+    time_attr = engine.options.time_attr
+    if time_attr is None and seeds.times is not None:
+        raise ValueError("input_time needs time_attr, which is not set.")
+    if time_attr is None or seeds.times is not None:
+        return None
+    if seeds.type not in engine.relations.node_times:
+        raise ValueError(
+            f"time_attr is {time_attr!r}, but the nodes of {store_label(seeds.type)} have no time "
+            "of their own. Pass input_time, with a time for each seed."
         )
+    return engine.relations.node_times[seeds.type]

@@ -33,6 +33,7 @@ class SamplingOptions:
     time_window: int | None = None
     exclude_seed_edges: bool = False
     filter_negatives: bool = False
+    sample_direction: str = "forward"
 
     def __post_init__(self) -> None:
         checked = {name: flag(name, getattr(self, name)) for name in _FLAGS}
@@ -41,6 +42,7 @@ class SamplingOptions:
             vars(self)["time_window"] = integer("time_window", self.time_window, least=0)
         choice("temporal_strategy", self.temporal_strategy, ("uniform", "last"))
         choice("sampling", self.sampling, ("neighbor", "labor"))
+        choice("sample_direction", self.sample_direction, ("forward", "backward"))
         self._check_conflicts()
         if self.sampling == "labor":
             self._check_labor()
@@ -109,7 +111,8 @@ def read_fanouts(num_neighbors: Any, topology: Topology) -> dict[EdgeType, list[
     }
     if len({len(hops) for hops in fanouts.values()}) > 1:
         raise ValueError(
-            f"num_neighbors must give every edge type the same number of hops, but is {fanouts}."
+            "In num_neighbors, the number of hops must be the same across all edge types, but it "
+            f"is {fanouts}."
         )
     return fanouts
 

@@ -12,6 +12,7 @@ from salient.graph.index import CscIndex, EdgeWeights, Timeline
 from salient.graph.sharing import SharedResults
 from salient.graph.source import Source
 from salient.graph.topology import EdgeType, NodeType, Topology, ends, store_label
+from salient.sampling.options import SamplingOptions
 
 _timelines: SharedResults[Timeline] = SharedResults()
 _weights: SharedResults[EdgeWeights] = SharedResults()
@@ -32,13 +33,18 @@ class Relations:
     topology: Topology
     by_type: dict[EdgeType, Relation]
     node_times: dict[NodeType, Array]
+    is_backward: bool = False
+    """Then each relation's index is the transpose of the topology's."""
 
     @classmethod
-    def read(
-        cls, source: Source, time_attr: str | None, weight_attr: str | None, is_sorted: bool
-    ) -> "Relations":
-        topology = source.topology()
-        relations = cls(topology, {key: Relation(i) for key, i in topology.indexes.items()}, {})
+    def read(cls, source: Source, options: SamplingOptions, is_sorted: bool) -> "Relations":
+        topology, is_backward = source.topology(), options.sample_direction == "backward"
+        time_attr, weight_attr = options.time_attr, options.weight_attr
+        by_type = {
+            key: Relation(index.transposed() if is_backward else index)
+            for key, index in topology.indexes.items()
+        }
+        relations = cls(topology, by_type, {}, is_backward)
         if time_attr is not None:
             relations._add_times(source.named("time_attr", time_attr, topology))
         if is_sorted and not source.is_remote:
@@ -51,6 +57,11 @@ class Relations:
             for attribute in [each for each in named if each.level == "edge"] or named:
                 relations._add_weights(attribute)
         return relations
+
+    def ends(self, edge_type: EdgeType) -> tuple[NodeType, NodeType]:
+        """The type of the nodes that sampling finds, and that of those which it expands."""
+        source, target = ends(edge_type)
+        return (target, source) if self.is_backward else (source, target)
 
     def _add_times(self, attributes: list[Attribute]) -> None:
         levels = {attribute.level: attribute.label for attribute in attributes}
@@ -69,11 +80,11 @@ class Relations:
             times = values.times(name, attribute.value, self.topology.num_nodes[key], "node")
             self.node_times[key] = times.copy()
             for edge_type in self.by_type:
-                if ends(edge_type)[0] == key:
+                if self.ends(edge_type)[0] == key:
                     self._order(edge_type, attribute, times)
 
     def _order(self, edge_type: EdgeType, attribute: Attribute, times: Array) -> None:
-        index = self.topology.indexes[edge_type]
+        index = self.by_type[edge_type].index
         by_source = attribute.level == "node"
         timeline = _timelines.get(
             attribute.value,
@@ -102,7 +113,8 @@ class Relations:
             if edge_ids is None:
                 continue
             position = int(np.argmax(edge_ids != np.arange(len(edge_ids))))
-            order = "target" if relation.timeline is None else "target and then time"
+            order = "source" if self.is_backward else "target"
+            order += "" if relation.timeline is None else " and then time"
             raise ValueError(
                 f"is_sorted=True promises edges in order of {order}, but in "
                 f"{store_label(edge_type)} edge {edge_ids[position]} belongs before edge "

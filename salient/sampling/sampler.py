@@ -15,7 +15,9 @@ from salient.graph.minibatch import MiniBatch
 from salient.graph.sharing import Snapshot
 from salient.graph.source import Source
 from salient.sampling.engine import Engine
-from salient.sampling.links import LinkSampling, LinkSeeds
+from salient.sampling.link_sampling import LinkSampling
+from salient.sampling.links import LinkSeeds
+from salient.sampling.mixing import each_type
 from salient.sampling.negatives import read_neg_sampling
 from salient.sampling.nodes import NodeSampling, NodeSeeds
 from salient.sampling.options import SamplingOptions
@@ -23,7 +25,7 @@ from salient.sampling.relations import Relations
 from salient.sampling.subgraph import to_pyg
 
 _OPTION_NAMES = frozenset(field.name for field in dataclasses.fields(SamplingOptions))
-_FIXED_NAMES = ("data", "time_attr", "weight_attr", "is_sorted", "directed")
+_FIXED_NAMES = ("data", "time_attr", "weight_attr", "is_sorted", "directed", "sample_direction")
 
 
 def draw_key(generator: torch.Generator | None = None) -> int:
@@ -35,9 +37,15 @@ def draw_key(generator: torch.Generator | None = None) -> int:
 class NeighborSampler(BaseSampler):
     """Samples neighbourhoods for PyG's `NodeLoader`, `LinkLoader` and Lightning data modules.
 
-    It takes the arguments of PyG's `NeighborSampler`, and those of `salient.LinkNeighborLoader`
-    that concern sampling. Randomness comes from torch's global generator. Options other than the
-    attribute names may be assigned to later, as `LightningNodeData` does for evaluation.
+    Randomness comes from torch's global generator. Options other than the attribute names and the
+    direction may be assigned to later, as `LightningNodeData` does for evaluation.
+
+    Args:
+        data, num_neighbors, subgraph_type, replace, disjoint, temporal_strategy, time_attr,
+            weight_attr, is_sorted, directed, sample_direction, sampling, strict_time, time_window:
+            As for `salient.NeighborLoader`.
+        exclude_seed_edges, filter_negatives: As for `salient.LinkNeighborLoader`.
+        share_memory: No effect. Forked workers share the index in any case.
     """
 
     _engine: Engine
@@ -55,6 +63,7 @@ class NeighborSampler(BaseSampler):
         is_sorted: bool = False,
         share_memory: bool = False,
         directed: bool = True,
+        sample_direction: str = "forward",
         *,
         sampling: str = "neighbor",
         strict_time: bool = False,
@@ -62,7 +71,7 @@ class NeighborSampler(BaseSampler):
         exclude_seed_edges: bool = False,
         filter_negatives: bool = False,
     ) -> None:
-        flag("share_memory", share_memory)  # Forked workers share the index in any case.
+        flag("share_memory", share_memory)
         if not flag("directed", directed):
             warn("directed=False is deprecated. Use subgraph_type='induced', which it means.")
             subgraph_type = "induced"
@@ -79,20 +88,20 @@ class NeighborSampler(BaseSampler):
             time_window=time_window,
             exclude_seed_edges=exclude_seed_edges,
             filter_negatives=filter_negatives,
+            sample_direction=sample_direction,
         )
-        relations = Relations.read(
-            Source(data), time_attr, weight_attr, flag("is_sorted", is_sorted)
-        )
+        relations = Relations.read(Source(data), options, flag("is_sorted", is_sorted))
         self._engine = Engine(relations, options)
         self._last_link_sampling: tuple[Any, Snapshot, LinkSampling] | None = None
 
     def sample_from_nodes(self, inputs: Any) -> Any:
-        """A `SamplerOutput` or `HeteroSamplerOutput` for a `NodeSamplerInput`."""
+        """A `SamplerOutput` or `HeteroSamplerOutput` for `inputs`, a `NodeSamplerInput`."""
         seeds = NodeSeeds.from_pyg(self._engine.topology, inputs)
         return self._sample(NodeSampling(self._engine, seeds), len(seeds))
 
     def sample_from_edges(self, inputs: Any, neg_sampling: Any = None) -> Any:
-        """A `SamplerOutput` or `HeteroSamplerOutput` for an `EdgeSamplerInput`."""
+        """A `SamplerOutput` or `HeteroSamplerOutput` for `inputs`, an `EdgeSamplerInput`, with
+        the negatives that `neg_sampling` asks for."""
         seeds = LinkSeeds.from_pyg(self._engine.topology, inputs)
         sampling = self._link_sampling(seeds, read_neg_sampling(neg_sampling))
         return self._sample(functools.partial(sampling, seeds), len(seeds))
@@ -151,10 +160,10 @@ class NeighborSampler(BaseSampler):
         self._engine.prepare(batch, allocate_fresh)
         return to_pyg(batch)
 
-    def _link_sampling(self, seeds: LinkSeeds, neg_sampling: Any) -> LinkSampling:
+    def _link_sampling(self, seeds: Any, neg_sampling: Any) -> LinkSampling:
         """Reused from call to call, since setting up negatives takes a pass over all nodes."""
         settings = [] if neg_sampling is None else list(vars(neg_sampling).values())
-        kind = seeds.type, seeds.times is None, seeds.labels is None
+        kind = [each.kind for each in each_type(seeds)]
         inputs, last = [self._engine, *settings], self._last_link_sampling
         if last is None or last[0] != kind or not last[1].matches(inputs):
             last = kind, Snapshot(inputs), LinkSampling(self._engine, seeds, neg_sampling)

@@ -83,7 +83,7 @@ class Run:
         return task.predictions(self._ranker.outputs(links, self._edge_task.links.now(len(pairs))))
 
     def embed(self, ids: Any, node_type: str | None = None) -> Tensor:
-        """A row for each id: the last hidden state, or for links what the decoder reads.
+        """A row for each of `ids`: the last hidden state, or for links what the decoder reads.
 
         `node_type` defaults to that of the labelled nodes, or of the links' sources.
         """
@@ -93,7 +93,7 @@ class Run:
         return self._trained.embeddings(key, nodes, self._fanout).float()
 
     def top_k(self, ids: Any, k: int = 10) -> list[list[tuple[Any, float]]]:
-        """For each source, its `k` best `(target, score)`, without the links that the store knows.
+        """For each source in `ids`, its `k` best `(target, score)` that the store does not link.
 
         The first call computes a row for every target, which later calls reuse.
         """

@@ -74,6 +74,7 @@ def test_some_names_are_sliced_along_their_last_axis(name):
     assert torch.equal(batch[name], value[..., batch.n_id])
 
 
+@pytest.mark.filterwarnings("ignore:data.score fits both")
 def test_with_as_many_edges_as_nodes_the_name_decides():
     data = random_graph(60, 60).update({"score": torch.arange(60), "edge_score": torch.arange(60)})
     batch = one_batch(data)

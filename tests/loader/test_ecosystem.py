@@ -1,6 +1,8 @@
 """PyG's models and loaders, and Lightning."""
 
 import inspect
+import os
+import sys
 
 import pytest
 import torch
@@ -181,10 +183,51 @@ def test_lightning_rebuilds_a_loader_with_its_own_sampler(kind, in_hook):
         if kind == "nodes":
             return NeighborLoader(data, [2, 1], ("paper", times), times, **common, **options)
         options |= {"neg_sampling_ratio": 2, "exclude_seed_edges": True}
-        return LinkNeighborLoader(data, [2], WRITES, times % 2, times, **common, **options)
+        return LinkNeighborLoader(data, [2], WRITES, times % 3, times, **common, **options)
 
     capturing = _replace_dunder_methods(torch.utils.data.DataLoader, "dataset")
     with capturing if in_hook else contextlib.nullcontext():
         loader = make(shuffle=True)
     sampler = DistributedSampler(loader.dataset, num_replicas=2, rank=1)
     assert_same_batches(_update_dataloader(loader, sampler), make(sampler=sampler))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("options", [{"shard": (1, 2)}, {"shard": (0, 3), "drop_last": True}, {}])
+def test_lightning_predicts_the_loaders_own_batches(options, tmp_path):
+    import lightning
+
+    class Seeds(lightning.LightningModule):
+        def predict_step(self, batch, _):
+            return batch.input_id.tolist()
+
+    loader = NeighborLoader(random_graph(), [2], batch_size=7, **options)
+    trainer = lightning.Trainer(
+        accelerator="cpu", logger=False, enable_progress_bar=False, default_root_dir=tmp_path
+    )
+    assert trainer.predict(Seeds(), loader) == [batch.input_id.tolist() for batch in loader]
+
+
+@pytest.fixture
+def accelerator():
+    import accelerate
+
+    yield accelerate.Accelerator(cpu=True)
+    accelerate.state.AcceleratorState._reset_state(reset_partial_state=True)
+
+
+def test_accelerate_keeps_the_loader(accelerator):
+    loader = NeighborLoader(random_graph(), [2], batch_size=8, seed=1, shard=(1, 2))
+    assert accelerator.prepare(loader) is loader
+
+
+def test_accelerate_rebuilds_with_a_warning_and_no_fork(accelerator, monkeypatch):
+    def stamp(batch):
+        return batch.update({"process": os.getpid()})
+
+    monkeypatch.setitem(vars(type(accelerator.state)(cpu=True)), "num_processes", 2)
+    monkeypatch.setitem(sys.modules["accelerate"].PartialState._shared_state, "num_processes", 2)
+    loader = NeighborLoader(random_graph(), [2], batch_size=10, transform=stamp)
+    with pytest.warns(UserWarning, match=r"prepare\(\) rebuilds.*shard=True"):
+        prepared = accelerator.prepare(loader)
+    assert [batch.process for batch in prepared] == [os.getpid()] * 3

@@ -8,7 +8,7 @@ from torch_geometric.data import Data, HeteroData
 from torch_geometric.sampler import NegativeSampling
 
 from salient import LinkNeighborLoader
-from tests.support import WRITES, random_graph, random_hetero
+from tests.support import WRITES, random_graph, random_hetero, star
 
 
 def whole(data, fanouts=(0,), *arguments, **options):
@@ -184,3 +184,11 @@ def test_labels_may_be_any_numpy_view():
     labels = np.arange(300, dtype=">f8")[::-1]
     (batch,) = LinkNeighborLoader(random_graph(), [1], edge_label=labels, batch_size=300)
     assert torch.equal(batch.edge_label, torch.arange(299, -1, -1, dtype=torch.float64))
+
+
+def test_a_hub_in_every_tree_hides_the_links_of_all():
+    data = star(2000)
+    options = {"disjoint": True, "exclude_seed_edges": True, "batch_size": 1990}
+    (batch,) = LinkNeighborLoader(data, [4], data.edge_index[:, 5:1995], **options)
+    assert batch.num_edges == 4 * 1990
+    assert set(batch.e_id.tolist()) == {*range(5), *range(1995, 2000)}

@@ -54,6 +54,11 @@ def _open(
         if re.match(pattern, start):
             return ArrowTable(path, kind, workspace)
 
+    if ".npy" in path.suffixes:
+        raise ValueError(
+            f"{path} lacks the header of a .npy file, so its shape and dtype are unknown. If "
+            "np.memmap or tofile wrote it, open it with those and write it again with np.save."
+        )
     text = TextFile(path, options.encoding, workspace.report)
     head = next(text.blocks(256), (1, b""))[1].decode()
     if BANNER in head.lstrip().partition("\n")[0].lower():

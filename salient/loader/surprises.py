@@ -1,0 +1,59 @@
+"""Warnings where a loader does as PyG does, and the result is likely not what was meant."""
+
+import re
+from collections.abc import Container
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from salient._checks import warn
+from salient.graph.attributes import Key, classify, stores_of
+from salient.graph.source import Source
+from salient.graph.topology import Topology, store_label
+
+_TELLING_NAME = re.compile(r"x|y|pos|batch|n_id|.*(node|edge).*|(train|val|valid|test)_mask")
+
+
+def warn_of_attributes(source: Source, topology: Topology, replaced: Container[Key]) -> None:
+    """Batches have values of their own for the attributes that are `replaced`."""
+    if source.is_remote:
+        return
+    if not topology.is_hetero and topology.num_nodes[None] == topology.indexes[None].num_edges:
+        for each in classify(source.attributes, topology):
+            if not _TELLING_NAME.fullmatch(each.name):
+                warn(
+                    f"{each.label} fits both the nodes and the edges, which are equally many. As "
+                    "in PyG, it is taken to be the nodes'. Put 'edge' or 'node' in its name."
+                )
+    for key, store in stores_of(source.attributes).items():
+        for name, value in store.items():
+            is_index = name == "face" or (name.endswith("index") and name != "edge_index")
+            if is_index and (key, name) not in replaced and _holds_ids(value):
+                warn(
+                    f"As in PyG, {store_label(key)}.{name} passes into each batch with the whole "
+                    "graph's ids, which are not the batch's rows. Delete it, or compare it with "
+                    "batch.n_id."
+                )
+
+
+def leave_zero_to_negatives(labels: Tensor) -> Tensor:
+    """PyG's shift of `edge_label`, beside binary negatives."""
+    if labels.numel() == 0 or labels.min() != 0:
+        return labels
+    shifted = labels + 1
+    if not labels.is_floating_point() and bool((shifted < labels).any()):
+        raise ValueError(
+            f"edge_label must gain 1 for the negatives' 0, which overflows {labels.dtype}."
+        )
+    if bool(((labels == 0) | (labels == 1)).all()):
+        warn(
+            "As in PyG, edge_label's 0 and 1 become 1 and 2, since sampled negatives take 0. If "
+            "its zeros are negatives already, leave out either them or neg_sampling."
+        )
+    return shifted
+
+
+def _holds_ids(value: object) -> bool:
+    dtypes = torch.int32, torch.int64, np.int32, np.int64
+    return isinstance(value, Tensor | np.ndarray) and value.ndim > 0 and value.dtype in dtypes
