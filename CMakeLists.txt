@@ -15,6 +15,7 @@ find_package(nanobind CONFIG REQUIRED)
 
 # NOMINSIZE: nanobind would otherwise optimise for size.
 nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS
+  csrc/convert/voting.cpp
   csrc/gather/caching.cpp
   csrc/gather/extent_reader.cpp
   csrc/gather/gather.cpp
@@ -26,6 +27,7 @@ nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS
   csrc/layers/aggregation.cpp
   csrc/layers/attention.cpp
   csrc/pages.cpp
+  csrc/python/converting.cpp
   csrc/python/layers.cpp
   csrc/python/module.cpp
   csrc/sample/leaping.cpp

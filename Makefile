@@ -90,7 +90,7 @@ gpu-check:
 
 # Run where there is a network: the WHEELS that the GPU machine lacks, for its version of Python.
 # pydantic brings its dependencies, since it works with only one version of its core.
-WHEELS = chardet isal ogb
+WHEELS = chardet isal
 GPU_PYTHON = 3.12
 download = $(PYTHON) -m pip download -q --only-binary :all: --python-version $(GPU_PYTHON) \
 	--platform manylinux_2_28_x86_64 --platform manylinux2014_x86_64 -d build/wheels

@@ -2,6 +2,7 @@
 
 import shutil
 import statistics
+import sys
 import time
 from pathlib import Path
 
@@ -14,7 +15,6 @@ from benchmarks import graphs
 from benchmarks.convert_inputs import products_like
 from benchmarks.harness import Settings, in_new_process, print_table, require_peer
 from salient.convert.ogb.conversion import convert_ogb
-from salient.convert.ogb.registry import import_offline
 from salient.convert.options import ConvertOptions
 
 
@@ -65,7 +65,9 @@ def _convert(source: Path, store: Path) -> tuple[float, int]:
 
 
 def _read_with_ogb(source: Path) -> tuple[float, int]:
-    read = import_offline("ogb.io.read_graph_raw").read_csv_graph_raw
+    sys.modules["outdated"] = None  # Or ogb would look online for updates.
+    from ogb.io.read_graph_raw import read_csv_graph_raw as read
+
     started = time.perf_counter()
     (raw,) = read(str(source / "raw"), add_inverse_edge=True)
     data = Data(torch.from_numpy(raw["node_feat"]), torch.from_numpy(raw["edge_index"]))

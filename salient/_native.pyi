@@ -166,6 +166,50 @@ def split_by_cache(
 def spread_draws(index: Csc, expanded: _Array, fanout: int, draws: _Array, /) -> None:
     """Adds to `draws` so that exp(-draws) is each source's chance of escaping this hop."""
 
+def parse_plain(text: _Array, width: int, values: _Array, /) -> bool:
+    """Fills the flat float32 or int64 `values`. False if anything in the bytes is unusual."""
+
+def choose_voters(
+    index: Csc, first_target: int, each: int, shift: int, phase: float, out: _Array, /
+) -> None:
+    """See csrc/convert/voting.h, for the next three too. Arrays are flat."""
+
+def vote_on_clusters(
+    voters: _Array,
+    rows: int,
+    first: int,
+    sweep: int,
+    cap: int,
+    is_last: bool,
+    labels: _Array,
+    sizes: _Array,
+    has_voters: _Array,
+    /,
+) -> None: ...
+def deal_clusters(
+    members: _Array,
+    bounds: _Array,
+    voters: _Array,
+    labels: _Array,
+    kinds: _Array,
+    owners: _Array,
+    count: int,
+    room: _Array,
+    /,
+) -> None: ...
+def vote_on_parts(
+    voters: _Array,
+    rows: int,
+    first: int,
+    kinds: _Array,
+    owners: _Array,
+    count: int,
+    loads: _Array,
+    least: _Array,
+    most: _Array,
+    /,
+) -> None: ...
+
 _Dropout: TypeAlias = tuple[int, int, float]
 """The seed, the threshold and the scale."""
 _Attention: TypeAlias = tuple[_Array, _Array, _Array, int, _Array, _Array, float, _Dropout]

@@ -34,6 +34,10 @@ def group_for(purpose: str, seconds: float | None, backend: str = "gloo") -> Any
     return groups[key]
 
 
+def first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0]
+
+
 class Ranks:
     """Talks over gloo, so that no exchange waits for a GPU. A lone process has no group."""
 
@@ -56,7 +60,7 @@ class Ranks:
         except RuntimeError as error:
             raise ConnectionError(
                 f"Not all ranks came to {purpose} within {PATIENCE_SECONDS} s. The output of the "
-                "others tells why."
+                f"others tells why. torch says: {first_line(error)}"
             ) from error
 
     @property

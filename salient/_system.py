@@ -32,10 +32,13 @@ def memory_share() -> int:
 
 
 def free_memory() -> int:
-    """How much more this process may take: what is free, within what is left of its share."""
+    """How much more this process may take: its share of what is free, within what is left of its
+    share of the whole."""
     usage = psutil.Process().memory_info()
     held = usage.rss - getattr(usage, "shared", 0)  # Mapped files give way to other needs.
-    return int(max(0, min(psutil.virtual_memory().available, memory_share() - held)))
+    return int(
+        max(0, min(psutil.virtual_memory().available // _local_ranks(), memory_share() - held))
+    )
 
 
 @functools.cache

@@ -1,5 +1,6 @@
 """Small graphs, and ways to compare batches."""
 
+import importlib
 import subprocess
 import sys
 import textwrap
@@ -16,6 +17,12 @@ def worker_threads():
 def run_script(source, timeout=120):
     command = [sys.executable, "-c", textwrap.dedent(source)]
     return subprocess.run(command, capture_output=True, text=True, timeout=timeout, check=False)
+
+
+def import_ogb(module):
+    """`ogb` would look online for updates if it found `outdated`."""
+    sys.modules["outdated"] = None
+    return importlib.import_module(module)
 
 
 def random_edges(num_sources, num_targets, count, generator):

@@ -25,6 +25,7 @@
 #include "pages.h"
 #include "python/arrays.h"
 #include "python/bound.h"
+#include "python/converting.h"
 #include "python/gil.h"
 #include "python/layers.h"
 #include "sample/leaping.h"
@@ -218,5 +219,6 @@ NB_MODULE(_native, module) {
   salient::python::bind_slicing(module);
   salient::python::bind_reading(module);
   salient::python::bind_caching(module);
+  salient::python::bind_converting(module);
   salient::python::bind_layers(module);
 }

@@ -9,7 +9,7 @@ import numpy as np
 import xxhash
 
 from salient._arrays import Array
-from salient.convert import compressing, ordering
+from salient.convert import compressing, ordering, partitioning
 from salient.convert.options import ConvertOptions
 from salient.convert.workspace import Workspace, require_disk
 from salient.store.manifest import ArrayFile, Features, Manifest, Part, Share
@@ -23,8 +23,6 @@ def divide(
 ) -> None:
     """Fills `folder` with the parts of the store at `whole`. What they share is hard links, where
     the file system allows."""
-    from salient.convert import partitioning  # It imports numba.
-
     count, topology = options.parts or 1, ordering.map_topology(whole, manifest)
     scans = {each.type: FeatureScan.of(whole, each) for each in manifest.nodes}
     size = sum(scan.features.values.size for scan in filter(None, scans.values()))

@@ -13,6 +13,7 @@ from salient._arrays import Array
 from salient._checks import size_text
 from salient._limits import BYTES_PER_PARTITIONED_NODE, BYTES_PER_RANKED_NODE
 from salient._system import memory_share
+from salient.convert import clustering
 from salient.convert.options import ConvertOptions
 from salient.convert.workspace import Workspace
 from salient.graph import values
@@ -49,8 +50,6 @@ def order_rows(
     folder: Path, manifest: Manifest, wanted: Collection[NodeType], workspace: Workspace
 ) -> dict[NodeType, Array]:
     """Each node's row, for the `wanted` types. The manifest's edges and splits are in `folder`."""
-    from salient.convert import clustering  # It imports numba.
-
     topology = map_topology(folder, manifest)
     with workspace.report.step("Ranking the nodes", None):
         fanouts = dict.fromkeys(topology.indexes, USUAL_FANOUT)

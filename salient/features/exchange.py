@@ -7,8 +7,10 @@ are out of step learn that before they send what the others do not expect.
 """
 
 import contextlib
-import datetime
+import os
+import threading
 import time
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -21,15 +23,15 @@ from torch import Tensor
 from salient import _native
 from salient._arrays import Allocator, Array, allocate_fresh, as_bytes
 from salient._device import Upload
-from salient._ranks import PATIENCE_SECONDS
+from salient._ranks import PATIENCE_SECONDS, first_line, group_for
 from salient.features.part_rows import Partition, PartRows
 from salient.features.slicing import Slicing
 from salient.graph.index import id_dtype
 from salient.graph.minibatch import Costs, Gap, no_costs
 from salient.graph.topology import NodeType
 
-# The columns of a header that come before its counts.
-_PREVIOUS, _ROUND, _HAS_ENDED = _FIELDS = range(3)
+# The columns of a header.
+_PREVIOUS, _ROUND, _HAS_ENDED, _COUNTS = range(4)
 _FETCH_BYTES = 64 << 20
 
 
@@ -65,12 +67,14 @@ class Request:
 
 
 @dataclass(eq=False)
-class _Channel:
-    """Headers have a group of their own, so that they never queue behind rows."""
+class _Turns:
+    """The rounds that a group has had, from all exchanges and threads."""
 
-    control: Any
-    rows: Any
-    rounds: int = 0
+    count: int = 0
+    lock: Any = field(default_factory=threading.RLock)
+
+
+_turns: "weakref.WeakKeyDictionary[Any, _Turns]" = weakref.WeakKeyDictionary()
 
 
 @dataclass(eq=False)
@@ -83,6 +87,10 @@ class _Asked:
     works: list[Any] = field(default_factory=list)
 
 
+def _on_host(_: Costs) -> contextlib.AbstractContextManager[None]:
+    return contextlib.nullcontext()
+
+
 class Exchange:
     """The rounds of one epoch."""
 
@@ -92,30 +100,40 @@ class Exchange:
         timeout: float | None,
         allocate: Allocator = allocate_fresh,
         backend: str = "gloo",
-        on_device: Callable[[], contextlib.AbstractContextManager[Upload]] | None = None,
+        on_device: Callable[[Costs], contextlib.AbstractContextManager[Upload | None]] = _on_host,
     ) -> None:
         """With `on_device`, rows are sent from there within its block, and arrive there."""
         self._partition, self._allocate, self._on_device = partition, allocate, on_device
         self._timeout, self._backend = timeout or PATIENCE_SECONDS, backend
-        self._previous, self._round = -1, 0
-        """The channel's number for this exchange's latest round, and its own for the next."""
+        self.rounds = 0
+        self._previous = -1
+        """The group's number for this exchange's latest round."""
         self._asked: _Asked | None = None
         self._unfinished: list[Any] = []
+        self._has_failed = False
 
     def advance(self, request: Request | None, costs: Costs, *, has_ended: bool = False) -> bool:
         """Takes a round, and tells whether any rank has yet to end."""
+        if os.getpid() != self._partition.process:
+            raise RuntimeError("x is in parts, whose rows a forked worker cannot fetch.")
         request = request or Request(self._partition)
         with self._waiting(costs):
-            channel = self._channel()
-            headers = self._trade_headers(channel, request, has_ended)
-        if headers[:, _HAS_ENDED].all():
-            return False
-        counts = dict(zip(request.counts, headers[:, len(_FIELDS) :].T.tolist(), strict=True))
-        earlier, self._asked = self._asked, _Asked(request, counts)
-        with self._waiting(costs):
-            self._ask(channel, self._asked)
-        if earlier is not None:
-            self._serve(channel, earlier, costs)
+            # Headers have a group of their own, so that they never queue behind rows.
+            self._control, self._rows = (
+                group_for(f"{use} of {self._partition.store}", self._timeout, backend)
+                for use, backend in (("headers", "gloo"), ("rows", self._backend))
+            )
+        with (turns := _turns.setdefault(self._control, _Turns())).lock:
+            with self._waiting(costs):
+                headers = self._trade_headers(turns, request, has_ended)
+            if headers[:, _HAS_ENDED].all():
+                return False
+            counts = dict(zip(request.counts, headers[:, _COUNTS:].T.tolist(), strict=True))
+            earlier, self._asked = self._asked, _Asked(request, counts)
+            with self._waiting(costs):
+                self._ask(self._asked)
+            if earlier is not None:
+                self._serve(earlier, costs)
         return True
 
     def receive(self, request: Request, costs: Costs) -> None:
@@ -129,36 +147,32 @@ class Exchange:
             costs["remote_rows"] += len(ids)
             costs["remote_bytes"] += ids.nbytes + request.rows[node_type].nbytes
 
-    def close(self, *, is_complete: bool) -> None:
-        """After a whole epoch, this serves the ranks that have more batches until they end. After
-        a part of one it sends nothing, since the others may be waiting for something else."""
-        while is_complete and self.advance(None, no_costs(), has_ended=True):
+    def serve_the_rest(self) -> None:
+        """Until the ranks that have more to fetch have ended too."""
+        while self.advance(None, no_costs(), has_ended=True):
             pass
+
+    def close(self) -> None:
+        """It sends nothing, since the others may be waiting for something else."""
         works = [*self._unfinished, *(self._asked.works if self._asked else ())]
         self._asked, self._unfinished = None, []
-        for work in works:  # Every rank has issued these, unless it has failed.
-            with contextlib.suppress(RuntimeError):
+        if not works or self._has_failed:
+            return
+        # Every rank has issued these. The stream whose memory they use is the one that must wait.
+        with self._on_device(no_costs()), contextlib.suppress(RuntimeError):
+            for work in works:
                 work.wait()
 
-    def _channel(self) -> _Channel:
-        channels, key = self._partition.channels, (self._timeout, self._backend)
-        if key not in channels:
-            timeout = datetime.timedelta(seconds=self._timeout)
-            groups = (dist.new_group(timeout=timeout, backend=each) for each in ("gloo", key[1]))
-            channels[key] = _Channel(*groups)
-        channel: _Channel = channels[key]
-        return channel
-
-    def _trade_headers(self, channel: _Channel, request: Request, has_ended: bool) -> Array:
+    def _trade_headers(self, turns: _Turns, request: Request, has_ended: bool) -> Array:
         """A row from each rank."""
-        state = self._previous, self._round, has_ended
+        state = self._previous, self.rounds, has_ended
         sent = np.array([[*state, *each] for each in zip(*request.counts.values(), strict=True)])
         headers = np.empty_like(sent)
         dist.all_to_all_single(
-            torch.from_numpy(headers), torch.from_numpy(sent), group=channel.control
+            torch.from_numpy(headers), torch.from_numpy(sent), group=self._control
         )
-        self._previous, self._round = channel.rounds, self._round + 1
-        channel.rounds += 1
+        self._previous, self.rounds = turns.count, self.rounds + 1
+        turns.count += 1
         if len(set(headers[:, _PREVIOUS])) > 1:
             raise ConnectionError(
                 f"The ranks are out of step: they have fetched {headers[:, _ROUND].tolist()} "
@@ -167,19 +181,19 @@ class Exchange:
             )
         return headers
 
-    def _ask(self, channel: _Channel, asked: _Asked) -> None:
+    def _ask(self, asked: _Asked) -> None:
         for node_type, counts in asked.counts.items():
             own = torch.from_numpy(asked.request.ids[node_type])
             asked.ids[node_type] = theirs = own.new_empty(sum(counts))
             sizes = counts, asked.request.counts[node_type]
-            asked.works.append(dist.all_to_all_single(theirs, own, *sizes, channel.control, True))
+            asked.works.append(dist.all_to_all_single(theirs, own, *sizes, self._control, True))
 
-    def _serve(self, channel: _Channel, asked: _Asked, costs: Costs) -> None:
+    def _serve(self, asked: _Asked, costs: Costs) -> None:
         with self._waiting(costs):
             for work in asked.works:
                 work.wait()
         request = asked.request
-        with self._on_device() if self._on_device else contextlib.nullcontext() as upload:
+        with self._on_device(costs) as upload:
             for node_type, rows in self._partition.features.items():
                 started = time.perf_counter()
                 served = rows.serve(asked.ids[node_type].numpy(), Slicing(self._allocate))
@@ -193,7 +207,7 @@ class Exchange:
                 request.rows[node_type] = received
                 sizes = request.counts[node_type], asked.counts[node_type]
                 with self._waiting(costs):
-                    work = dist.all_to_all_single(received, served, *sizes, channel.rows, True)
+                    work = dist.all_to_all_single(received, served, *sizes, self._rows, True)
                 request.works.append(work)
         self._unfinished = [each for each in self._unfinished if not each.is_completed()]
         self._unfinished += request.works
@@ -204,10 +218,12 @@ class Exchange:
         try:
             yield
         except RuntimeError as error:
+            self._has_failed = True
             raise ConnectionError(
                 f"Rank {self._partition.rank} got no answer when it asked for remote rows. Another "
                 "rank has died, raised an error, left the epoch alone, or been busy for over "
-                f"{self._timeout:g} s (the loader's timeout). Its own output tells which."
+                f"{self._timeout:g} s (the loader's timeout). Its own output tells which. "
+                f"torch says: {first_line(error)}"
             ) from error
         costs["remote_wait_seconds"] += time.perf_counter() - started
 
@@ -223,5 +239,6 @@ def fetch(rows: PartRows, nodes: Array, timeout: float | None = None) -> Tensor:
         exchange.receive(request, slicing.costs)
         request.fill(slicing.threads)
         out[start : start + step] = piece
-    exchange.close(is_complete=True)
+    exchange.serve_the_rest()
+    exchange.close()
     return out

@@ -1,7 +1,7 @@
 """The rows of an `x` in parts: this rank's own, those that it has cached, and gaps for the rest."""
 
+import os
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import torch
@@ -22,6 +22,8 @@ from salient.graph.topology import NodeType
 class Partition:
     """How a loaded graph lies over the ranks of the default group."""
 
+    store: str
+    """What tells its parts from any others."""
     rank: int
     parts: tuple[int, ...]
     """Of each rank."""
@@ -29,8 +31,7 @@ class Partition:
     """What the remote cache has yet to spend."""
     owners: dict[NodeType, Array] = field(default_factory=dict)
     features: dict[NodeType, "PartRows"] = field(default_factory=dict)
-    channels: dict[Any, Any] = field(default_factory=dict)
-    """The process groups of its exchanges."""
+    process: int = field(default_factory=os.getpid)
 
     @property
     def part(self) -> int:

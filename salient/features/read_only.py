@@ -74,6 +74,8 @@ class ReadOnly(Tensor):
 class ReadOnlyView(ReadOnly):
     """Holds values that were read from a store, where a plain tensor would have given a view."""
 
+    _is_plain_memory = True
+
     def __new__(cls, values: Tensor) -> "ReadOnlyView":
         return Tensor._make_subclass(cls, values)
 

@@ -11,7 +11,6 @@ from torch_geometric.typing import SparseTensor, TensorFrame
 from salient import _native
 from salient._arrays import Array, as_array, torch_dtype
 from salient._checks import brief
-from salient.features.read_only import ReadOnlyView
 from salient.features.slicing import HostRows, Slicing
 from salient.graph.attributes import Attribute
 
@@ -25,7 +24,7 @@ def is_plain_memory(value: Any) -> bool:
         whole_strides = all(stride % max(value.itemsize, 1) == 0 for stride in value.strides)
         return torch_dtype(value.dtype) is not None and whole_strides
     return (
-        type(value) in (Tensor, torch.nn.Parameter, ReadOnlyView)
+        (type(value) in (Tensor, torch.nn.Parameter) or hasattr(type(value), "_is_plain_memory"))
         and value.is_cpu
         and value.layout == torch.strided
         and not (value.requires_grad or value.is_quantized or value.is_nested)

@@ -1,6 +1,7 @@
 """Where a layer's rows are kept, and how the ranks that computed them put them together."""
 
 import contextlib
+import functools
 import math
 import os
 import shutil
@@ -41,23 +42,22 @@ class Tables:
     def new(self, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
         size = math.prod(shape) * dtype.itemsize
         if self.spill is None or size == 0:
-            if size > free_memory():
-                raise MemoryError(
-                    f"A layer's output of shape {list(shape)} needs {size_text(size)}, which is "
-                    f"more than the {size_text(free_memory())} free to this process. Name a "
-                    "folder as spill, to keep it on disk."
-                )
+            self._ranks.from_each(lambda: _require_memory(shape, size))
             return allocate_fresh(None, shape, dtype).tensor
         keeper = self._keepers[self._ranks.rank]
         with contextlib.ExitStack() as stack:
-            name = None
-            if keeper == self._ranks.rank:
+
+            def make_file(folder: Path) -> str | None:
+                if keeper != self._ranks.rank:
+                    return None
                 file = stack.enter_context(
-                    tempfile.NamedTemporaryFile(prefix="salient-", dir=self.spill)
+                    tempfile.NamedTemporaryFile(prefix="salient-", dir=folder)
                 )
-                _reserve(file.fileno(), size, self.spill)
-                name = file.name
-            mapped = np.memmap(str(self._ranks.share(name)[keeper]), np.uint8, "r+", shape=(size,))
+                _reserve(file.fileno(), size, folder)
+                return file.name
+
+            name = self._ranks.from_each(functools.partial(make_file, self.spill))[keeper]
+            mapped = np.memmap(str(name), np.uint8, "r+", shape=(size,))
             self._ranks.wait()
         return torch.from_numpy(mapped).view(dtype).view(shape)
 
@@ -73,6 +73,15 @@ class Tables:
                 is_in_place = is_needed or source == rank
                 self._ranks.broadcast(piece if is_in_place else torch.empty_like(piece), source)
         self._ranks.wait()
+
+
+def _require_memory(shape: tuple[int, ...], size: int) -> None:
+    if size > (free := free_memory()):
+        raise MemoryError(
+            f"A layer's output of shape {list(shape)} needs {size_text(size)}, which is more than "
+            f"the {size_text(free)} free to this process. Name a folder as spill, to keep it on "
+            "disk."
+        )
 
 
 def _reserve(descriptor: int, size: int, folder: Path) -> None:

@@ -45,6 +45,7 @@ from salient.pipeline.steps import Steps
 from salient.pipeline.threads import WorkerOptions, read_cores
 from salient.pipeline.transfer import Transfer
 from salient.sampling.engine import Engine
+from salient.sampling.links import LinkSeeds
 from salient.sampling.mixing import MixedSeeds, each_type, joined, split
 from salient.sampling.popularity import USUAL_FANOUT, propagate
 
@@ -123,7 +124,7 @@ class ThreadedLoader(Hooked, KeptByAccelerate, DataLoader[Any]):  # type: ignore
         return self._plan.state_dict()
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Makes the next `iter()` carry on from the place in `state_dict`, with the same batches."""
+        """The next `iter()` carries on from the place in `state_dict`, with the same batches."""
         self._plan.load_state_dict(state_dict)
 
     def close(self) -> None:
@@ -199,7 +200,7 @@ class ThreadedLoader(Hooked, KeptByAccelerate, DataLoader[Any]):  # type: ignore
         self._seeds, self.input_data = seeds, seeds.to_pyg()
         self._seeds_read_from = Snapshot(self._input_fields())
         self._check_hooks()
-        if self._additions["shard"] or self._additions["shuffle_block"] is not None:
+        if self._additions["shard"] is not False or self._additions["shuffle_block"] is not None:
             given = without_plain_batch_sampler(given, num_seeds)
         options = read_dataloader_options(given)
         blocks = self._block_shuffle(bool(options.get("shuffle")))
@@ -219,7 +220,8 @@ class ThreadedLoader(Hooked, KeptByAccelerate, DataLoader[Any]):  # type: ignore
             warn_of_unreachable(engine, self._most_seeds(1))
         elif isinstance(seeds, MixedSeeds):
             raise ValueError("A custom neighbor_sampler takes seeds of one type, and not a dict.")
-        own = {(each.type, "edge_label_index") for each in each_type(seeds)}
+        links = [each for each in each_type(seeds) if isinstance(each, LinkSeeds)]
+        own = {(each.type, "edge_label_index") for each in links}
         warn_of_attributes(Source(self.data), self._topology, own)
         self._caches(Source(self.data))
         # Likewise, and before the model takes the memory.

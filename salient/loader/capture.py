@@ -122,7 +122,10 @@ class CapturedLoader(Generic[T]):
             self._take_loaded()  # For `capture`, which may run `work` by itself.
         return batch
 
-    def close(self, *, is_complete: bool) -> None:
+    def end(self) -> None:
+        pass
+
+    def close(self) -> None:
         """An epoch closes as it gives its last batch, which is then still to be replayed."""
 
     def _step(self, *stages: Callable[[], None]) -> None:

@@ -92,7 +92,8 @@ class HookRoute:
 
     def __init__(self, loader: Any, steps: Steps, share: WorkerShare) -> None:
         self._loader, self._steps, self._share = loader, steps, share
-        self.batches_ahead, self.in_lockstep, self.close = 0, steps.in_lockstep, steps.close
+        self.batches_ahead, self.in_lockstep = 0, steps.in_lockstep
+        self.end, self.close = steps.end, steps.close
         if share is WorkerShare.EVERYTHING:
             self.batches_ahead = steps.batches_ahead
             self._steps = dataclasses.replace(steps, transfer=None, pinned=None)

@@ -39,8 +39,11 @@ def warn_of_attributes(source: Source, topology: Topology, replaced: Container[K
 
 def leave_zero_to_negatives(labels: Tensor) -> Tensor:
     """PyG's shift of `edge_label`, beside binary negatives."""
-    if labels.numel() == 0 or labels.min() != 0:
-        return labels
+    try:
+        if labels.numel() == 0 or labels.min() != 0:
+            return labels
+    except RuntimeError as error:
+        raise TypeError(f"edge_label cannot be {labels.dtype} beside negatives.") from error
     shifted = labels + 1
     if not labels.is_floating_point() and bool((shifted < labels).any()):
         raise ValueError(

@@ -33,7 +33,10 @@ class Route(Protocol):
 
     def finish(self, batch: MiniBatch) -> Any: ...
 
-    def close(self, *, is_complete: bool) -> None: ...
+    def end(self) -> None:
+        """When the loop asks for a batch after the last, if the route is `in_lockstep`."""
+
+    def close(self) -> None: ...
 
 
 class Epoch:
@@ -106,13 +109,16 @@ class Epoch:
             with profiler_range("salient.next"):
                 if self._launch_ahead():
                     return self._deliver(self._launched.popleft())
+                if self._is_open:
+                    self._route.end()
+                    self.close()
         except BaseException as error:
             self.close()
             if isinstance(error, StopIteration):
                 raise RuntimeError("A transform or another hook raised StopIteration.") from error
             raise
         finally:
-            if self._progress.is_complete:
+            if self._progress.is_complete and self._is_open and not self._route.in_lockstep:
                 self.close()
             if self._started is not None:
                 now = time.perf_counter()
@@ -129,7 +135,7 @@ class Epoch:
         try:
             self._cancel()
             self._launched.clear()
-            route.close(is_complete=self._progress.is_complete)
+            route.close()
         finally:
             self._resources.end_epoch(self._workers, self._options.are_kept, self._is_stuck)
 

@@ -15,9 +15,10 @@ from salient._device import Upload
 from salient._system import default_threads
 from salient.features.exchange import Exchange, Request
 from salient.features.part_rows import Partition
-from salient.graph.minibatch import MiniBatch
+from salient.graph.minibatch import Costs, MiniBatch
 from salient.pipeline.stats import profiler_range
 from salient.pipeline.steps import Steps
+from salient.pipeline.transfer import Transfer
 
 # The ids travel during one step of the model, and the rows during two.
 _BATCHES_AHEAD = 3
@@ -33,13 +34,17 @@ class FetchingSteps(Steps):
     _fetching: deque[MiniBatch] = field(default_factory=deque)
 
     def __post_init__(self) -> None:
-        transfer, backend, on_device = self.transfer, "gloo", None
-        self._lands_on_device = False
+        transfer = self.transfer
+        on_device: Any = ()
+        self._lands_on_device, self._threads, self._finished = False, default_threads(), 0
         if transfer is not None and transfer.device.pins and self.slicer.aggregator is None:
-            backend = dist.get_default_backend_for_device(transfer.device.device)
-            on_device = functools.partial(transfer.launching, MiniBatch(np.empty(0, np.int64), 0))
+            on_device = (
+                dist.get_default_backend_for_device(transfer.device.device),
+                functools.partial(_sending, transfer),
+            )
+            transfer.most_unfinished *= 3  # A batch's rows are sent, received and merged.
             self._lands_on_device = True
-        self._exchange = Exchange(self.partition, self.timeout, self.allocate, backend, on_device)
+        self._exchange = Exchange(self.partition, self.timeout, self.allocate, *on_device)
 
     @property
     def batches_ahead(self) -> int:
@@ -57,15 +62,23 @@ class FetchingSteps(Steps):
             self._land(self._fetching.popleft())
 
     def finish(self, batch: MiniBatch) -> Any:
+        # As many rounds as a rank with more batches takes by now, or DDP would wait for that one.
+        self._finished += 1
+        with profiler_range("salient.exchange"):
+            while self._exchange.rounds < self._finished + self.batches_ahead:
+                self._exchange.advance(None, batch.costs)
         while batch in self._fetching:
             self._land(self._fetching.popleft())
         return super().finish(batch)
 
-    def close(self, *, is_complete: bool) -> None:
+    def end(self) -> None:
+        self._exchange.serve_the_rest()
+
+    def close(self) -> None:
         try:
-            self._exchange.close(is_complete=is_complete)
+            self._exchange.close()
         finally:
-            super().close(is_complete=is_complete)
+            super().close()
 
     def _land(self, batch: MiniBatch) -> None:
         request, transfer = batch.remote_request, self.transfer
@@ -76,7 +89,7 @@ class FetchingSteps(Steps):
             self._exchange.receive(request, batch.costs)
         if not self._lands_on_device:
             started = time.perf_counter()
-            request.fill(default_threads())
+            request.fill(self._threads)
             for work in batch.when_filled:
                 work()
             batch.costs["slice_seconds"] += time.perf_counter() - started
@@ -90,15 +103,20 @@ class FetchingSteps(Steps):
         def upload_and_fill(value: Any) -> Any:
             rows = upload(value)
             if id(value) in gaps:
-                gap, places = gaps[id(value)]
+                gap, places = gaps.pop(id(value))
                 places, positions = (upload(self._pinned_copy(a)) for a in (places, gap.positions))
                 arrived = request.rows[gap.node_type].index_select(0, places)
                 rows.view(torch.uint8).index_copy_(0, positions, arrived)
             return rows
 
         super()._launch_rows(batch, upload_and_fill if self._lands_on_device else upload)
+        assert not (gaps and self._lands_on_device), "A row source must upload what has gaps."
 
     def _pinned_copy(self, indices: Any) -> torch.Tensor:
         out = self.allocate("gap", indices.shape, torch.int64)
         out.array[:] = indices
         return out.tensor
+
+
+def _sending(transfer: Transfer, costs: Costs) -> contextlib.AbstractContextManager[Upload]:
+    return transfer.launching(MiniBatch(np.empty(0, np.int64), 0, costs=costs))

@@ -115,5 +115,12 @@ def from_first_rank(number: int) -> int:
     """Through the group's store, since a collective may need a GPU that no rank has chosen yet."""
     world: Any = dist.group.WORLD
     _agreements[world] = count = _agreements.get(world, 0) + 1
-    store = dist.distributed_c10d._get_default_store()
-    return int(agree(store, f"seed{count}", dist.get_rank(), dist.get_world_size(), str(number)))
+    store: Any = dist.distributed_c10d._get_default_store()
+    try:
+        agreed = agree(store, f"seed{count}", dist.get_rank(), dist.get_world_size(), str(number))
+    except (RuntimeError, TimeoutError) as error:
+        raise ConnectionError(
+            f"Not all ranks started their loader with shard=True within {store.timeout}, the "
+            "process group's timeout. The output of the others tells why."
+        ) from error
+    return int(agreed)

@@ -81,7 +81,7 @@ def profiler_range(name: str) -> contextlib.AbstractContextManager[Any]:
     """A named range in `torch.profiler` traces. Opening one costs more than a small batch."""
     if (observer := _observer) is not None:
         return observer(name)
-    if torch.autograd.profiler._is_profiler_enabled:
+    if getattr(torch.autograd.profiler, "_is_profiler_enabled", True):
         return torch.profiler.record_function(name)
     return _NO_RANGE
 

@@ -83,7 +83,10 @@ class Steps:
             data = self.pinned.pin_rest(data)
         return data
 
-    def close(self, *, is_complete: bool) -> None:
+    def end(self) -> None:
+        pass
+
+    def close(self) -> None:
         if self.transfer is not None:
             self.transfer.close()
 

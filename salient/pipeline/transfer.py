@@ -33,6 +33,7 @@ class Transfer:
         """`constants` has the ids of tensors that outlive this, which are copied only once."""
         self.constants = constants
         self.batches_ahead = _BATCHES_AHEAD if accelerator.pins else 0
+        self.most_unfinished = _MOST_UNFINISHED
         self.device = accelerator
         self._stream = stream
         self._constant_copies: dict[tuple[int, Any], Tensor] = {}
@@ -42,7 +43,7 @@ class Transfer:
     def launching(self, batch: MiniBatch) -> Iterator[Upload]:
         """What the block issues runs on this stream, and ends with the batch's event."""
         started = time.perf_counter()
-        self._drop_finished(keep=_MOST_UNFINISHED - 1)
+        self._drop_finished(keep=self.most_unfinished - 1)
         accelerator, costs = self.device, batch.costs
         sources: list[Tensor] = []
 
@@ -82,7 +83,7 @@ class Transfer:
             if isinstance(value, Tensor):
                 self.device.wait_for(batch.event)
                 batch.costs[name] = int(value)
-        self._drop_finished(keep=_MOST_UNFINISHED)
+        self._drop_finished(keep=self.most_unfinished)
 
     def move_rest(self, data: Any) -> Any:
         """Moves what could not be sent ahead, on the current stream."""

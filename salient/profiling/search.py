@@ -17,7 +17,7 @@ _LEAST_GAIN = 1.03
 # A single run may be this far below the best's by chance.
 _WORTH_ANOTHER_RUN = 0.9
 # Student's t at 97.5%, by the number of runs on each side.
-_SIGNIFICANT = {2: 4.30, 3: 2.78, 4: 2.45, 5: 2.31}
+_SIGNIFICANT = {1: math.inf, 2: 4.30, 3: 2.78, 4: 2.45, 5: 2.31}
 
 
 class CannotRunError(Exception):
@@ -54,15 +54,18 @@ class Search(Generic[C]):
 
     def __init__(self, start: C, measure: Callable[[C], float]) -> None:
         """`measure` gives one run's throughput."""
-        self.best = start
+        self._leaders = [start]
         self.trials: dict[C, Trial[C]] = {}
         self.refused: dict[C, str] = {}
         self.unexplored: list[str] = []
         """The axes that it did not finish even once."""
-        self._start = start
         self._measure = measure
         self._compared: set[tuple[C, C]] = set()
-        """Each challenger, with the best that it has failed to beat."""
+        """Each challenger, with the best that it has met."""
+
+    @property
+    def best(self) -> C:
+        return self._leaders[-1]
 
     @property
     def gain(self) -> float:
@@ -78,11 +81,12 @@ class Search(Generic[C]):
         while True:
             before = self.best
             for name, moves in axes.items():
-                while self._explore([move(self.best) for move in moves]):
-                    pass
+                self._challenge(move(self.best) for move in moves)
                 self.unexplored = [each for each in self.unexplored if each != name]
                 after_axis(self.best)
-            if self.best == before and not self._explore(self._pairs(axes.values())):
+            if self.best == before:
+                self._challenge(self._pairs(axes.values()))
+            if self.best == before:
                 return
 
     def _pairs(self, axes: Iterable[Sequence[Move[C]]]) -> list[C]:
@@ -94,58 +98,40 @@ class Search(Generic[C]):
 
         likeliest = (max(moves, key=gain) for moves in axes)
         harmless = [move for move in likeliest if gain(move) >= _WORTH_ANOTHER_RUN]
-        pairs = itertools.combinations(harmless, 2)
-        return [second(first(self.best)) for first, second in pairs]
+        return [second(first(self.best)) for first, second in itertools.combinations(harmless, 2)]
 
-    def _explore(self, choices: Sequence[C]) -> bool:
-        """Whether one of them became the best."""
-        fresh = [each for each in dict.fromkeys(choices) if self._may_win(each)]
-        if not fresh:
-            return False
-        held = [self._run_best()]  # Afresh, since the machine's speed drifts.
-        rates = {}
-        for choice in fresh:
-            if (rate := self._run(choice)) is None:
-                continue
-            self._compared.add((choice, self.best))
-            trial = self.trials[choice]
-            trial.gain, trial.verdict = rate / held[0], Verdict.NO_GAIN
-            if trial.gain >= _WORTH_ANOTHER_RUN:
-                rates[choice], trial.verdict = rate, Verdict.UNDECIDED
-        while rates:
-            top = max(rates.values())
-            choice = next(each for each, rate in rates.items() if rate * _LEAST_GAIN > top)
-            self.trials[choice].verdict = self._duel(choice, [rates.pop(choice)], held)
-            if self.trials[choice].verdict is Verdict.FASTER:
-                self._compared.update(
-                    (each, choice) for each in fresh if each not in (*rates, choice)
-                )
-                self.best = choice
-                return True
-        return False
-
-    def _may_win(self, choice: C) -> bool:
+    def _challenge(self, choices: Iterable[C]) -> None:
         """One that lost to an earlier best is tried again, since a single run may have misled."""
-        verdict = self.trials[choice].verdict if choice in self.trials else None
-        has_led = choice == self._start or verdict is Verdict.FASTER
-        return not (has_led or choice in self.refused or (choice, self.best) in self._compared)
+        held: list[
+            float
+        ] = []  # The best's rates, measured afresh since the machine's speed drifts.
+        for choice in choices:
+            if choice in self._leaders or choice in self.refused:
+                continue
+            if (choice, self.best) not in self._compared and self._wins(choice, held):
+                self._leaders.append(choice)
+                held = []
 
-    def _duel(self, choice: C, rates: list[float], held: list[float]) -> Verdict:
-        """Runs the challenger and the best in turn, until the gain is either clear or gone."""
+    def _wins(self, choice: C, held: list[float]) -> bool:
+        """Runs the best and the challenger in turn, until the gain is either clear or gone."""
+        rates: list[float] = []
         for count, significant in _SIGNIFICANT.items():
             if len(held) < count:
                 held.append(self._run_best())
             if (rate := self._run(choice)) is None:
-                return Verdict.UNDECIDED
+                return False
             rates.append(rate)
-            ours, theirs = statistics.fmean(rates), statistics.fmean(held)
-            self.trials[choice].gain = ours / theirs
-            if ours < theirs * _LEAST_GAIN:
-                return Verdict.NO_GAIN
-            error = math.sqrt(sum(statistics.variance(each) / len(each) for each in (rates, held)))
-            if ours - theirs > significant * error:
-                return Verdict.FASTER
-        return Verdict.NOISE
+            self._compared.add((choice, self.best))
+            trial, ours, theirs = self.trials[choice], *map(statistics.fmean, (rates, held))
+            trial.gain, trial.verdict = ours / theirs, Verdict.UNDECIDED
+            if trial.gain < (_LEAST_GAIN if count > 1 else _WORTH_ANOTHER_RUN):
+                trial.verdict = Verdict.NO_GAIN
+                return False
+            if count > 1 and ours - theirs > significant * _standard_error(rates, held):
+                trial.verdict = Verdict.FASTER
+                return True
+        trial.verdict = Verdict.NOISE
+        return False
 
     def _run_best(self) -> float:
         if (rate := self._run(self.best)) is None:
@@ -158,6 +144,11 @@ class Search(Generic[C]):
         except CannotRunError as error:
             self.refused[choice] = str(error)
             return None
-        verdict = Verdict.START if choice == self._start else Verdict.UNDECIDED
+        verdict = Verdict.START if choice == self._leaders[0] else Verdict.UNDECIDED
         self.trials.setdefault(choice, Trial(choice, verdict)).rates.append(rate)
         return rate
+
+
+def _standard_error(*samples: list[float]) -> float:
+    """Of the difference of their means."""
+    return math.sqrt(sum(statistics.variance(each) / len(each) for each in samples))

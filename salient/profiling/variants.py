@@ -60,7 +60,7 @@ class Variants:
         shutil.rmtree(self._folder, ignore_errors=True)
 
     def _make(self, encoding: Encoding, reserve: float) -> Store:
-        from salient.convert.recoding import recode  # It imports pyarrow and numba.
+        from salient.convert.recoding import recode  # It imports pyarrow.
 
         # One that differs only in its compression has been through the slow reordering already.
         alike = (

@@ -26,7 +26,7 @@ def open_features(
     """With a `budget`, the values are read from the disk and never mapped."""
     rows = _open_rows(values, encoding, count, budget)
     _opened_with[rows] = values, encoding, count, budget
-    return StoredFeatures(rows)
+    return _as_tensor(rows)
 
 
 def open_part_features(folder: Path, nodes: Nodes, partition: Partition) -> StoredFeatures | None:
@@ -41,7 +41,7 @@ def open_part_features(folder: Path, nodes: Nodes, partition: Partition) -> Stor
         return None
     own = _open_rows(StoredArray(folder, x.values), x, nodes.share.count, None)
     partition.features[nodes.type] = rows = PartRows(own, partition, nodes.type)
-    return StoredFeatures(rows)
+    return _as_tensor(rows)
 
 
 def _for_another_process(x: StoredFeatures) -> tuple[Any, ...]:
@@ -51,7 +51,11 @@ def _for_another_process(x: StoredFeatures) -> tuple[Any, ...]:
     return open_features, _opened_with[x.rows]
 
 
-ForkingPickler.register(StoredFeatures, _for_another_process)
+def _as_tensor(rows: HostRows) -> StoredFeatures:
+    from salient.features.stored_tensor import StoredTensor
+
+    ForkingPickler.register(StoredTensor, _for_another_process)
+    return StoredTensor(rows)
 
 
 def _open_rows(

@@ -106,7 +106,7 @@ def _load_part(folder: Path, remote_cache: float | int) -> Graph:
     with Ranks.meeting(f"open the parts in {folder}") as ranks:
         seen = ranks.from_each(lambda: list_parts(folder))
         parts = choose_parts(seen)
-        partition = Partition(ranks.rank, tuple(part.number for part in parts), 0)
+        partition = Partition(parts[0].whole, ranks.rank, tuple(part.number for part in parts), 0)
         path = seen[ranks.rank][parts[ranks.rank]]
         if len(set(ranks.from_each(lambda: open_part(path, partition)))) > 1:
             raise ValueError("Either all ranks or none must pass a remote_cache.")

@@ -7,11 +7,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+import xxhash
 from torch_geometric.data import Data
 
 import salient
 from salient.catalogue.named import DataConfig, open_dataset
 from salient.convert import builder, encoding, ordering
+from salient.convert.clustering import find_clusters
 from salient.store.manifest import read_manifest
 from tests.datasets.decoding import manifest_of, nodes_of, read_array, read_row_of, read_x
 from tests.datasets.support import contents, ogb_archive, ogb_folder, run
@@ -339,3 +341,10 @@ def test_config_converts_with_the_encoding_and_refuses_another(tmp_path):
             open_dataset(plain)
     with pytest.raises(ValueError, match=r"data\.compress must be zstd"):
         DataConfig("ogbn-arxiv", "store", compress="gzip")
+
+
+def test_clusters_are_the_released_ones():
+    """They decide a reordered store's rows, and so its batches under `shuffle_block`."""
+    labels = find_clusters(salient.Graph.from_pyg(random_hetero())._topology, lambda _: None)
+    joined = np.concatenate(list(labels.values())).astype("<i8")
+    assert xxhash.xxh64_hexdigest(joined.tobytes()) == "95d324b97cd948bb"

@@ -300,3 +300,20 @@ def test_a_wide_table_with_a_dictionary(convert):
     frame = pd.DataFrame(x).add_prefix("f").assign(id=range(12), c=pd.Categorical(["k"] * 12))
     graph = convert(PATH, "--categorical", "c", nodes=saved(frame, row_group_size=5))
     assert graph.x.tolist() == np.pad(x, ((0, 0), (0, 1)), constant_values=1).tolist()
+
+
+def test_raw_floats_named_npy_lack_a_header():
+    np.save("edges.npy", np.array([[0, 1], [1, 2], [2, 0]]))
+    np.random.default_rng(0).standard_normal((50, 16), np.float32).tofile("x.npy")
+    with pytest.raises(ValueError, match=r"x\.npy lacks the header"):
+        run("convert", "--edges", "edges.npy", "--nodes", "x.npy", "store")
+
+
+def test_empty_parts_and_markers_do_not_end_a_folder():
+    Path("edges").mkdir()
+    Path("edges/_SUCCESS").touch()
+    schema = pa.schema({"src": pa.int64(), "dst": pa.int64()})
+    for number, columns in enumerate([[[0], [1]], [[], []], [[1], [2]]]):
+        pq.write_table(pa.table(columns, schema=schema), f"edges/part-{number}.parquet")
+    run("convert", "--edges", "edges", "store")
+    assert salient.load("store").to_pyg().edge_index.tolist() == [[0, 1], [1, 2]]

@@ -15,7 +15,8 @@ from torch_geometric.utils import add_remaining_self_loops, coalesce, to_undirec
 
 import salient
 from salient.catalogue.named import DataConfig, open_dataset
-from salient.convert.ogb.registry import import_offline, scorer
+from salient.convert.ogb import registry
+from salient.training.tasks.metrics import accuracy
 from tests.datasets.support import (
     ARCHIVES,
     MAG_EDGES,
@@ -28,13 +29,13 @@ from tests.datasets.support import (
     sorted_pairs,
     write_csv,
 )
-from tests.support import run_script
+from tests.support import import_ogb, run_script
 
 pytestmark = pytest.mark.slow
 
 STORE = Path("store")
 CONFIGS = Path(__file__).parents[2] / "configs"
-readers = import_offline("ogb.io.read_graph_raw")
+readers = import_ogb("ogb.io.read_graph_raw")
 
 
 def converted(source, *flags):
@@ -271,10 +272,32 @@ def test_config_mistakes_are_named(tmp_path):
         open_dataset(DataConfig("ogbn-arxiv", root))
 
 
-def test_official_metric_is_ogbs_and_never_looks_for_updates():
-    score = scorer("ogbn-papers100M")
-    assert score(torch.eye(5), torch.tensor([0, 1, 2, 0, -1])) == 0.75
-    assert sys.modules["ogb.version"].check_outdated is None
+def test_accuracy_is_ogbs():
+    logits, labels = torch.randn(200, 5), torch.randint(5, (200, 1))
+    pair = {"y_true": labels, "y_pred": logits.argmax(1, keepdim=True)}
+    theirs = import_ogb("ogb.nodeproppred").Evaluator("ogbn-arxiv").eval(pair)
+    assert accuracy(logits, labels[:, 0]) == theirs["acc"]
+
+
+@pytest.mark.parametrize("name", registry.NAMES)
+def test_the_facts_are_ogbs(name):
+    ours = registry.describe(name)
+    module = import_ogb("ogb.linkproppred" if ours.is_for_links else "ogb.nodeproppred")
+    table = Path(module.__file__).with_name("master.csv")
+    theirs = pd.read_csv(table, index_col=0, keep_default_na=False)[name]
+    facts = {
+        "url": ours.url,
+        "download_name": ours.archive.removesuffix(".zip"),
+        "version": re.search(r"\d+", ours.release)[0],
+        "split": ours.split,
+        "eval metric": ours.metric,
+        "add_inverse_edge": str(ours.adds_reverses),
+        "binary": str(ours.is_binary),
+        "is hetero": str(ours.is_hetero),
+        "additional node files": ",".join(ours.node_files) or "None",
+        "additional edge files": ",".join(ours.edge_files) or "None",
+    }
+    assert facts == theirs[list(facts)].to_dict()
 
 
 @pytest.mark.parametrize("name", ["ogbn-arxiv", "ogbn-products", "ogbn-papers100M"])

@@ -1,8 +1,10 @@
+from collections import Counter
+
 import numpy as np
 import pytest
 
 from salient.convert.ogb import matrices
-from salient.convert.ogb.plain_numbers import parse_plain
+from salient.convert.ogb.matrices import parse_plain
 from tests.datasets.support import contents, ogb_folder, run
 
 
@@ -46,8 +48,15 @@ def test_anything_unusual_is_left_to_pyarrow(text):
 
 def test_either_parser_gives_the_same_store(tmp_path, monkeypatch):
     source = ogb_folder(tmp_path, "ogbn-products")
-    run("convert", source, "pyarrow")
-    monkeypatch.setattr(matrices, "_WORTH_COMPILING", 0)
-    monkeypatch.delattr(matrices.pa.csv, "read_csv")
-    run("convert", source, "compiled")
-    assert contents(tmp_path / "compiled") == contents(tmp_path / "pyarrow")
+    blocks = Counter()
+
+    def counted(text, width, dtype):
+        values = parse_plain(text, width, dtype)
+        blocks[dtype] += values is not None
+        return values
+
+    for name, parse in (("pyarrow", lambda *_: None), ("native", counted)):
+        monkeypatch.setattr(matrices, "parse_plain", parse)
+        run("convert", source, name)
+    assert min(blocks[np.float32], blocks[np.int64]) > 0
+    assert contents(tmp_path / "native") == contents(tmp_path / "pyarrow")

@@ -164,7 +164,7 @@ def test_what_cannot_be_stored_is_named(value, tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda m: m.update(version=4), "has version 4.*Upgrade"),
+        (lambda m: m.update(version=99), "has version 99.*Upgrade"),
         (lambda m: m.update(format="other"), "is not a store"),
         (lambda m: m.pop("edges"), "edges is missing"),
         (lambda m: m["nodes"][0].update(count=-1), r"nodes\[0\].count cannot be -1"),
@@ -331,6 +331,19 @@ def test_offsets_beyond_32_bits():
 
 
 @pytest.mark.slow
+def test_importing_and_sampling_need_no_private_name_of_torch():
+    result = run_script("""
+        import sys, torch, torch_geometric
+        del torch._C._disabled_torch_function_impl, torch.autograd.profiler._is_profiler_enabled
+        sys.modules["torch.utils._pytree"] = None
+        import salient
+        data = torch_geometric.data.Data(torch.ones(2, 1), torch.tensor([[0], [1]]))
+        print(len(list(salient.NeighborLoader(data, [2]))))
+    """)
+    assert result.stdout == "2\n", result.stderr
+
+
+@pytest.mark.slow
 def test_importing_and_loading_need_no_converter():
     result = run_script(f"""
         import sys, torch_geometric
@@ -338,6 +351,7 @@ def test_importing_and_loading_need_no_converter():
         import salient
         salient.load({str(VERSION_1)!r})
         added = sys.modules.keys() - before
-        print(*added & {{"isal", "matplotlib", "numba", "ogb", "pyarrow", "rich", "typer", "yaml"}})
+        late = "chardet isal matplotlib pandas pyarrow pydantic rich triton typer yaml"
+        print(*added & {{*late.split()}})
     """)
     assert (result.returncode, result.stdout.strip()) == (0, "")

@@ -1,5 +1,6 @@
 """`help()` describes every public name, and each of its arguments."""
 
+import importlib.metadata
 import inspect
 import re
 
@@ -7,6 +8,7 @@ import pytest
 
 import salient
 from salient.training.run import Run
+from tests.training.runs import cli
 
 NAMES = [getattr(module, name) for module in (salient, salient.nn) for name in module.__all__]
 METHODS = [
@@ -34,3 +36,7 @@ def test_each_argument_has_an_entry(item):
 def test_a_method_speaks_of_each_argument(method):
     assert method.__doc__
     assert {name for name in arguments_of(method) if name not in method.__doc__} == set()
+
+
+def test_the_command_tells_its_version():
+    assert cli("--version") == f"salient {importlib.metadata.version('salient-gnn')}\n"

@@ -108,7 +108,7 @@ def test_another_process_is_sent_a_reference_to_the_store(path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(stored, "memory_share", lambda: 0)  # So that no row can be read.
         received = pickle.loads(ForkingPickler.dumps(data.x.detach()))
-    assert type(received) is stored.StoredFeatures
+    assert isinstance(received, stored.StoredFeatures)
     assert received.rows.budget.size == 100
     assert torch.equal(received, PLAIN)
 

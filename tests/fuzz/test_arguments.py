@@ -13,7 +13,8 @@ from torch_geometric.data import Data, HeteroData
 from salient import Graph, LinkNeighborLoader, NeighborLoader
 from salient._checks import brief
 from tests.fuzz.cases import EXTREMES, Case
-from tests.support import CITES, WRITES, random_graph, random_hetero
+from tests.reference import Rules, assert_valid
+from tests.support import CITES, WRITES, edge_stores, ends, node_stores, random_graph, random_hetero
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::UserWarning")]
 
@@ -53,6 +54,7 @@ SHARED = {
     "shard": [(1, 2), (99, 100)],
     "device": ["cpu"],
     "sampling": ["labor"],
+    "sample_direction": ["backward"],
     "aggregate": ["mean", "sum"],
     "shuffle_block": [1, 3, 2**63 - 1],
     "feature_cache": [0.5, "1KB"],
@@ -71,6 +73,7 @@ PLAUSIBLE = {
         "edge_label_time": TIMES,
         "neg_sampling": ["binary", ("triplet", 3), ("binary", 0.1)],
         "exclude_seed_edges": [True],
+        "dst_negatives": [torch.arange(SEEDS), torch.arange(3 * SEEDS).view(-1, 3)],
         "filter_negatives": [True],
     },
 }
@@ -124,10 +127,51 @@ def plausible_arguments(kind, random):
     return arguments
 
 
-def case_of(kind, arguments, causes, note=""):
+def assert_rows_are_the_graphs(batch, arguments):
+    """Whatever the arguments are, if they are taken."""
+    data = arguments["data"]
+    data = data.to_pyg() if isinstance(data, Graph) else data
+    nodes = node_stores(batch)
+    for key, store in node_stores(data).items():
+        if is_plain(store.get("x"), 2) and len(store.x) == store.num_nodes and "n_id" not in store:
+            assert torch.equal(nodes[key].x, store.x[nodes[key].n_id]), "x"
+    if str(arguments.get("subgraph_type")) == "bidirectional":  # A reverse has its edge's id.
+        return
+    for key, store in edge_stores(data).items():
+        sampled = edge_stores(batch)[key]
+        has_own_ids = any("n_id" in node_stores(data)[end] for end in ends(key))
+        if "e_id" in sampled and is_plain(store.get("edge_index"), 2) and not has_own_ids:
+            rows = zip(ends(key), sampled.edge_index, strict=True)
+            edges = [nodes[end].n_id[own].tolist() for end, own in rows]
+            assert edges == store.edge_index[:, sampled.e_id].tolist(), "edge_index"
+
+
+def is_plain(value, dimensions):
+    is_dense = isinstance(value, torch.Tensor) and value.layout == torch.strided and value.is_cpu
+    return is_dense and value.dim() == dimensions and value.is_contiguous()
+
+
+def assert_follows_the_reference(batch, arguments):
+    if arguments.keys() & {"subgraph_type", "aggregate", "sample_direction"}:
+        return
+    data = arguments["data"]
+    data = data.to_pyg() if isinstance(data, Graph) else data
+    node_type = "paper" if isinstance(data, HeteroData) else None
+    seeds = node_stores(batch)[node_type].input_id  # The seeds are 0, 1, 2 and so on.
+    times = arguments.get("input_time", node_stores(data)[node_type].node_time)[seeds]
+    options = {name: arguments[name] for name in arguments.keys() & Rules.__annotations__}
+    rules = Rules(**options | {"data": data, "fanouts": arguments["num_neighbors"]})
+    times = times.tolist() if rules.time_attr else None
+    assert_valid(batch, rules, {node_type: seeds.tolist()}, times)
+
+
+def case_of(kind, arguments, causes, note="", is_plausible=False):
     def attempt():
         loader = kind(**arguments)
-        list(itertools.islice(loader, 3))
+        for batch in itertools.islice(loader, 3):
+            assert_rows_are_the_graphs(batch, arguments)
+            if is_plausible and kind is NeighborLoader:
+                assert_follows_the_reference(batch, arguments)
         loader.load_state_dict(loader.state_dict())
 
     listed = ", ".join(f"{name}={describe(value)}" for name, value in arguments.items())
@@ -142,12 +186,13 @@ def test_an_argument_works_or_is_named(kind, fuzz):
         arguments = plausible_arguments(kind, random)
         if random.random() < 0.2:
             arguments["data"] = Graph.from_pyg(arguments["data"])
-        for name in random.sample(names, random.choice([0, 1, 1, 1, 2])):
+        for name in (odd := random.sample(names, random.choice([0, 1, 1, 1, 2]))):
             arguments[name] = odd_value(random)
         causes = {*arguments} - ({"data"} if type(arguments["data"]) in GRAPHS else set())
         if random.random() < 0.05:
             arguments["batch_sampler"] = [odd_value(random)]
-        return case_of(kind, arguments, [*causes, "sampler", "timed out"])
+        is_small = not odd and arguments["num_neighbors"] != [10**5]
+        return case_of(kind, arguments, [*causes, "sampler", "timed out"], is_plausible=is_small)
 
     fuzz(make_case, 500)
 

@@ -140,9 +140,16 @@ USES = {
     "labor": batches(salient.NeighborLoader, nodes_of, sampling="labor"),
     "blocks": batches(salient.NeighborLoader, nodes_of, shuffle=True, shuffle_block=4),
 }
-COMMANDS = {"info": [], "verify": ["--verify"]}
 # Damage may leave a valid store that no longer suits the loader's arguments.
 ARGUMENTS = ("input_nodes", "edge_label_index", "weight_attr", "time_attr", "feature_cache")
+
+
+def assert_same_arrays(store, original):
+    """What passes `--verify` may have lost a name, but holds no value that the original lacks."""
+    document = json.loads((store / "manifest.json").read_text())
+    for container, key in places(document):
+        if key == "file" and isinstance(name := container[key], str):
+            assert (store / name).read_bytes() == (original / name).read_bytes(), name
 
 
 @pytest.mark.parametrize("edit", [edit_manifest, edit_array])
@@ -153,15 +160,21 @@ def test_damage_is_harmless_or_named(edit, fuzz, originals, tmp_path):
         shutil.rmtree(store, ignore_errors=True)
         original = random.choice(originals)
         shutil.copytree(original, store)
-        change, use = edit(store, random), random.choice([*USES, *COMMANDS, "convert"])
+        change, use = (
+            edit(store, random),
+            random.choice([*USES, "info", *["verify"] * 4, "convert"]),
+        )
 
         host_cache = random.choice([None, None, "0B", "20KB", "1MB"])
 
         def attempt():
             if use == "convert":
                 return run("convert", store, tmp_path / "copy", "--overwrite", "--dtype", "float16")
-            if use in COMMANDS:
-                return run("info", store, *COMMANDS[use])
+            if use == "verify":
+                run("info", store, "--verify")
+                return assert_same_arrays(store, original)
+            if use == "info":
+                return run("info", store)
             return USES[use](salient.load(store, host_cache=host_cache))
 
         causes = (str(store), "index is damaged", *ARGUMENTS)

@@ -76,3 +76,19 @@ def test_what_cannot_be_done_says_so():
         graph["book"]
     with pytest.raises(TypeError, match="Data or a HeteroData"):
         Graph.from_pyg([1, 2])
+
+
+@pytest.mark.parametrize("make", [random_graph, random_hetero])
+def test_it_answers_what_scripts_ask_of_data(make):
+    data = make()
+    graph = Graph.from_pyg(data)
+    names = ["num_nodes", "num_edges", "num_features", "num_node_features", "num_edge_features"]
+    if make is random_hetero:
+        names += ["node_types", "edge_types"]
+        assert graph.metadata() == data.metadata()
+        assert graph.x_dict.keys() == data.x_dict.keys()
+        for key in (*data.edge_types, "writes"):
+            assert graph[key].num_edges == data[key].num_edges
+    assert [getattr(graph, name) for name in names] == [getattr(data, name) for name in names]
+    with pytest.raises(AttributeError, match=r"to_pyg\(\) lists them"):
+        _ = graph.edge_index_dict

@@ -193,7 +193,7 @@ def test_lightning_rebuilds_a_loader_with_its_own_sampler(kind, in_hook):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("options", [{"shard": (1, 2)}, {"shard": (0, 3), "drop_last": True}, {}])
+@pytest.mark.parametrize("options", [{"shard": (1, 2)}, {"shard": (0, 3)}, {}])
 def test_lightning_predicts_the_loaders_own_batches(options, tmp_path):
     import lightning
 

@@ -7,13 +7,16 @@ import shutil
 import time
 from pathlib import Path
 
+import psutil
 import pytest
 import torch
 import torch.distributed as dist
+from torch.utils.data import DataLoader
 
 import salient
 from salient import LinkNeighborLoader, NeighborLoader
 from salient.catalogue.synthetic import Recipe, generate
+from salient.inference import tables
 from salient.pipeline import accelerator
 from tests.device.simulated import SimulatedAccelerator
 from tests.parts.support import divided, from_all, hand_out, on_ranks
@@ -198,6 +201,30 @@ def leaving():
             list(loader)
         assert time.monotonic() - started < 30
     dist.barrier()
+
+
+def stepping():
+    graph, rank = salient.load("parts"), dist.get_rank()
+    hook = {"transform_sampler_output": lambda out: out, "num_workers": rank}
+    for options, steps in itertools.product(({}, hook), (8, 10)):
+        loader = NeighborLoader(graph, [3], range(10 + 2 * rank), **options)
+        for _ in itertools.islice(loader, steps):
+            dist.all_reduce(torch.ones(1))
+    threads = psutil.Process().num_threads()
+    list(NeighborLoader(salient.load("parts"), [3], batch_size=30, num_workers=0))
+    assert psutil.Process().num_threads() <= threads
+    loader = NeighborLoader(graph, [3])
+    with pytest.raises(RuntimeError, match="a forked worker cannot fetch"):
+        list(DataLoader(range(2), num_workers=1, collate_fn=loader, multiprocessing_context="fork"))
+
+    tables.free_memory = lambda: [10**9, 0][rank]
+    with pytest.raises(MemoryError, match="as spill"):
+        salient.infer(salient.nn.GraphSAGE(5, 4, 1), graph, shard=True)
+
+
+def test_ranks_stay_in_step_beside_other_collectives():
+    divided(random_graph(), 2)
+    on_ranks(2, stepping)
 
 
 def dying(how):

@@ -12,8 +12,7 @@ CMAKE = Path(sys.executable).with_name("cmake")
 COMPILER = os.environ.get("CXX", "c++")
 ALWAYS = ["tests/sanitize", "tests/fuzz/test_reader.py"]
 _NATIVE_SUITES = "graph", "sampling", "features", "loader", "device", "nn", "fuzz"
-# Reordering a store spends seconds in numba's compiler, and is no part of the extension.
-SHORT = [*ALWAYS, "-k", "not reordered"]
+SHORT = [*ALWAYS, "tests/datasets/test_plain_numbers.py"]
 
 
 @dataclass(frozen=True)

@@ -9,13 +9,13 @@ from torch_geometric.data import Data
 
 import salient
 from salient._ranks import Ranks
-from salient.convert.ogb.registry import link_scorer
 from salient.training.config import Config, TrainConfig
 from salient.training.tasks.decoders import make_decoder
 from salient.training.tasks.link_metrics import Measure
 from salient.training.tasks.links import LinkTask
 from salient.training.tasks.ranking import places_behind
 from salient.training.tasks.task import Scorer
+from tests.support import import_ogb
 
 NODES = 30
 _PAIRS = np.random.default_rng(0).permutation(np.argwhere(~np.eye(NODES, dtype=bool)))
@@ -100,8 +100,8 @@ def test_nan_is_refused(metric):
 def test_the_measures_agree_with_ogb():
     positives, negatives = torch.randint(9, (50,)).float(), torch.randint(6, (50, 20)).float()
     ours = Measure("mrr").of_ranks(1 + places_behind(positives, negatives))
-    assert ours.tolist() == pytest.approx(link_scorer("ogbl-citation2")(positives, negatives))
-    pool = negatives.flatten()
-    assert Measure("hits", 50).of_pool(positives, pool) == link_scorer("ogbl-collab")(
-        positives, pool
-    )
+    evaluator, pool = import_ogb("ogb.linkproppred").Evaluator, negatives.flatten()
+    theirs = evaluator("ogbl-citation2").eval({"y_pred_pos": positives, "y_pred_neg": negatives})
+    assert ours.tolist() == pytest.approx(theirs["mrr_list"])
+    theirs = evaluator("ogbl-collab").eval({"y_pred_pos": positives, "y_pred_neg": pool})
+    assert Measure("hits", 50).of_pool(positives, pool) == theirs["hits@50"]

@@ -199,16 +199,6 @@ def test_kinds_of_target(tmp_path, y, changes, metric, seeds, low, high):
     assert outcome["valid_score"] == (min if metric in ("mae", "rmse") else max)(scores)
 
 
-def test_the_datasets_own_scorer_is_used(config, monkeypatch):
-    def scorer(logits, labels):
-        return len(logits) / 100
-
-    monkeypatch.setattr("salient.convert.ogb.registry.NODE_NAMES", ["store"])
-    monkeypatch.setattr("salient.convert.ogb.registry.scorer", lambda _: scorer)
-    cli("train", config, "--out", "run")
-    assert result("run")["test_score"] == result("run")["valid_score"] == 0.4
-
-
 @pytest.mark.parametrize(
     ("change", "message"),
     [

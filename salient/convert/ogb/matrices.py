@@ -9,6 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 import pyarrow as pa
 
+from salient import _native
 from salient._arrays import Array
 from salient._checks import brief
 from salient.convert.csv_blocks import parse_block
@@ -16,14 +17,9 @@ from salient.convert.streams import (
     Location,
     map_in_threads,
     open_bytes,
-    size_of,
     whole_lines,
 )
 from salient.convert.workspace import Workspace
-
-# In bytes. numba takes a second or two, and memory that a tight cap cannot spare.
-_WORTH_COMPILING = 1 << 26
-_ROOM_FOR_COMPILER = 1 << 29
 
 
 class Matrix(Protocol):
@@ -59,12 +55,8 @@ class CsvMatrix:
         # A missing number is NaN, but a missing id is an error.
         missing = [""] if np.issubdtype(self.dtype, np.floating) else []
 
-        is_large = size_of(self.location) >= _WORTH_COMPILING
-        if compiles := is_large and workspace.memory >= _ROOM_FOR_COMPILER:
-            from salient.convert.ogb.plain_numbers import parse_plain
-
         def parse(text: bytes) -> Array:
-            if compiles and (values := parse_plain(text, len(names), self.dtype)) is not None:
+            if (values := parse_plain(text, len(names), self.dtype)) is not None:
                 return values
             table = parse_block(text, kinds, null_values=missing)
             return np.stack([column.to_numpy() for column in table.columns]).T
@@ -91,6 +83,15 @@ class CsvMatrix:
                         f"{brief(line.strip().decode(errors='replace'))}."
                     )
         return None
+
+
+def parse_plain(text: bytes, width: int, dtype: Any) -> Array | None:
+    """`[lines, width]` values, several times faster than pyarrow, or None for unusual text."""
+    if dtype not in (np.float32, np.int64):
+        return None
+    content = np.frombuffer(text, np.uint8)
+    values = np.empty((np.count_nonzero(content == ord("\n")), width), dtype)
+    return values if _native.parse_plain(content, width, values.ravel()) else None
 
 
 def read_small_table(location: Location) -> list[list[str]]:

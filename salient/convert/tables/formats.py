@@ -41,7 +41,7 @@ def _open(
     path: Path, rows: str, options: TableOptions, workspace: Workspace, stack: contextlib.ExitStack
 ) -> Table:
     with open_content(path) as file:
-        start = file.read(64)
+        start = file.read(1024)
     if start.startswith((_NPY, _ZIP, _EMPTY_ZIP)):
         with naming_damage(path):
             is_npy = start.startswith(_NPY)
@@ -54,7 +54,7 @@ def _open(
         if re.match(pattern, start):
             return ArrowTable(path, kind, workspace)
 
-    if ".npy" in path.suffixes:
+    if ".npy" in path.suffixes and min(start, default=ord("\t")) < ord("\t"):  # No text has those.
         raise ValueError(
             f"{path} lacks the header of a .npy file, so its shape and dtype are unknown. If "
             "np.memmap or tofile wrote it, open it with those and write it again with np.save."

@@ -1,6 +1,5 @@
-"""Judging a ranker on held-out links: against which negatives, and by whose evaluator."""
+"""Judging a ranker on held-out links: against which negatives, and by which measure."""
 
-import functools
 from typing import Any
 
 import numpy as np
@@ -30,8 +29,7 @@ class LinkScoring:
     ) -> None:
         self._graph, self._links, self._eligibility = graph, links, eligibility
         source = graph._made("source")
-        self._dataset = source if source in registry.LINK_NAMES else None
-        usual = registry.describe(self._dataset).metric if self._dataset else "mrr"
+        usual = registry.describe(source).metric if source in registry.LINK_NAMES else "mrr"
         self.measure = measure = Measure.named(options.metric or usual)
         self._amount = options.eval_negatives
         if measure.is_of_lists and self._amount not in (None, "all"):
@@ -58,8 +56,6 @@ class LinkScoring:
             times = np.concatenate([times, np.resize(times, negatives.shape[1])])
         scores = checked(ranker.outputs(np.hstack([pairs, negatives]), times)[:, 0])
         positives, others = scores.tensor_split([pairs.shape[1]])
-        if self._evaluator is not None:
-            return float(self._evaluator(positives, others))
         return self.measure.of_pool(positives, others)
 
     def top_k(self, part: str, ranker: Ranker, k: int) -> tuple[Array, Array, Array]:
@@ -91,17 +87,7 @@ class LinkScoring:
     def _count(self) -> int:
         return int(self._amount or (1 if self._is_pooled else _USUAL_NEGATIVES))
 
-    @functools.cached_property
-    def _evaluator(self) -> Any:
-        """`ogb`'s, where the measure and the negatives are those that it prescribes."""
-        if self._dataset is None or self._amount is not None:
-            return None
-        is_own = str(self.measure) == registry.describe(self._dataset).metric
-        return registry.link_scorer(self._dataset) if is_own else None
-
     def _of_rows(self, positives: Tensor, negatives: Tensor) -> Tensor:
-        if self._evaluator is not None:
-            return torch.as_tensor(self._evaluator(positives, negatives)).double()
         return self.measure.of_ranks(1 + places_behind(positives, negatives))
 
     def _score_lists(self, part: str, ranker: Ranker) -> float:

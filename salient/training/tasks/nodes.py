@@ -10,7 +10,6 @@ from torch import Tensor
 
 from salient._arrays import Array
 from salient._ranks import Ranks
-from salient.convert.ogb import registry
 from salient.features.stored import take_together
 from salient.graph import values
 from salient.graph.graph import Graph
@@ -47,9 +46,6 @@ class NodeTask(Task):
         self.baseline_name = self.targets.baseline_name
         self.eligibility = config.loader.eligibility()
         self.metric = self.targets.metric(config.train.metric)
-        # Every dataset with a scorer of its own is judged by accuracy.
-        if self.metric.name == "accuracy" and config.data.name in registry.NODE_NAMES:
-            self.metric = LabelMetric("accuracy", score=registry.scorer(config.data.name))
 
     @property
     def record(self) -> dict[str, Any]:
