@@ -28,6 +28,13 @@ class Column {
     wide_ ? store(i, value) : store(i, static_cast<Narrow>(value));
   }
 
+  // Sets each `i` to `value(i)`, in a loop that vectorises if the values are consecutive.
+  void fill(const auto& value) const
+    requires(!std::is_const_v<Byte>)
+  {
+    wide_ ? fill_as<Wide>(value) : fill_as<Narrow>(value);
+  }
+
   // The values, if they are narrow and consecutive, or else null.
   Byte* packed_narrow() const { return !wide_ && stride_ == sizeof(Narrow) ? data_ : nullptr; }
 
@@ -45,6 +52,16 @@ class Column {
   template <typename T>
   void store(int64_t i, T value) const {
     std::memcpy(data_ + i * stride_, &value, sizeof value);
+  }
+
+  template <typename T>
+  void fill_as(const auto& value) const {
+    if (stride_ != sizeof(T) || reinterpret_cast<uintptr_t>(data_) % alignof(T) != 0) {
+      for (int64_t i = 0; i < size_; ++i) store(i, static_cast<T>(value(i)));
+      return;
+    }
+    T* const out = reinterpret_cast<T*>(data_);
+    for (int64_t i = 0, size = size_; i < size; ++i) out[i] = static_cast<T>(value(i));
   }
 
   Byte* data_ = nullptr;

@@ -11,9 +11,20 @@ namespace {
 
 constexpr int64_t kLookahead = 64;
 
-template <typename Key>
-Key key_for(const NodeTable<Key>&, int64_t key) {
-  return static_cast<Key>(key);
+// Up to so many possible keys for each one in use, a slot for all of them is the quicker table,
+// and at most twice the size.
+constexpr int64_t kMostDirectKeys = 8;
+
+template <typename Table>
+auto key_for(const Table&, int64_t key) {
+  return static_cast<typename Table::Key>(key);
+}
+
+// Keeps the memory of a table of the same kind.
+template <typename Table>
+void clear_as(auto& tables, int64_t size) {
+  if (!std::holds_alternative<Table>(tables)) tables.template emplace<Table>();
+  std::get<Table>(tables).clear(size);
 }
 
 }  // namespace
@@ -24,19 +35,37 @@ void NodeSet::reset(int64_t num_trees) {
     throw std::invalid_argument(message("A disjoint batch of ", num_trees, " seeds over ",
                                         num_nodes_, " nodes is too large: lower batch_size."));
   }
-  const bool narrow = num_trees_ * num_nodes_ <= NodeTable<uint32_t>::kNoKey;
-  if (narrow && table_.index() != 0) table_.emplace<0>();
-  if (!narrow && table_.index() != 1) table_.emplace<1>();
-  std::visit([](auto& table) { table.reset(); }, table_);
+  // Sized for the last batch, so that similar batches never rehash, and one large batch does not
+  // slow all that follow.
+  clear_table();
+  reserved_ = 0;
   ids_.clear();
   trees_.clear();
   frontier_ = {0, 0};
   hop_sizes_.clear();
 }
 
+void NodeSet::clear_table() {
+  const int64_t num_keys = num_trees_ * num_nodes_;
+  if (num_keys <= kMostDirectKeys * reserved_) {
+    clear_as<DirectTable>(table_, num_keys);
+  } else if (num_keys <= HashTable<uint32_t>::kNoKey) {
+    clear_as<HashTable<uint32_t>>(table_, reserved_);
+  } else {
+    clear_as<HashTable<uint64_t>>(table_, reserved_);
+  }
+}
+
 void NodeSet::reserve(int64_t more) {
-  const int64_t keys = std::min(size() + more, num_trees_ * num_nodes_);
-  std::visit([&](auto& table) { table.reserve(keys); }, table_);
+  reserved_ = std::max(reserved_, std::min(size() + more, num_trees_ * num_nodes_));
+  if (std::visit([&](auto& table) { return table.has_room(reserved_); }, table_)) return;
+  clear_table();
+  for (int64_t row = 0; row < size(); ++row) enter(row);
+}
+
+void NodeSet::enter(int64_t row) {
+  const int64_t key = tree(row) * num_nodes_ + id(row);
+  std::visit([&](auto& table) { table.insert(key_for(table, key), static_cast<Row>(row)); }, table_);
 }
 
 void NodeSet::add_seeds(Ids seeds, int64_t first_tree) {
@@ -47,12 +76,9 @@ void NodeSet::add_seeds(Ids seeds, int64_t first_tree) {
       throw std::invalid_argument(
           message("A seed is node ", id, ", but node ids must lie in [0, ", num_nodes_, ")."));
     }
-    const int64_t tree = num_trees_ > 1 ? first_tree + i : 0;
-    const auto row = static_cast<Row>(size());
-    std::visit([&](auto& table) { table.insert(key_for(table, tree * num_nodes_ + id), row); },
-               table_);
     *ids_.extend(1) = id;
-    if (num_trees_ > 1) *trees_.extend(1) = static_cast<int32_t>(tree);
+    if (num_trees_ > 1) *trees_.extend(1) = static_cast<int32_t>(first_tree + i);
+    enter(size() - 1);
   }
 }
 
@@ -67,8 +93,8 @@ void NodeSet::add_sources(const int64_t* ids, const NodeSet& targets, const Row*
       table_);
 }
 
-template <bool kDisjoint, typename Key>
-void NodeSet::insert(NodeTable<Key>& table, const int64_t* ids, const NodeSet& targets,
+template <bool kDisjoint, typename Table>
+void NodeSet::insert(Table& table, const int64_t* ids, const NodeSet& targets,
                      const Row* target_rows, int64_t count, Row* rows) {
   auto next_row = static_cast<Row>(size());
   // Every node is written to the next free row, which only a new one then keeps.
@@ -76,7 +102,7 @@ void NodeSet::insert(NodeTable<Key>& table, const int64_t* ids, const NodeSet& t
   ids_.resize(most);
   if (kDisjoint) trees_.resize(most);
   const auto tree_of = [&](int64_t i) { return kDisjoint ? targets.trees_[target_rows[i]] : 0; };
-  const auto key_of = [&](int64_t i) { return static_cast<Key>(tree_of(i) * num_nodes_ + ids[i]); };
+  const auto key_of = [&](int64_t i) { return key_for(table, tree_of(i) * num_nodes_ + ids[i]); };
   for (int64_t i = 0; i < count; ++i) {
     if (i + kLookahead < count) table.prefetch(key_of(i + kLookahead));
     const Row row = table.insert(key_of(i), next_row);

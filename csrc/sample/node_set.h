@@ -44,17 +44,20 @@ class NodeSet {
 
  private:
   void reserve(int64_t more);
+  void clear_table();
+  void enter(int64_t row);
 
-  template <bool kDisjoint, typename Key>
-  void insert(NodeTable<Key>& table, const int64_t* ids, const NodeSet& targets,
+  template <bool kDisjoint, typename Table>
+  void insert(Table& table, const int64_t* ids, const NodeSet& targets,
               const Row* target_rows, int64_t count, Row* rows);
 
   int64_t num_nodes_;
   int64_t num_trees_ = 1;
   Buffer<int64_t> ids_;
   Buffer<int32_t> trees_;
-  // Keyed by tree * num_nodes_ + id, in 32 bits where that fits.
-  std::variant<NodeTable<uint32_t>, NodeTable<uint64_t>> table_;
+  // Keyed by tree * num_nodes_ + id.
+  std::variant<DirectTable, HashTable<uint32_t>, HashTable<uint64_t>> table_;
+  int64_t reserved_ = 0;  // The most keys that this batch has asked room for.
   Range frontier_{0, 0};
   std::vector<int64_t> hop_sizes_;
 };

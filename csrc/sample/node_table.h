@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstdint>
 #include <limits>
-#include <utility>
 
 #include "buffer.h"
 #include "random.h"
@@ -13,38 +12,54 @@ namespace salient {
 // A node's row within a batch.
 using Row = int32_t;
 
-// Maps the keys of a batch's nodes to their rows, by open addressing. Its size follows the batch,
-// never the graph. Keys must be below kNoKey.
-template <typename Key>
-class NodeTable {
+inline constexpr Row kAbsent = -1;
+
+// A slot's row, or `next_row` if it is kAbsent, which is the largest when read as unsigned. Whether
+// a node is new is a coin toss to the processor, so nothing branches on it.
+inline Row row_or(Row held, Row next_row) {
+  return static_cast<Row>(std::min(static_cast<uint32_t>(held), static_cast<uint32_t>(next_row)));
+}
+
+// Each table maps the keys of a batch's nodes to their rows. `insert` gives a new key `next_row`.
+
+// A slot for every possible key.
+class DirectTable {
  public:
-  static constexpr Key kNoKey = std::numeric_limits<Key>::max();
-  static constexpr Row kAbsent = -1;
+  using Key = int64_t;
 
-  // Empties the table. It is sized for what the last batch asked for, so that similar batches
-  // never rehash and one large batch does not slow all that follow.
-  void reset() { clear(std::exchange(reserved_, 0)); }
-
-  // Makes room for `count` keys in all.
-  void reserve(int64_t count) {
-    reserved_ = std::max(reserved_, count);
-    if (count + count / 4 < slots_.size()) return;
-    const Buffer<Slot> old = std::exchange(slots_, {});
-    clear(count);
-    for (int64_t i = 0; i < old.size(); ++i) {
-      if (old[i].key != kNoKey) slots_[probe(old[i].key)] = old[i];
-    }
+  void clear(int64_t num_keys) {
+    rows_.clear();
+    std::fill_n(rows_.extend(num_keys), num_keys, kAbsent);
   }
+  bool has_room(int64_t) const { return true; }
+  void prefetch(Key key) const { __builtin_prefetch(&rows_[key]); }
+  Row insert(Key key, Row next_row) { return rows_[key] = row_or(rows_[key], next_row); }
+  Row find(Key key) const { return rows_[key]; }
+
+ private:
+  Buffer<Row> rows_;
+};
+
+// Open addressing, so its size follows the batch. Keys must be below kNoKey.
+template <typename Unsigned>
+class HashTable {
+ public:
+  using Key = Unsigned;
+  static constexpr Key kNoKey = std::numeric_limits<Key>::max();
+
+  void clear(int64_t count) {
+    slots_.clear();
+    slots_.resize(2 * count + 16);
+    std::fill_n(slots_.data(), slots_.size(), Slot{kNoKey, kAbsent});
+  }
+
+  bool has_room(int64_t count) const { return count + count / 4 < slots_.size(); }
 
   void prefetch(Key key) const { __builtin_prefetch(&slots_[home(key)]); }
 
-  // The key's row, which is `next_row` if the key is new. Whether it is new is a coin toss to the
-  // processor, so nothing branches on it.
   Row insert(Key key, Row next_row) {
     Slot& slot = slots_[probe(key)];
-    // An empty slot holds kAbsent, the largest row when read as unsigned.
-    const auto row = std::min(static_cast<uint32_t>(slot.row), static_cast<uint32_t>(next_row));
-    slot = {key, static_cast<Row>(row)};
+    slot = {key, row_or(slot.row, next_row)};
     return slot.row;
   }
 
@@ -55,12 +70,6 @@ class NodeTable {
     Key key;
     Row row;
   };
-
-  void clear(int64_t count) {
-    slots_.clear();
-    slots_.resize(2 * count + 16);
-    std::fill_n(slots_.data(), slots_.size(), Slot{kNoKey, kAbsent});
-  }
 
   int64_t home(Key key) const {
     const uint64_t hash = key * kGoldenGamma;
@@ -78,7 +87,6 @@ class NodeTable {
   }
 
   Buffer<Slot> slots_;
-  int64_t reserved_ = 0;
 };
 
 }  // namespace salient

@@ -43,7 +43,10 @@ struct Fanout {
   bool takes_all(int64_t candidates) const {
     return count < 0 || candidates == 0 || (!replace && candidates <= count);
   }
-  int64_t quota(int64_t candidates) const { return takes_all(candidates) ? candidates : count; }
+  int64_t quota(int64_t candidates) const {
+    if (count < 0) return candidates;
+    return replace ? count * (candidates > 0) : std::min(candidates, count);
+  }
 };
 
 // Remembers which of one node's candidates are taken. Every flag is clear between nodes.
@@ -56,6 +59,13 @@ class TakenFlags {
   bool test(int64_t i) const { return (words_.data()[i >> 6] >> (i & 63)) & 1; }
   void set(int64_t i) { words_.data()[i >> 6] |= uint64_t{1} << (i & 63); }
 
+  // Takes `first`, or else `second`, which must be free. Tells whether it was the second.
+  bool take_either(int64_t first, int64_t second) {
+    const bool was_taken = test(first);
+    set(was_taken ? second : first);
+    return was_taken;
+  }
+
   // Turns the taken candidates' numbers into their positions, and clears their flags.
   template <typename Candidates>
   void resolve(const Candidates& candidates, int64_t* taken, int64_t count) {
@@ -67,6 +77,30 @@ class TakenFlags {
 
  private:
   std::vector<uint64_t> words_;
+};
+
+// The same for fewer candidates, and quicker: with a byte each, no draw waits for the one before.
+class TakenBytes {
+ public:
+  static constexpr int64_t kMost = 8192;
+
+  bool take_either(int64_t first, int64_t second) {
+    const bool was_taken = flags_[first];
+    flags_[second] = was_taken;
+    flags_[first] = true;
+    return was_taken;
+  }
+
+  template <typename Candidates>
+  void resolve(const Candidates& candidates, int64_t* taken, int64_t count) {
+    for (int64_t i = 0; i < count; ++i) {
+      flags_[taken[i]] = false;
+      taken[i] = candidates[taken[i]];
+    }
+  }
+
+ private:
+  bool flags_[kMost] = {};
 };
 
 class UniformPicker {
@@ -83,24 +117,33 @@ class UniformPicker {
       for (int64_t i = 0; i < count; ++i) out[i] = candidates[i];
     } else if (fanout_.replace) {
       for (int64_t i = 0; i < count; ++i) out[i] = candidates[random_.below(size)];
+    } else if (size <= TakenBytes::kMost) {
+      draw(few_taken_, candidates, out);
     } else {
-      // Floyd's algorithm: every subset is equally likely, at one draw per edge.
       taken_.cover(size);
-      for (int64_t i = 0, top = size - count; i < count; ++i, ++top) {
-        const int64_t drawn = random_.below(top + 1);
-        const int64_t chosen = taken_.test(drawn) ? top : drawn;
-        taken_.set(chosen);
-        out[i] = chosen;
-      }
-      taken_.resolve(candidates, out, count);
+      draw(taken_, candidates, out);
     }
     return count;
   }
 
  private:
+  // Floyd's algorithm: every subset is equally likely, at one draw per edge.
+  template <typename Flags, typename Candidates>
+  void draw(Flags& taken, const Candidates candidates, int64_t* out) {
+    Random random = random_;  // A copy, which the stores below cannot alias.
+    const int64_t count = fanout_.count;
+    for (int64_t i = 0, top = candidates.size() - count; i < count; ++i, ++top) {
+      const int64_t drawn = random.below(top + 1);
+      out[i] = drawn + taken.take_either(drawn, top) * (top - drawn);
+    }
+    random_ = random;
+    taken.resolve(candidates, out, count);
+  }
+
   const Fanout fanout_;
   Random random_;
   TakenFlags taken_;
+  TakenBytes few_taken_;
 };
 
 // Successive draws in proportion to weight. Each is a search in running totals, and a repeat is

@@ -16,6 +16,7 @@ namespace {
 
 constexpr int64_t kReadLookahead = 96;
 constexpr int64_t kPickLookahead = 3;
+constexpr int64_t kMostPlainFanout = 32;
 
 // A bad_alloc, so that Python sees a MemoryError.
 class BatchTooLarge : public std::bad_alloc {
@@ -37,7 +38,7 @@ void require(bool condition, const char* problem) {
 template <typename Value>
 void fill(MutableIds out, int64_t size, const Value& value) {
   require(out.size() == size, "an output does not match the sample");
-  for (int64_t i = 0; i < size; ++i) out.set(i, value(i));
+  out.fill(value);
 }
 
 int64_t saturating_difference(int64_t time, int64_t window) {
@@ -169,6 +170,8 @@ void Sampler::expand(size_t index, int64_t count, Ids seed_times, bool is_cut) {
     pick_edges(index, rows, first, fanout,
                LaborPicker(fanout, random_.fork(), labor_keys_[relation.source_type],
                            relation.csc.sources, relation.weights));
+  } else if (is_plain(index, fanout)) {
+    pick_plain_edges(edges, rows, first, count, UniformPicker(fanout, random_.fork()));
   } else if (relation.weights.empty()) {
     pick_edges(index, rows, first, fanout, UniformPicker(fanout, random_.fork()));
   } else {
@@ -216,10 +219,47 @@ void Sampler::keep_timely_candidates(const Relation& relation, Range rows, Ids s
 
 // Makes room for the most that can be picked, refusing a batch that explodes before it allocates.
 void Sampler::admit_candidates(EdgeSet& edges, Fanout fanout) {
-  const int64_t before = claimed_;
-  for (int64_t i = 0; i < candidates_.size(); ++i) claim(fanout.quota(candidates_[i].size()));
-  edges.ids.extend(claimed_ - before);
-  edges.targets.extend(claimed_ - before);
+  int64_t most = 0;
+  for (int64_t i = 0; i < candidates_.size(); ++i) {
+    most += std::min(fanout.quota(candidates_[i].size()), options_.max_size + 1);
+  }
+  claim(most);
+  edges.ids.extend(most + kMostPlainFanout);
+  edges.targets.extend(most + kMostPlainFanout);
+}
+
+bool Sampler::is_plain(size_t index, Fanout fanout) const {
+  return relations_[index].weights.empty() && excluded_[index].empty() && !options_.newest &&
+         !fanout.replace && fanout.count > 0 && fanout.count <= kMostPlainFanout;
+}
+
+// What `pick_edges` does, without a branch on the degree, which the processor cannot predict. Every
+// node first takes a whole fanout of positions, and the next overwrites those that it lacks. Then
+// the nodes that have more than a fanout draw.
+void Sampler::pick_plain_edges(EdgeSet& edges, Range rows, int64_t size, int64_t fanout,
+                               UniformPicker picker) {
+  constexpr int64_t kStep = 8;
+  static_assert(kMostPlainFanout % kStep == 0);
+  int64_t* const ids = edges.ids.data();
+  Row* const targets = edges.targets.data();
+  const Range* const candidates = candidates_.data();
+  crowded_.clear();
+  Crowded* next = crowded_.extend(rows.size());
+  for (int64_t i = 0; i < rows.size(); ++i) {
+    const Range range = candidates[i];
+    for (int64_t at = 0; at < fanout; at += kStep) {
+      for (int64_t j = 0; j < kStep; ++j) ids[size + at + j] = range.begin + at + j;
+      std::fill_n(targets + size + at, kStep, static_cast<Row>(rows[i]));
+    }
+    *next = {static_cast<Row>(i), static_cast<Row>(size)};
+    next += range.size() > fanout;
+    size += std::min(range.size(), fanout);
+  }
+  for (const Crowded each : std::span(crowded_.data(), next)) {
+    picker.pick(candidates[each.number], ids + each.first_edge);
+  }
+  edges.ids.resize(size);
+  edges.targets.resize(size);
 }
 
 // Leaves the picked positions in `ids`, from `first` on.

@@ -107,12 +107,20 @@ class Sampler {
   int64_t num_cut_edges() const { return is_cut_ ? neighbours_.size() : 0; }
 
  private:
+  // A node with more candidates than its fanout.
+  struct Crowded {
+    Row number;
+    Row first_edge;
+  };
+
   void start(const Request& request);
   void expand(size_t relation, int64_t fanout, Ids seed_times, bool is_cut);
   void write_neighbors(MutableIds ids, MutableIds bounds) const;
   void find_candidates(const Relation& relation, Range rows);
   void keep_timely_candidates(const Relation& relation, Range rows, Ids seed_times);
   void admit_candidates(EdgeSet& edges, Fanout fanout);
+  bool is_plain(size_t relation, Fanout fanout) const;
+  void pick_plain_edges(EdgeSet& edges, Range rows, int64_t first, int64_t fanout, UniformPicker picker);
   template <typename Picker>
   void pick_edges(size_t relation, Range rows, int64_t first, Fanout fanout, Picker picker);
   void read_edges(const Csc& csc, int64_t* positions, int64_t count);
@@ -130,6 +138,7 @@ class Sampler {
   int64_t claimed_ = 0;
   bool is_cut_ = false;
   Buffer<Range> candidates_;    // For each row being expanded.
+  Buffer<Crowded> crowded_;
   Buffer<int64_t> neighbours_;  // For each edge picked in this pass.
 };
 
