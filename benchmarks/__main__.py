@@ -15,7 +15,7 @@ SUITES = {
     "cache": "the feature cache's hit rate against the best fixed choice",
     "anatomy": "where a batch's time goes, and sampling on a graph ten times the size",
     "labor": "LABOR against GraphBolt's; `make bench-labor` runs it",
-    "encodings": "float16, int8, reordering, LABOR and block shuffling against PyG + pyg-lib",
+    "encodings": "float16, int8, reordering, LABOR and block shuffling against plain float32",
     "lossy": "what the lossy and the less random of those do to the score",
     "codecs": "each codec's size and speed, on dense and on sparse features",
     "disk": "features on disk against PyG over a memmap, under one memory limit",
@@ -44,7 +44,7 @@ def main() -> None:
     parser.add_argument("suites", nargs="*", metavar="SUITE", default=["loader"])
     parser.add_argument("--scale", type=float, default=1.0, help="of the yardstick graph")
     parser.add_argument("--batches", type=int, default=48, help="in each timed pass")
-    parser.add_argument("--rounds", type=int, default=3, help="timed passes; the median counts")
+    parser.add_argument("--rounds", type=int, default=5, help="timed passes; the median counts")
     parser.add_argument("--work", type=Path, default=Path("build/benchmarks"), help="for graphs")
     parser.add_argument(
         "--data", type=Path, default=os.environ.get("SALIENT_TEST_DATA"), help="holds cora/"

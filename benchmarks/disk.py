@@ -2,8 +2,10 @@
 
 import functools
 import gc
+import itertools
 import mmap
 import os
+import statistics
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -17,7 +19,7 @@ import torch_geometric.loader as pyg
 
 import salient
 from benchmarks import graphs, stores
-from benchmarks.harness import Settings, in_new_process, print_table, require_peer
+from benchmarks.harness import Settings, in_new_process, print_table, ratio, require_peer
 from benchmarks.memory_limit import MemoryLimit, memory_limit
 from salient._checks import size_text
 from salient.convert.options import ConvertOptions
@@ -56,26 +58,26 @@ def _rows(plain: Path, cache: int, settings: Settings) -> Iterator[list[str]]:
     peer = functools.partial(_peer, plain)
     ours = functools.partial(_ours, cache)
     contestants: dict[str, Callable[[MemoryLimit | None], Pass]] = {
-        "PyG, 2 workers": functools.partial(peer, 2, mmap.MADV_NORMAL),
-        "PyG, 2 workers, `MADV_RANDOM`": functools.partial(peer, 2, mmap.MADV_RANDOM),
-        "PyG, 4 workers, `MADV_RANDOM`": functools.partial(peer, 4, mmap.MADV_RANDOM),
+        **{f"PyG, {count} workers": functools.partial(peer, count) for count in (4, 8)},
         "`host_cache`": functools.partial(ours, plain, {}),
         "and reordered": functools.partial(ours, reordered, {}),
         "and `shuffle_block=16`": functools.partial(ours, reordered, {"shuffle_block": 16}),
     }
-    passes = {}
-    for name, contestant in contestants.items():
+    passes: dict[str, list[Pass]] = {name: [] for name in contestants}
+    for _, (name, contestant) in itertools.product(range(settings.rounds), contestants.items()):
         for store in (plain, reordered):
             _evict(_features_file(store))
         with memory_limit(cache + _ALLOWANCE) as limit:
-            passes[name] = in_new_process(contestant, limit)
-        print(name, passes[name], file=sys.stderr)
-    best = min(each.seconds for name, each in passes.items() if name.startswith("PyG"))
-    for name, each in passes.items():
+            passes[name].append(in_new_process(contestant, limit))
+        print(name, passes[name][-1], file=sys.stderr)
+    seconds = {name: [each.seconds for each in own] for name, own in passes.items()}
+    best = min((own for name, own in seconds.items() if "PyG" in name), key=statistics.median)
+    for name, own in passes.items():
+        each = statistics.median_low(own)
         yield [
             name,
             f"{1000 * each.seconds:,.0f}",
-            "none: no limit could be set" if each.peak is None else f"{best / each.seconds:.2f}x",
+            "none: no limit could be set" if each.peak is None else ratio(best, seconds[name]),
             f"{each.bytes_read / 1e6:,.0f}",
             f"{each.reads:,.0f}",
             "" if each.hit_rate is None else f"{each.hit_rate:.0%}",
@@ -83,11 +85,11 @@ def _rows(plain: Path, cache: int, settings: Settings) -> Iterator[list[str]]:
         ]
 
 
-def _peer(store: Path, workers: int, advice: int, limit: MemoryLimit | None) -> Pass:
+def _peer(store: Path, workers: int, limit: MemoryLimit | None) -> Pass:
     """Two batches per worker, once its page cache is full, since an epoch would take too long."""
     graph = salient.load(store)
     x = np.memmap(_features_file(store), np.float32, "r", shape=graph.x.shape)
-    x._mmap.madvise(advice)
+    x._mmap.madvise(mmap.MADV_RANDOM)  # Or it would read 80 times as much.
     data = graph.to_pyg().update({"x": x})
     options = {"num_workers": workers, "persistent_workers": True, "prefetch_factor": 1}
     options["multiprocessing_context"] = "fork"  # Spawning would copy the memmap into memory.

@@ -1,32 +1,21 @@
-"""What each way of moving fewer bytes gains, in memory, against PyG + pyg-lib."""
+"""What each way of moving fewer bytes gains in memory."""
 
 from typing import Any
 
-import torch
-import torch_geometric.loader as pyg
-from torch_geometric.data import Data
-
 import salient
 from benchmarks import graphs, stores
-from benchmarks.harness import Settings, Start, print_table, race, require_peer, torch_threads
+from benchmarks.harness import Settings, Start, print_table, race, ratio, torch_threads
 from salient.convert.options import ConvertOptions
 
-_PEER, _PLAIN = "PyG, float32", "float32"
-_HEADER = ("Features and options", "ms", "Against PyG, float32", "Against ours, float32", "Nodes")
+_PLAIN = "float32"
+_HEADER = ("Features and options", "ms", "Against plain float32", "Nodes")
 
 
 def run(settings: Settings) -> None:
-    require_peer()
     plain = stores.yardstick(settings)
     data = graphs.yardstick(settings)
     common = {"batch_size": graphs.BATCH_SIZE, "shuffle": True, "num_workers": 2}
     seeds = graphs.some_seeds(data, settings)
-
-    def peer(dtype: str) -> Any:
-        x = data.x.numpy().astype(dtype, copy=False)  # On huge pages, as NumPy allocates them.
-        features = Data(x=torch.from_numpy(x), y=data.y, edge_index=data.edge_index)
-        options = {"is_sorted": True, "persistent_workers": True}
-        return pyg.NeighborLoader(features, graphs.FANOUT, seeds, **common, **options)
 
     def ours(dtype: str | None = None, reorder: bool = False, **options: Any) -> Any:
         encoding = ConvertOptions(dtype=dtype, reorder=reorder)
@@ -39,8 +28,6 @@ def run(settings: Settings) -> None:
         return Start(loader, settings.batches)
 
     loaders = {
-        _PEER: peer("float32"),
-        "PyG, float16": peer("float16"),
         _PLAIN: ours(),
         "float32, reordered": ours(reorder=True),
         "float16": ours("float16"),
@@ -53,14 +40,14 @@ def run(settings: Settings) -> None:
         ),
     }
     with torch_threads(1):
-        timings = race(loaders, settings.rounds, mapped={k for k in loaders if "PyG" not in k})
+        timings = race(loaders, settings.rounds, mapped=loaders)
     rows = (
         [
             name,
             f"{each.milliseconds:.1f}",
-            *(f"{timings[base].milliseconds / each.milliseconds:.2f}x" for base in (_PEER, _PLAIN)),
+            ratio(timings[_PLAIN].rounds, each.rounds),
             f"{each.nodes:,.0f}",
         ]
         for name, each in timings.items()
     )
-    print_table("Sampling and slicing from mapped stores, 2 threads or workers", _HEADER, rows)
+    print_table("Sampling and slicing from mapped stores, 2 threads", _HEADER, rows)

@@ -39,6 +39,8 @@ class Timing(NamedTuple):
     milliseconds: float
     nodes: float
     edges: float
+    rounds: tuple[float, ...] = ()
+    """The milliseconds of each pass, if this is their median."""
 
 
 @dataclass(frozen=True)
@@ -131,7 +133,16 @@ def race(
             if name in mapped:
                 time_epoch(loader)
             timings[name].append(time_epoch(loader))
-    return {name: statistics.median_low(each) for name, each in timings.items()}
+    return {
+        name: statistics.median_low(each)._replace(rounds=tuple(one.milliseconds for one in each))
+        for name, each in timings.items()
+    }
+
+
+def ratio(peer: Sequence[float], ours: Sequence[float]) -> str:
+    """The median of the rounds' own ratios, with the least and the greatest."""
+    ratios = [theirs / own for theirs, own in zip(peer, ours, strict=True)]
+    return f"{statistics.median(ratios):.1f}x ({min(ratios):.1f} to {max(ratios):.1f})"
 
 
 COMPARISON = ("Work", "Peer, ms", "SALIENT, ms", "Ratio", "Nodes per batch", "Edges per batch")
@@ -142,7 +153,7 @@ def comparison(work: str, peer: Timing, ours: Timing) -> list[str]:
     return [
         work,
         *(f"{each.milliseconds:.{2 if each.milliseconds < 10 else 1}f}" for each in (peer, ours)),
-        f"{peer.milliseconds / ours.milliseconds:.2f}x",
+        ratio(peer.rounds, ours.rounds),
         f"{peer.nodes:,.0f} / {ours.nodes:,.0f}",
         f"{peer.edges:,.0f} / {ours.edges:,.0f}",
     ]

@@ -1,5 +1,6 @@
 """The plain path, against PyG + pyg-lib."""
 
+import copy
 import statistics
 import time
 from collections.abc import Iterator
@@ -37,11 +38,10 @@ def run(settings: Settings) -> None:
         yield from _small_batches(settings)
         yield _sampling("Sampling, 1 thread", graphs.topology_of(data), seeds, settings)
         yield from _slicing(features, seeds, settings)
-        yield _scaling(features, data.train_mask, settings)
         yield _sampling("Sampling, 1 thread, shuffled edges", scrambled, seeds, settings)
         in_torch = Data(x=data.x.clone(), y=data.y.clone(), edge_index=data.edge_index)
         timings = race(_contestants(in_torch, seeds, ours=2, peers=2), settings.rounds)
-        yield comparison("Sampling and slicing, 2 threads, features from torch", *timings.values())
+        yield comparison("2 threads, features allocated by torch", *timings.values())
 
     print_table(f"{data.num_nodes:,} nodes, {data.num_edges:,} edges", COMPARISON, rows())
     header = ("Indexing shuffled edges", "Seconds", "Ratio", "Bytes kept per edge, less 8 per node")
@@ -72,25 +72,18 @@ def _sampling(work: str, data: Data, seeds: Tensor, settings: Settings) -> list[
 
 
 def _slicing(data: Data, seeds: Tensor, settings: Settings) -> Iterator[list[str]]:
-    loaders = {
-        f"{name} {threads}": loader
-        for threads, peers in ((1, 0), (2, 2))
-        for name, loader in _contestants(data, seeds, ours=threads, peers=peers).items()
-    }
     with torch_threads(1):
+        timings = race(_contestants(data, seeds, ours=0, peers=0), settings.rounds)
+    yield comparison("Sampling and slicing, 1 thread", *timings.values())
+    loaders = _contestants(data, seeds, ours=2, peers=2)
+    loaders["lone peer"] = _contestants(data, seeds, ours=0, peers=0)["peer"]
+    options = {"batch_size": graphs.BATCH_SIZE, "shuffle": True, "persistent_workers": True}
+    loaders["warm"] = salient.NeighborLoader(data, graphs.FANOUT, seeds, num_workers=2, **options)
+    with torch_threads(2):
         timings = race(loaders, settings.rounds)
-    yield comparison("Sampling and slicing, 1 thread", timings["peer 1"], timings["ours 1"])
-    yield comparison("Sampling and slicing, 2 threads", timings["peer 2"], timings["ours 2"])
-
-
-def _scaling(data: Data, seeds: Tensor, settings: Settings) -> list[str]:
-    options = {"input_nodes": seeds, "batch_size": graphs.BATCH_SIZE, "shuffle": True}
-    loaders = {
-        str(threads): salient.NeighborLoader(data, graphs.FANOUT, num_workers=threads, **options)
-        for threads in (1, 2)
-    }
-    work = "Our 2 threads against our 1, a whole epoch"
-    return comparison(work, *race(loaders, settings.rounds).values())
+    peer = min(timings["peer"], timings["lone peer"])
+    yield comparison("Sampling and slicing, 2 threads", peer, timings["ours"])
+    yield comparison("The same with `persistent_workers`", peer, timings["warm"])
 
 
 def _small_batches(settings: Settings) -> Iterator[list[str]]:
@@ -98,15 +91,20 @@ def _small_batches(settings: Settings) -> Iterator[list[str]]:
         yield ["Cora: not run without --data", *[""] * (len(COMPARISON) - 1)]
         return
     cora = read_cora(settings.data / "cora")
-    for work, seeds in (("all nodes", None), ("training nodes", cora.train_mask)):
+    narrow = copy.copy(cora).update({"x": cora.x[:, :16].clone()})
+    for work, data, seeds in (
+        ("all nodes", cora, None),
+        ("training nodes", cora, cora.train_mask),
+        ("16 features", narrow, None),
+    ):
         arguments = {"input_nodes": seeds, "batch_size": 32, "shuffle": True}
         loaders = {
             f"peer {workers}": pyg.NeighborLoader(
-                cora, [10, 10], num_workers=workers, persistent_workers=workers > 0, **arguments
+                data, [10, 10], num_workers=workers, persistent_workers=workers > 0, **arguments
             )
             for workers in (0, 1, 2)
         }
-        loaders["ours"] = salient.NeighborLoader(cora, [10, 10], **arguments)
+        loaders["ours"] = salient.NeighborLoader(data, [10, 10], **arguments)
         timings = race(loaders, _SMALL_ROUNDS)
         ours = timings.pop("ours")
         yield comparison(f"Cora, batch 32, {work}", min(timings.values()), ours)

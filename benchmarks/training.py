@@ -13,7 +13,15 @@ from torch_geometric.data import Data
 
 import salient
 from benchmarks import graphs
-from benchmarks.harness import Settings, Timing, print_table, race, require_peer, torch_threads
+from benchmarks.harness import (
+    Settings,
+    Timing,
+    print_table,
+    race,
+    ratio,
+    require_peer,
+    torch_threads,
+)
 
 HIDDEN, DROPOUT, HEADS = 256, 0.5, 4
 # The peer takes many seconds for a step.
@@ -81,7 +89,7 @@ def run(settings: Settings) -> None:
     _count_bytes(functools.partial(loader, seeds, seed=0))
     _against_products(functools.partial(loader, seeds), shape, settings.rounds)
     few = seeds[: max(2, settings.batches // _BATCHES_PER_STEP) * graphs.BATCH_SIZE]
-    _against_pyg(functools.partial(loader, few), data, few, shape)
+    _against_pyg(functools.partial(loader, few), data, few, shape, settings.rounds)
 
 
 def _count_bytes(loader: Any) -> None:
@@ -120,7 +128,7 @@ def _against_products(loader: Any, shape: Any, rounds: int) -> None:
     )
 
 
-def _against_pyg(loader: Any, data: Data, seeds: Tensor, shape: Any) -> None:
+def _against_pyg(loader: Any, data: Data, seeds: Tensor, shape: Any, rounds: int) -> None:
     require_peer()
     sampler = pyg.sampler.NeighborSampler(data, graphs.FANOUT, is_sorted=True)
 
@@ -139,10 +147,9 @@ def _against_pyg(loader: Any, data: Data, seeds: Tensor, shape: Any) -> None:
 
     races = {
         "GraphSAGE": {
-            "PyG, plain loop": peer(lambda model, batch: model(batch.x, batch.edge_index)),
-            "PyG with trim_to_layer, no workers": peer(_trimmed),
-            "PyG with trim_to_layer, 2 workers": peer(_trimmed, 2),
+            "PyG with trim_to_layer": peer(_trimmed),
             "PyG on hand-made bipartite blocks": peer(_bipartite),
+            "The same with 2 workers": peer(_bipartite, 2),
             "SALIENT without aggregate": Training(loader(), salient.nn.GraphSAGE(*shape)),
             "SALIENT": Training(loader(aggregate="mean"), salient.nn.GraphSAGE(*shape)),
         },
@@ -154,18 +161,17 @@ def _against_pyg(loader: Any, data: Data, seeds: Tensor, shape: Any) -> None:
         },
     }
     for name, contestants in races.items():
-        # Two passes each, since the first is the one that sizes every pool of memory.
-        print_steps(name, race(contestants, 2))
+        print_steps(name, race(contestants, rounds))
 
 
 def print_steps(name: str, timings: dict[str, Timing]) -> None:
-    ours = timings["SALIENT"].milliseconds
+    ours = timings["SALIENT"].rounds
     print_table(
         f"A {name} step, {torch.get_num_threads()} threads",
         ("Way", "Seconds", "Against SALIENT", "Nodes per batch", "Edges per batch"),
         (
-            [way, f"{ms / 1000:.2f}", f"{ms / ours:.2f}x", f"{nodes:,.0f}", f"{edges:,.0f}"]
-            for way, (ms, nodes, edges) in timings.items()
+            [way, f"{ms / 1000:.2f}", ratio(rounds, ours), f"{nodes:,.0f}", f"{edges:,.0f}"]
+            for way, (ms, nodes, edges, rounds) in timings.items()
         ),
     )
 

@@ -1,6 +1,6 @@
 """The native core. Arrays of ids are one-dimensional, int32 or int64, with any stride.
 
-Every call that does work releases the GIL.
+Every call that may take long releases the GIL.
 """
 
 from collections.abc import Sequence

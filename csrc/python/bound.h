@@ -93,7 +93,9 @@ class BoundSampler {
       destination.neighbors = ids(neighbors->first);
       destination.neighbor_bounds = ids(neighbors->second);
     }
-    const ReleasedGil released;
+    // Handing the GIL over takes longer than writing a small batch.
+    std::optional<ReleasedGil> released;
+    if (sampler_.size() > 16'384) released.emplace();
     sampler_.write(destination);
   }
 

@@ -65,7 +65,8 @@ void NodeSet::reserve(int64_t more) {
 
 void NodeSet::enter(int64_t row) {
   const int64_t key = tree(row) * num_nodes_ + id(row);
-  std::visit([&](auto& table) { table.insert(key_for(table, key), static_cast<Row>(row)); }, table_);
+  std::visit([&](auto& table) { table.insert(key_for(table, key), static_cast<Row>(row)); },
+             table_);
 }
 
 void NodeSet::add_seeds(Ids seeds, int64_t first_tree) {

@@ -48,8 +48,8 @@ class NodeSet {
   void enter(int64_t row);
 
   template <bool kDisjoint, typename Table>
-  void insert(Table& table, const int64_t* ids, const NodeSet& targets,
-              const Row* target_rows, int64_t count, Row* rows);
+  void insert(Table& table, const int64_t* ids, const NodeSet& targets, const Row* target_rows,
+              int64_t count, Row* rows);
 
   int64_t num_nodes_;
   int64_t num_trees_ = 1;

@@ -104,6 +104,7 @@ class Sampler {
 
   const std::vector<NodeSet>& nodes() const { return nodes_; }
   const std::vector<EdgeSet>& edges() const { return edges_; }
+  int64_t size() const { return claimed_; }
   int64_t num_cut_edges() const { return is_cut_ ? neighbours_.size() : 0; }
 
  private:
@@ -120,7 +121,8 @@ class Sampler {
   void keep_timely_candidates(const Relation& relation, Range rows, Ids seed_times);
   void admit_candidates(EdgeSet& edges, Fanout fanout);
   bool is_plain(size_t relation, Fanout fanout) const;
-  void pick_plain_edges(EdgeSet& edges, Range rows, int64_t first, int64_t fanout, UniformPicker picker);
+  void pick_plain_edges(EdgeSet& edges, Range rows, int64_t first, int64_t fanout,
+                        UniformPicker picker);
   template <typename Picker>
   void pick_edges(size_t relation, Range rows, int64_t first, Fanout fanout, Picker picker);
   void read_edges(const Csc& csc, int64_t* positions, int64_t count);
@@ -137,7 +139,7 @@ class Sampler {
   int64_t num_seeds_ = 0;
   int64_t claimed_ = 0;
   bool is_cut_ = false;
-  Buffer<Range> candidates_;    // For each row being expanded.
+  Buffer<Range> candidates_;  // For each row being expanded.
   Buffer<Crowded> crowded_;
   Buffer<int64_t> neighbours_;  // For each edge picked in this pass.
 };

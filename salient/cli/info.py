@@ -70,7 +70,8 @@ def describe(path: Path, summaries: list[dict[str, Any]]) -> Iterator[str]:
             for key, array in section["attributes"].items():
                 yield f"  {key}: {array['dtype']} {array['shape']}"
                 if encoding := array.get("encoding"):
-                    yield f"    stored as {_describe_encoding(encoding)}"
+                    where = f"in part-{summary['part']['number']}, " if "part" in summary else ""
+                    yield f"    {where}stored as {_describe_encoding(encoding)}"
             if split := section.get("split"):
                 yield "  split: " + ", ".join(f"{part} {size:,}" for part, size in split.items())
             if ids := section.get("original_ids"):
@@ -82,7 +83,7 @@ def describe(path: Path, summaries: list[dict[str, Any]]) -> Iterator[str]:
     for each in (each for each in summaries if "part" in each):
         owned = sum(section["owned"] for section in each["nodes"])
         yield (
-            f"part-{each['part']['number']} of {each['part']['count']}: {owned:,} nodes' rows, "
+            f"part-{each['part']['number']} of {each['part']['count']}: {owned:,} rows, "
             f"{size_text(each['bytes'])} in all"
         )
     if summary["extras"]:

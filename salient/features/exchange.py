@@ -23,7 +23,7 @@ from torch import Tensor
 from salient import _native
 from salient._arrays import Allocator, Array, allocate_fresh, as_bytes
 from salient._device import Upload
-from salient._ranks import PATIENCE_SECONDS, first_line, group_for
+from salient._ranks import PATIENCE_SECONDS, Ranks, first_line, group_for
 from salient.features.part_rows import Partition, PartRows
 from salient.features.slicing import Slicing
 from salient.graph.index import id_dtype
@@ -125,6 +125,8 @@ class Exchange:
             )
         with (turns := _turns.setdefault(self._control, _Turns())).lock:
             with self._waiting(costs):
+                if turns.count == 0:
+                    self._check_store()
                 headers = self._trade_headers(turns, request, has_ended)
             if headers[:, _HAS_ENDED].all():
                 return False
@@ -162,6 +164,14 @@ class Exchange:
         with self._on_device(no_costs()), contextlib.suppress(RuntimeError):
             for work in works:
                 work.wait()
+
+    def _check_store(self) -> None:
+        """Groups are matched by the order in which the ranks made them, and not by their names."""
+        if len(set(Ranks(self._control).share(self._partition.store))) > 1:
+            raise ConnectionError(
+                "The ranks are out of step: they are fetching from different stores. With x in "
+                "parts, all ranks must run their loaders in the same order."
+            )
 
     def _trade_headers(self, turns: _Turns, request: Request, has_ended: bool) -> Array:
         """A row from each rank."""

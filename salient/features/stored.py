@@ -35,7 +35,8 @@ class StoredFeatures(Tensor):
             if slicing.gaps:
                 raise ValueError(
                     f"x is in parts, and another rank holds its row {slicing.gaps[0].ids[0]}. "
-                    "Only a loader or salient.infer fetches such rows, on all ranks together."
+                    "Only a loader or salient.infer fetches such rows, on all ranks together, "
+                    "so the graph cannot be saved, pickled or copied whole."
                 )
             return rows if scales is None else restore_on_host(rows, scales, slicing)
 

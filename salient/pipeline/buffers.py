@@ -52,7 +52,8 @@ class BufferPool(Allocator):
             block = None
         if block is None or not size <= len(block) <= 2 * size:
             del block  # First, so that the old and the new are never held together.
-            block = self._new_block(size + size // 8)
+            # The sizes of small batches vary more.
+            block = self._new_block(size + max(size // 8, min(size // 3, 1 << 20)))
         # The tensor's storage holds this very array, so the two die together.
         lease = np.ndarray(shape, storage_dtype(dtype), block)
         watch = weakref.ref(lease, self._on_death)

@@ -111,7 +111,8 @@ class EpochPlan:
         rank = self._place().rank
         if self._must_agree:
             own = draw_key(self._generator) if self._seed is None else self._seed
-            self._seed, self._must_agree = from_first_rank(own), False
+            self._seed = from_first_rank(own, has_gloo=self._order.homes is not None)
+            self._must_agree = False
         progress, self._resumed = self._resumed, None
         if progress is None:
             epoch = self._next_epoch
@@ -178,9 +179,10 @@ class EpochPlan:
             resumed = Progress(epoch, (number("epoch_seed"), number("epoch_count")), delivered)
         for name, value in self._layout().items():
             if delivered > 0 and number(name) != value:
+                hint = " The parts differ, or the ranks on each." * (name == "partition")
                 raise ValueError(
                     f"The state was saved in mid-epoch with {name} {state[name]}, but this loader "
-                    f"has {value}. Resume with the same, or from the end of an epoch."
+                    f"has {value}.{hint} Resume with the same, or from the end of an epoch."
                 )
         if "generator" in state and self._generator is not None:
             self._generator.set_state(state["generator"].cpu())

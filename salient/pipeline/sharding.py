@@ -10,7 +10,7 @@ import xxhash
 
 from salient._arrays import Array
 from salient._checks import brief, integer
-from salient._ranks import agree
+from salient._ranks import Ranks, agree
 
 _agreements: "weakref.WeakKeyDictionary[Any, int]" = weakref.WeakKeyDictionary()
 
@@ -111,8 +111,12 @@ def group_shard() -> Shard | None:
     return None
 
 
-def from_first_rank(number: int) -> int:
-    """Through the group's store, since a collective may need a GPU that no rank has chosen yet."""
+def from_first_rank(number: int, *, has_gloo: bool) -> int:
+    """Gloo notices a rank that has died, but not every cluster is set up for it. The group's store
+    always is, and unlike the group itself it needs no GPU."""
+    if has_gloo:
+        with Ranks.meeting("start a sharded loader") as ranks:
+            return ranks.share(number)[0]
     world: Any = dist.group.WORLD
     _agreements[world] = count = _agreements.get(world, 0) + 1
     store: Any = dist.distributed_c10d._get_default_store()

@@ -58,7 +58,10 @@ def load(
             raise ValueError(f"host_cache needs a whole store, but {folder} is in parts.")
         return _load_part(folder, read_remote_cache("remote_cache", remote_cache))
     if remote_cache is not None:
-        raise ValueError(f"remote_cache needs parts from `convert --parts`, but {folder} has none.")
+        raise ValueError(
+            f"remote_cache needs parts from `convert --parts`, but {folder} has none. Leave it "
+            "out, or in a command pass --set data.remote_cache=null."
+        )
     budget = None
     if host_cache is not None:
         budget = HostBudget(_affordable("host_cache", byte_size("host_cache", host_cache)))
@@ -90,7 +93,8 @@ def _load_part(folder: Path, remote_cache: float | int) -> Graph:
     if not (dist.is_available() and dist.is_initialized()):
         raise ValueError(
             f"{folder} is in parts, which need a rank each. Start under torchrun, and in your own "
-            "script call torch.distributed.init_process_group before salient.load."
+            "script call torch.distributed.init_process_group before salient.load. One process, as "
+            "with salient.load_run(run, data=...), needs the whole store."
         )
     opened = []
 

@@ -259,6 +259,8 @@ def misusing():
     ):
         with pytest.raises((ValueError, OSError), match=message):
             action()
+    with pytest.raises(ConnectionError, match="fetching from different stores"):
+        list(NeighborLoader([graph, salient.load("other-parts")][rank], [2]))
 
 
 def test_misuse_is_an_error_on_every_rank():
