@@ -9,6 +9,7 @@ SOURCES := $(shell find benchmarks configs docs examples salient tests -type f -
 # The sdist without its package, so that tests that run there can import only an installed one.
 UNPACKED := build/unpacked
 GRAPHBOLT := build/graphbolt
+LOWEST := build/lowest
 
 ifeq ($(ON),checkout)
   VENV := .venv
@@ -30,7 +31,7 @@ endif
 install = $(1)/bin/pip uninstall -qq --yes salient-gnn && $(1)/bin/pip install -q
 python = cd $(TESTED) && "$(CURDIR)/$(1)/bin/python"
 
-.PHONY: demo test test-fast test-slow test-peer test-package lint format dist clean
+.PHONY: demo test test-fast test-slow test-peer test-lowest test-package lint format dist clean
 .PHONY: sanitize sanitize-short fuzz soak bench bench-labor gpu-check gpu-wheels
 
 demo: $(VENV)/.package
@@ -77,6 +78,10 @@ soak: $(VENV)/.tools
 test-peer: export SALIENT_REQUIRE_PEER = 1
 test-peer: $(PEER)/.package
 	$(call python,$(PEER)) -m pytest -m "not slow" $(ARGS)
+
+# The tests on the oldest version that pyproject.toml allows of each dependency. torch's is the peer's.
+test-lowest: $(LOWEST)/.package
+	$(call python,$(LOWEST)) -m pytest $(ARGS)
 
 bench: $(PEER)/.package
 	$(call python,$(PEER)) -m benchmarks $(ARGS)
@@ -136,12 +141,18 @@ $(VENV)/.tools: $(PACKAGE_NEEDS) constraints.txt | $(VENV)/bin/python
 	$(call install,$(VENV)) --constraint constraints.txt $(PACKAGE)"[test,lint]"
 	touch $(VENV)/.package $@
 
-$(PEER)/.environment: benchmarks/peer.yml
+$(PEER)/.environment $(LOWEST)/.environment: benchmarks/peer.yml
 $(GRAPHBOLT)/.environment: benchmarks/graphbolt.yml
-$(PEER)/.environment $(GRAPHBOLT)/.environment:
+$(PEER)/.environment $(LOWEST)/.environment $(GRAPHBOLT)/.environment:
 	$(MAMBA) create --yes --quiet --prefix "$(CURDIR)/$(@D)" --file $<
 	touch $@
 
 $(PEER)/.package: $(PEER)/.environment $(PACKAGE_NEEDS)
 	$(call install,$(PEER)) $(PACKAGE)"[test]"
+	touch $@
+
+$(LOWEST)/.package: $(LOWEST)/.environment $(PACKAGE_NEEDS)
+	sed -nE '/^dependencies/,/^]/s/.*"(.+)>=([0-9.]+).*/\1==\2/p' pyproject.toml \
+		| grep -v '^torch==' >$(LOWEST)/floors.txt
+	$(call install,$(LOWEST)) --constraint $(LOWEST)/floors.txt $(PACKAGE)"[test]"
 	touch $@

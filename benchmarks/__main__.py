@@ -44,7 +44,7 @@ def main() -> None:
     parser.add_argument("suites", nargs="*", metavar="SUITE", default=["loader"])
     parser.add_argument("--scale", type=float, default=1.0, help="of the yardstick graph")
     parser.add_argument("--batches", type=int, default=48, help="in each timed pass")
-    parser.add_argument("--rounds", type=int, default=5, help="timed passes; the median counts")
+    parser.add_argument("--rounds", type=int, default=3, help="timed passes; the median counts")
     parser.add_argument("--work", type=Path, default=Path("build/benchmarks"), help="for graphs")
     parser.add_argument(
         "--data", type=Path, default=os.environ.get("SALIENT_TEST_DATA"), help="holds cora/"

@@ -14,7 +14,8 @@ _ROWS = {
     "Temporal sampling": "Node time",
     "Link sampling": "Links, fanout 15,10, binary negatives",
     "Heterogeneous sampling": "Heterogeneous, ogbn-mag's shape",
-    "Sampling and slicing, 2 cores": "Sampling and slicing, 2 threads",
+    "Sampling and slicing, 2 cores": "The same with `persistent_workers`",
+    "The same, with fresh buffers": "Sampling and slicing, 2 threads",
 }
 _RATIO = re.compile(r"([\d.]+)x \(([\d.]+) to ([\d.]+)\)")
 

@@ -89,7 +89,7 @@ def _peer(store: Path, workers: int, limit: MemoryLimit | None) -> Pass:
     """Two batches per worker, once its page cache is full, since an epoch would take too long."""
     graph = salient.load(store)
     x = np.memmap(_features_file(store), np.float32, "r", shape=graph.x.shape)
-    x._mmap.madvise(mmap.MADV_RANDOM)  # Or it would read 80 times as much.
+    x._mmap.madvise(mmap.MADV_RANDOM)  # Or it would read many times as much.
     data = graph.to_pyg().update({"x": x})
     options = {"num_workers": workers, "persistent_workers": True, "prefetch_factor": 1}
     options["multiprocessing_context"] = "fork"  # Spawning would copy the memmap into memory.

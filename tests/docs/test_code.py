@@ -32,6 +32,7 @@ def readers_names():
         "NeighborLoader": salient.NeighborLoader,
         "LightningNodeData": LightningNodeData,
         "data": data,
+        "hetero_data": random_hetero(),
         "train_idx": data.train_mask.nonzero().flatten(),
         "test_nodes": data.test_mask.nonzero().flatten(),
         "model": salient.nn.GraphSAGE(**sizes),
