@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <span>
 #include <type_traits>
+#include <utility>
 #include <vector>
 
 #include "buffer.h"
@@ -178,6 +179,8 @@ class WeightedPicker {
       const double* totals = totals_ + candidates.begin;
       const double base = totals[0] - weights_[candidates.begin];
       if (is_precise(base, totals[size - 1])) count = draw(totals, size, base, out, count);
+    } else if (size >= kLeastHub && keep_totals(candidates)) {
+      count = draw(kept_.data(), size, 0, out, count);
     }
     while (count < fanout_.count && rebuild_totals(candidates)) {
       count = draw(rebuilt_.data(), size, 0, out, count);
@@ -187,6 +190,19 @@ class WeightedPicker {
   }
 
  private:
+  static constexpr int64_t kLeastHub = 1024;
+
+  // A hub with holes may be in every tree of a batch, so the latest one's totals are kept.
+  bool keep_totals(const RangeWithHoles& candidates) {
+    const Range span{candidates[0], candidates[candidates.size() - 1]};
+    if (span.begin != kept_span_.begin || span.end != kept_span_.end) {
+      if (!rebuild_totals(candidates)) return false;
+      std::swap(kept_, rebuilt_);
+      kept_span_ = span;
+    }
+    return true;
+  }
+
   // Stored totals also count older edges outside a time window, which may drown the ones inside.
   static bool is_precise(double base, double top) {
     return std::isnormal(top - base) && top - base > top * 0x1p-20;
@@ -237,6 +253,8 @@ class WeightedPicker {
   const double* const totals_;
   TakenFlags taken_;
   Buffer<double> rebuilt_;
+  Buffer<double> kept_;
+  Range kept_span_{-1, -1};
 };
 
 }  // namespace salient

@@ -158,7 +158,7 @@ class Exchange:
         """It sends nothing, since the others may be waiting for something else."""
         works = [*self._unfinished, *(self._asked.works if self._asked else ())]
         self._asked, self._unfinished = None, []
-        if not works or self._has_failed:
+        if not works or self._has_failed or os.getpid() != self._partition.process:
             return
         # Every rank has issued these. The stream whose memory they use is the one that must wait.
         with self._on_device(no_costs()), contextlib.suppress(RuntimeError):

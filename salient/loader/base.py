@@ -3,7 +3,6 @@
 import contextlib
 import copy
 import functools
-import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -44,6 +43,7 @@ from salient.pipeline.stats import LoaderStats
 from salient.pipeline.steps import Steps
 from salient.pipeline.threads import WorkerOptions, read_cores
 from salient.pipeline.transfer import Transfer
+from salient.pipeline.workers import is_worker, lock_of
 from salient.sampling.engine import Engine
 from salient.sampling.links import LinkSeeds
 from salient.sampling.mixing import MixedSeeds, each_type, joined, split
@@ -85,7 +85,7 @@ class ThreadedLoader(Hooked, KeptByAccelerate, DataLoader[Any]):  # type: ignore
 
     def __iter__(self) -> Any:
         started = time.perf_counter()
-        with vars(self).setdefault("_starting", threading.RLock()):
+        with lock_of(self):
             steps, share = self._steps(is_epoch=True)
             if share is WorkerShare.NOTHING and self._asked_for_workers:
                 warn(
@@ -129,8 +129,11 @@ class ThreadedLoader(Hooked, KeptByAccelerate, DataLoader[Any]):  # type: ignore
 
     def close(self) -> None:
         """Ends any epoch in progress and frees threads, buffers and caches. It stays usable."""
-        if self._held is not None:
-            self._held.close()
+        if is_worker():
+            raise RuntimeError("close() waits for the workers, so one of them cannot call it.")
+        with lock_of(self):
+            if self._held is not None:
+                self._held.close()
 
     @contextlib.contextmanager
     def enable_cpu_affinity(self, loader_cores: Any = None) -> Iterator[None]:
@@ -155,7 +158,7 @@ class ThreadedLoader(Hooked, KeptByAccelerate, DataLoader[Any]):  # type: ignore
 
     def __getstate__(self) -> dict[str, Any]:
         state = vars(self) | {"_held": None, "_plan": copy.copy(self._plan)}
-        state.pop("_starting", None)
+        state.pop("_locks", None)
         return state
 
     # What a subclass provides.
@@ -305,7 +308,8 @@ class ThreadedLoader(Hooked, KeptByAccelerate, DataLoader[Any]):  # type: ignore
         names = "feature_cache", *_SINCE_FIRST_RELEASE
         arguments: Any = given["device"], self.pin_memory, *(given[name] for name in names)
         if self._held is None or self._held.arguments != arguments:
-            self.close()
+            if self._held is not None:
+                self._held.close()
             self._held = Resources(*arguments)
         return self._held
 

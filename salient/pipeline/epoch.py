@@ -13,7 +13,7 @@ from salient.pipeline.plan import EpochPlan
 from salient.pipeline.resources import Resources
 from salient.pipeline.stats import LoaderStats, profiler_range
 from salient.pipeline.threads import WorkerOptions
-from salient.pipeline.workers import Future
+from salient.pipeline.workers import Future, lock_of
 
 
 class Route(Protocol):
@@ -59,8 +59,6 @@ class Epoch:
     ) -> None:
         self._plan, self._resources, self._options, self._stats = plan, resources, options, stats
         self._route: Any = route
-        self._turn = threading.RLock()
-        """Threads that share an epoch take turns at being its loop."""
         self._started: float | None = started
         self._planned: Iterator[MiniBatch] | None
         self._planned, self._progress = plan.start_epoch()
@@ -83,11 +81,11 @@ class Epoch:
         return len(self._plan)
 
     def __next__(self) -> Any:
-        with self._turn:
+        with lock_of(self):  # Threads that share an epoch take turns at being its loop.
             return self._next()
 
     def close(self) -> None:
-        with self._turn:
+        with lock_of(self):
             self._close()
 
     def __del__(self) -> None:

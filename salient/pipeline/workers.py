@@ -13,6 +13,7 @@ import time
 import weakref
 from collections.abc import Callable
 from queue import Empty, SimpleQueue
+from typing import Any
 
 _EXIT_TIMEOUT_SECONDS = 5
 
@@ -74,6 +75,16 @@ class _Worker(threading.Thread):
             self.join()
 
 
+def is_worker() -> bool:
+    return isinstance(threading.current_thread(), _Worker)
+
+
+def lock_of(owner: object) -> Any:
+    """Reentrant. A forked child has its own, since the thread that held its parent's is gone."""
+    locks = vars(owner).setdefault("_locks", {})
+    return locks.get(os.getpid()) or locks.setdefault(os.getpid(), threading.RLock())
+
+
 class Workers:
     """Threads that run futures in the order of submission, until `stop`."""
 
@@ -121,7 +132,7 @@ class Workers:
         self._stopped = True
         timeout = self._timeout if timeout is None else timeout
         # The garbage collector may call this in a worker, which must not wait for itself.
-        if not isinstance(threading.current_thread(), _Worker):
+        if not is_worker():
             deadline = None if timeout is None else time.monotonic() + timeout
             for thread in self._threads:
                 thread.wait(deadline)

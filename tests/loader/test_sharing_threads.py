@@ -36,3 +36,15 @@ def test_two_threads_take_each_batch_once(workers):
     batches = iter(NeighborLoader(random_graph(), [2], batch_size=10, num_workers=workers, **slow))
     first, second = on_two_threads(lambda: [batch.input_id for batch in batches])
     assert sorted(torch.cat(first + second).tolist()) == list(range(60))
+
+
+def test_a_worker_cannot_close_its_loader():
+    loader = NeighborLoader(
+        random_graph(),
+        [2],
+        num_workers=1,
+        transform=lambda _: loader.close(),
+        filter_per_worker=True,
+    )
+    with pytest.raises(RuntimeError, match="one of them cannot call it"):
+        list(loader)
