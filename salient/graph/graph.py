@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -19,6 +20,7 @@ _SPLIT_PREFIXES = {"train": ("train",), "valid": ("val", "valid"), "test": ("tes
 _TOPOLOGY_NAMES = ("edge_index", "adj", "adj_t", "num_nodes", "num_edges")
 _AS_IN_PYG = (
     *("metadata", "node_types", "edge_types", "node_items", "node_stores", "collect"),
+    *("keys", "node_attrs", "node_offsets"),
     *("num_features", "num_node_features", "num_edge_features"),
 )
 """What PyG's object can answer without its edges."""
@@ -32,6 +34,14 @@ class _IndexedEdges(EdgeStorage):
     @property
     def num_edges(self) -> int:
         return int(self._count)
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "edge_index":
+            raise AttributeError("A graph's edges are indexed, and to_pyg() lists them.")
+        return super().__getattr__(name)
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        super().__setitem__(Graph._changeable(name), value)
 
 
 class Graph:
@@ -174,6 +184,9 @@ class Graph:
         count = self._topology.indexes[edge_type].num_edges
         vars(view).update(vars(self._attributes[edge_type]), _count=count)
         return view
+
+    def __iter__(self) -> Iterator[tuple[str, Any]]:
+        yield from self._own_store().items()
 
     def __contains__(self, name: str) -> bool:
         return name in self._attributes

@@ -142,6 +142,7 @@ def _joining(loader: Any) -> contextlib.AbstractContextManager[tuple[Steps, Mini
     current = _in_progress.get(None)
     if current is not None and current[0] is loader:
         return _working_on(*current)
+    loader._warn_if_rebuilt()
     steps = loader._steps(is_epoch=False)[0]
     return _working_on(loader, steps, loader._plan.lone_batch(np.empty(0, np.int64)))
 

@@ -110,16 +110,15 @@ class LinkNeighborLoader(ThreadedLoader, torch_geometric.loader.LinkNeighborLoad
             raise ValueError("dst_negatives cannot be combined with a custom neighbor_sampler.")
 
         def read(given: Any, *others: Any) -> LinkSeeds:
-            seeds = LinkSeeds.read(
-                self._topology, *_read_edge_label_index(self._topology, given), *others
-            )
-            if seeds.labels is None or self.neg_sampling is None or self.neg_sampling.is_triplet():
-                return seeds
-            return dataclasses.replace(seeds, labels=leave_zero_to_negatives(seeds.labels))
+            own = _read_edge_label_index(self._topology, given)
+            return LinkSeeds.read(self._topology, *own, *others)
 
         beside = {"edge_label": edge_label, "edge_label_time": edge_label_time}
         beside |= {"input_id": input_id, "dst_negatives": dst_negatives}
-        self._set_up(read_seeds("edge_label_index", edge_label_index, read, beside), kwargs)
+        seeds = read_seeds("edge_label_index", edge_label_index, read, beside)
+        if self.neg_sampling is not None and self.neg_sampling.is_binary():
+            seeds = leave_zero_to_negatives(seeds)
+        self._set_up(seeds, kwargs)
 
     @property
     def _sampler(self) -> Any:

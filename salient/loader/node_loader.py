@@ -183,7 +183,11 @@ def read_input_nodes(topology: Topology, input_nodes: Any) -> tuple[NodeType, An
     ):
         node_type, nodes = input_nodes
     if topology.is_hetero != (node_type is not None):
-        expected = "a node type or (node type, nodes)" if topology.is_hetero else "ids or a mask"
+        expected = (
+            "a node type or (node type, nodes), or a dict"
+            if topology.is_hetero
+            else "ids or a mask"
+        )
         raise ValueError(
             f"input_nodes must be {expected} for this graph, but is {brief(input_nodes)}."
         )

@@ -1,7 +1,9 @@
 """Warnings where a loader does as PyG does, and the result is likely not what was meant."""
 
+import dataclasses
 import re
 from collections.abc import Container
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,6 +13,8 @@ from salient._checks import warn
 from salient.graph.attributes import Key, classify, stores_of
 from salient.graph.source import Source
 from salient.graph.topology import Topology, store_label
+from salient.sampling.links import LinkSeeds
+from salient.sampling.mixing import MixedSeeds, each_type
 
 _TELLING_NAME = re.compile(r"x|y|pos|batch|n_id|.*(node|edge).*|(train|val|valid|test)_mask")
 
@@ -37,24 +41,34 @@ def warn_of_attributes(source: Source, topology: Topology, replaced: Container[K
                 )
 
 
-def leave_zero_to_negatives(labels: Tensor) -> Tensor:
-    """PyG's shift of `edge_label`, beside binary negatives."""
+def leave_zero_to_negatives(seeds: Any) -> Any:
+    """PyG's shift of `edge_label`, beside binary negatives. All types shift together."""
+    labels = [each.labels for each in each_type(seeds) if each.labels is not None]
     try:
-        if labels.numel() == 0 or labels.min() != 0:
-            return labels
+        least = min((each.min().item() for each in labels if each.numel() > 0), default=None)
     except RuntimeError as error:
-        raise TypeError(f"edge_label cannot be {labels.dtype} beside negatives.") from error
+        raise TypeError(f"edge_label cannot be {labels[0].dtype} beside negatives.") from error
+    if least != 0:
+        return seeds
+    if all(((each == 0) | (each == 1)).all() for each in labels):
+        warn(
+            "As in PyG, edge_label's 0 and 1 become 1 and 2, since sampled negatives take 0. If "
+            "its zeros are negatives already, leave out either them or neg_sampling."
+        )
+    if isinstance(seeds, MixedSeeds):
+        return MixedSeeds({key: _shifted(each) for key, each in seeds.by_type.items()})
+    return _shifted(seeds)
+
+
+def _shifted(seeds: LinkSeeds) -> LinkSeeds:
+    if (labels := seeds.labels) is None:
+        return seeds
     shifted = labels + 1
     if not labels.is_floating_point() and bool((shifted < labels).any()):
         raise ValueError(
             f"edge_label must gain 1 for the negatives' 0, which overflows {labels.dtype}."
         )
-    if bool(((labels == 0) | (labels == 1)).all()):
-        warn(
-            "As in PyG, edge_label's 0 and 1 become 1 and 2, since sampled negatives take 0. If "
-            "its zeros are negatives already, leave out either them or neg_sampling."
-        )
-    return shifted
+    return dataclasses.replace(seeds, labels=shifted)
 
 
 def _holds_ids(value: object) -> bool:

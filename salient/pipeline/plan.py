@@ -73,7 +73,8 @@ class EpochPlan:
         if self._shard and order.batches is not None:
             raise ValueError(
                 "shard divides the seeds itself, so it cannot be combined with a "
-                "DistributedSampler or any other sampler or batch_sampler. Leave one out."
+                "DistributedSampler or any other sampler or batch_sampler. Leave one out. "
+                "Lightning adds one unless its Trainer has use_distributed_sampler=False."
             )
         if isinstance(self._shard, Shard) and order.shuffle and seed is None:
             raise ValueError("shard=(rank, world_size) needs seed, so that ranks shuffle alike.")

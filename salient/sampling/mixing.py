@@ -33,13 +33,15 @@ def read_seeds(name: str, given: Any, read: Callable[..., Any], beside: dict[str
     for other, value in beside.items():
         if value is not None and not (isinstance(value, Mapping) and {*value} <= {*given}):
             raise ValueError(
-                f"{name} is a dict by type, so {other} must be one with its keys, but is "
+                f"{name} is a dict by type, so {other} must be one with some of its keys, but is "
                 f"{brief(value)}."
             )
-    seeds = [
-        read((key, value), *((each or {}).get(key) for each in beside.values()))
-        for key, value in given.items()
-    ]
+    seeds = []
+    for key, value in given.items():
+        try:
+            seeds.append(read((key, value), *((each or {}).get(key) for each in beside.values())))
+        except ValueError as error:
+            raise ValueError(f"For the type {key!r}: {error}") from None
     if len(by_type := {each.type: each for each in seeds}) < len(seeds):
         raise ValueError(f"{name} names a type twice among {list(given)}.")
     return MixedSeeds(by_type)

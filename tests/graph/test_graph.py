@@ -89,6 +89,8 @@ def test_it_answers_what_scripts_ask_of_data(make):
         assert graph.x_dict.keys() == data.x_dict.keys()
         for key in (*data.edge_types, "writes"):
             assert graph[key].num_edges == data[key].num_edges
+        with pytest.raises(AttributeError, match="edge_index cannot be changed"):
+            graph[WRITES].edge_index = data[WRITES].edge_index[:, :3]
     assert [getattr(graph, name) for name in names] == [getattr(data, name) for name in names]
     with pytest.raises(AttributeError, match=r"to_pyg\(\) lists them"):
         _ = graph.edge_index_dict

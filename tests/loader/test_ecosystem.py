@@ -219,6 +219,13 @@ def accelerator():
 def test_accelerate_keeps_the_loader(accelerator):
     loader = NeighborLoader(random_graph(), [2], batch_size=8, seed=1, shard=(1, 2))
     assert accelerator.prepare(loader) is loader
+    loader.num_workers, loader.prefetch_factor = 0, None
+    with pytest.warns(UserWarning, match="skip_first_batches"):
+        list(accelerator.skip_first_batches(loader, 1))
+    accelerator.gradient_accumulation_steps = 4
+    with pytest.warns(UserWarning, match="gradients accumulate across"):
+        accelerator.prepare(loader)
+    accelerator.gradient_accumulation_steps = 1
 
 
 def test_accelerate_rebuilds_with_a_warning_and_no_fork(accelerator, monkeypatch):

@@ -68,6 +68,13 @@ def test_each_link_is_a_seed_once(neg_sampling, disjoint):
     assert [sorted(ids) for ids in seen.values()] == [list(range(90)), list(range(110))]
 
 
+def test_labels_shift_together():
+    labels = {WRITES: torch.arange(90) % 3, CITES: torch.ones(110)}
+    options = {"edge_label": labels, "neg_sampling": "binary", "batch_size": 200}
+    (batch,) = LinkNeighborLoader(random_hetero(), [1], dict.fromkeys(labels), **options)
+    assert [batch[key].edge_label[:2].tolist() for key in labels] == [[1, 2], [2, 2]]
+
+
 def test_it_pickles_shards_and_resumes():
     whole = list(NeighborLoader(random_hetero(), [2], NODES, shard=(1, 2), **SHUFFLED))
     loader = NeighborLoader(random_hetero(), [2], NODES, shard=(1, 2), **SHUFFLED)
@@ -84,9 +91,9 @@ def test_it_pickles_shards_and_resumes():
         ({"input_nodes": {"book": None}}, "book"),
         (
             {"input_nodes": NODES, "input_id": torch.arange(14)},
-            "input_id must be one with its keys",
+            "input_id must be one with some",
         ),
-        ({"input_nodes": NODES, "input_id": {"venue": [1]}}, "input_id must be one with its keys"),
+        ({"input_nodes": NODES, "input_id": {"venue": [1]}}, "input_id must be one with some"),
     ],
 )
 def test_what_is_refused(options, said):

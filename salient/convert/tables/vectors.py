@@ -8,7 +8,7 @@ from salient._arrays import Array
 from salient.convert.tables import numbers
 from salient.convert.tables.table import Cells
 
-_SPARK_FIELDS = ["type", "size", "indices", "values"]
+_SPARK_FIELDS = ["indices", "size", "type", "values"]
 _PROBLEM = "which is not a list of numbers."
 
 
@@ -67,12 +67,12 @@ def _lengths(lists: pa.Array) -> Array:
 
 
 def _is_spark(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_struct(kind)) and [field.name for field in kind] == _SPARK_FIELDS
+    return bool(pa.types.is_struct(kind)) and sorted(each.name for each in kind) == _SPARK_FIELDS
 
 
 def _from_spark(cells: Cells, width: int) -> Array:
     """Type 0 is sparse, with a size and indices, and type 1 is dense."""
-    kinds, sizes, indices, values = cells.values.flatten()
+    indices, sizes, kinds, values = (pc.struct_field(cells.values, each) for each in _SPARK_FIELDS)
     is_sparse, counts = np.asarray(kinds) == 0, _lengths(values)
     sizes = np.where(is_sparse, np.asarray(sizes.fill_null(0)), counts)
     cells.require(sizes == width, f"but the first row has {width} values.")
