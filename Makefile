@@ -79,7 +79,8 @@ test-peer: export SALIENT_REQUIRE_PEER = 1
 test-peer: $(PEER)/.package
 	$(call python,$(PEER)) -m pytest -m "not slow" $(ARGS)
 
-# The tests on the oldest version that pyproject.toml allows of each dependency. torch's is the peer's.
+# The tests on the oldest version that pyproject.toml allows of each dependency. torch's is the
+# peer's, and Triton's the one that goes with it.
 test-lowest: $(LOWEST)/.package
 	$(call python,$(LOWEST)) -m pytest $(ARGS)
 
@@ -153,6 +154,6 @@ $(PEER)/.package: $(PEER)/.environment $(PACKAGE_NEEDS)
 
 $(LOWEST)/.package: $(LOWEST)/.environment $(PACKAGE_NEEDS)
 	sed -nE '/^dependencies/,/^]/s/.*"(.+)>=([0-9.]+).*/\1==\2/p' pyproject.toml \
-		| grep -v '^torch==' >$(LOWEST)/floors.txt
+		| sed 's/^torch==.*/triton==3.3.1/' >$(LOWEST)/floors.txt
 	$(call install,$(LOWEST)) --constraint $(LOWEST)/floors.txt $(PACKAGE)"[test]"
 	touch $@

@@ -106,7 +106,7 @@ class LayeredModel(torch.nn.Module):
 
     def _layers_of(self, batch: Any, count: int) -> list[Neighbors | Reduced]:
         name = type(self).__name__
-        if not isinstance(batch, Data | PaddedBatch):
+        if not isinstance(batch, (Data, PaddedBatch)):  # torch 2.7 cannot compile a union.
             raise TypeError(f"{name} takes a loader's homogeneous batch, but got {brief(batch)}.")
         given = getattr(batch, "_aggregate", None)
         if given is not None and given != (usable := self._aggregate if self._is_fused() else None):

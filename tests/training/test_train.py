@@ -112,11 +112,11 @@ def test_a_run_that_kept_only_its_best_checkpoint_is_not_overwritten(config, wor
 
 def test_a_run_that_finished_while_the_data_was_opened_is_not_overwritten(config, monkeypatch):
     def open_after_another_job(data):
-        monkeypatch.setattr("salient.cli.train.open_dataset", open_dataset)
+        monkeypatch.setattr("salient.catalogue.named.open_dataset", open_dataset)
         cli("train", config, "--out", "run", *settings("train.epochs=4"))
         return open_dataset(data)
 
-    monkeypatch.setattr("salient.cli.train.open_dataset", open_after_another_job)
+    monkeypatch.setattr("salient.catalogue.named.open_dataset", open_after_another_job)
     with pytest.raises(ValueError, match="holds a run already"):
         cli("train", config, "--out", "run")
     assert len(metrics("run")) == 4

@@ -1,6 +1,7 @@
 """JSON with an object on each line."""
 
 import io
+import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -42,4 +43,8 @@ class JsonLines:
 
 def _composed(array: pa.Array) -> pa.Array:
     """As all text files are, so that an accent apart from its letter makes no other id."""
-    return pc.utf8_normalize(array, "NFC") if array.type == pa.string() else array
+    if array.type != pa.string() or pc.all(pc.string_is_ascii(array)).as_py():
+        return array
+    # Not pc.utf8_normalize, which before pyarrow 26 takes accents apart instead.
+    texts = [each and unicodedata.normalize("NFC", each) for each in array.to_pylist()]
+    return pa.array(texts, pa.string())
