@@ -80,7 +80,7 @@ test-peer: $(PEER)/.package
 	$(call python,$(PEER)) -m pytest -m "not slow" $(ARGS)
 
 # The tests on the oldest version that pyproject.toml allows of each dependency. torch's is the
-# peer's, and Triton's the one that goes with it.
+# peer's. Triton is left out: the one that goes with that torch cannot interpret the kernels.
 test-lowest: $(LOWEST)/.package
 	$(call python,$(LOWEST)) -m pytest $(ARGS)
 
@@ -154,6 +154,7 @@ $(PEER)/.package: $(PEER)/.environment $(PACKAGE_NEEDS)
 
 $(LOWEST)/.package: $(LOWEST)/.environment $(PACKAGE_NEEDS)
 	sed -nE '/^dependencies/,/^]/s/.*"(.+)>=([0-9.]+).*/\1==\2/p' pyproject.toml \
-		| sed 's/^torch==.*/triton==3.3.1/' >$(LOWEST)/floors.txt
+		| grep -v '^torch==' >$(LOWEST)/floors.txt
 	$(call install,$(LOWEST)) --constraint $(LOWEST)/floors.txt $(PACKAGE)"[test]"
+	$(LOWEST)/bin/pip uninstall -qq --yes triton
 	touch $@

@@ -46,7 +46,7 @@ def sum_with_own(
     if _is_fused(x, dtype):
         return _aggregate(x, neighbors, activation, None, dtype)
     x = _widened(activate(x, activation), dtype)
-    return (_plain_sum(x, neighbors) + x[: neighbors.num_targets]).to(dtype)
+    return (_plain_sum(x, neighbors) + x[: neighbors.num_targets()]).to(dtype)
 
 
 def mean(x: Tensor, neighbors: Neighbors, dtype: torch.dtype) -> Tensor:
@@ -100,7 +100,7 @@ def attend(
         out: Tensor = operators.attend(x, *scores, *neighbors[:3], *dropout, slope, dtype)[0]
         return out
     x, as_source, as_target = (_widened(each, dtype) for each in (x, as_source, as_target))
-    sources, targets, count = neighbors.sources, neighbors.targets.long(), neighbors.num_targets
+    sources, targets, count = neighbors.sources, neighbors.targets.long(), neighbors.num_targets()
     of_own = F.leaky_relu(as_source[:count] + as_target, slope)
     of_edges = F.leaky_relu(as_source[sources] + as_target[targets], slope)
     # A node attends to itself once. Removing its loops would make the host wait for a count.

@@ -30,8 +30,8 @@ class Neighbors(NamedTuple):
             torch._assert_async(((sources >= 0) & (sources < block.size[0])).all())
         return cls(sources, targets, bounds_of(targets, block.size[1]))
 
-    @property
     def num_targets(self) -> int:
+        """No property, which torch 2.7 cannot compile on a tuple."""
         return self.bounds.size(0) - 1
 
 
@@ -43,7 +43,6 @@ class Reduced(NamedTuple):
     is_projected: bool = False
     """Whether the rows were multiplied by the layer's `_neighbor_weight` beforehand."""
 
-    @property
     def num_targets(self) -> int:
         return self.rows.size(0)
 
