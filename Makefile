@@ -81,6 +81,7 @@ test-peer: $(PEER)/.package
 
 # The tests on the oldest version that pyproject.toml allows of each dependency. torch's is the
 # peer's. Triton is left out: the one that goes with that torch cannot interpret the kernels.
+test-lowest: export CONDA_PREFIX = $(CURDIR)/$(LOWEST)
 test-lowest: $(LOWEST)/.package
 	$(call python,$(LOWEST)) -m pytest --ignore tests/training/test_capture.py $(ARGS)
 

@@ -46,13 +46,13 @@ def sum_with_own(
     if _is_fused(x, dtype):
         return _aggregate(x, neighbors, activation, None, dtype)
     x = _widened(activate(x, activation), dtype)
-    return (_plain_sum(x, neighbors) + x[: neighbors.num_targets()]).to(dtype)
+    return (_plain_sum(x, neighbors) + x[: neighbors.num_targets]).to(dtype)
 
 
 def mean(x: Tensor, neighbors: Neighbors, dtype: torch.dtype) -> Tensor:
     """For each target, its sources' mean. The targets need no rows in `x`."""
     if _is_fused(x, dtype):
-        out: Tensor = operators.mean(x, *neighbors[:3], dtype)
+        out: Tensor = operators.mean(x, *neighbors.edges, dtype)
         return out
     return _plain_mean(_widened(x, dtype), neighbors).to(dtype)
 
@@ -97,10 +97,10 @@ def attend(
     """Each head's sum over a target's sources and itself, weighted by a softmax, side by side."""
     if _is_fused(x, dtype):
         scores = as_source.float(), as_target.float()
-        out: Tensor = operators.attend(x, *scores, *neighbors[:3], *dropout, slope, dtype)[0]
+        out: Tensor = operators.attend(x, *scores, *neighbors.edges, *dropout, slope, dtype)[0]
         return out
     x, as_source, as_target = (_widened(each, dtype) for each in (x, as_source, as_target))
-    sources, targets, count = neighbors.sources, neighbors.targets.long(), neighbors.num_targets()
+    sources, targets, count = neighbors.sources, neighbors.targets.long(), neighbors.num_targets
     of_own = F.leaky_relu(as_source[:count] + as_target, slope)
     of_edges = F.leaky_relu(as_source[sources] + as_target[targets], slope)
     # A node attends to itself once. Removing its loops would make the host wait for a count.
@@ -128,7 +128,7 @@ def _aggregate(
     x: Tensor, neighbors: Neighbors, activation: Activation | None, *options: Any
 ) -> Tensor:
     slope, dropout = (None, Dropout(None, 0.0)) if activation is None else activation
-    out: Tensor = operators.aggregate(x, *neighbors[:3], *dropout, slope, *options)
+    out: Tensor = operators.aggregate(x, *neighbors.edges, *dropout, slope, *options)
     return out
 
 

@@ -45,7 +45,7 @@ class GatLayer(torch.nn.Module):
         x, weight = activate(x, activation), self.lin.weight  # Apart, since every score needs it.
         rows = x.to(working_dtype(weight))
         as_source = self.scores(rows, self.att_src, weight)
-        as_target = self.scores(rows[: neighbors.num_targets()], self.att_dst, weight)
+        as_target = self.scores(rows[: neighbors.num_targets], self.att_dst, weight)
         return self.attended(x, as_source, as_target, neighbors, weight).add_(self.bias)
 
     def scores(self, x: Tensor, attention: Tensor, weight: Tensor) -> Tensor:

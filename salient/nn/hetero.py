@@ -5,6 +5,7 @@ at its type. A message is linear in the sources' rows, so the first layer aggreg
 as they are, and each type's input projection multiplies its weights and not every sampled node.
 """
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
 from typing import Any
@@ -137,7 +138,7 @@ class _AttentionMessage(GatLayer):
         # neighbours takes.
         x = torch.cat([x.new_zeros(len(own), x.size(1)), x])
         as_source = F.pad(as_source, (0, 0, len(own), 0), value=-1e30)
-        shifted = neighbors._replace(sources=neighbors.sources + len(own))
+        shifted = dataclasses.replace(neighbors, sources=neighbors.sources + len(own))
         return out.add_(self.attended(x, as_source, as_target, shifted, of_source))
 
 

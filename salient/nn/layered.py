@@ -82,7 +82,7 @@ class LayeredModel(torch.nn.Module):
     def _states(self, batch: Any, layers: Sequence[Neighbors | Reduced]) -> list[Tensor]:
         """The seeds' input, and their output of each layer. The last is activated, and the others
         are if the model has no `_activation` to leave to the next layer."""
-        x, num_seeds, pending = batch.x, layers[-1].num_targets(), None
+        x, num_seeds, pending = batch.x, layers[-1].num_targets, None
         own_blocks = None if self._is_fused() else blocks(batch)
         states = [x[:num_seeds]]
         for depth, neighbors in enumerate(layers):

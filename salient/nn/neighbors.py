@@ -1,6 +1,6 @@
 """What each layer of a model aggregates over, for any kind of batch."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -12,7 +12,9 @@ from salient.nn.layer_blocks import Block, blocks
 _UNORDERED = "The models in salient.nn need a batch's edges in the loader's order, by target."
 
 
-class Neighbors(NamedTuple):
+# No NamedTuples, which torch 2.7 fails to compile.
+@dataclass
+class Neighbors:
     """A layer's edges, which ascend by target."""
 
     sources: Tensor
@@ -30,12 +32,17 @@ class Neighbors(NamedTuple):
             torch._assert_async(((sources >= 0) & (sources < block.size[0])).all())
         return cls(sources, targets, bounds_of(targets, block.size[1]))
 
+    @property
+    def edges(self) -> tuple[Tensor, Tensor, Tensor]:
+        return self.sources, self.targets, self.bounds
+
+    @property
     def num_targets(self) -> int:
-        """No property, which torch 2.7 cannot compile on a tuple."""
         return self.bounds.size(0) - 1
 
 
-class Reduced(NamedTuple):
+@dataclass
+class Reduced:
     """A layer's means or sums, which the loader has taken already."""
 
     rows: Tensor
@@ -43,6 +50,7 @@ class Reduced(NamedTuple):
     is_projected: bool = False
     """Whether the rows were multiplied by the layer's `_neighbor_weight` beforehand."""
 
+    @property
     def num_targets(self) -> int:
         return self.rows.size(0)
 
