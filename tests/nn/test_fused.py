@@ -150,7 +150,7 @@ def test_narrowing_rounds_as_torch_does(vector_bits, dtype):
 
 def test_the_operators_are_well_formed():
     x, seed = torch.randn(SOURCES, 6, requires_grad=True), torch.tensor(SEED)
-    edges = some_neighbors()[:3]
+    edges = some_neighbors().edges
     scores = [torch.randn(count, 2, requires_grad=True) for count in (SOURCES, TARGETS)]
     for operator, arguments in [
         (operators.aggregate, (x, *edges, seed, 0.3, 0.1, 1, torch.float32)),
