@@ -1,7 +1,5 @@
 """The edges of one type, grouped by target, as the sampler reads them."""
 
-import weakref
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,6 +9,7 @@ from salient import _native
 from salient._arrays import Array
 from salient._limits import BYTES_PER_LISTED_EDGE, BYTES_PER_TIME_OR_WEIGHT, require_memory
 from salient._system import default_threads
+from salient.graph.sharing import SharedResults
 from salient.graph.values import check_range
 
 _NARROW_LIMIT = 2**31
@@ -80,9 +79,9 @@ class CscIndex:
 
     def transposed(self) -> "CscIndex":
         """The same edges, with the same ids, grouped by source. Those who hold one share it."""
-        if (found := _transposes.get(self, lambda: None)()) is None:
+        if (found := _transposes.find(self, None)) is None:
             found = CscIndex.from_edges(self.to_edges()[::-1], self.num_targets, self.num_sources)
-            _transposes[self] = weakref.ref(found)
+            _transposes.add(self, None, found)
         return found
 
     def degrees(self) -> Array:
@@ -139,8 +138,7 @@ class CscIndex:
         )
 
 
-_transposes: weakref.WeakKeyDictionary[CscIndex, Callable[[], CscIndex | None]]
-_transposes = weakref.WeakKeyDictionary()
+_transposes: SharedResults[CscIndex] = SharedResults()
 
 
 @dataclass(frozen=True, eq=False)

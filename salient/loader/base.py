@@ -8,7 +8,6 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
-import numpy as np
 from torch.utils.data import DataLoader
 
 from salient._arrays import Array
@@ -31,13 +30,13 @@ from salient.loader.hooks import Hooked, HookRoute, WorkerShare, hooks_in_use, r
 from salient.loader.layout import Layout
 from salient.loader.options import read_dataloader_options
 from salient.loader.samplers import engine_of, warn_of_unreachable
+from salient.loader.seed_order import homes_of, order_by_rows
 from salient.loader.staleness import check_sizes
 from salient.loader.surprises import warn_of_attributes
 from salient.pipeline.epoch import Epoch, Route
 from salient.pipeline.fetching import FetchingSteps
 from salient.pipeline.plan import EpochPlan, Order
 from salient.pipeline.resources import Resources
-from salient.pipeline.sharding import Homes
 from salient.pipeline.shuffling import BlockShuffle
 from salient.pipeline.stats import LoaderStats
 from salient.pipeline.steps import Steps
@@ -46,7 +45,7 @@ from salient.pipeline.transfer import Transfer
 from salient.pipeline.workers import is_worker, lock_of
 from salient.sampling.engine import Engine
 from salient.sampling.links import LinkSeeds
-from salient.sampling.mixing import MixedSeeds, each_type, joined, split
+from salient.sampling.mixing import MixedSeeds, each_type, split
 from salient.sampling.popularity import USUAL_FANOUT, propagate
 
 _ADDITIONS = (
@@ -256,27 +255,11 @@ class ThreadedLoader(Hooked, KeptByAccelerate, DataLoader[Any]):  # type: ignore
         size = integer("shuffle_block", self._additions["shuffle_block"], least=1)
         if not is_shuffled:
             raise ValueError("shuffle_block needs shuffle=True, and no sampler or batch_sampler.")
-        stored, orders, start = stored_features(Source(self.data), self._topology), [], 0
-        anchors = [each.anchors for each in each_type(self._seeds)]
-        reordered = {key: rows.order for key, rows in stored.items() if rows.order is not None}
-        for node_type, nodes in anchors:
-            rows = (
-                reordered[node_type].look_up(nodes)
-                if node_type in reordered
-                else np.zeros(len(nodes))
-            )
-            orders.append(start + np.argsort(rows, kind="stable"))
-            start += len(nodes)
-        is_reordered = any(node_type in reordered for node_type, _ in anchors)
-        return BlockShuffle(size, joined(orders) if is_reordered else None)
+        stored = stored_features(Source(self.data), self._topology)
+        return BlockShuffle(size, order_by_rows(self._seeds, stored))
 
     def _seed_order(self, options: dict[str, Any], blocks: BlockShuffle | None) -> Order:
         has_sampler = any(options.get(name) is not None for name in ("sampler", "batch_sampler"))
-        homes = None
-        if (partition := self._partition(Source(self.data))) is not None:
-            anchors = (each.anchors for each in each_type(self._seeds))
-            owners = joined([partition.owners[key][nodes] for key, nodes in anchors])
-            homes = Homes(owners, partition.parts)
         return Order(
             len(self._seeds),
             self.batch_size or 1,
@@ -284,7 +267,7 @@ class ThreadedLoader(Hooked, KeptByAccelerate, DataLoader[Any]):  # type: ignore
             self.drop_last,
             self._index_sampler if has_sampler else None,
             blocks,
-            homes,
+            homes_of(self._seeds, self._partition(Source(self.data))),
         )
 
     def _partition(self, source: Source) -> Partition | None:

@@ -34,7 +34,7 @@ class Route(Protocol):
     def finish(self, batch: MiniBatch) -> Any: ...
 
     def end(self) -> None:
-        """When the loop asks for a batch after the last, if the route is `in_lockstep`."""
+        """When the loop asks for a batch after the last, unless the epoch has closed by then."""
 
     def close(self) -> None: ...
 
