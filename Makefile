@@ -4,6 +4,10 @@ MAMBA ?= micromamba
 # What the tests run on: the `checkout`, or the `wheel` that `make dist` builds.
 ON = checkout
 
+# Python compiles and keeps the modules that are imported, a small part of those installed.
+export PIP_COMPILE = false
+unexport PYTHONDONTWRITEBYTECODE
+
 NATIVE := CMakeLists.txt $(wildcard csrc/*.* csrc/*/*.*)
 SOURCES := $(shell find benchmarks configs docs examples salient tests -type f -not -name '*.pyc')
 # The sdist without its package, so that tests that run there can import only an installed one.

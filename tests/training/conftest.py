@@ -1,5 +1,4 @@
 import pytest
-import torch
 
 from tests.training.runs import write_config
 
@@ -7,16 +6,6 @@ from tests.training.runs import write_config
 @pytest.fixture(autouse=True)
 def _in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-@pytest.fixture(autouse=True)
-def _on_one_thread(monkeypatch):
-    """On a busy machine, a team of threads makes small models many times slower."""
-    monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(before)
 
 
 @pytest.fixture(autouse=True)

@@ -122,18 +122,21 @@ def test_two_ranks_stopped_killed_or_apart_reach_the_same_weights(config):
 
 
 WHOLE_AND_IN_PARTS = """
+import sys, torch
 from tests.training.runs import cli
 
+torch.set_num_threads(int(sys.argv[1]))
 cli("train", "small.yaml", "--out", "whole")
 cli("train", "small.yaml", "--out", "parts", "--set", "train.epochs=1")
 cli("train", "small.yaml", "--out", "parts", "--resume")
 """
 
 
-def test_three_ranks_resume_to_the_same_weights(config, tmp_path):
-    """The sum of two ranks' gradients is the same in any order, but that of three is not."""
+@pytest.mark.parametrize(("ranks", "threads"), [(3, 1), (2, 2)])
+def test_ranks_resume_to_the_same_weights(config, tmp_path, ranks, threads):
+    """A sum rounds by its order, which three ranks or two threads could change."""
     (script := tmp_path / "script.py").write_text(WHOLE_AND_IN_PARTS)
-    run_ranks(3, script)
+    run_ranks(ranks, script, threads)
     assert_same_run("parts", "whole")
 
 
