@@ -1,4 +1,4 @@
-"""Builds the package, runs the tests marked `gpu` and the GPU benchmark, and writes one JSON file.
+"""Builds the package, runs the tests marked `gpu` and the GPU benchmarks, and writes one JSON file.
 
 It needs no network. The file is rewritten after each result, so a run that is cut keeps them.
 """
@@ -10,6 +10,7 @@ import re
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -17,18 +18,27 @@ _ROOT = Path(__file__).resolve().parent.parent
 _WHEELS = _ROOT / "build" / "wheels"
 # Only these files, since other tests import packages that a GPU machine need not have.
 _USES_GPU = re.compile(r"mark\.gpu|def test_\w+\(\s*device\b")
-_MEASURE = """
+# The trainer's epochs come first, so that they are measured even if time runs out.
+_SUITES = {"epochs": "gpu_epochs", "feeds": "gpu"}
+_TESTS_FRACTION_OF_TIME = 0.5
+_SETTINGS = """
 import importlib, sys, torch
 from pathlib import Path
-from benchmarks import gpu_check, harness
-suite = importlib.import_module(f"benchmarks.{sys.argv[3]}")
-settings = harness.Settings(float(sys.argv[2]), 0, 3, Path("build/benchmarks"), None)
+from benchmarks import gpu_check, graphs, harness
+settings = harness.Settings(float(sys.argv[1]), 0, 3, Path("build/benchmarks"), None)
+"""
+_GENERATE = _SETTINGS + "getattr(graphs, sys.argv[2])(settings)"
+_MEASURE = (
+    _SETTINGS
+    + """
+suite = importlib.import_module(f"benchmarks.{sys.argv[2]}")
 has_failed = False
-for feed, figures in suite.measure(settings, torch.device("cuda")):
-    gpu_check.record(Path(sys.argv[1]), feed, figures)
+for name, figures in suite.measure(settings, torch.device("cuda")):
+    gpu_check.record(Path(sys.argv[3]), name, figures)
     has_failed |= "error" in figures
 sys.exit(has_failed)
 """
+)
 
 
 def main() -> int:
@@ -36,7 +46,7 @@ def main() -> int:
     default = Path(os.environ.get("OUT", _ROOT / "build")) / "gpu-check.json"
     parser.add_argument("--output", type=Path, default=default)
     parser.add_argument("--scale", default="1", help="of the yardstick graph")
-    parser.add_argument("--only", choices=["tests", "benchmark", "epochs"])
+    parser.add_argument("--only", nargs="+", choices=["tests", *_SUITES])
     parser.add_argument("--seconds", type=float, default=560, help="after which it gives up")
     arguments = parser.parse_args()
     deadline, output = time.monotonic() + arguments.seconds, arguments.output.resolve()
@@ -47,29 +57,41 @@ def main() -> int:
     if not torch.cuda.is_available():
         sys.exit(f"No GPU: torch {torch.__version__} finds no CUDA device.")
 
-    install = ["-m", "pip", "install", "-q", "--no-index", "--no-build-isolation", "--no-deps"]
-    steps = {"build": [*install, *map(str, sorted(_WHEELS.glob("*.whl"))), "-e", "."]}
-    if arguments.only in (None, "tests"):
-        for path in sorted(_ROOT.glob("tests/**/test_*.py")):
-            if _USES_GPU.search(path.read_text()):
-                name = str(path.relative_to(_ROOT))
-                steps[name] = ["-m", "pytest", "-q", "--tb=short", "-m", "gpu", name]
-    # Last, since a wrong batch's speed is of no interest.
-    for name, suite in (("benchmark", "gpu"), ("epochs", "gpu_epochs")):
-        if arguments.only in (None, name):
-            steps[name] = ["-c", _MEASURE, str(output), arguments.scale, suite]
-
+    chosen = arguments.only or ["tests", *_SUITES]
+    suites = [name for name in _SUITES if name in chosen]
     output.parent.mkdir(parents=True, exist_ok=True)
     output.write_text("{}")
     card = {"device": torch.cuda.get_device_name(), "torch": torch.__version__}
     record(output, "machine", card | {"cores": os.cpu_count()})
-    all_passed = True
-    for name, words in steps.items():
-        result = _run_python(words, deadline)
-        record(output, name, result)
-        all_passed &= result["passed"]
+    results = []
+
+    def run(name: str, words: list[str], until: float) -> None:
+        results.append(_run_python(words, until))
+        record(output, name, results[-1])
+
+    install = ["-m", "pip", "install", "-q", "--no-index", "--no-build-isolation", "--no-deps"]
+    run("build", [*install, *map(str, sorted(_WHEELS.glob("*.whl"))), "-e", "."], deadline)
+    # Nothing is timed yet, so the graphs are generated while the tests run.
+    with ThreadPoolExecutor() as background:
+        if suites:
+            for graph in ("yardstick_file", "like_papers_file"):
+                background.submit(_run_python, ["-c", _GENERATE, arguments.scale, graph], deadline)
+        if "tests" in chosen:
+            fraction = _TESTS_FRACTION_OF_TIME if suites else 1
+            now = time.monotonic()
+            run("tests", _test_command(), now + fraction * (deadline - now))
+    for name in suites:
+        run(name, ["-c", _MEASURE, arguments.scale, _SUITES[name], str(output)], deadline)
     print(f"Wrote {output}")
-    return 0 if all_passed else 1
+    return 0 if all(result["passed"] for result in results) else 1
+
+
+def _test_command() -> list[str]:
+    """Compiling the kernels takes most of the tests' time, so they run on many cores."""
+    paths = sorted(_ROOT.glob("tests/**/test_*.py"))
+    files = [str(path.relative_to(_ROOT)) for path in paths if _USES_GPU.search(path.read_text())]
+    processes = str(max(1, len(os.sched_getaffinity(0)) * 3 // 4))
+    return ["-m", "pytest", "-q", "--tb=short", "-m", "gpu", "--numprocesses", processes, *files]
 
 
 def record(output: Path, name: str, result: dict[str, Any]) -> None:

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
-from torch_geometric.data import Data
 
 import salient
 from benchmarks import graphs
@@ -13,33 +12,23 @@ from benchmarks.gpu import time_pass
 from benchmarks.harness import Settings
 from benchmarks.training import DROPOUT, HIDDEN
 from salient._ranks import Ranks
-from salient.catalogue.synthetic import Recipe, generate
 from salient.training.config import Config, LoaderConfig, ModelConfig, TrainConfig
 from salient.training.trainer import Trainer
 
 
 def measure(settings: Settings, device: torch.device) -> Iterator[tuple[str, dict[str, Any]]]:
     """Each epoch's name and figures, as they come. One that fails gives its error."""
-    for name, make in (("products", graphs.yardstick), ("papers", _like_papers)):
-        data = make(settings)
+    for name, file in (("products", graphs.yardstick_file), ("papers", graphs.like_papers_file)):
+        data = graphs.read(file(settings))
         data.x = data.x.half()
         data.val_mask = data.test_mask = data.train_mask  # Nothing is scored.
         graph = salient.Graph.from_pyg(data)
-        for way in ("eager", "captured"):
+        for way in ("captured", "eager"):
             try:
                 figures = _figures(graph, device, settings.rounds, capture=way == "captured")
             except Exception as error:
                 figures = {"error": repr(error)}
             yield f"{name}_{way}", figures
-
-
-def _like_papers(settings: Settings) -> Data:
-    """ogbn-papers100M's seeds, mean degree, features and classes, on a fiftieth of its nodes. All
-    of them would take longer to generate than the whole check may."""
-    nodes, links, train = (
-        int(each * settings.scale) for each in (2_221_199, 32_313_717, 1_207_179)
-    )
-    return generate(Recipe(nodes, links, 128, 172, 4096, 0.1, 0.15, train))
 
 
 def _figures(graph: Any, device: torch.device, rounds: int, *, capture: bool) -> dict[str, Any]:

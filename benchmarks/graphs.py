@@ -20,7 +20,7 @@ _MAG_EDGES = {
     ("paper", "cites", "paper"): 5_416_271,
     ("paper", "has_topic", "field"): 7_505_078,
 }
-_YARDSTICK_ARRAYS = ("x", "y", "edge_index", "train_mask")
+_SAVED_ARRAYS = ("x", "y", "edge_index", "train_mask")
 
 
 def yardstick_recipe(scale: float) -> Recipe:
@@ -38,21 +38,39 @@ def yardstick_recipe(scale: float) -> Recipe:
 
 
 def yardstick_file(settings: Settings) -> Path:
-    path = settings.work / f"yardstick-{settings.scale:g}.npz"
-    if not path.exists():
-        print(f"Generating {path}", flush=True)
-        data = generate(yardstick_recipe(settings.scale))
-        path.parent.mkdir(parents=True, exist_ok=True)
-        partial = path.with_suffix(".partial.npz")
-        np.savez(partial, **{name: data[name].numpy() for name in _YARDSTICK_ARRAYS})
-        partial.rename(path)
-    return path
+    return _generated_file("yardstick", yardstick_recipe(settings.scale), settings)
+
+
+def like_papers_file(settings: Settings) -> Path:
+    """The graph has ogbn-papers100M's seeds, mean degree, features and classes, on a fiftieth of
+    its nodes. All of them would take longer to generate than `make gpu-check` may run."""
+    nodes, links, train = (
+        int(count * settings.scale) for count in (2_221_199, 32_313_717, 1_207_179)
+    )
+    recipe = Recipe(nodes, links, 128, 172, 4096, 0.1, 0.15, train)
+    return _generated_file("like-papers", recipe, settings)
 
 
 def yardstick(settings: Settings) -> Data:
     """Generated once, and then read into NumPy's memory. Its edges are sorted by target."""
-    with np.load(yardstick_file(settings)) as file:
-        return Data(**{name: torch.from_numpy(file[name]) for name in _YARDSTICK_ARRAYS})
+    return read(yardstick_file(settings))
+
+
+def read(path: Path) -> Data:
+    with np.load(path) as file:
+        return Data(**{name: torch.from_numpy(file[name]) for name in _SAVED_ARRAYS})
+
+
+def _generated_file(name: str, recipe: Recipe, settings: Settings) -> Path:
+    path = settings.work / f"{name}-{settings.scale:g}.npz"
+    if not path.exists():
+        print(f"Generating {path}", flush=True)
+        data = generate(recipe)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial = path.with_suffix(".partial.npz")
+        np.savez(partial, **{name: data[name].numpy() for name in _SAVED_ARRAYS})
+        partial.rename(path)
+    return path
 
 
 def some_seeds(data: Data, settings: Settings) -> Tensor:

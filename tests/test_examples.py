@@ -59,17 +59,16 @@ def test_the_gpu_epochs_run_with_the_cpu_as_their_device(interpreter, monkeypatc
     monkeypatch.setattr(graphs, "FANOUT", [2, 2])
     monkeypatch.setattr(gpu_epochs, "HIDDEN", 8)
     # So few nodes would be one community, of one class.
-    for module in (graphs, gpu_epochs):
-        monkeypatch.setattr(module, "generate", lambda r: generate(replace(r, community_size=50)))
+    monkeypatch.setattr(graphs, "generate", lambda r: generate(replace(r, community_size=50)))
     results = gpu_epochs.measure(Settings(0.0001, 0, 1, tmp_path, None), torch.device("cpu"))
     assert [each.get("error", each.get("steps")) for _, each in results] == [1, 1, 1, 1]
 
 
 def test_the_gpu_check_writes_each_result_as_it_comes(monkeypatch, tmp_path):
     def run(command, **options):
-        if "tests/kernels/test_sampling.py" in command:
+        if "gpu" in command and "pytest" not in command:
             raise KeyboardInterrupt
-        return subprocess.CompletedProcess(command, int("tests/device/test_gpu.py" in command))
+        return subprocess.CompletedProcess(command, int("pytest" in command))
 
     monkeypatch.setattr(sys, "argv", ["gpu_check", "--output", str(tmp_path / "out.json")])
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
@@ -78,9 +77,9 @@ def test_the_gpu_check_writes_each_result_as_it_comes(monkeypatch, tmp_path):
     with pytest.raises(KeyboardInterrupt):
         gpu_check.main()
     report = json.loads((tmp_path / "out.json").read_text())
-    assert report["machine"]["device"] == "a mock"
-    assert report["tests/kernels/test_gathering.py"]["passed"]
-    assert not report["tests/device/test_gpu.py"]["passed"]
+    assert report.pop("machine")["device"] == "a mock"
+    passed = {name: result["passed"] for name, result in report.items()}
+    assert passed == {"build": True, "tests": False, "epochs": True}
 
 
 def test_the_gpu_check_fails_without_a_gpu(monkeypatch):
