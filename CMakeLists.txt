@@ -26,6 +26,7 @@ nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS
   csrc/index/links.cpp
   csrc/layers/aggregation.cpp
   csrc/layers/attention.cpp
+  csrc/layers/heads.cpp
   csrc/pages.cpp
   csrc/python/converting.cpp
   csrc/python/layers.cpp
@@ -39,7 +40,7 @@ target_compile_features(_native PRIVATE cxx_std_20)
 target_compile_options(_native PRIVATE
   -Wall -Wextra -Wpedantic -Wconversion -Wsign-conversion $<$<BOOL:${SALIENT_WERROR}>:-Werror>)
 # No fused multiply-add, so that every processor rounds alike; no traps, so that selects vectorise.
-set_source_files_properties(csrc/layers/aggregation.cpp csrc/layers/attention.cpp
+set_source_files_properties(csrc/layers/aggregation.cpp csrc/layers/attention.cpp csrc/layers/heads.cpp
   PROPERTIES COMPILE_OPTIONS "-ffp-contract=off;-fno-trapping-math")
 target_link_libraries(_native PRIVATE Threads::Threads)
 if(SALIENT_SANITIZE)

@@ -19,7 +19,7 @@ _WHEELS = _ROOT / "build" / "wheels"
 # Only these files, since other tests import packages that a GPU machine need not have.
 _USES_GPU = re.compile(r"mark\.gpu|def test_\w+\(\s*device\b")
 # The trainer's epochs come first, so that they are measured even if time runs out.
-_SUITES = {"epochs": "gpu_epochs", "feeds": "gpu"}
+_SUITES = {"epochs": "gpu_epochs", "models": "gpu_models", "feeds": "gpu"}
 _TESTS_FRACTION_OF_TIME = 0.5
 _SETTINGS = """
 import importlib, sys, torch

@@ -139,10 +139,11 @@ def race(
     }
 
 
-def ratio(peer: Sequence[float], ours: Sequence[float]) -> str:
+def ratio(peer: Sequence[float], ours: Sequence[float], digits: int = 1) -> str:
     """The median of the rounds' own ratios, with the least and the greatest."""
     ratios = [theirs / own for theirs, own in zip(peer, ours, strict=True)]
-    return f"{statistics.median(ratios):.1f}x ({min(ratios):.1f} to {max(ratios):.1f})"
+    middle, least, most = (f"{pick(ratios):.{digits}f}" for pick in (statistics.median, min, max))
+    return f"{middle}x ({least} to {most})"
 
 
 COMPARISON = ("Work", "Peer, ms", "SALIENT, ms", "Ratio", "Nodes per batch", "Edges per batch")

@@ -81,13 +81,13 @@ def _against_pyg(data: HeteroData, seeds: Any, rounds: int) -> None:
             pyg.nn.HeteroConv({k: make() for k in data.edge_types}) for make in (first, second)
         ]
         contestants["PyG on hand-made bipartite blocks"] = Training(
-            peer(), torch.nn.ModuleList(convs), _bipartite
+            peer(), torch.nn.ModuleList(convs), on_typed_blocks
         )
         contestants["SALIENT"] = Training(ours, model, lambda model, batch: model(batch)["paper"])
         print_steps(name, race(contestants, rounds))
 
 
-def _bipartite(convs: Any, batch: HeteroData) -> Tensor:
+def on_typed_blocks(convs: Any, batch: HeteroData) -> Tensor:
     x = batch.x_dict
     for depth, (edge_index, size, _) in enumerate(salient.blocks(batch)):
         if depth > 0:

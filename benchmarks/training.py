@@ -147,7 +147,7 @@ def _against_pyg(loader: Any, data: Data, seeds: Tensor, shape: Any, rounds: int
 
     races = {
         "GraphSAGE": {
-            "PyG with trim_to_layer": peer(_trimmed),
+            "PyG with trim_to_layer": peer(trimmed),
             "PyG on hand-made bipartite blocks": peer(_bipartite),
             "The same with 2 workers": peer(_bipartite, 2),
             "SALIENT without aggregate": Training(loader(), salient.nn.GraphSAGE(*shape)),
@@ -176,7 +176,7 @@ def print_steps(name: str, timings: dict[str, Timing]) -> None:
     )
 
 
-def _trimmed(model: Any, batch: Data) -> Tensor:
+def trimmed(model: Any, batch: Data) -> Any:
     return model(
         batch.x,
         batch.edge_index,

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from salient import nn
 from salient.graph.graph import Graph
 from salient.inference.api import infer
+from salient.lazy.api import accelerate, explain
 from salient.loader.link_loader import LinkNeighborLoader
 from salient.loader.node_loader import NeighborLoader
 from salient.nn.layer_blocks import blocks
@@ -24,7 +25,9 @@ __all__ = [
     "LinkNeighborLoader",
     "NeighborLoader",
     "NeighborSampler",
+    "accelerate",
     "blocks",
+    "explain",
     "infer",
     "load",
     "load_run",

@@ -225,7 +225,7 @@ def aggregate(
     scales: _Array | None = None,
     weights: _Array | None = None,
     added: _Array | None = None,
-    activation: tuple[float, _Dropout] | None = None,
+    activation: tuple[float, _Dropout, _Array | None] | None = None,
     gate: _Array | None = None,
 ) -> None:
     """See csrc/layers/aggregation.h. In a matrix, int16 is bfloat16. Other arrays are flat."""
@@ -244,5 +244,20 @@ def attend_backward(
     threads: int,
     /,
 ) -> None: ...
+def sum_by_head(
+    x: _Array,
+    sources: _Array,
+    bounds: _Array,
+    heads: int,
+    weights: _Array,
+    order: _Array | None,
+    out: _Array,
+    threads: int,
+) -> None:
+    """See csrc/layers/heads.h, which describes `dot_by_head` too."""
+
+def dot_by_head(
+    x: _Array, sources: _Array, y: _Array, targets: _Array, heads: int, out: _Array, threads: int, /
+) -> None: ...
 def limit_vectors(bits: int, /) -> None:
-    """For tests: the widest vectors that the three above may use."""
+    """For tests: the widest vectors that the layers' kernels may use."""

@@ -11,7 +11,7 @@ namespace {
 constexpr int64_t kValuesPerTask = 1 << 18;
 
 void activate(Activation activation, int64_t row, float* __restrict values, int64_t width) {
-  const uint32_t key = activation.dropout.key_of(row);
+  const uint32_t key = activation.key_of(row);
   const float slope = activation.slope;
   for (int64_t i = 0; i < width; ++i) {
     const float leaked = slope == 0 ? 0 : values[i] * slope;
@@ -21,7 +21,7 @@ void activate(Activation activation, int64_t row, float* __restrict values, int6
 
 void differentiate(Activation activation, int64_t row, const float* __restrict inputs,
                    float* __restrict gradients, int64_t width) {
-  const uint32_t key = activation.dropout.key_of(row);
+  const uint32_t key = activation.key_of(row);
   for (int64_t i = 0; i < width; ++i) {
     gradients[i] *= (inputs[i] <= 0 ? activation.slope : 1) * activation.dropout.factor(key, i);
   }

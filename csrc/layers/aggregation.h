@@ -37,6 +37,13 @@ struct Neighbors {
 struct Activation {
   float slope = 0;
   Dropout dropout;
+  Ids row_ids;  // Each row's number in the dropout mask. Empty if that is its position.
+
+  uint32_t key_of(int64_t row) const {
+    if (row_ids.empty()) return dropout.key_of(row);
+    check_row(row, row_ids.size());
+    return dropout.key_of(row_ids[row]);
+  }
 };
 
 struct Aggregation {

@@ -113,4 +113,22 @@ class Scratch {
   std::vector<Line> lines_;
 };
 
+// The dot product of two rows of scratch. It adds in a fixed number of lanes, so that every
+// instruction set adds in the same order.
+inline float dot(const float* left, const float* right, int64_t size) {
+  constexpr int64_t kLanes = 16;
+  using Lanes [[gnu::vector_size(kLanes * sizeof(float))]] = float;
+  Lanes totals = {};
+  for (int64_t i = 0; i < size; i += kLanes) {  // Rows of scratch are padded with zeros.
+    Lanes a, b;
+    std::memcpy(&a, left + i, sizeof a);
+    std::memcpy(&b, right + i, sizeof b);
+    totals += a * b;
+  }
+  float total = 0;
+  for (int i = 0; i < 4; ++i)
+    total += (totals[i] + totals[i + 4]) + (totals[i + 8] + totals[i + 12]);
+  return total;
+}
+
 }  // namespace salient

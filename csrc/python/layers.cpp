@@ -12,6 +12,7 @@
 
 #include "layers/aggregation.h"
 #include "layers/attention.h"
+#include "layers/heads.h"
 #include "layers/vectors.h"
 #include "python/arrays.h"
 #include "python/gil.h"
@@ -69,6 +70,7 @@ Attention attention(const Input& x, const Input& sources, const Input& bounds, i
           dropout(mask)};
 }
 
+using ActivationArguments = std::tuple<float, Mask, std::optional<Input>>;
 using AttentionArguments = std::tuple<Input, Input, Input, int64_t, Input, Input, float, Mask>;
 
 }  // namespace
@@ -78,7 +80,7 @@ void bind_layers(nb::module_& module) {
       "aggregate",
       [](Input x, std::optional<std::pair<Input, Input>> neighbors, Output out, int threads,
          bool mean, std::optional<Input> scales, std::optional<Input> weights,
-         std::optional<Input> added, std::optional<std::pair<float, Mask>> activation,
+         std::optional<Input> added, std::optional<ActivationArguments> activation,
          std::optional<Input> gate) {
         Aggregation job;
         job.x = matrix(x, scales);
@@ -86,7 +88,10 @@ void bind_layers(nb::module_& module) {
         if (neighbors) job.neighbors = {ids(neighbors->first), ids(neighbors->second)};
         if (weights) job.weights = contiguous<const float>(*weights);
         if (added) job.added = matrix(*added);
-        if (activation) job.activation = {activation->first, dropout(activation->second)};
+        if (activation) {
+          const auto& [slope, mask, row_ids] = *activation;
+          job.activation = {slope, dropout(mask), row_ids ? ids(*row_ids) : Ids()};
+        }
         if (gate) job.gate = matrix(*gate);
         const MutableMatrix target = matrix(out);
         const ReleasedGil released;
@@ -108,6 +113,22 @@ void bind_layers(nb::module_& module) {
     without_gil<attend_backward>(std::apply(attention, given), matrix(out),
                                  contiguous<const float>(log_totals), matrix(of_out), gradients,
                                  threads);
+  });
+  module.def(
+      "sum_by_head",
+      [](Input x, Input sources, Input bounds, int64_t heads, Input weights,
+         std::optional<Input> order, Output out, int threads) {
+        const HeadWeights given{heads, contiguous<const float>(weights),
+                                order ? ids(*order) : Ids()};
+        without_gil<sum_by_head>(matrix(x), Neighbors{ids(sources), ids(bounds)}, given,
+                                 matrix(out), threads);
+      },
+      "x"_a, "sources"_a, "bounds"_a, "heads"_a, "weights"_a, "order"_a.none(), "out"_a,
+      "threads"_a);
+  module.def("dot_by_head", [](Input x, Input sources, Input y, Input targets, int64_t heads,
+                               Output out, int threads) {
+    without_gil<dot_by_head>(matrix(x), ids(sources), matrix(y), ids(targets), heads,
+                             contiguous<float>(out), threads);
   });
   module.def("limit_vectors", [](int bits) { most_vector_bits = bits; });
 }

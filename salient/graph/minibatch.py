@@ -1,7 +1,7 @@
 """What carries a batch from its plan to the model."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
@@ -58,6 +58,8 @@ class MiniBatch:
     """The seeds and randomness, packed for the device's sampler."""
     subgraph: Subgraph = field(default_factory=dict)
     neighborhood: Neighborhood | None = None
+    self_loops: dict[EdgeType, Sequence[int]] = field(default_factory=dict)
+    """For a batch that goes to a device, how many of each hop's edges have equal ends."""
     on_host: Subgraph = field(default_factory=dict)
     """The subgraph as the host last had it."""
     rows: dict[Key, Any] = field(default_factory=dict)

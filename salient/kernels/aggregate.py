@@ -16,7 +16,7 @@ def aggregate(
     mean: bool = False,
     weights: Tensor | None = None,
     added: Tensor | None = None,
-    activation: tuple[float, Dropout] | None = None,
+    activation: tuple[float, Dropout, Tensor | None] | None = None,
     gate: Tensor | None = None,
 ) -> None:
     """`neighbors` is (sources, bounds). The rows of all matrices but `x` are contiguous."""
@@ -24,11 +24,11 @@ def aggregate(
     if out.numel() == 0:
         return
     rows, columns = tile_rows(count, width)
-    slope, dropout = activation or (None, Dropout(None, 0, 1.0))
+    slope, dropout, row_ids = activation or (None, Dropout(None, 0, 1.0), None)
     _aggregate[triton.cdiv(count, rows), triton.cdiv(width, columns)](
         x, *x.stride(), *(neighbors or (None, None)), weights,
         added, *((0, 0) if added is None else (len(added), added.stride(0))),
-        gate, 0 if gate is None else gate.stride(0), *dropout,
+        gate, 0 if gate is None else gate.stride(0), *dropout, row_ids,
         out, out.stride(0), count, width, mean, slope, rows, columns,
     )  # fmt: skip
 
@@ -49,6 +49,7 @@ def _aggregate(
     seed: tl.tensor,
     threshold: int,
     scale: float,
+    row_ids: tl.tensor,
     out: tl.tensor,
     out_stride: int,
     count: int,
@@ -72,7 +73,8 @@ def _aggregate(
             place = x + source * x_stride + column * x_step
             value = tl.load(place, is_edge & is_column, 0.0).to(tl.float32)
             if SLOPE is not None and gate is None:
-                value = _activate(value, seed, threshold, scale, source, column, SLOPE)
+                key = _mask_row(row_ids, source, is_edge)
+                value = _activate(value, seed, threshold, scale, key, column, SLOPE)
             if weights is not None:
                 value *= tl.load(weights + first + step, is_edge, 0.0)
             total += value
@@ -83,13 +85,14 @@ def _aggregate(
         place = added + row * added_stride + column
         own = tl.load(place, is_row & (row < added_rows) & is_column, 0.0).to(tl.float32)
         if SLOPE is not None and gate is None:
-            own = _activate(own, seed, threshold, scale, row, column, SLOPE)
+            key = _mask_row(row_ids, row, is_row & (row < added_rows))
+            own = _activate(own, seed, threshold, scale, key, column, SLOPE)
         total += own
     if gate is not None:
         before = tl.load(gate + row * gate_stride + column, is_row & is_column, 0.0).to(tl.float32)
         total = tl.where(before <= 0, total * SLOPE, total)
         if seed is not None:
-            total *= factor(seed, threshold, scale, row, column)
+            total *= factor(seed, threshold, scale, _mask_row(row_ids, row, is_row), column)
     tl.store(out + row * out_stride + column, total.to(out.dtype.element_ty), is_row & is_column)
 
 
@@ -98,6 +101,13 @@ def divide(total: tl.tensor, degree: tl.tensor) -> tl.tensor:
     """Rounds as the host does, which `/` does not."""
     divisor = tl.broadcast_to(tl.maximum(degree, 1).to(tl.float32), total.shape)
     return tl.div_rn(total, divisor)
+
+
+@triton.jit
+def _mask_row(row_ids: tl.tensor, row: tl.tensor, is_row: tl.tensor) -> tl.tensor:
+    if row_ids is not None:
+        row = tl.load(row_ids + row, is_row, 0).to(tl.int64)
+    return row
 
 
 @triton.jit

@@ -130,7 +130,7 @@ def _attend_backward(
         tl.load(log_totals + entry, is_row, 0.0),
     )
     upstream = of_out + entry * WIDTH
-    mean = _dot(upstream, out + entry * WIDTH, is_row, WIDTH, COLUMNS)
+    mean = dot(upstream, out + entry * WIDTH, is_row, WIDTH, COLUMNS)
 
     of_target = tl.zeros((ROWS, 1), tl.float32)
     most, step = tl.max(degree), -1
@@ -142,7 +142,7 @@ def _attend_backward(
         weight = share
         if seed is not None:
             weight *= factor(seed, threshold, scale, key, head)
-        product = _dot(upstream, x + source * WIDTH, is_used, WIDTH, COLUMNS)
+        product = dot(upstream, x + source * WIDTH, is_used, WIDTH, COLUMNS)
         of_score = (weight * product - share * mean) * leak
         slot = tl.where(step < 0, num_edges + row, first + step) * HEADS + head
         tl.store(weights + slot, weight, is_row & (step < degree))
@@ -170,7 +170,7 @@ def _visit(
 
 
 @triton.jit
-def _dot(
+def dot(
     left: tl.tensor, right: tl.tensor, is_row: tl.tensor, WIDTH: tl.constexpr, COLUMNS: tl.constexpr
 ) -> tl.tensor:
     total = tl.zeros(is_row.shape, tl.float32)

@@ -1,7 +1,7 @@
 """Uniform neighbour sampling, with the results of `csrc/sample/sampler.cpp`.
 
 Every buffer has the size of the worst case, and the true sizes stay on the device, in slots of one
-tensor `counts`. Each slot is written once per batch, and only later launches read it.
+tensor `counts`. Each slot is written by one launch per batch, and only later launches read it.
 """
 
 from typing import NamedTuple
@@ -67,6 +67,8 @@ class Expansion(NamedTuple):
     nodes_after: int
     edges_before: int
     edges_after: int
+    self_loops: int
+    """The edges whose ends get equal rows are added to this slot, which starts as zero."""
 
 
 def draw(states: Tensor, draws: Tensor) -> None:
@@ -120,7 +122,8 @@ def expand(
     slots = counts, step.edges_before, step.edges_after, step.nodes_before
     _read_claims[grid](*picked, *slots, block)
     ranks.cumsum_(0)
-    _assign_rows[grid](*picked, *slots, step.nodes_after, sources.ids, edges.rows[0], block)
+    written = step.nodes_after, step.self_loops, sources.ids, *edges.rows
+    _assign_rows[grid](*picked, *slots, *written, block)
 
 
 def forget(nodes: SampledNodes, counts: Tensor, slot: int) -> None:
@@ -133,7 +136,7 @@ def forget(nodes: SampledNodes, counts: Tensor, slot: int) -> None:
 _UNSPECIALISED = (
     *("lanes", "slot", "most_targets", "most_edges", "fanout", "first_draw"),
     *("frontier_begin", "frontier_end", "nodes_before", "nodes_after"),
-    *("edges_before", "edges_after", "source_stride", "edge_id_stride"),
+    *("edges_before", "edges_after", "self_loops", "source_stride", "edge_id_stride"),
 )
 _kernel = triton.jit(do_not_specialize=_UNSPECIALISED)
 
@@ -326,8 +329,10 @@ def _assign_rows(
     edges_after: int,
     nodes_before: int,
     nodes_after: int,
+    self_loops: int,
     ids: tl.tensor,
     out_sources: tl.tensor,
+    targets: tl.tensor,
     BLOCK: tl.constexpr,
 ) -> None:
     known_nodes, known_edges = tl.load(counts + nodes_before), tl.load(counts + edges_before)
@@ -340,6 +345,10 @@ def _assign_rows(
     rank = tl.load(ranks + winner, winner >= 0, 0)
     row = tl.where(winner >= 0, known_nodes + rank - 1, claim).to(tl.int32)
     tl.store(out_sources + known_edges + edge, row, is_edge)
+    loops = tl.sum(
+        (is_edge & (row == tl.load(targets + known_edges + edge, is_edge, -1))).to(tl.int64)
+    )
+    tl.atomic_add(counts + self_loops, loops, loops > 0, sem="relaxed")
     has_won = winner == edge
     node = tl.load(found + edge, has_won, 0)
     tl.store(ids + row, node, has_won)

@@ -318,6 +318,8 @@ class ThreadedLoader(Hooked, KeptByAccelerate, DataLoader[Any]):  # type: ignore
         layout = Layout(source, self._topology, self._seed_attributes, time_attr, self.custom_cls)
         if engine is not None and engine.relations.is_backward:
             layout.mark_backward()
+        elif engine is not None:
+            layout.is_in_hop_order = not rewrites_samples(self)
         share, hook = hooks_in_use(self, layout.has_trainable) or (None, None)
         caches, device = self._caches(source), resources.device
         copies_ahead = device is not None and device.pins and not self.filter_per_worker

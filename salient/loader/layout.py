@@ -13,12 +13,21 @@ from salient.features.rows import check_selectable, device_of, select_rows
 from salient.features.slicer import has_row_source
 from salient.graph.adjacency import Adjacency
 from salient.graph.attributes import Key, StoreKey, classify, ensure_store, stores_of
+from salient.graph.index_ranges import IndexRanges, note_ranges
 from salient.graph.minibatch import MiniBatch
 from salient.graph.source import Source
 from salient.graph.topology import EdgeType, Topology, ends, store_label
 
 SeedAttributes: TypeAlias = Callable[[Any], Iterable[tuple[StoreKey, str, Any]]]
 """From a batch's metadata to (store, name, value), where None deletes."""
+# The attributes that name a batch's nodes, and whether those are sources (0) or targets (1).
+_ENDS_NAMED = {
+    "edge_index": (0, 1),
+    "edge_label_index": (0, 1),
+    "src_index": (0,),
+    "dst_pos_index": (1,),
+    "dst_neg_index": (1,),
+}
 
 
 class Layout:
@@ -36,6 +45,9 @@ class Layout:
         self._node_types = list(topology.num_nodes)
         self._seed_attributes = seed_attributes
         self._time_attr = time_attr
+        self.is_in_hop_order = False
+        """Whether a batch's nodes and edges are known to come hop by hop, as we sample them."""
+        self._has_accelerator = torch.accelerator.is_available()
         self._feature_store = source.data[0] if source.is_remote else None
         if source.is_remote:
             self._template = (custom_cls or (HeteroData if topology.is_hetero else Data))()
@@ -114,6 +126,8 @@ class Layout:
             values[edge_type, matrix.name] = _sampled_matrix(batch, edge_type, matrix)
         for store_key, name, value in self._seed_attributes(batch.metadata):
             values[store_key, name] = value
+        if self.is_in_hop_order:
+            self._note_ranges(batch, values)
         if batch.is_padding is not None:
             values[None, "is_padding"] = batch.is_padding
         if self._feature_store is not None:
@@ -133,6 +147,22 @@ class Layout:
             elif value is not None:  # Seed links may have a type that the graph lacks.
                 ensure_store(data, store_key)[name] = value
         return data
+
+    def _note_ranges(self, batch: MiniBatch, values: dict[Key, Any]) -> None:
+        """This tells `accelerate` which edges and seeds belong to which hop."""
+        for (key, name), ids in values.items():
+            if name not in _ENDS_NAMED or ids is None:
+                continue
+            types = (key, key) if isinstance(key, str) else ends(key)
+            counts = [batch.subgraph.get((end, "num_sampled_nodes")) for end in types]
+            if None in counts:
+                continue
+            if name != "edge_index":
+                seed_counts = [counts[end][0] for end in _ENDS_NAMED[name]]
+                note_ranges(ids, IndexRanges.of_seeds(ids, seed_counts))
+            elif self._has_accelerator and key not in self._matrices:
+                edges = batch.subgraph[key, "num_sampled_edges"]
+                note_ranges(ids, IndexRanges.of_edges(*counts, edges, batch.self_loops.get(key)))
 
     def _take_edges(self, edge_type: EdgeType, store: Any) -> None:
         """Notes in what form batches must hold this type's edges."""

@@ -28,7 +28,7 @@ def activate(x: Tensor, activation: Activation | None) -> Tensor:
     """It may overwrite `x`."""
     if activation is None:
         return x
-    slope, (seed, p) = activation
+    slope, (seed, p) = activation.slope, activation.dropout
     if seed is not None and _is_fused(x, x.dtype):
         rows = x.reshape(-1, x.size(-1))
         out: Tensor = operators.aggregate(rows, None, None, None, seed, p, slope, None, x.dtype)
@@ -127,7 +127,7 @@ def _is_fused(x: Tensor, dtype: torch.dtype) -> bool:
 def _aggregate(
     x: Tensor, neighbors: Neighbors, activation: Activation | None, *options: Any
 ) -> Tensor:
-    slope, dropout = (None, Dropout(None, 0.0)) if activation is None else activation
+    slope, dropout = (None, Dropout(None, 0.0)) if activation is None else activation[:2]
     out: Tensor = operators.aggregate(x, *neighbors.edges, *dropout, slope, *options)
     return out
 

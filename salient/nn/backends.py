@@ -37,6 +37,8 @@ class Activation(NamedTuple):
 
     slope: float
     dropout: Dropout
+    row_ids: Tensor | None = None
+    """Each row's number in the dropout mask, if that is not its position."""
 
 
 class Memory(BufferPool):
@@ -76,7 +78,7 @@ class Native:
             _array(out),
             torch.get_num_threads(),
             mean=mean,
-            activation=activation and (activation.slope, _mask(activation.dropout)),
+            activation=activation and _activation(activation),
             **{name: _array(each) for name, each in tensors.items() if each is not None},
         )
 
@@ -95,6 +97,25 @@ class Native:
         given = _attention(*job), _array(out), _flat(log_totals), _array(of_out)
         _native.attend_backward(*given, weights, of_scores, of_targets, torch.get_num_threads())
 
+    def sum_by_head(
+        self,
+        x: Tensor,
+        neighbors: tuple[Tensor, Tensor],
+        weights: Tensor,
+        order: Tensor | None,
+        out: Tensor,
+    ) -> None:
+        sources, bounds = map(_array, neighbors)
+        by_edge = weights.size(1), _flat(weights), None if order is None else _array(order)
+        threads = torch.get_num_threads()
+        _native.sum_by_head(_array(x), sources, bounds, *by_edge, _array(out), threads)
+
+    def dot_by_head(
+        self, x: Tensor, sources: Tensor, y: Tensor, targets: Tensor, out: Tensor
+    ) -> None:
+        ends = _array(x), _array(sources), _array(y), _array(targets)
+        _native.dot_by_head(*ends, out.size(1), _flat(out), torch.get_num_threads())
+
     def group_by(self, keys: Tensor, count: int) -> tuple[Tensor, Tensor]:
         """A stable order, and the bounds in it of each key below `count`. Keys may be `count`."""
         array = _array(keys)
@@ -105,9 +126,9 @@ class Native:
 
 class Triton:
     def __init__(self) -> None:
-        from salient.kernels import aggregate, attention
+        from salient.kernels import aggregate, attention, heads
 
-        self._aggregate, self._attention = aggregate.aggregate, attention
+        self._aggregate, self._attention, self._heads = aggregate.aggregate, attention, heads
 
     def empty(self, like: Tensor, shape: tuple[int, int], dtype: torch.dtype) -> Tensor:
         return like.new_empty(shape, dtype=dtype)
@@ -115,7 +136,11 @@ class Triton:
     def aggregate(
         self, x: Tensor, *given: Any, activation: Activation | None = None, **options: Any
     ) -> None:
-        rule: Any = activation and (activation.slope, activation.dropout.for_kernel())
+        rule: Any = activation and (
+            activation.slope,
+            activation.dropout.for_kernel(),
+            activation.row_ids,
+        )
         with torch.cuda.device_of(x):
             self._aggregate(x, *given, activation=rule, **options)
 
@@ -126,6 +151,14 @@ class Triton:
     def attend_backward(self, job: tuple[Any, ...], *given: Tensor) -> None:
         with torch.cuda.device_of(job[0]):
             self._attention.attend_backward(self._job(*job), *given)
+
+    def sum_by_head(self, x: Tensor, *given: Any) -> None:
+        with torch.cuda.device_of(x):
+            self._heads.sum_by_head(x, *given)
+
+    def dot_by_head(self, x: Tensor, *given: Tensor) -> None:
+        with torch.cuda.device_of(x):
+            self._heads.dot_by_head(x, *given)
 
     def group_by(self, keys: Tensor, count: int) -> tuple[Tensor, Tensor]:
         ascending, order = keys.sort(stable=True)
@@ -176,6 +209,11 @@ def _flat(tensor: Tensor) -> Array:
 def _mask(dropout: Dropout) -> tuple[int, int, float]:
     seed, threshold, scale = dropout.for_kernel()
     return 0 if seed is None else int(seed), threshold, scale
+
+
+def _activation(activation: Activation) -> tuple[float, tuple[int, int, float], Array | None]:
+    slope, dropout, row_ids = activation
+    return slope, _mask(dropout), None if row_ids is None else _array(row_ids)
 
 
 def _attention(

@@ -9,6 +9,7 @@ from salient._arrays import Allocator
 from salient._device import Upload
 from salient.features.slicer import Slicer
 from salient.features.slicing import Slicing
+from salient.graph.index_ranges import count_self_loops
 from salient.graph.minibatch import MiniBatch
 from salient.graph.topology import EdgeType
 from salient.pipeline.pinning import PinnedMemory
@@ -48,6 +49,8 @@ class Steps:
         self.sample(batch)
         if batch.request is None:
             self.slice(batch)
+            if self.transfer is not None and self.transfer.device.pins:
+                _count_self_loops(batch)
         self.pin(batch)
 
     def launch(self, batch: MiniBatch) -> None:
@@ -135,3 +138,11 @@ class Steps:
 
     def _launch_rows(self, batch: MiniBatch, upload: Upload) -> None:
         self.slicer.launch(batch, upload)
+
+
+def _count_self_loops(batch: MiniBatch) -> None:
+    """GCN and GAT remove self-loops, and would make the host wait to learn how many there are."""
+    for (key, name), hop_sizes in batch.subgraph.items():
+        if name == "num_sampled_edges" and hop_sizes is not None:
+            edges = batch.subgraph[key, "edge_index"].numpy()
+            batch.self_loops[key] = count_self_loops(edges, hop_sizes)

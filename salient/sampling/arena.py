@@ -1,7 +1,7 @@
 """The device's buffers for sampling one batch at a time, and the launches that fill them."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -89,6 +89,11 @@ class Arena:
             subgraph[edge_type, "e_id"] = self._copy(edges.ids, sum(hops), torch.int64)
             subgraph[edge_type, "num_sampled_edges"] = hops
         return subgraph
+
+    def self_loops(self, counts: list[int]) -> dict[EdgeType, Sequence[int]]:
+        kept = -1 if self.schedule.cuts_last_hop else None
+        slots = self.schedule.loop_slots.items()
+        return {key: [counts[slot] for slot in by_hop[:kept]] for key, by_hop in slots}
 
     def copy_out_neighborhood(self, counts: list[int]) -> Neighborhood:
         schedule, edges = self.schedule, self.edges[None]

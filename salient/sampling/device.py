@@ -94,9 +94,13 @@ class DeviceSampler(SubgraphSampler):
                 return
             _, counts, event = self._running
             self._device.wait_for(event)
-            batch.subgraph = self.arena.copy_out(counts.tolist())
+            sizes = counts.tolist()
+            batch.subgraph, batch.self_loops = (
+                self.arena.copy_out(sizes),
+                self.arena.self_loops(sizes),
+            )
             if batch.cuts_last_hop:
-                batch.neighborhood = self.arena.copy_out_neighborhood(counts.tolist())
+                batch.neighborhood = self.arena.copy_out_neighborhood(sizes)
             if not self._is_verified:
                 self._verify(batch)
             self._running = None

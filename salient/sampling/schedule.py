@@ -31,6 +31,8 @@ class Schedule:
         self.node_slots = {key: [_ZERO, self._new_slot()] for key in num_nodes}
         """The slots of a type's count: at first, with the seeds, and after each hop."""
         self.edge_slots = {key: [_ZERO] for key in indexes}
+        self.loop_slots: dict[EdgeType, list[int]] = {key: [] for key in indexes}
+        """The slots that count each hop's self-loops."""
         self.expansions: list[tuple[EdgeType, Expansion]] = []
         self.runs: list[int] = []
         """Of draws, from each of the host sampler's streams."""
@@ -51,11 +53,13 @@ class Schedule:
                     most = min(most, num_edges)
                 edge_slots = self.edge_slots[edge_type]
                 edge_slots.append(self._new_slot() if most > 0 else edge_slots[-1])
+                loops = self._new_slot()
+                self.loop_slots[edge_type].append(loops)
                 if most > 0:
                     before, latest[source] = latest[source], self._new_slot()
                     slots = *self.node_slots[target][-2:], before, latest[source], *edge_slots[-2:]
                     step = Expansion(
-                        fanouts[hop], frontier[target], most, self.num_draws, is_cut, *slots
+                        fanouts[hop], frontier[target], most, self.num_draws, is_cut, *slots, loops
                     )
                     self.expansions.append((edge_type, step))
                 self.runs.append(-(-most // RUN_LENGTH))

@@ -10,7 +10,7 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from salient.kernels import aggregate, attention, gather, sample
+from salient.kernels import aggregate, attention, gather, heads, sample
 from salient.kernels.dropout import Dropout
 
 
@@ -42,7 +42,7 @@ def launch_sampling():
         (128, False, longs, longs[1:]),
         (5, True, ints, longs),
     ]:
-        step = sample.Expansion(fanout, 8, 8 * fanout, 0, fanout == 5, *range(6))
+        step = sample.Expansion(fanout, 8, 8 * fanout, 0, fanout == 5, *range(7))
         edges = sample.SampledEdges(ints.view(2, -1), longs, longs if fanout in (5, 15) else None)
         index = sample.Index(longs, sources, 1, edge_ids, 2)
         sample.expand(step, index, nodes, nodes, edges, longs, longs, scratch, replace)
@@ -96,13 +96,17 @@ def launch_layers():
         (torch.float16, 1, ints, Dropout(longs, 9, 2.0)),
     ]:
         x, scores = torch.zeros(9, width, dtype=dtype), torch.zeros(9, 1 if width == 1 else 4)
-        aggregate.aggregate(x, (ids, ids), x, mean=True, activation=(0.0, dropout))
-        aggregate.aggregate(x, None, x, added=x, activation=(0.1, dropout))
-        options = {"weights": scores, "added": x, "activation": (0.0, dropout), "gate": x}
+        aggregate.aggregate(x, (ids, ids), x, mean=True, activation=(0.0, dropout, None))
+        aggregate.aggregate(x, None, x, added=x, activation=(0.1, dropout, longs))
+        options = {"weights": scores, "added": x, "activation": (0.0, dropout, longs), "gate": x}
         aggregate.aggregate(x, (ids, ids), x, **options)
         job = attention.Attention(x, ids, ids, scores, scores, 0.2, dropout)
         attention.attend(job, x, scores)
         attention.attend_backward(job, x, scores, x, scores, scores, scores)
+        by_head = x.repeat(1, scores.size(1))
+        heads.sum_by_head(x, (ids, ids), scores, None, by_head)
+        heads.sum_by_head(by_head, (ids, ids), scores, longs, x)
+        heads.dot_by_head(x, ids, by_head, ids, scores)
 
 
 def main():

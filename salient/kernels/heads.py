@@ -1,0 +1,100 @@
+"""Sums with a weight for each edge and head, as `csrc/layers/heads.h` describes them."""
+
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from salient.kernels import tile_rows
+from salient.kernels.attention import dot
+
+
+def sum_by_head(
+    x: Tensor, neighbors: tuple[Tensor, Tensor], weights: Tensor, order: Tensor | None, out: Tensor
+) -> None:
+    """`neighbors` is (sources, bounds), and all tensors are contiguous."""
+    if out.numel() == 0:
+        return
+    count, heads = len(out), weights.size(1)
+    width = max(x.size(1), out.size(1)) // heads
+    rows, columns = tile_rows(count, width)
+    _sum_by_head[triton.cdiv(count, rows), out.size(1) // width, triton.cdiv(width, columns)](
+        x, *neighbors, weights, order, out, count,
+        heads, width, x.size(1) // width, out.size(1) // width, rows, columns,
+    )  # fmt: skip
+
+
+def dot_by_head(x: Tensor, sources: Tensor, y: Tensor, targets: Tensor, out: Tensor) -> None:
+    """All tensors are contiguous, and `out` has a row for each edge and a column for each head."""
+    if out.numel() == 0:
+        return
+    count, heads = out.shape
+    width = max(x.size(1), y.size(1)) // heads
+    rows, columns = tile_rows(count, width)
+    _dot_by_head[triton.cdiv(count, rows),](
+        x, sources, y, targets, out, count,
+        heads, width, x.size(1) // width, y.size(1) // width, rows, columns,
+    )  # fmt: skip
+
+
+@triton.jit(do_not_specialize=("count",))
+def _sum_by_head(
+    x: tl.tensor,
+    sources: tl.tensor,
+    bounds: tl.tensor,
+    weights: tl.tensor,
+    order: tl.tensor,
+    out: tl.tensor,
+    count: int,
+    HEADS: tl.constexpr,
+    WIDTH: tl.constexpr,
+    X_GROUPS: tl.constexpr,
+    OUT_GROUPS: tl.constexpr,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+) -> None:
+    """A program fills one group of columns, to which one head or all heads contribute."""
+    row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
+    group, column = tl.program_id(1), tl.program_id(2) * COLUMNS + tl.arange(0, COLUMNS)[None, :]
+    is_row, is_column = row < count, column < WIDTH
+    first = tl.load(bounds + row, is_row, 0).to(tl.int64)
+    degree = tl.load(bounds + row + 1, is_row, 0) - first
+    total = tl.zeros((ROWS, COLUMNS), tl.float32)
+    most, step = tl.max(degree), 0
+    while step < most:
+        is_edge, edge = step < degree, first + step
+        source = tl.load(sources + edge, is_edge, 0).to(tl.int64)
+        if order is not None:
+            edge = tl.load(order + edge, is_edge, 0).to(tl.int64)
+        for offset in tl.static_range(HEADS // OUT_GROUPS):
+            head = group + offset
+            place = x + (source * X_GROUPS + head % X_GROUPS) * WIDTH + column
+            value = tl.load(place, is_edge & is_column, 0.0).to(tl.float32)
+            total += value * tl.load(weights + edge * HEADS + head, is_edge, 0.0)
+        step += 1
+    place = out + (row * OUT_GROUPS + group) * WIDTH + column
+    tl.store(place, total.to(out.dtype.element_ty), is_row & is_column)
+
+
+@triton.jit(do_not_specialize=("count",))
+def _dot_by_head(
+    x: tl.tensor,
+    sources: tl.tensor,
+    y: tl.tensor,
+    targets: tl.tensor,
+    out: tl.tensor,
+    count: int,
+    HEADS: tl.constexpr,
+    WIDTH: tl.constexpr,
+    X_GROUPS: tl.constexpr,
+    Y_GROUPS: tl.constexpr,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+) -> None:
+    edge = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
+    is_edge = edge < count
+    source = tl.load(sources + edge, is_edge, 0).to(tl.int64)
+    target = tl.load(targets + edge, is_edge, 0).to(tl.int64)
+    for head in tl.static_range(HEADS):
+        left = x + (source * X_GROUPS + head % X_GROUPS) * WIDTH
+        right = y + (target * Y_GROUPS + head % Y_GROUPS) * WIDTH
+        tl.store(out + edge * HEADS + head, dot(left, right, is_edge, WIDTH, COLUMNS), is_edge)

@@ -1,0 +1,161 @@
+"""`salient.accelerate` and `salient.explain`."""
+
+import threading
+import weakref
+from typing import Any, TypeVar
+
+import torch
+from torch.nn import Module
+from torch_geometric.nn import MessagePassing
+
+from salient._checks import brief, flag
+from salient.lazy.report import Explanation
+from salient.lazy.trace import Trace, may_defer, open_trace
+from salient.nn.backends import Memory
+from salient.nn.hetero import HeteroModel
+from salient.nn.layered import LayeredModel
+
+Model = TypeVar("Model", bound=Module)
+_ENTRY = "_salient_entry"
+_PICKLE_VERSION = 1
+
+
+def accelerate(model: Model, *, trim_norm: bool = False) -> Model:
+    """Makes a PyG model compute only the rows of its output that are read, and returns it.
+
+    The model keeps its class, its parameters and its `state_dict`. Its results stay the same, apart
+    from rounding and dropout's random masks. Whatever is not understood is computed whole, and
+    `salient.explain(model)` says where that happened.
+
+    Args:
+        model: Any module. It is changed in place.
+        trim_norm: Let batch norm in training see only the rows that are needed, which changes its
+            statistics. By default it sees every row, so all layers before it are computed whole.
+    """
+    if not isinstance(model, Module):
+        raise TypeError(f"accelerate takes a torch.nn.Module, but was given {brief(model)}.")
+    inner, shared = _unwrapped(model), _Acceleration(flag("trim_norm", trim_norm))
+    if isinstance(inner, torch.jit.ScriptModule):
+        raise TypeError(
+            "accelerate cannot see into TorchScript. Give it the model before scripting."
+        )
+    for name, module in inner.named_modules():
+        # Each module that holds a layer starts a trace, since `model.encode(...)` calls only those.
+        has_layer = any(isinstance(part, MessagePassing) for part in module.modules())
+        if has_layer or module is inner:
+            _Entry(module, name, shared)
+    return model
+
+
+def explain(model: Module) -> Explanation:
+    """What the model's last call computed, layer by layer. Print it after the output is read.
+
+    It has the rows that each layer computed out of all its rows, what was fused, and the line of
+    code that needed every row, if one did.
+
+    Args:
+        model: One that `salient.accelerate` was given.
+    """
+    entry = _entry_of(_unwrapped(model)) if isinstance(model, Module) else None
+    if entry is None:
+        raise ValueError(
+            f"explain takes a model that salient.accelerate was given, but got {brief(model)}."
+        )
+    return entry.shared.explanation
+
+
+def is_accelerated(model: Module) -> bool:
+    return _entry_of(model) is not None
+
+
+class _Acceleration:
+    """What the modules of one accelerated model have in common."""
+
+    def __init__(self, trims_norm: bool) -> None:
+        self.trims_norm = trims_norm
+        self.explanation = Explanation()
+        self._memory = Memory.shared()  # Its blocks last as long as some model does.
+        self._threads = threading.local()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore_acceleration, (_PICKLE_VERSION, self.trims_norm)
+
+    def trace_for(self, name: str) -> Trace:
+        """Modules that are called one after another share a trace, until one is called again."""
+        reference, called = getattr(self._threads, "latest", (lambda: None, set()))
+        trace: Trace | None = reference()
+        if trace is None or name in called or "" in (name, *called):
+            if trace is not None:
+                trace.is_superseded = True
+            trace, called = Trace(trims_norm=self.trims_norm), set()
+            self._threads.latest, self.explanation = (weakref.ref(trace), called), trace.explanation
+        called.add(name)
+        return trace
+
+
+class _Entry:
+    """Takes the place of one module's `__call__`, by the attribute that `Module.compile` uses.
+
+    Unlike hooks, it cleans up after any exception, and TorchScript and `torch.fx` do not see it.
+    """
+
+    def __init__(self, module: Module, name: str, shared: _Acceleration) -> None:
+        self._module, self.name, self.shared = weakref.ref(module), name, shared
+        self._is_layer = isinstance(module, MessagePassing)
+        # Copies and pickles leave the first attribute out, and the second then restores both.
+        vars(module).update({"_compiled_call_impl": self, _ENTRY: self})
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Entry, (self._module(), self.name, self.shared)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        module = self._module()
+        assert module is not None
+        if torch.compiler.is_compiling() or _is_transformed() or _computes_own_rows(module):
+            return module._call_impl(*args, **kwargs)
+        if (trace := open_trace()) is not None:
+            return self._call(trace, module, args, kwargs)
+        if not may_defer():
+            return module._call_impl(*args, **kwargs)
+        trace = self.shared.trace_for(self.name)
+        with trace.recording():
+            out = self._call(trace, module, args, kwargs)
+        return trace.finish(out)
+
+    def _call(self, trace: Trace, module: Module, args: Any, kwargs: Any) -> Any:
+        if self._is_layer:
+            return trace.call_layer(self.name, module, args, kwargs)
+        return module._call_impl(*args, **kwargs)
+
+
+def _restore_acceleration(version: int, trims_norm: bool) -> _Acceleration:
+    if version > _PICKLE_VERSION:
+        raise ValueError(
+            f"This accelerated model was pickled in format {version}, but this release of salient "
+            f"reads formats up to {_PICKLE_VERSION}. Upgrade salient."
+        )
+    return _Acceleration(trims_norm)
+
+
+def _entry_of(model: Module) -> _Entry | None:
+    return next((vars(part)[_ENTRY] for part in model.modules() if _ENTRY in vars(part)), None)
+
+
+def _unwrapped(model: Module) -> Module:
+    inner: Module = getattr(model, "_orig_mod", model)  # This is how torch.compile holds it.
+    return inner.module if isinstance(inner, torch.nn.parallel.DistributedDataParallel) else inner
+
+
+def _computes_own_rows(module: Module) -> bool:
+    return isinstance(module, LayeredModel | HeteroModel)
+
+
+def _is_transformed() -> bool:
+    """Whether a compiler, a tracer or `torch.func` is at work, which then sees the plain model."""
+    return bool(
+        torch._C._dynamo.eval_frame.get_eval_frame_callback()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._get_tracing_state()
+        or torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY)
+        or torch.autograd.forward_ad._current_level >= 0
+    )

@@ -1,0 +1,396 @@
+"""The deferred graph: a node for each tensor that has not been computed yet.
+
+Every node has one axis of rows. Asked for some of them, it plans a step: the rows that it needs of
+its operands, and how to compute its own from those.
+"""
+
+import contextlib
+import functools
+import math
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from itertools import accumulate, pairwise
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from salient.lazy import operators
+from salient.lazy.indexes import Index, Mask, Selection
+from salient.lazy.report import LayerReport
+from salient.lazy.rows import Block, Rows
+from salient.lazy.snapshot import Snapshot
+from salient.nn.backends import Activation, Dropout
+
+
+class Modes(NamedTuple):
+    """The state of `no_grad` and autocast under which an operation was called."""
+
+    device_type: str
+    has_grad: bool
+    autocast_dtype: torch.dtype | None
+
+    @classmethod
+    def current(cls, device_type: str) -> "Modes":
+        is_cast = torch.is_autocast_enabled(device_type)
+        dtype = torch.get_autocast_dtype(device_type) if is_cast else None
+        return cls(device_type, torch.is_grad_enabled(), dtype)
+
+    @contextlib.contextmanager
+    def applied(self) -> Iterator[None]:
+        kind, has_grad, dtype = self
+        with torch.set_grad_enabled(has_grad):
+            if Modes.current(kind) == self:
+                yield
+            else:
+                with torch.autocast(kind, dtype, enabled=dtype is not None):
+                    yield
+
+
+class Step(NamedTuple):
+    rows: Rows
+    """The rows that it computes, which include those that were asked for."""
+    needs: Sequence[tuple["Node", Rows]]
+    run: Callable[..., Tensor]
+    """It takes a `Block` for each of the needs, which may have more rows than were needed."""
+    fused: Sequence[str] = ()
+    """What `explain` says of it."""
+
+
+class Node:
+    name = ""
+    """The operation, for those who look for a pattern."""
+    options: tuple[Any, ...] = ()
+    """Its arguments that are not tensors."""
+    is_constant = False
+    """Whether it has no rows, so that whoever reads it needs all of it."""
+    layer: LayerReport | None = None
+    """The layer in whose call it was made."""
+    is_layer_result = False
+    """Whether its rows are the ones that `explain` counts for its layer."""
+    indexes: tuple[Index, ...] | None = None
+    """For ids: one index that all its columns repeat, or one for each row of a `[2, E]` tensor."""
+    fused: "Node | None" = None
+    """A faster node with the same values, if that was chosen once for all reads."""
+    uses = 0
+    uncovered_reads = 0
+    was_cut = False
+    """Whether some of its rows were computed without the rest."""
+    _kept: tuple[Rows, Snapshot] | None = None
+    _holder: "weakref.ref[Tensor] | None" = None
+
+    def __init__(self, sample: Tensor, axis: int, size: int, operands: Sequence["Node"]) -> None:
+        self.sample = sample
+        """The tensor without any of its rows, which shows its dtype, device and other sizes."""
+        self.axis, self.size, self.operands = axis, size, operands
+        self.modes = Modes.current(sample.device.type)
+        self.depth: int = 1 + max((operand.depth for operand in operands), default=0)
+        self.follows_gather: bool = any(operand.follows_gather for operand in operands)
+        self.follows_scatter: bool = any(operand.follows_scatter for operand in operands)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.shape_with(self.size)
+
+    @property
+    def all_rows(self) -> Rows:
+        return Rows.first(self.size)
+
+    @property
+    def is_held(self) -> bool:
+        """Whether the program still has the tensor, and so may read it or hook it."""
+        return self._holder is not None and self._holder() is not None
+
+    @property
+    def is_computed(self) -> bool:
+        kept = self._kept
+        return kept is not None and kept[0].count == self.size and kept[1].is_intact
+
+    def shape_with(self, count: int) -> tuple[int, ...]:
+        shape = self.sample.shape
+        return (*shape[: self.axis], count, *shape[self.axis + 1 :])
+
+    def set_holder(self, tensor: Tensor | None) -> None:
+        self._holder = None if tensor is None else weakref.ref(tensor)
+
+    def kept_block(self) -> Block | None:
+        if self._kept is None or not self._kept[1].is_intact:
+            return None
+        return Block(self._kept[0], self._kept[1].get(), self.axis)
+
+    def keep(self, rows: Rows, values: Snapshot) -> None:
+        self._kept = rows, values
+
+    def forget(self) -> None:
+        self._kept = None
+
+    def rows_for(self, index: Index, edges: Rows) -> Rows:
+        """The rows that a gather needs of this node. Finding them is spared if it has all."""
+        return self.all_rows if self.is_computed else index.rows_at(edges, self.size)
+
+    def plan(self, rows: Rows) -> Step:
+        raise NotImplementedError
+
+
+class Known(Node):
+    """A plain tensor. Without an axis it is a constant, of which every row needs the whole."""
+
+    def __init__(self, values: Snapshot, axis: int | None) -> None:
+        tensor = values.get()
+        self.is_constant = axis is None
+        if axis is None:
+            super().__init__(tensor, 0, 1, ())
+        else:
+            super().__init__(tensor.narrow(axis, 0, 0), axis, tensor.size(axis), ())
+        self._values = values
+        self.keep(self.all_rows, values)
+
+    def plan(self, rows: Rows) -> Step:
+        return Step(self.all_rows, (), self._values.get)
+
+
+class Filled(Node):
+    """One value throughout, as from `zeros`."""
+
+    def __init__(self, sample: Tensor, axis: int, size: int, value: Any) -> None:
+        super().__init__(sample, axis, size, ())
+        self.value = value
+
+    def along(self, axis: int) -> "Filled":
+        shape = self.shape
+        sample = self.sample.new_empty((*shape[:axis], 0, *shape[axis + 1 :]))
+        return Filled(sample, axis, shape[axis], self.value)
+
+    def plan(self, rows: Rows) -> Step:
+        return Step(rows, (), lambda: self.sample.new_full(self.shape_with(rows.count), self.value))
+
+
+class Ids(Node):
+    """The int64 entries of an index."""
+
+    def __init__(self, index: Index) -> None:
+        sample = torch.empty(0, dtype=torch.int64, device=index.device)
+        super().__init__(sample, 0, index.length, ())
+        self.indexes, self._index = (index,), index
+
+    def plan(self, rows: Rows) -> Step:
+        return Step(rows, (), lambda: self._index.take(rows).to(torch.int64, copy=True))
+
+
+class Rowwise(Node):
+    """An operation that computes each row from the same row of its operands, and from constants."""
+
+    description: Sequence[str] = ()
+    """What `explain` says of it."""
+
+    def __init__(
+        self,
+        name: str,
+        sample: Tensor,
+        axis: int,
+        size: int,
+        operands: Sequence[Node],
+        compute: Callable[..., Tensor],
+        options: tuple[Any, ...] = (),
+    ) -> None:
+        """`compute` takes a tensor for each operand."""
+        super().__init__(sample, axis, size, operands)
+        self.name, self.options, self._compute = name, options, compute
+
+    def plan(self, rows: Rows) -> Step:
+        needs = [(node, node.all_rows if node.is_constant else rows) for node in self.operands]
+
+        def run(*blocks: Block) -> Tensor:
+            pairs = zip(blocks, needs, strict=True)
+            return self._compute(*(operators.take(block, need) for block, (_, need) in pairs))
+
+        return Step(rows, needs, run, self.description)
+
+
+class Slice(Node):
+    """Consecutive rows of its operand."""
+
+    def __init__(self, source: Node, start: int, size: int) -> None:
+        super().__init__(source.sample.narrow(source.axis, 0, 0), source.axis, size, (source,))
+        self._start = start
+
+    def plan(self, rows: Rows) -> Step:
+        wanted = rows.shifted(self._start)
+        # A view of its own, so that a hook on a slice of all rows is not a hook on the operand.
+        return Step(rows, [(self.operands[0], wanted)], lambda block: block.take(wanted)[...])
+
+
+class MergedRows(Node):
+    """A reshape that makes several rows of each, as from `[heads, N, C]` to `[heads * N, C]`."""
+
+    def __init__(self, source: Node, shape: Sequence[int]) -> None:
+        super().__init__(source.sample.reshape(0, *shape[1:]), 0, shape[0], (source,))
+        self._inner = shape[0] // math.prod(source.shape[: source.axis + 1])
+        """How many consecutive rows come from one of the source's."""
+
+    def plan(self, rows: Rows) -> Step:
+        (source,), shape = self.operands, self.shape_with(-1)
+        if rows.count == self.size:
+            return Step(
+                rows, [(source, source.all_rows)], lambda block: block.values.reshape(shape)
+            )
+        ids, inner = rows.ids(self.sample.device), self._inner
+        outer, own = ids // inner // source.size, ids // inner % source.size
+
+        def run(block: Block) -> Tensor:
+            places = (outer * block.rows.count + block.rows.positions_of(own)) * inner + ids % inner
+            return block.values.reshape(shape).index_select(0, places)
+
+        return Step(rows, [(source, Rows.among(own, source.size))], run)
+
+
+class SplitRows(Node):
+    """A reshape that makes one row of several, as from `[heads * N, C]` to `[heads, N, C]`."""
+
+    def __init__(self, source: Node, shape: Sequence[int], axis: int) -> None:
+        sample = source.sample.reshape(*shape[:axis], 0, *shape[axis + 1 :])
+        super().__init__(sample, axis, shape[axis], (source,))
+
+    def plan(self, rows: Rows) -> Step:
+        (source,), outer = self.operands, math.prod(self.shape[: self.axis])
+        inner, wanted = source.size // outer // self.size, source.all_rows
+        if rows.count < self.size:
+            ids = rows.ids(self.sample.device)
+            ids = torch.arange(outer, device=ids.device).unsqueeze(1) * self.size + ids
+            ids = ids.unsqueeze(2) * inner + torch.arange(inner, device=ids.device)
+            wanted = Rows.of_ascending(ids.flatten())
+        shape = self.shape_with(rows.count)
+        return Step(rows, [(source, wanted)], lambda block: block.take(wanted).reshape(shape))
+
+
+class Concatenation(Node):
+    """The rows of its operands, one after another."""
+
+    def __init__(self, sample: Tensor, parts: Sequence[Node]) -> None:
+        self._ends = [0, *accumulate(part.size for part in parts)]
+        super().__init__(sample, parts[0].axis, self._ends[-1], parts)
+
+    def plan(self, rows: Rows) -> Step:
+        wanted = [rows.within(start, stop) for start, stop in pairwise(self._ends)]
+
+        def run(*blocks: Block) -> Tensor:
+            return torch.cat(list(map(Block.take, blocks, wanted)), self.axis)
+
+        return Step(rows, list(zip(self.operands, wanted, strict=True)), run)
+
+
+class Gather(Node):
+    """A row of its operand for each entry of an index, as `x_j` has for each edge."""
+
+    def __init__(self, source: Node, rows: Index | Mask) -> None:
+        self.mask = rows if isinstance(rows, Mask) else None
+        size = rows.count if isinstance(rows, Mask) else rows.length
+        super().__init__(source.sample.clone(), source.axis, size, (source,))
+        self._rows, self.follows_gather = rows, True
+
+    @functools.cached_property
+    def index(self) -> Index:
+        return (
+            self._rows.as_index(self.sample.device) if isinstance(self._rows, Mask) else self._rows
+        )
+
+    def plan(self, rows: Rows) -> Step:
+        source, index = self.operands[0], self.index
+        needs = [(source, source.rows_for(index, rows))]
+        return Step(rows, needs, lambda block: block.gather(index.take(rows)))
+
+
+Combine = Callable[[Tensor, Tensor, Selection], Tensor]
+"""A scatter's own operation, on the selected targets' starting values and their edges' messages."""
+
+
+class Scatter(Node):
+    """Starting values, each row of which takes in the messages whose index entry names it."""
+
+    def __init__(
+        self, name: str, start: Node, messages: Node, index: Index, combine: Combine
+    ) -> None:
+        """`name` is "scatter_sum" if it adds the messages, and may be anything else otherwise."""
+        sample = start.sample.new_empty(start.sample.shape)
+        if torch.is_grad_enabled() and (
+            start.sample.requires_grad or messages.sample.requires_grad
+        ):
+            sample.requires_grad_()
+        super().__init__(sample, start.axis, start.size, (start, messages))
+        self.name, self.index, self._combine, self.follows_scatter = name, index, combine, True
+
+    def plan(self, rows: Rows) -> Step:
+        selection = self.index.select(rows, self.size)
+        targets, edges = selection.targets, selection.edges
+
+        def run(start: Block, messages: Block) -> Tensor:
+            return self._combine(start.take(targets), messages.take(edges), selection)
+
+        return Step(targets, list(zip(self.operands, (targets, edges), strict=True)), run)
+
+
+class Dropped(Node):
+    """Dropout. Its mask is a hash of each value's place, so a row is the same in every read."""
+
+    name = "dropout"
+
+    def __init__(self, source: Node, dropout: Dropout, slope: float = 1.0) -> None:
+        """A `slope` other than 1 applies a ReLU first, which is leaky unless the slope is 0."""
+        super().__init__(source.sample.clone(), 0, source.size, (source,))
+        self.dropout, self.slope = dropout, slope
+
+    def plan(self, rows: Rows) -> Step:
+        def run(block: Block) -> Tensor:
+            x = operators.take(block, rows)
+            return operators.activate(x, activation_of(rows, self.slope, self.dropout))
+
+        return Step(rows, [(self.operands[0], rows)], run)
+
+
+def activation_of(rows: Rows, slope: float, dropout: Dropout) -> Activation:
+    if dropout.seed is None or rows.is_prefix:
+        return Activation(slope, dropout)
+    return Activation(slope, dropout, rows.ids(dropout.seed.device))
+
+
+class TrimmedBatchNorm(Node):
+    """Batch norm in training, whose statistics are those of the rows that are needed first."""
+
+    def __init__(
+        self,
+        sample: Tensor,
+        operands: Sequence[Node],
+        running: tuple[Tensor | None, Tensor | None],
+        momentum: float,
+        eps: float,
+    ) -> None:
+        """The operands are the input, and then the weight and the bias if it has them."""
+        super().__init__(sample, 0, operands[0].size, operands)
+        self._running, self._momentum, self._eps = running, momentum, eps
+        self._seen: Rows | None = None
+
+    def plan(self, rows: Rows) -> Step:
+        seen = self._seen
+        if seen is None and rows.count < 2:  # One row has no variance.
+            rows = rows | Rows.first(2)
+        x, *affine = self.operands
+        needs = [(x, rows if seen is None else rows | seen), *((a, a.all_rows) for a in affine)]
+
+        def run(block: Block, *constants: Block) -> Tensor:
+            values, weights = block.take(rows), [constant.values for constant in constants]
+            if seen is not None:
+                return self._normalise_like(block.take(seen), values, weights)
+            self._seen = rows
+            options = {"training": True, "momentum": self._momentum, "eps": self._eps}
+            return F.batch_norm(values, *self._running, *weights, **options)  # type: ignore[arg-type]
+
+        return Step(rows, needs, run)
+
+    def _normalise_like(self, seen: Tensor, x: Tensor, weights: list[Tensor]) -> Tensor:
+        others = [0, *range(2, x.dim())]
+        variance, mean = torch.var_mean(seen.float(), others, correction=0, keepdim=True)
+        out = (x - mean) * (variance + self._eps).rsqrt()
+        for apply, weight in zip((torch.mul, torch.add), weights, strict=False):
+            out = apply(out, weight.view(mean.shape))
+        return out.to(x.dtype)

@@ -1,0 +1,191 @@
+"""One call of a torch function, and the means by which a rule turns it into nodes."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+from torch_geometric import EdgeIndex, Index
+
+from salient.lazy.index_tracing import IndexTracing
+from salient.lazy.nodes import Filled, Known, Node, Rowwise
+from salient.lazy.tensor import DeferredTensor, Recorder, compute, map_tensors
+
+_PLAIN_TYPES = (Tensor, torch.nn.Parameter, DeferredTensor)
+
+
+class Context(Recorder, Protocol):
+    """What a rule needs of the `Trace`."""
+
+    is_open: bool
+    """Whether a call of the model is under way."""
+    trims_norm: bool
+    indexes: IndexTracing
+
+    def known(self, tensor: Tensor, axis: int | None) -> Known: ...
+
+    def note(self, node: Node) -> None: ...
+
+    def recording(self) -> contextlib.AbstractContextManager[None]: ...
+
+
+class CannotDeferError(Exception):
+    """A rule raises this for a call that it does not cover, which then runs at once."""
+
+
+def require(condition: object) -> None:
+    if not condition:
+        raise CannotDeferError
+
+
+def is_deferred(value: Any) -> bool:
+    return type(value) is DeferredTensor and value.computed is None
+
+
+def plain(value: Any) -> Any:
+    """The tensor that a computed `DeferredTensor` stands for. Anything else stays as it is."""
+    if type(value) is DeferredTensor and value.computed is not None:
+        return value.computed
+    return value
+
+
+class Operation:
+    def __init__(
+        self,
+        trace: Context,
+        name: str,
+        function: Callable[..., Any],
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+    ) -> None:
+        self.trace, self.name, self.function = trace, name, function
+        self.tensors: list[Any] = []
+        """The tensors among the arguments, in their order."""
+        self.args = map_tensors(self._collect, tuple(args))
+        self.kwargs = {key: map_tensors(self._collect, value) for key, value in kwargs.items()}
+        self.written: DeferredTensor | None = None
+        """The tensor that takes the result, if the call works in place."""
+        self._made_from: dict[Node, Tensor] = {}
+
+    @property
+    def has_deferred(self) -> bool:
+        return any(map(is_deferred, self.tensors))
+
+    def argument(self, position: int, name: str, default: Any = None) -> Any:
+        return self.args[position] if position < len(self.args) else self.kwargs.get(name, default)
+
+    def first(self) -> Any:
+        """The first argument, which must be the first tensor."""
+        require(self.args and self.tensors and self.args[0] is self.tensors[0])
+        return self.args[0]
+
+    def operand(self, tensor: Any, axis: int | None) -> Node:
+        """The node for an argument whose rows lie along `axis`, or which is needed whole."""
+        if isinstance(tensor, EdgeIndex | Index):
+            tensor = tensor.as_tensor()
+        require(type(tensor) in _PLAIN_TYPES and tensor.layout == torch.strided)
+        require(not (tensor.is_meta or tensor.is_nested or tensor.is_quantized))
+        node: Node | None = None
+        if is_deferred(tensor):
+            if tensor.node.axis == axis:
+                node = tensor.node
+            elif axis is not None and isinstance(tensor.node, Filled):
+                node = tensor.node.along(axis)
+            else:
+                compute([tensor], self.name)
+        if node is None:
+            node = self.trace.known(tensor := plain(tensor), axis)
+        self._made_from[node] = tensor
+        return node
+
+    def rowwise(
+        self,
+        axes: Sequence[int | None],
+        options: tuple[Any, ...] | None = None,
+        *,
+        name: str | None = None,
+        is_view: bool = False,
+    ) -> Any:
+        """Defers the call as it stands. `axes` has the axis of each tensor's rows, or None.
+
+        The caller has established that no row of the result depends on another row.
+        """
+        self.require_worthwhile(axes, is_view=is_view)
+        operands = [self.operand(*pair) for pair in zip(self.tensors, axes, strict=True)]
+        # Only the places of the tensors are kept, since holding them would keep them alive.
+        function, args = self.function, map_tensors(lambda _: _PLACE, self.args)
+        kwargs = {key: map_tensors(lambda _: _PLACE, value) for key, value in self.kwargs.items()}
+
+        def call(*tensors: Tensor) -> Any:
+            given = iter(tensors)
+            filled = map_tensors(lambda _: next(given), args)
+            named = {key: map_tensors(lambda _: next(given), a) for key, a in kwargs.items()}
+            return function(*filled, **named)
+
+        if options is None:
+            options = tuple(a for a in (*args, *kwargs.values()) if a is not _PLACE)
+        return self.rowwise_with(call, operands, name or self.name, options, is_view=is_view)
+
+    def rowwise_with(
+        self,
+        call: Callable[..., Any],
+        operands: Sequence[Node],
+        name: str,
+        options: tuple[Any, ...] = (),
+        *,
+        is_view: bool = False,
+    ) -> Any:
+        """A trial without any rows shows the result's dtype and shape, and where its rows lie."""
+        sizes = {operand.size for operand in operands if not operand.is_constant}
+        require(len(sizes) == 1)
+        (size,), sample = sizes, self.trial(call, *(operand.sample for operand in operands))
+        if sample is operands[0].sample and name != "contiguous":
+            return self._made_from[operands[0]]
+
+        def defer(sample: Any, compute: Callable[..., Any], options: tuple[Any, ...]) -> Tensor:
+            require(type(sample) is Tensor and sample.layout == torch.strided)
+            require(sample.shape.count(0) == 1 and sample.device == operands[0].sample.device)
+            axis = sample.shape.index(0)
+            node = Rowwise(name, sample, axis, size, operands, compute, options)
+            return self.result(node, is_view=is_view)
+
+        if not isinstance(sample, tuple):
+            return defer(sample, call, options)
+        results = [
+            defer(part, lambda *given, at=at: call(*given)[at], (*options, at))  # type: ignore[misc]
+            for at, part in enumerate(sample)
+        ]
+        return type(sample)(results)
+
+    def trial(self, call: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """If this fails, the real call runs at once, and raises its own error if it has one."""
+        try:
+            return call(*args, **kwargs)
+        except (RuntimeError, IndexError, TypeError, ValueError):
+            raise CannotDeferError from None
+
+    def require_worthwhile(self, axes: Sequence[int | None], *, is_view: bool = False) -> None:
+        """Plain tensors start a deferred graph only if they are features, within a call. Their
+        views are free, and must show later writes."""
+        if not self.has_deferred:
+            rows = [a for a, axis in zip(self.tensors, axes, strict=True) if axis is not None]
+            require(self.trace.is_open and not is_view and any(map(Tensor.is_floating_point, rows)))
+
+    def result(self, node: Node, *, is_view: bool = False) -> Tensor:
+        operands = [self._made_from[operand] for operand in node.operands]
+        self.trace.note(node)
+        if (written := self.written) is None:
+            view_of = operands[0] if is_view else None
+            require(view_of is None or is_deferred(view_of))
+            return DeferredTensor.standing_for(node, self.trace, operands, view_of)  # type: ignore[arg-type]
+        require(node.shape == written.shape and node.sample.dtype == written.dtype)
+        written.overwrite(node, operands)
+        return written
+
+    def _collect(self, tensor: Tensor) -> Tensor:
+        self.tensors.append(tensor := plain(tensor))
+        return tensor
+
+
+_PLACE = torch.empty(0)

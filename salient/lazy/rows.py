@@ -1,0 +1,151 @@
+"""Sets of rows, and tensors that hold only some rows of a larger one."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+Span = tuple[int, int]
+# Marking ids in a mask beats sorting them, unless the mask is this many times as long as they are.
+_MOST_ROWS_PER_MARKED_ID = 32
+
+
+class Rows:
+    """A set of rows in ascending order.
+
+    It is either a few spans, which the host knows without asking a device, or a tensor of ids.
+    """
+
+    __slots__ = ("_ids", "_position_of", "count", "spans", "stop")
+
+    def __init__(self, spans: tuple[Span, ...] | None, ids: Tensor | None, stop: int) -> None:
+        self.spans, self._ids = spans, ids
+        self.stop = stop
+        """All rows are below this."""
+        self.count: int = len(ids) if ids is not None else sum(b - a for a, b in spans or ())
+        self._position_of: Tensor | None = None
+
+    @classmethod
+    def between(cls, start: int, stop: int) -> "Rows":
+        return cls(((start, stop),), None, stop) if start < stop else cls(((0, 0),), None, 0)
+
+    @classmethod
+    def first(cls, count: int) -> "Rows":
+        return cls(((0, count),), None, count)
+
+    @classmethod
+    def of_spans(cls, spans: Iterable[Span]) -> "Rows":
+        merged: list[Span] = []
+        for start, stop in sorted(span for span in spans if span[0] < span[1]):
+            if merged and start <= merged[-1][1]:
+                merged[-1] = merged[-1][0], max(stop, merged[-1][1])
+            else:
+                merged.append((start, stop))
+        return cls(tuple(merged), None, merged[-1][1]) if merged else cls.first(0)
+
+    @classmethod
+    def of_ascending(cls, ids: Tensor) -> "Rows":
+        """The int64 `ids` are distinct. On a GPU, the host waits for them."""
+        if len(ids) == 0:
+            return cls.first(0)
+        start, stop = int(ids[0]), int(ids[-1]) + 1
+        return cls.between(start, stop) if stop - start == len(ids) else cls(None, ids, stop)
+
+    @classmethod
+    def among(cls, ids: Tensor, size: int) -> "Rows":
+        """The `ids` are below `size`, and may repeat. On a GPU, the host waits for them."""
+        if len(ids) * _MOST_ROWS_PER_MARKED_ID < size:
+            return cls.of_ascending(ids.unique().long())
+        mask = torch.zeros(size, dtype=torch.bool, device=ids.device)
+        return cls.of_ascending(mask.index_fill_(0, ids.long(), True).nonzero().squeeze(1))
+
+    @property
+    def span(self) -> Span | None:
+        """The start and the stop, if the rows are consecutive."""
+        return self.spans[0] if self.spans is not None and len(self.spans) == 1 else None
+
+    @property
+    def is_prefix(self) -> bool:
+        return self.count == self.stop
+
+    def ids(self, device: torch.device) -> Tensor:
+        if self._ids is None:
+            parts = [torch.arange(*span, device=device) for span in self.spans or ()]
+            self._ids = parts[0] if len(parts) == 1 else torch.cat(parts)
+        return self._ids.to(device)
+
+    def __or__(self, other: "Rows") -> "Rows":
+        """The union, which is one of the two if that covers the other."""
+        if self._plainly_covers(other):
+            return self
+        if other._plainly_covers(self):
+            return other
+        if self.spans is not None and other.spans is not None:
+            union = Rows.of_spans(self.spans + other.spans)
+        else:
+            listed = self._ids if self.spans is None else other._ids
+            assert listed is not None
+            both = torch.cat([self.ids(listed.device), other.ids(listed.device)])
+            union = Rows.among(both, max(self.stop, other.stop))
+        return next((rows for rows in (self, other) if rows.count == union.count), union)
+
+    def covers(self, other: "Rows") -> bool:
+        return other.count <= self.count and (self | other) is self
+
+    def within(self, start: int, stop: int) -> "Rows":
+        """The rows from `start` up to `stop`, counted from `start`."""
+        if self.spans is not None:
+            clipped = ((max(a, start) - start, min(b, stop) - start) for a, b in self.spans)
+            return Rows.of_spans(clipped)
+        assert self._ids is not None
+        first, last = torch.searchsorted(self._ids, self._ids.new_tensor([start, stop])).tolist()
+        return Rows.of_ascending(self._ids[first:last] - start)
+
+    def shifted(self, offset: int) -> "Rows":
+        if offset == 0:
+            return self
+        if self.spans is not None:
+            return Rows.of_spans((start + offset, stop + offset) for start, stop in self.spans)
+        assert self._ids is not None
+        return Rows(None, self._ids + offset, self.stop + offset)
+
+    def positions_of(self, ids: Tensor) -> Tensor:
+        """Where each of `ids` stands among these rows, which include them all."""
+        if (span := self.span) is not None:
+            return ids if span[0] == 0 else ids - span[0]
+        if self._position_of is None:
+            self._position_of = torch.empty(self.stop, dtype=torch.int64, device=ids.device)
+            positions = torch.arange(self.count, device=ids.device)
+            self._position_of.index_copy_(0, self.ids(ids.device), positions)
+        return self._position_of.index_select(0, ids)
+
+    def _plainly_covers(self, other: "Rows") -> bool:
+        return other is self or other.count == 0 or (self.is_prefix and other.stop <= self.stop)
+
+
+class Block(NamedTuple):
+    """Some rows of a tensor. They lie along `axis` of `values`."""
+
+    rows: Rows
+    values: Tensor
+    axis: int = 0
+
+    @classmethod
+    def whole(cls, values: Tensor, axis: int = 0) -> "Block":
+        return cls(Rows.first(values.size(axis) if values.dim() > 0 else 1), values, axis)
+
+    def take(self, rows: Rows) -> Tensor:
+        """The values of `rows`, which the block has. Consecutive ones are a view."""
+        if rows.count == self.rows.count:
+            return self.values
+        if rows.count == 0:
+            return self.values.narrow(self.axis, 0, 0)
+        if rows.spans is not None and (held := self.rows.span) is not None:
+            parts = [self.values.narrow(self.axis, a - held[0], b - a) for a, b in rows.spans]
+            return parts[0] if len(parts) == 1 else torch.cat(parts, self.axis)
+        return self.gather(rows.ids(self.values.device))
+
+    def gather(self, ids: Tensor) -> Tensor:
+        """A copy of the row that each of `ids` names."""
+        return self.values.index_select(self.axis, self.rows.positions_of(ids))

@@ -1,0 +1,56 @@
+"""Finding the rule for a torch function, under any of the names by which it can be called."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from salient.lazy.operation import Operation
+
+Rule = Callable[[Operation], Any]
+_NAMESPACES = torch, Tensor, F, torch.linalg, torch.special
+
+
+class Entry(NamedTuple):
+    name: str
+    rule: Rule
+    out_of_place: Callable[..., Any] | None = None
+    """For a function that works in place, the one that returns the same values."""
+
+
+_entries: dict[Any, Entry] = {}
+
+
+def rule(names: str) -> Callable[[Rule], Rule]:
+    """Registers a rule for functions, methods and properties, and for their forms in place.
+
+    A name such as `pyg::softmax_csr` is an operator of a library that may be loaded later.
+    """
+
+    def register(function: Rule) -> Rule:
+        for name in names.split():
+            if "::" in name:
+                _entries[name] = Entry(name, function)
+            for namespace in _NAMESPACES:
+                if (found := getattr(namespace, name, None)) is None:
+                    continue
+                _entries[found if callable(found) else getattr(found, "__get__", name)] = Entry(
+                    name, function
+                )
+                if (in_place := getattr(namespace, f"{name}_", None)) is not None:
+                    _entries[in_place] = Entry(name, function, found)
+        return function
+
+    return register
+
+
+def add_rule(function: Callable[..., Any], name: str, found: Rule) -> None:
+    _entries[function] = Entry(name, found)
+
+
+def find_rule(function: Any) -> Entry | None:
+    if isinstance(function, torch._ops.OpOverloadPacket):
+        return _entries.get(function._qualified_op_name)
+    return _entries.get(function)

@@ -1,0 +1,297 @@
+"""Rules for functions that arrange values or make new tensors, and that pick rows."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from salient.lazy.index_tracing import ID_DTYPES
+from salient.lazy.indexes import CountingIndex
+from salient.lazy.nodes import Concatenation, Filled, Ids, MergedRows, Slice, SplitRows
+from salient.lazy.operation import Operation, is_deferred, require
+from salient.lazy.rules.graph import computed, gather_rows, index_of, mask_rows, read, replace_rows
+from salient.lazy.rules.registry import rule
+from salient.lazy.rules.rowwise import first_by_rows, leading, other_dims, row_axis
+
+_ALL = slice(None)
+
+
+@rule(
+    "view reshape flatten unflatten squeeze unsqueeze view_as reshape_as expand expand_as broadcast_to"
+)
+def _reshape(operation: Operation) -> Any:
+    x = operation.first()
+    require(operation.has_deferred)
+    if operation.name.endswith("_as"):  # The other tensor lends only its shape.
+        method = getattr(Tensor, operation.name.removesuffix("_as"))
+        return operation.trace.dispatch(method, (x, operation.tensors[-1].shape), {})
+    require(is_deferred(x) and len(operation.tensors) == 1)
+    hollow = torch.empty(x.shape, dtype=x.dtype, device="meta")
+    like = operation.trial(operation.function, hollow, *operation.args[1:], **operation.kwargs)
+    require(like.dtype == x.dtype)
+    old, size, shape = x.node.axis, x.node.size, like.shape
+    if operation.name in ("expand", "broadcast_to"):
+        name, axes = "expand", [old + like.dim() - x.dim()]
+    else:
+        before = math.prod(x.shape[:old])
+        name, axes = "reshape", [at for at in range(like.dim()) if shape[:at].numel() == before]
+    axis = next((at for at in axes if shape[at] == size), None)
+    if axis is None:
+        require(name == "reshape")
+        return _regroup_rows(operation, shape)
+    head, tail = shape[:axis], shape[axis + 1 :]
+
+    def arrange(rows: Tensor) -> Any:
+        return getattr(rows, name)((*head, rows.size(old), *tail))
+
+    return operation.rowwise_with(arrange, [operation.operand(x, old)], name, is_view=True)
+
+
+@rule("transpose swapaxes swapdims permute movedim moveaxis t T mT contiguous detach data")
+def _view(operation: Operation) -> Any:
+    return operation.rowwise(first_by_rows(operation), is_view=True)
+
+
+@rule("split chunk tensor_split unbind")
+def _split(operation: Operation) -> Any:
+    x, position = operation.first(), 1 if operation.name == "unbind" else 2
+    require(len(operation.tensors) == 1)
+    dims = other_dims(operation.argument(position, "dim", 0), x, row_axis(x))
+    return operation.rowwise(first_by_rows(operation), dims, is_view=True)
+
+
+@rule("flip")
+def _flip(operation: Operation) -> Any:
+    x = operation.first()
+    dims = operation.args[1:] if len(operation.args) > 2 else operation.argument(1, "dims")
+    other_dims(dims, x, row_axis(x))
+    return operation.rowwise(first_by_rows(operation))
+
+
+@rule("repeat")
+def _repeat(operation: Operation) -> Any:
+    x, counts = operation.first(), _sizes(operation.args[1:])
+    require(len(counts) >= x.dim() and counts[row_axis(x) - x.dim()] == 1)
+    return operation.rowwise(first_by_rows(operation))
+
+
+@rule("cat concat concatenate stack")
+def _join(operation: Operation) -> Any:
+    parts, dim = operation.tensors, operation.argument(1, "dim", 0)
+    require(parts and type(dim) is int and "axis" not in operation.kwargs)
+    # A plain edge_index does not show that its edges lie along the second axis.
+    are_ids = parts[0].dtype in ID_DTYPES and operation.has_deferred
+    lead = leading(list(filter(is_deferred, parts)) if are_ids else parts)
+    axis, dims = row_axis(lead), lead.dim() + (operation.name == "stack")
+    require(-dims <= dim < dims and all(part.dim() == lead.dim() for part in parts))
+    if operation.name == "stack" or dim % dims != axis:
+        return operation.rowwise([axis] * len(parts), (dim % dims,))
+    require(operation.has_deferred)
+    operands = [operation.operand(part, axis) for part in parts]
+    sample = operation.trial(torch.cat, [operand.sample for operand in operands], axis)
+    return operation.result(Concatenation(sample, operands))
+
+
+@rule("__getitem__")
+def _getitem(operation: Operation) -> Any:
+    x, given = operation.first(), operation.args[1]
+    key = [_as_key(item, x) for item in (given if isinstance(given, tuple) else (given,))]
+    dims = sum(item is not None and item is not ... for item in key)
+    require(0 < x.dim() and dims <= x.dim() and sum(item is ... for item in key) < 2)
+    at = next((at for at, item in enumerate(key) if item is ...), len(key))
+    key[at : at + 1] = [_ALL] * (x.dim() - dims)
+
+    places = [at for at, item in enumerate(key) if item is not None]
+    picks = [dim for dim, at in enumerate(places) if isinstance(key[at], Tensor)]
+    require(len(picks) < 2 and (picks or is_deferred(x)))
+    axis = x.node.axis if is_deferred(x) else picks[0]
+    rows, rest = key[places[axis]], list(key)
+    if isinstance(rows, slice) and rows == _ALL:
+        return _pick_columns(operation, key)
+    require(picks in ([], [axis]))
+    rest[places[axis]] = _ALL
+    if isinstance(rows, Tensor):
+        is_mask = rows.dtype == torch.bool
+        picked = (mask_rows if is_mask else gather_rows)(operation, x, axis, rows)
+    elif isinstance(rows, int):
+        require(-x.size(axis) <= rows < x.size(axis))
+        picked, rest[places[axis]] = _slice(operation, rows % x.size(axis), 1), 0
+        return computed(operation, picked)[tuple(rest)]
+    else:
+        start, stop, step = operation.trial(rows.indices, x.size(axis))
+        require(step > 0)
+        picked = _slice(operation, start, max(stop - start, 0))
+        rest[places[axis]] = slice(None, None, step) if step > 1 else _ALL
+    if isinstance(rows, Tensor) and rows.dim() > 1:
+        shape = (*picked.shape[:axis], *rows.shape, *picked.shape[axis + 1 :])
+        picked = operation.trace.dispatch(Tensor.reshape, (picked, shape), {})
+        rest[places[axis] : places[axis] + 1] = [_ALL] * rows.dim()
+    if all(item == _ALL for item in rest):
+        return picked
+    return operation.trace.dispatch(Tensor.__getitem__, (picked, tuple(rest)), {})
+
+
+@rule("__setitem__")
+def _setitem(operation: Operation) -> None:
+    """Layers write the rows of each node type so. A write to some columns is not deferred."""
+    (x, given, value), written = operation.args, operation.written
+    require(written is not None and x.node.axis == 0)
+    rows, *rest = (_as_key(item, x) for item in (given if isinstance(given, tuple) else (given,)))
+    require(
+        len(rest) < x.dim()
+        and all(item is ... or (isinstance(item, slice) and item == _ALL) for item in rest)
+    )
+    if isinstance(rows, slice):
+        start, stop, step = operation.trial(rows.indices, len(x))
+        rows = torch.arange(start, max(start, stop), step, device=x.device)
+    require(isinstance(rows, Tensor) and rows.dim() == 1 and rows.device == x.device)
+    is_mask = rows.dtype == torch.bool
+    require(not is_mask or len(rows) == len(x))
+    if is_mask and isinstance(value, int | float):
+        operands = operation.operand(x, 0), operation.operand(rows, 0)
+        shape = (-1, *[1] * (x.dim() - 1))
+        operation.rowwise_with(lambda a, mask: a.masked_fill(mask.view(shape), value), operands, "")
+        return
+    require(isinstance(value, Tensor))
+    if is_mask:
+        source = operation.operand(x, 0)
+        index = operation.trace.indexes.mask_of(operation.operand(rows, 0), source).as_index(
+            x.device
+        )
+    else:
+        index = index_of(operation, rows)
+        require(index.fits(len(x)))
+    replace_rows(operation, x, 0, index, value)
+
+
+@rule("narrow select")
+def _narrow(operation: Operation) -> Any:
+    x, dim = operation.first(), operation.argument(1, "dim")
+    require(is_deferred(x) and len(operation.tensors) == 1)
+    require(type(dim) is int and -x.dim() <= dim < x.dim())
+    dim %= x.dim()
+    if operation.name == "select":
+        key = (*[_ALL] * dim, operation.argument(2, "index"))
+        return operation.trace.dispatch(Tensor.__getitem__, (x, key), {})
+    if dim != x.node.axis:
+        return operation.rowwise([x.node.axis], is_view=True)
+    start, length = operation.argument(2, "start"), operation.argument(3, "length")
+    require(0 <= start <= start + length <= x.size(dim))
+    return _slice(operation, start, length)
+
+
+@rule(
+    "zeros ones full new_empty new_zeros new_ones new_full empty_like zeros_like ones_like full_like"
+)
+def _fill(operation: Operation) -> Any:
+    name, args, kwargs = operation.name, list(operation.args), dict(operation.kwargs)
+    require(operation.trace.is_open or operation.has_deferred)
+    require(kwargs.keys() <= {"dtype", "device", "fill_value"} and args)
+    require(len(operation.tensors) == ("_" in name))
+    value = kwargs.get("fill_value", args[-1]) if "full" in name else int("ones" in name)
+    like = args.pop(0) if "_" in name else None
+    if name.endswith("_like"):
+        shape = like.shape
+    else:
+        shape = _sizes(args[:1] if "full" in name else args)
+    require(shape and 0 not in shape[1:] and shape[0] >= 0 and (like is None or not like.is_sparse))
+    if like is None:
+        sample = operation.trial(
+            operation.function, (0, *shape[1:]), *args[1:] * ("full" in name), **kwargs
+        )
+    else:
+        dtype, device = kwargs.get("dtype") or like.dtype, kwargs.get("device") or like.device
+        sample = operation.trial(torch.empty, (0, *shape[1:]), dtype=dtype, device=device)
+    require(not sample.is_meta)
+    return operation.result(Filled(sample, 0, shape[0], value))
+
+
+@rule("new new_tensor rand_like randn_like")
+def _make_like(operation: Operation) -> Any:
+    """These take no value from their first argument."""
+    like = operation.first()
+    require(is_deferred(like) and len(operation.tensors) == 1)
+    hollow = like.node.sample.new_empty(like.shape if operation.name.endswith("_like") else 0)
+    return operation.function(hollow, *operation.args[1:], **operation.kwargs)
+
+
+@rule("arange")
+def _arange(operation: Operation) -> Any:
+    """Layers make their self-loops from this."""
+    args, kwargs = operation.args, operation.kwargs
+    require(operation.trace.is_open and all(type(number) is int for number in args))
+    require(len(args) in (1, 2) and args[:-1] in ((), (0,)) and args[-1] >= 0)
+    require(kwargs.keys() <= {"dtype", "device"})
+    sample = operation.trial(torch.arange, 0, **kwargs)
+    require(sample.dtype == torch.int64 and not sample.is_meta)
+    return operation.result(Ids(CountingIndex(args[-1], sample.device)))
+
+
+def _regroup_rows(operation: Operation, shape: torch.Size) -> Any:
+    """Layers such as HGT fold their heads into the rows for a while."""
+    source = operation.operand(x := operation.first(), x.node.axis)
+    require(x.numel() > 0 and shape)
+    if shape[0] % math.prod(x.shape[: source.axis + 1]) == 0:
+        return operation.result(MergedRows(source, shape), is_view=True)
+    # The rows of the source span these dims, of which the longest is taken to count nodes.
+    count = next((at for at in range(len(shape) + 1) if shape[:at].numel() == source.size), 0)
+    require(source.axis == 0 and count > 0)
+    axis = max(range(count), key=shape.__getitem__)
+    return operation.result(SplitRows(source, shape, axis), is_view=True)
+
+
+def _slice(operation: Operation, start: int, length: int) -> Any:
+    x = operation.first()
+    node = Slice(operation.operand(x, x.node.axis), start, length)
+    return read(operation, operation.result(node, is_view=True))
+
+
+def _pick_columns(operation: Operation, key: list[Any]) -> Any:
+    x, used = operation.first(), [item for item in key if isinstance(item, Tensor) or item != _ALL]
+    at = next((at for at, item in enumerate(key) if isinstance(item, Tensor)), None)
+    operands = [operation.operand(x, x.node.axis)]
+    if at is not None:
+        require(len(used) == 1)
+        operands.append(operation.operand(key[at], None))
+        before = tuple(key[:at])
+        return operation.rowwise_with(lambda rows, ids: rows[(*before, ids)], operands, "")
+    is_select = len(used) == 1 and isinstance(key[0], int)
+    name, options = ("select", (0, key[0])) if is_select else ("", ())
+    if all(item is None for item in used):
+        name = "reshape"
+    items = tuple(key)
+    return operation.rowwise_with(lambda rows: rows[items], operands, name, options, is_view=True)
+
+
+def _as_key(item: Any, x: Tensor) -> Any:
+    """One entry of an index, as None, an ellipsis, a number, a slice, a mask or a tensor of ids."""
+    if isinstance(item, list | range | np.ndarray) and is_deferred(x):
+        array = np.asarray(item) if not any(isinstance(a, Tensor) for a in item) else np.empty(0)
+        require(array.ndim == 1 and array.dtype.kind in "ib")
+        item = torch.tensor(
+            array, dtype=torch.bool if array.dtype == bool else torch.int64, device="cpu"
+        )
+    if isinstance(item, Tensor):
+        require(item.dtype in ID_DTYPES or (item.dtype == torch.bool and item.dim() == 1))
+        require(item.dim() > 0 or is_deferred(x))
+        return item if item.dim() > 0 else int(item)
+    if isinstance(item, slice):  # A bound may be a tensor, which could change later.
+        return slice(
+            *(a if a is None else a.__index__() for a in (item.start, item.stop, item.step))
+        )
+    require(
+        item is None
+        or item is ...
+        or (isinstance(item, int | np.integer) and type(item) is not bool)
+    )
+    return int(item) if isinstance(item, np.integer) else item
+
+
+def _sizes(args: Sequence[Any]) -> tuple[int, ...]:
+    """Sizes may be given one by one, or in one sequence."""
+    sizes = tuple(args[0] if len(args) == 1 and isinstance(args[0], tuple | list) else args)
+    require(all(type(size) is int for size in sizes))
+    return sizes

@@ -1,0 +1,168 @@
+"""Every convolution layer of PyG's, accelerated, against itself."""
+
+import inspect
+
+import pytest
+import torch
+from torch.nn import Linear, Module, ModuleList
+from torch_geometric import EdgeIndex, nn
+from torch_geometric.typing import WITH_TORCH_SPARSE
+from torch_geometric.utils import to_torch_coo_tensor, to_torch_csr_tensor
+
+import salient
+from tests.lazy.support import (
+    EDGE_WIDTH,
+    RELATIONS,
+    SEEDS,
+    WIDTH,
+    assert_same,
+    first_batch,
+    shuffled,
+)
+
+W, E, R = WIDTH, EDGE_WIDTH, RELATIONS
+DEGREES = torch.tensor([5, 3, 4, 9, 2])
+# Each layer's arguments, and what it takes after x, where that is not just edge_index.
+LAYERS = {
+    "AGNNConv": lambda: nn.AGNNConv(),
+    "APPNP": lambda: nn.APPNP(1, 0.2),
+    "ARMAConv": lambda: nn.ARMAConv(W, W, num_stacks=2),
+    "AntiSymmetricConv": lambda: nn.AntiSymmetricConv(W),
+    "CGConv": (lambda: nn.CGConv(W, E), "edge_index edge_attr"),
+    "ChebConv": lambda: nn.ChebConv(W, W, 2),
+    "ClusterGCNConv": lambda: nn.ClusterGCNConv(W, W, 0.5),
+    "DirGNNConv": lambda: nn.DirGNNConv(nn.SAGEConv(W, W)),
+    "EGConv": lambda: nn.EGConv(W, W, ["symnorm", "max", "std"], num_heads=2, num_bases=2),
+    "EdgeConv": lambda: nn.EdgeConv(Linear(2 * W, W)),
+    "FAConv": (lambda: nn.FAConv(W), "x edge_index"),
+    "FastRGCNConv": (lambda: nn.FastRGCNConv(W, W, R), "edge_index edge_type"),
+    "FeaStConv": lambda: nn.FeaStConv(W, W, 2),
+    "FiLMConv": (lambda: nn.FiLMConv(W, W, R), "edge_index edge_type"),
+    "GATConv": lambda: nn.GATConv(W, W // 2, 2),
+    "GATConv with edge features": (lambda: nn.GATConv(W, W, 2, False, edge_dim=E, residual=True), "edge_index edge_attr"),
+    "GATv2Conv": (lambda: nn.GATv2Conv(W, W // 2, 2, edge_dim=E), "edge_index edge_attr"),
+    "GCN2Conv": (lambda: nn.GCN2Conv(W, 0.2), "x edge_index"),
+    "GCNConv": lambda: nn.GCNConv(W, W),
+    "GCNConv with weights": (lambda: nn.GCNConv(W, W, improved=True), "edge_index edge_weight"),
+    "GCNConv against the edges": lambda: nn.GCNConv(W, W, flow="target_to_source"),
+    "GENConv": (lambda: nn.GENConv(W, W, learn_t=True, norm="layer", edge_dim=E), "edge_index edge_attr"),
+    "GINConv": lambda: nn.GINConv(Linear(W, W), train_eps=True),
+    "GINEConv": (lambda: nn.GINEConv(Linear(W, W), edge_dim=E), "edge_index edge_attr"),
+    "GMMConv": (lambda: nn.GMMConv(W, W, E, 2), "edge_index edge_attr"),
+    "GPSConv": lambda: nn.GPSConv(W, nn.SAGEConv(W, W), norm=None),
+    "GatedGraphConv": lambda: nn.GatedGraphConv(W, 1),
+    "GeneralConv": (lambda: nn.GeneralConv(W, W, E, heads=2, attention=True), "edge_index edge_attr"),
+    "GraphConv": (lambda: nn.GraphConv(W, W, "mean"), "edge_index edge_weight"),
+    "HEATConv": (lambda: nn.HEATConv(W, W, 2, R, 2, E, 2), "edge_index node_type edge_type edge_attr"),
+    "HypergraphConv": lambda: nn.HypergraphConv(W, W),
+    "LEConv": (lambda: nn.LEConv(W, W), "edge_index edge_weight"),
+    "LGConv": lambda: nn.LGConv(),
+    "MFConv": lambda: nn.MFConv(W, W, 3),
+    "MixHopConv": lambda: nn.MixHopConv(W, W // 2, [0, 1]),
+    "NNConv": (lambda: nn.NNConv(W, W, Linear(E, W * W), "max"), "edge_index edge_attr"),
+    "PDNConv": (lambda: nn.PDNConv(W, W, E, 4), "edge_index edge_attr"),
+    "PNAConv": lambda: nn.PNAConv(W, W, ["mean", "max", "std"], ["identity", "amplification"], DEGREES, towers=2),
+    "PPFConv": (lambda: nn.PPFConv(Linear(W + 4, W)), "pos pos edge_index"),
+    "PointGNNConv": (lambda: nn.PointGNNConv(Linear(W, 3), Linear(W + 3, W), Linear(W, W)), "pos edge_index"),
+    "PointNetConv": (lambda: nn.PointNetConv(Linear(W + 3, W)), "pos edge_index"),
+    "PointTransformerConv": (lambda: nn.PointTransformerConv(W, W), "pos edge_index"),
+    "RGATConv": (lambda: nn.RGATConv(W, W, R), "edge_index edge_type"),
+    "RGCNConv": (lambda: nn.RGCNConv(W, W, R), "edge_index edge_type"),
+    "RGCNConv with bases": (lambda: nn.RGCNConv(W, W, R, num_bases=2), "edge_index edge_type"),
+    "RGCNConv with blocks": (lambda: nn.RGCNConv(W, W, R, num_blocks=2), "edge_index edge_type"),
+    "ResGatedGraphConv": (lambda: nn.ResGatedGraphConv(W, W, edge_dim=E), "edge_index edge_attr"),
+    "SAGEConv": lambda: nn.SAGEConv(W, W, normalize=True, project=True),
+    "SAGEConv with several aggregations": lambda: nn.SAGEConv(W, W, ["min", "var", "softmax"]),
+    "SAGEConv with an LSTM": (lambda: nn.SAGEConv(W, W, "lstm"), "sorted_edges"),
+    "SGConv": lambda: nn.SGConv(W, W),
+    "SSGConv": lambda: nn.SSGConv(W, W, 0.2),
+    "SignedConv": (lambda: nn.SignedConv(W, W // 2, True), "edge_index edge_index"),
+    "SimpleConv": (lambda: nn.SimpleConv("mean", "self_loop"), "edge_index edge_weight"),
+    "SuperGATConv": lambda: nn.SuperGATConv(W, W // 2, 2).eval(),
+    "TAGConv": lambda: nn.TAGConv(W, W, 1),
+    "TransformerConv": (lambda: nn.TransformerConv(W, W // 2, 2, beta=True, edge_dim=E), "edge_index edge_attr"),
+    "WLConvContinuous": (lambda: nn.WLConvContinuous(), "edge_index edge_weight"),
+}  # fmt: skip
+# docs/accelerate.md lists these.
+SAVE_NO_WORK = {"GPSConv", "SAGEConv with an LSTM"}
+TESTED_WITH_TYPES = {"HANConv", "HGTConv", "HeteroConv"}
+# These need a library that the tests lack, build a graph of their own, or take no node features.
+NOT_TESTED = {
+    *("CuGraphGATConv", "CuGraphRGCNConv", "CuGraphSAGEConv", "FusedGATConv", "SplineConv"),
+    *("DynamicEdgeConv", "GravNetConv", "XConv", "MeshCNNConv", "PANConv", "DNAConv", "WLConv"),
+}
+
+
+class TwoLayers(Module):
+    def __init__(self, name):
+        super().__init__()
+        entry = LAYERS[name]
+        make, self.inputs = entry if isinstance(entry, tuple) else (entry, "edge_index")
+        self.first, self.convs = Linear(W, W), ModuleList([make(), make()])
+
+    def forward(self, batch):
+        x = self.first(batch.x)
+        for conv in self.convs:
+            x = conv(x, *(batch[name] for name in self.inputs.split())).tanh()
+        return x
+
+
+def batch_for_any_layer(order="the loader's"):
+    batch = first_batch() if order == "the loader's" else shuffled(first_batch())
+    batch.node_type = batch.n_id % 2
+    batch.sorted_edges = batch.edge_index[:, batch.edge_index[1].argsort(stable=True)]
+    return batch
+
+
+def saves_work(model):
+    """Whether each layer left out some of its rows."""
+    return all(layer.computed_rows < layer.total_rows for layer in salient.explain(model).layers)
+
+
+def test_the_sweep_has_every_layer():
+    layers = {kind.__name__ for kind in vars(nn.conv).values() if inspect.isclass(kind)}
+    swept = {name.split()[0] for name in LAYERS} | TESTED_WITH_TYPES | NOT_TESTED
+    assert layers - swept == {"MessagePassing"}
+
+
+@pytest.mark.parametrize("order", ["the loader's", "shuffled"])
+@pytest.mark.parametrize("name", LAYERS)
+def test_a_layer_gives_its_own_results(name, order):
+    batch = batch_for_any_layer(order)
+    fast = assert_same(TwoLayers(name), lambda model: model(batch)[:SEEDS])
+    assert saves_work(fast) == (name not in SAVE_NO_WORK), salient.explain(fast)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", LAYERS)
+def test_a_layer_gives_its_own_results_on_a_gpu(name):
+    batch = batch_for_any_layer().to("cuda")
+    assert_same(TwoLayers(name), lambda model: model(batch)[:SEEDS], 2e-3, device="cuda")
+
+
+def as_matrix(batch, form):
+    edges, size = batch.edge_index.flip(0), batch.num_nodes
+    if form == "SparseTensor":
+        from torch_sparse import SparseTensor
+
+        return SparseTensor.from_edge_index(edges, batch.edge_weight, (size, size))
+    convert = to_torch_csr_tensor if form == "csr" else to_torch_coo_tensor
+    return convert(edges, batch.edge_weight, size)
+
+
+@pytest.mark.filterwarnings("ignore:.*[Ss]parse")
+@pytest.mark.parametrize("form", ["csr", "coo", "SparseTensor", "EdgeIndex"])
+@pytest.mark.parametrize(
+    "name", ["SAGEConv", "GCNConv", "GINConv", "GATConv", "APPNP", "EdgeConv", "AGNNConv"]
+)
+def test_other_forms_of_edges(name, form):
+    if form == "SparseTensor" and not WITH_TORCH_SPARSE:
+        pytest.skip("needs torch-sparse: run `make test-peer`")
+    batch = batch_for_any_layer()
+    if form == "EdgeIndex":
+        size = (batch.num_nodes,) * 2
+        batch.edge_index = EdgeIndex(batch.edge_index, sparse_size=size, sort_order="col")
+    else:
+        batch.edge_index = as_matrix(batch, form)
+    fast = assert_same(TwoLayers(name), lambda model: model(batch)[:SEEDS])
+    assert saves_work(fast), salient.explain(fast)
