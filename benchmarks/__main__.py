@@ -22,6 +22,7 @@ SUITES = {
     "overlap": "the device pipeline, on a simulated accelerator",
     "training": "a whole training step against PyG + pyg-lib",
     "accelerate": "a step of users' own models, with salient.accelerate and without",
+    "script": "examples/ogbn_products.py from start to end, against itself on plain PyG",
     "several_types": "a step on ogbn-mag's shape against PyG's to_hetero, and learned embeddings",
     "links": "the configs for links beside the same models in plain PyG",
     "serving": "the time in which a trained run answers for one id",

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 from isal import igzip
+from torch_geometric.data import Data
 
 from salient._arrays import Array
 
@@ -32,6 +33,21 @@ def products_like(work: Path, scale: float) -> Path:
             _write_csv(root / "raw/num-edge-list", [np.array([edges])])
             _write_split(root / "split/sales_ranking", np.arange(nodes), 0.08, 0.1)
     return folder
+
+
+def in_products_layout(data: Data, folder: Path, most_scored: int | None = None) -> None:
+    """Writes an undirected graph with masks, and at most so many nodes to validate and to test."""
+    with _generating(folder) as (root, _):
+        edges, x = (
+            data.edge_index[:, data.edge_index[0] <= data.edge_index[1]].T.numpy(),
+            data.x.numpy(),
+        )
+        for name, rows in (("edge", edges), ("node-feat", x), ("node-label", data.y.numpy())):
+            _write_csv(root / "raw" / name, np.array_split(rows, 1 + rows.size // _BLOCK_VALUES))
+        masks = {"train": data.train_mask, "valid": data.val_mask, "test": data.test_mask}
+        for name, mask in masks.items():
+            nodes = np.flatnonzero(mask.numpy())[: None if name == "train" else most_scored]
+            _write_csv(root / "split/sales_ranking" / name, [nodes])
 
 
 def papers_like(work: Path, scale: float) -> Path:

@@ -20,7 +20,7 @@ _MAG_EDGES = {
     ("paper", "cites", "paper"): 5_416_271,
     ("paper", "has_topic", "field"): 7_505_078,
 }
-_SAVED_ARRAYS = ("x", "y", "edge_index", "train_mask")
+_SAVED_ARRAYS = ("x", "y", "edge_index", "train_mask", "val_mask", "test_mask")
 
 
 def yardstick_recipe(scale: float) -> Recipe:

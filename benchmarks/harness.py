@@ -23,6 +23,8 @@ import psutil
 import torch
 import torch_geometric
 
+LOOPBACK = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -88,17 +90,21 @@ def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
         return pool.submit(function, *arguments).result()
 
 
-def on_ranks(count: int, module: str, *arguments: Any) -> Any:
-    """Runs a module under torchrun, with a thread for each rank. Its last line is JSON."""
+def torchrun(ranks: int) -> list[Any]:
+    """The start of a command for ranks on this machine. It needs the environment `LOOPBACK`."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    command = [
-        *(sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", count),
-        *("--master-addr", "127.0.0.1", "--master-port", port, "-m", module, *arguments),
+    return [
+        *(sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", ranks),
+        *("--master-addr", "127.0.0.1", "--master-port", port),
     ]
-    environment = os.environ | {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
-    output = subprocess.check_output(list(map(str, command)), env=environment, text=True)
+
+
+def on_ranks(count: int, module: str, *arguments: Any) -> Any:
+    """Runs a module under torchrun, with a thread for each rank. Its last line is JSON."""
+    command = list(map(str, (*torchrun(count), "-m", module, *arguments)))
+    output = subprocess.check_output(command, env=LOOPBACK | {"OMP_NUM_THREADS": "1"}, text=True)
     return json.loads(output.splitlines()[-1])
 
 

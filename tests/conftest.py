@@ -1,3 +1,4 @@
+import contextlib
 import gc
 import os
 import resource
@@ -9,6 +10,7 @@ import torch
 from torch_geometric.typing import WITH_PYG_LIB, WITH_TORCH_SPARSE
 
 from salient import _native, _system
+from salient.nn.backends import triton_on_cpu
 from salient.pipeline import accelerator
 from tests.device.simulated import SimulatedAccelerator
 from tests.support import worker_threads
@@ -82,6 +84,14 @@ def device(request):
     if request.param == "cpu":
         request.getfixturevalue("interpreter")
     return request.param
+
+
+@pytest.fixture(params=["native", "interpreter", pytest.param("cuda", marks=pytest.mark.gpu)])
+def place(request):
+    """The device on which to run, under each back end."""
+    is_interpreted = request.param == "interpreter" and request.getfixturevalue("interpreter")
+    with triton_on_cpu() if is_interpreted else contextlib.nullcontext():
+        yield "cuda" if request.param == "cuda" else "cpu"
 
 
 @pytest.fixture(params=[0, 256, 512])

@@ -10,8 +10,13 @@ import pytest
 import torch
 
 from benchmarks import gpu, gpu_check, gpu_epochs, graphs
+from benchmarks.convert_inputs import in_products_layout
 from benchmarks.harness import Settings
+from benchmarks.script import as_plain_pyg
+from salient.catalogue.small import read_tolokers
 from salient.catalogue.synthetic import generate
+from tests.training.ranks import run_ranks
+from tests.training.runs import learnable_graph
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 
@@ -37,6 +42,34 @@ def test_the_first_example_runs_on_pygs_loader_too(peer, score_of, tmp_path):
         source.replace("from salient ", "from torch_geometric.loader ")
     )
     assert score_of(tmp_path / "pyg.py") > 0.8
+
+
+@pytest.fixture
+def products_script(tmp_path):
+    in_products_layout(learnable_graph(), tmp_path / "graph")
+    return EXAMPLES / "ogbn_products.py", tmp_path / "graph", "--batch-size", 16, "--epochs", 3
+
+
+def test_the_products_example_learns(score_of, products_script):
+    assert score_of(*products_script) > 0.9
+
+
+def test_the_products_example_runs_on_plain_pyg_too(peer, score_of, products_script, tmp_path):
+    script, *arguments = products_script
+    (tmp_path / "pyg.py").write_text(as_plain_pyg(script.read_text()))
+    assert score_of(tmp_path / "pyg.py", *arguments, "--workers", 0) > 0.9
+
+
+@pytest.mark.slow
+def test_the_products_example_learns_on_two_ranks(products_script):
+    assert float(run_ranks(2, *products_script).split()[-1]) > 0.9
+
+
+@pytest.mark.slow
+def test_the_products_example_learns_tolokers(score_of, real_data, tmp_path):
+    in_products_layout(read_tolokers(real_data / "tolokers"), tmp_path / "graph")
+    options = "--epochs", 10, "--fanout", 15, 10, "--hidden", 64, "--batch-size", 256
+    assert score_of(EXAMPLES / "ogbn_products.py", tmp_path / "graph", *options) > 0.76
 
 
 @pytest.mark.slow
@@ -79,7 +112,7 @@ def test_the_gpu_check_writes_each_result_as_it_comes(monkeypatch, tmp_path):
     report = json.loads((tmp_path / "out.json").read_text())
     assert report.pop("machine")["device"] == "a mock"
     passed = {name: result["passed"] for name, result in report.items()}
-    assert passed == {"build": True, "tests": False, "epochs": True}
+    assert passed == {"build": True, "tests": False, "epochs": True, "models": True}
 
 
 def test_the_gpu_check_fails_without_a_gpu(monkeypatch):

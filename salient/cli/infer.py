@@ -190,4 +190,4 @@ def _sweep(
         seconds = time.perf_counter() - started
         display.say(f"{_describe(fanout):<14}{score:>16}{seconds:>10.2f}{remark}")
     if not trained.has_exact:
-        display.say("There is no exact row: it needs a model with forward_layer, and no time.")
+        display.say("There is no exact row, since exact inference would read the future.")

@@ -20,6 +20,7 @@ from salient.training.config import Config
 from salient.training.config_file import load_config
 from salient.training.history import EpochResult
 from salient.training.launch import join_job, launcher_id
+from salient.training.meaning import Calling
 from salient.training.models import find_model_class
 from salient.training.placement import Placement, Request, check_untrained, new_folder, place
 from salient.training.recorder import Recorder
@@ -66,7 +67,10 @@ def _run(request: Request, placement: Placement, ranks: Ranks) -> int:
     if config.train.tensorboard:
         TensorBoard.require()
     graph = open_together(config.data, ranks)
-    trainer = Trainer(graph, config, ranks)
+    calling = None
+    if placement.resumes and (resumed := placement.folder) is not None:
+        calling = ranks.from_first(lambda: Calling.recorded_in(resumed.load_checkpoint("last")))
+    trainer = Trainer(graph, config, ranks, calling)
     if config.train.warm_start is not None and not placement.resumes:
         earlier = RunFolder(user_path(config.train.warm_start))
         trainer.start_from(ranks.from_first(lambda: earlier.load_checkpoint("best")))

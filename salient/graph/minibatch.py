@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 from torch import Tensor
 
 from salient._arrays import Array, Output
-from salient.graph.attributes import Key
+from salient.graph.attributes import Key, StoreKey
 from salient.graph.topology import EdgeType, NodeType
 
 Subgraph: TypeAlias = dict[Key, Any]
@@ -58,7 +58,7 @@ class MiniBatch:
     """The seeds and randomness, packed for the device's sampler."""
     subgraph: Subgraph = field(default_factory=dict)
     neighborhood: Neighborhood | None = None
-    self_loops: dict[EdgeType, Sequence[int]] = field(default_factory=dict)
+    self_loops: dict[StoreKey, Sequence[int]] = field(default_factory=dict)
     """For a batch that goes to a device, how many of each hop's edges have equal ends."""
     on_host: Subgraph = field(default_factory=dict)
     """The subgraph as the host last had it."""

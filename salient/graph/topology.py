@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import torch
 
+from salient._arrays import Array
 from salient._checks import brief, integer
 from salient._limits import BYTES_PER_INDEXED_NODE, require_memory
 from salient.graph.index import CscIndex
@@ -56,6 +57,11 @@ class Topology:
     def size(self, edge_type: EdgeType) -> tuple[int, int]:
         source, target = ends(edge_type)
         return self.num_nodes[source], self.num_nodes[target]
+
+    def in_degrees(self, node_type: NodeType, nodes: Array) -> Array:
+        """How many edges of all types end at each of the nodes."""
+        indexes = (index for key, index in self.indexes.items() if ends(key)[1] == node_type)
+        return sum((index.degrees()[nodes] for index in indexes), np.zeros(len(nodes), np.int64))
 
     def node_type(self, name: str, value: Any) -> str:
         """Checks a node type that the user named in the argument `name`."""

@@ -1,7 +1,7 @@
 """`salient.infer`."""
 
+import contextlib
 import os
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,23 +9,19 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from salient._checks import brief, choice, flag, integer, optional_callable, user_path, warn
+from salient._checks import brief, choice, flag, integer, optional_callable
 from salient._ranks import Ranks
 from salient.graph import values
 from salient.graph.graph import Graph
+from salient.inference.calling import Inputs
 from salient.inference.exact import infer_exact
 from salient.inference.job import Job, Progress, evaluating
-from salient.inference.layers import embedding_depth, require_capturable, unwrap
-from salient.inference.sampled import infer_sampled
-from salient.inference.tables import Tables
+from salient.inference.layers import has_own_layers, require_capturable, unwrap
+from salient.inference.readout import Request
+from salient.inference.sampled import SampledInference, Sampling
 from salient.loader.node_loader import read_input_nodes
-from salient.nn import GIN
 from salient.nn.hetero import HeteroModel
-from salient.pipeline.accelerator import open_device
 from salient.pipeline.offload import SAMPLING_SIDES
-
-DEFAULT_FANOUT = 20
-_DEFAULT_HOPS = 3
 
 
 def infer(
@@ -56,13 +52,14 @@ def infer(
     """The model's output for each of `input_nodes`, in their order, as a CPU tensor.
 
     Args:
-        model: Runs where its parameters are, in evaluation mode. `model(batch)` must give one row
-            per seed, or `model(x, edge_index)` one per node.
+        model: Runs where its parameters are, in evaluation mode. If its `forward` names
+            `edge_index`, it gets the attributes that it names and gives a row per node. Otherwise
+            `model(batch)` must give a row per seed.
         data: A `Data`, a `HeteroData` or a `Graph`.
-        num_neighbors: By default, 20 for each of the model's layers.
-        exact: Use every neighbour, computing one layer at a time for the whole graph. The model
-            needs `num_layers` and `forward_layer(depth, x, block)`, as those in `salient.nn` have.
-        embeddings: Give the last hidden state in place of the output. This needs those two as well.
+        num_neighbors: By default, 20 for each hop that the model looks. A model that needs its
+            furthest nodes' degrees, as GCN does, gets one more hop with the last fanout.
+        exact: Use every neighbour, computing one layer at a time for the whole graph.
+        embeddings: Give the last hidden state, which is the last layer's input, as the output.
         capture: Replay each batch's sampling, gathering and model as one CUDA graph.
         shard: Split the nodes over the ranks of `torch.distributed`. All must make the same call,
             and all get the whole result.
@@ -80,9 +77,13 @@ def infer(
     sampling = {"num_neighbors": num_neighbors, "seed": seed, "feature_cache": feature_cache}
     sample_on, capture = choice("sample_on", sample_on, SAMPLING_SIDES), flag("capture", capture)
     sampling |= {"sample_on": "device" if capture else sample_on, "gather_on": gather_on}
-    sampling |= {"time_attr": time_attr, "input_time": input_time, "weight_attr": weight_attr}
-    sampling |= {"strict_time": strict_time, "time_window": time_window}
-    sampling["temporal_strategy"] = temporal_strategy
+    eligibility: dict[str, Any] = {
+        "time_attr": time_attr,
+        "weight_attr": weight_attr,
+        "strict_time": strict_time,
+    }
+    eligibility |= {"time_window": time_window, "temporal_strategy": temporal_strategy}
+    sampling |= {"input_time": input_time, **eligibility}
     given = [name for name, value in sampling.items() if not _is_unset(value)] if exact else []
     if given:
         raise ValueError(
@@ -98,31 +99,28 @@ def infer(
         raise ValueError("input_nodes holds no nodes.")
     model = unwrap(model)
     is_covered = isinstance(model, HeteroModel) or (node_type is None and "x" in graph)
-    if (exact or embeddings) and not is_covered:
-        raise ValueError("Exact inference and embeddings need a homogeneous graph with x.")
+    if (exact or embeddings) and has_own_layers(model) and not is_covered:
+        raise ValueError("A model with forward_layer needs a homogeneous graph with x.")
 
+    times = None
     if input_time is not None:
-        sampling["input_time"] = times = values.to_numpy("input_time", input_time)
+        times = values.to_numpy("input_time", input_time)
         values.check_vector("input_time", times, len(nodes), "input node")
 
     if capture:
         require_capturable(model, "capture")
     ranks = _ranks(flag("shard", shard))
+    if not isinstance(spill, str | os.PathLike | None):
+        raise TypeError(f"spill must be a folder's path, but is {brief(spill)}.")
+    folder = None if spill is None else Path(spill)
+    job = Job.for_model(model, ranks, batch_size, num_workers, folder, progress)
     with evaluating(model):
-        job = Job(
-            ranks,
-            Tables(ranks, _spill_folder(spill)),
-            open_device(next((each.device for each in model.parameters()), "cpu")),
-            batch_size,
-            num_workers,
-            progress or (lambda *_: None),
-        )
+        request = Request(model, Inputs.of(model, graph), num_neighbors, embeddings)
         if exact:
-            return infer_exact(job, model, graph, node_type, nodes, embeddings=embeddings)
-        sampling["num_neighbors"] = _fanout(model, num_neighbors, embeddings)
-        return infer_sampled(
-            job, model, graph, node_type, nodes, embeddings=embeddings, capture=capture, **sampling
-        )
+            return infer_exact(job, request, graph, node_type, nodes)
+        how = Sampling(seed, feature_cache, sample_on, gather_on, None, capture, eligibility)
+        with contextlib.closing(SampledInference(request, graph, how)) as inference:
+            return inference.rows(job, node_type, nodes, times)
 
 
 def _is_unset(value: Any) -> bool:
@@ -137,29 +135,3 @@ def _ranks(shard: bool) -> Ranks:
     if not (dist.is_available() and dist.is_initialized()):
         raise ValueError("shard=True needs a process group. Call init_process_group first.")
     return Ranks.of_default_group()
-
-
-def _spill_folder(spill: Any) -> Path | None:
-    if spill is None:
-        return None
-    if not isinstance(spill, str | os.PathLike):
-        raise TypeError(f"spill must be a folder's path, but is {brief(spill)}.")
-    folder = user_path(spill).resolve()
-    folder.mkdir(parents=True, exist_ok=True)
-    return folder
-
-
-def _fanout(model: Any, given: Any, embeddings: bool) -> Any:
-    layers = getattr(model, "num_layers", _DEFAULT_HOPS)
-    if given is None and isinstance(model, GIN):
-        warn("GIN's sums grow with the fanout, so pass the one that trained it as num_neighbors.")
-    fanout = [DEFAULT_FANOUT] * layers if given is None else given
-    if not embeddings:
-        return fanout
-    depth = embedding_depth(model)
-    if not isinstance(fanout, Sequence) or len(fanout) != layers:
-        raise ValueError(
-            f"num_neighbors must be a list with an entry per layer ({layers}), but is "
-            f"{brief(given)}."
-        )
-    return fanout[:depth]

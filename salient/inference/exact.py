@@ -14,15 +14,18 @@ from torch_geometric.data import Data, HeteroData
 from salient._arrays import Array
 from salient.features.stored import part_rows_of, take_together
 from salient.graph.graph import Graph
-from salient.graph.topology import NodeType, ends
+from salient.graph.topology import NodeType
 from salient.inference.job import Job
 from salient.inference.layers import (
     aggregate_of,
     checked_rows,
     count_layers,
     embedding_depth,
+    has_own_layers,
     states_for_head,
 )
+from salient.inference.readout import Request
+from salient.inference.whole_graph import infer_on_whole_graph
 from salient.loader.node_loader import NeighborLoader
 from salient.nn.backends import has_kernels
 from salient.nn.hetero import HeteroModel
@@ -35,16 +38,21 @@ _EDGES_PER_NODE = 64
 
 
 def infer_exact(
-    job: Job, model: Any, graph: Graph, node_type: NodeType, nodes: Array, *, embeddings: bool
+    job: Job, request: Request, graph: Graph, node_type: NodeType, nodes: Array
 ) -> Tensor:
-    depth = embedding_depth(model) if embeddings else count_layers(model, "Exact inference")
+    model: Any = request.model
     # A second copy of a node would not take the node's self-loops for its own.
     distinct = np.unique(nodes)
-    last = nodes if len(distinct) == len(nodes) else distinct
-    if node_type is None:
-        x = _infer_one_type(job, model, graph, last, depth, embeddings)
+    if not has_own_layers(model):
+        last = nodes if np.array_equal(nodes, distinct) else distinct
+        x = infer_on_whole_graph(job, request, graph, node_type, last)
     else:
-        x = _infer_by_type(job, model, graph, node_type, last, depth)
+        last = nodes if len(distinct) == len(nodes) else distinct
+        depth = embedding_depth(model) if request.embeddings else count_layers(model)
+        if node_type is None:
+            x = _infer_one_type(job, model, graph, last, depth, request.embeddings)
+        else:
+            x = _infer_by_type(job, model, graph, node_type, last, depth)
     return x if last is nodes else x[torch.from_numpy(np.searchsorted(distinct, nodes))]
 
 
@@ -101,7 +109,7 @@ def _apply_layer(
     aggregate = aggregate_of(model, x) if has_kernels(job.accelerator.device) else None
     tables = Data(x=x)
     # Multiplying first costs a pass over all nodes, and makes every edge's row narrower.
-    is_worth_it = _degrees(graph, None, nodes).sum() > len(x) and part_rows_of(x) is None
+    is_worth_it = graph._topology.in_degrees(None, nodes).sum() > len(x) and part_rows_of(x) is None
     if aggregate is not None and is_worth_it:
         weight = model._neighbor_weight(layer)
         if weight.size(0) < weight.size(1):
@@ -133,7 +141,7 @@ def _sweep(
 ) -> Tensor:
     """What `apply` gives for batches of the nodes with all their neighbours."""
     # An edge and a node each cost about one row to fetch.
-    costs = np.concatenate([[0], np.cumsum(_degrees(graph, node_type, nodes) + 1)])
+    costs = np.concatenate([[0], np.cumsum(graph._topology.in_degrees(node_type, nodes) + 1)])
     shares = np.searchsorted(costs, job.even_shares(int(costs[-1]))).tolist()
     own = job.own(shares)
     batches = list(_cut(costs[own.start : own.stop + 1], job.batch_size))
@@ -150,12 +158,6 @@ def _sweep(
     )
     with contextlib.closing(loader):
         return job.fill(name, map(apply, loader), shares, stays=stays)
-
-
-def _degrees(graph: Graph, node_type: NodeType, nodes: Array) -> Array:
-    indexes = graph._topology.indexes.items()
-    incoming = (index.degrees()[nodes] for key, index in indexes if ends(key)[1] == node_type)
-    return sum(incoming, np.zeros(len(nodes), np.int64))
 
 
 def _project(job: Job, layer: int, x: Tensor, weight: Tensor) -> Tensor:

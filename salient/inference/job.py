@@ -5,15 +5,18 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
+from torch_geometric.nn import MessagePassing
 
+from salient._checks import user_path
 from salient._ranks import Ranks
 from salient.inference.tables import Tables
 from salient.inference.write_back import WriteBack
-from salient.pipeline.accelerator import Accelerator
+from salient.pipeline.accelerator import Accelerator, open_device
 
 Progress: TypeAlias = Callable[[str, int, int], None]
 """Hears a pass's name, how many of this rank's rows are done, and how many there are."""
@@ -27,6 +30,23 @@ class Job:
     batch_size: int
     num_workers: int | None
     progress: Progress
+
+    @classmethod
+    def for_model(
+        cls,
+        model: torch.nn.Module,
+        ranks: Ranks,
+        batch_size: int,
+        num_workers: int | None,
+        spill: Path | None = None,
+        progress: Progress | None = None,
+    ) -> "Job":
+        """The work runs where the model's parameters are."""
+        if spill is not None:
+            (spill := user_path(spill).resolve()).mkdir(parents=True, exist_ok=True)
+        device = open_device(next((weight.device for weight in model.parameters()), "cpu"))
+        tables = Tables(ranks, spill)
+        return cls(ranks, tables, device, batch_size, num_workers, progress or (lambda *_: None))
 
     @property
     def loader_options(self) -> dict[str, Any]:
@@ -83,6 +103,7 @@ class Job:
 def evaluating(model: torch.nn.Module) -> Iterator[None]:
     """Restores each module's own mode, since a user may have frozen some."""
     modes = [(module, module.training) for module in model.modules()]
+    caches = stop_caching(model)
     model.eval()
     try:
         with torch.no_grad():
@@ -90,3 +111,17 @@ def evaluating(model: torch.nn.Module) -> Iterator[None]:
     finally:
         for module, was_training in modes:
             module.training = was_training
+        for module, attributes in caches:
+            vars(module).update(attributes)
+
+
+def stop_caching(model: torch.nn.Module) -> list[tuple[torch.nn.Module, dict[str, Any]]]:
+    """A layer made with `cached=True` would apply the first batch's edges to every other batch.
+    This turns that off, and returns each such layer with the attributes that it had."""
+    before = []
+    for module in model.modules():
+        if isinstance(module, MessagePassing) and getattr(module, "cached", False):
+            names = [name for name in vars(module) if name.startswith("_cached_")]
+            before.append((module, {name: vars(module)[name] for name in ("cached", *names)}))
+            vars(module).update(dict.fromkeys(names), cached=False)
+    return before

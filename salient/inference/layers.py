@@ -25,17 +25,13 @@ def unwrap(model: torch.nn.Module) -> torch.nn.Module:
     return model
 
 
-def supports_exact(model: Any) -> bool:
+def has_own_layers(model: Any) -> bool:
+    """Whether the model can apply one layer at a time, as those in `salient.nn` can."""
     is_layered = hasattr(model, "forward_layer") and hasattr(model, "num_layers")
     return is_layered or isinstance(model, HeteroModel)
 
 
-def count_layers(model: Any, purpose: str) -> int:
-    if not supports_exact(model):
-        raise ValueError(
-            f"{purpose} needs a model with num_layers and forward_layer(depth, x, block), as those "
-            f"in salient.nn have, but {type(model).__name__} lacks them."
-        )
+def count_layers(model: Any) -> int:
     return integer("The model's num_layers", model.num_layers, least=1)
 
 
@@ -46,7 +42,7 @@ def states_for_head(model: Any) -> range:
 
 def embedding_depth(model: Any) -> int:
     """How many layers lead to the last hidden state."""
-    depth = count_layers(model, "Computing embeddings") - (0 if states_for_head(model) else 1)
+    depth = count_layers(model) - (0 if states_for_head(model) else 1)
     if depth == 0:
         raise ValueError(
             f"A {type(model).__name__} with one layer has no hidden state to give as embeddings."

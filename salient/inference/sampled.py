@@ -1,109 +1,190 @@
-"""Inference on sampled neighbourhoods, through the pipeline that training uses."""
+"""A model's rows for some nodes, on sampled neighbourhoods.
+
+`salient.infer`, the trainer's scoring and a trained run's answers all compute them here.
+"""
 
 import contextlib
-import functools
 import math
-from collections.abc import Callable, Iterator
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
+import xxhash
 from torch import Tensor
 
 from salient._arrays import Array
 from salient.graph.graph import Graph
 from salient.graph.minibatch import PaddedBatch
 from salient.graph.topology import NodeType
+from salient.inference.calling import rows_of
 from salient.inference.job import Job
 from salient.inference.layers import checked_rows, choose_aggregate, explaining_capture
+from salient.inference.readout import Readout, Request, plan_readout
 from salient.loader.capture import CapturedLoader, require_close
 from salient.loader.node_loader import NeighborLoader
 from salient.nn.aggregation import working_dtype
 from salient.nn.backends import triton_on_cpu
-from salient.nn.calling import on_batches, rows_of
-from salient.nn.hetero import HeteroModel
-from salient.nn.layer_blocks import blocks
-from salient.nn.layered import is_built_in
+
+# One for each end of a link, so that an epoch's score finds the loaders of the last.
+_KEPT_LOADERS = 2
 
 
-def infer_sampled(
-    job: Job,
-    model: Any,
-    graph: Graph,
-    node_type: NodeType,
-    nodes: Array,
-    *,
-    num_neighbors: Any,
-    embeddings: bool,
-    capture: bool,
-    seed: int | None,
-    input_time: Array | None,
-    **options: Any,
-) -> Tensor:
-    """For embeddings, `num_neighbors` has only the hops that lead to them."""
-    shares = job.even_shares(len(nodes))
-    own = np.arange(len(nodes))[job.own(shares)]
-    # Shares differ by one node at most, so a filler is a batch by itself.
-    own = np.pad(own, (0, job.fillers(math.ceil(len(own) / job.batch_size))))
-    sides = {key: options[key] for key in ("feature_cache", "sample_on", "gather_on")}
-    with explaining_capture("capture") if capture else contextlib.nullcontext():
-        loader = NeighborLoader(
-            graph,
-            num_neighbors,
-            nodes[own] if node_type is None else (node_type, nodes[own]),
-            None if input_time is None else input_time[own],
-            batch_size=job.batch_size,
-            seed=seed,
-            aggregate=choose_aggregate(model, graph, **sides),
-            **job.loader_options,
+@dataclass(frozen=True)
+class Sampling:
+    """How the batches are made, apart from their seeds and their hops."""
+
+    seed: int | None = None
+    feature_cache: str | float | None = None
+    sample_on: str = "host"
+    gather_on: str | None = None
+    prefetch_factor: int | None = None
+    capture: bool = False
+    eligibility: Mapping[str, Any] | None = None
+    """The loaders' arguments that say which neighbours are drawn, such as `time_attr`."""
+
+
+class SampledInference:
+    """The model must be in evaluation mode. Any number of threads may ask for rows.
+
+    It keeps its latest loaders, and with them what the device holds of the graph, until `close`.
+    """
+
+    def __init__(
+        self, request: Request, graph: Graph, sampling: Sampling, aggregating: Any = None
+    ) -> None:
+        """`aggregating` is the part of the model that gets `x` as it is, if not the whole model."""
+        self._aggregating = request.model if aggregating is None else aggregating
+        self._request, self._graph, self._sampling = request, graph, sampling
+        self._readouts: dict[NodeType, Readout] = {}
+        self._loaders: dict[Any, NeighborLoader] = {}
+        self._batch_makers: dict[Any, Callable[[Array, Array | None], Any]] = {}
+        self._lock = threading.RLock()
+
+    def rows(
+        self,
+        job: Job,
+        node_type: NodeType,
+        nodes: Array,
+        times: Array | None,
+        after_step: Callable[[int, int], None] = lambda *_: None,
+    ) -> Tensor:
+        """All ranks make the same call, take the same number of steps, and get every row."""
+        shares = job.even_shares(len(nodes))
+        own = np.arange(len(nodes))[job.own(shares)]
+        # Shares differ by one node at most, so a filler is a batch by itself.
+        steps = math.ceil(len(own) / job.batch_size)
+        own = np.pad(own, (0, job.fillers(steps)))
+        with self._lock:
+            readout = self._readout(job, node_type, nodes, times)
+            loader = self._loader(
+                job, readout, node_type, nodes[own], None if times is None else times[own]
+            )
+
+            def outputs() -> Iterator[Tensor]:
+                for step, batch in enumerate(loader, 1):
+                    batch.is_padding = step > steps
+                    yield _seed_rows(readout, node_type, batch)
+                    after_step(step, len(loader))
+
+            is_captured = self._sampling.capture
+            return job.fill(
+                "Nodes", self._replayed(loader, readout) if is_captured else outputs(), shares
+            )
+
+    def few_rows(self, job: Job, node_type: NodeType, nodes: Array, times: Array | None) -> Tensor:
+        """What `rows` gives one process for one batch, without the cost of a loader of its own.
+        The graph's attributes are read once, and the host samples."""
+        key = node_type, times is None
+        if key not in self._batch_makers:
+            with self._lock:
+                readout = self._readout(job, node_type, nodes, times)
+                on_host = Sampling(self._sampling.seed, eligibility=self._sampling.eligibility)
+                loader = self._new_loader(on_host, readout, node_type, nodes, times, num_workers=0)
+                self._batch_makers[key] = loader._first_batch_of_any()
+        batch, device = self._batch_makers[key](nodes, times), job.accelerator.device
+        batch.is_padding = False
+        with torch.inference_mode():
+            moved = batch if device.type == "cpu" else batch.to(device)
+            rows = _seed_rows(self._readouts[node_type], node_type, moved)
+        return rows.to("cpu", copy=True)  # A view would keep the whole batch's rows.
+
+    def close(self) -> None:
+        with self._lock:
+            while self._loaders:
+                self._loaders.popitem()[1].close()
+
+    def _readout(self, job: Job, node_type: NodeType, nodes: Array, times: Array | None) -> Readout:
+        if node_type not in self._readouts:
+            options = {"device": job.accelerator.device, **(self._sampling.eligibility or {})}
+            self._readouts[node_type] = plan_readout(
+                self._request, self._graph, node_type, nodes, times, options
+            )
+        return self._readouts[node_type]
+
+    def _loader(
+        self, job: Job, readout: Readout, node_type: NodeType, nodes: Array, times: Array | None
+    ) -> NeighborLoader:
+        given = (array.tobytes() for array in (nodes, times) if array is not None)
+        key, sampling = (node_type, *map(xxhash.xxh3_128_digest, given)), self._sampling
+        if key not in self._loaders:
+            options = job.loader_options | {"batch_size": job.batch_size}
+            with explaining_capture("capture") if sampling.capture else contextlib.nullcontext():
+                self._loaders[key] = self._new_loader(
+                    sampling, readout, node_type, nodes, times, **options
+                )
+            # Only now, so that what the device holds passes from one loader to the next.
+            for oldest in list(self._loaders)[:-_KEPT_LOADERS]:
+                self._loaders.pop(oldest).close()
+        self._loaders[key].set_epoch(0)  # The same call draws the same samples.
+        return self._loaders[key]
+
+    def _new_loader(
+        self,
+        sampling: Sampling,
+        readout: Readout,
+        node_type: NodeType,
+        nodes: Array,
+        times: Array | None,
+        **options: Any,
+    ) -> NeighborLoader:
+        sides: dict[str, Any] = {
+            "feature_cache": sampling.feature_cache,
+            "sample_on": "device" if sampling.capture else sampling.sample_on,
+            "gather_on": sampling.gather_on,
+        }
+        return NeighborLoader(
+            self._graph,
+            readout.num_neighbors,
+            nodes if node_type is None else (node_type, nodes),
+            times,
+            seed=sampling.seed,
+            prefetch_factor=sampling.prefetch_factor,
+            aggregate=choose_aggregate(self._aggregating, self._graph, **sides),
+            **sides,
+            **(sampling.eligibility or {}),
             **options,
         )
-    depth = len(num_neighbors) if embeddings else None
-    with contextlib.closing(loader):
-        if capture:
-            return job.fill("Nodes", _replayed(loader, model, _applying(model, depth)), shares)
-        return job.fill("Nodes", map(seed_rows(model, node_type, depth), loader), shares)
+
+    def _replayed(self, loader: NeighborLoader, readout: Readout) -> Iterator[Tensor]:
+        def work(batch: PaddedBatch) -> Any:
+            with triton_on_cpu():
+                return readout.apply(batch)
+
+        captured = CapturedLoader(loader, work, has_labels=False)
+        precision = working_dtype(next(self._request.model.parameters()))
+        for batch in captured:
+            expected = None if captured.is_captured else readout.apply(captured.eager_batch())
+            if expected is not None:
+                captured.capture()
+            out = captured.replay()[: len(batch.positions)]
+            if expected is not None:
+                require_close(out, expected, "outputs", precision)
+            yield out
 
 
-def seed_rows(model: Any, node_type: NodeType, depth: int | None) -> Callable[[Any], Tensor]:
-    """From a batch to its seeds' outputs, or with a `depth` their state after so many layers."""
-    apply = _applying(model, depth)
-
-    def rows(batch: Any) -> Tensor:
-        count = (batch if node_type is None else batch[node_type]).batch_size
-        return checked_rows(rows_of(apply(batch), node_type), count, "The model")
-
-    return rows
-
-
-def _applying(model: Any, depth: int | None) -> Callable[[Any], Any]:
-    return on_batches(model, model) if depth is None else functools.partial(_embed, model, depth)
-
-
-def _replayed(
-    loader: NeighborLoader, model: Any, apply: Callable[[Any], Tensor]
-) -> Iterator[Tensor]:
-    def work(batch: PaddedBatch) -> Tensor:
-        with triton_on_cpu():
-            return apply(batch)
-
-    captured = CapturedLoader(loader, work, has_labels=False)
-    for batch in captured:
-        expected = None if captured.is_captured else apply(captured.eager_batch())
-        if expected is not None:
-            captured.capture()
-        out = captured.replay()[: len(batch.positions)]
-        if expected is not None:
-            require_close(out, expected, "outputs", working_dtype(next(model.parameters())))
-        yield out
-
-
-def _embed(model: Any, depth: int, batch: Any) -> Any:
-    if isinstance(model, HeteroModel):
-        return model.forward_from(0, batch)
-    if is_built_in(model):
-        state: Tensor = model._states(batch, model._layers_of(batch, depth))[-1]
-        return state
-    x: Tensor = batch.x
-    for layer, block in enumerate(blocks(batch)):
-        x = model.forward_layer(layer, x, block)
-    return x
+def _seed_rows(readout: Readout, node_type: NodeType, batch: Any) -> Tensor:
+    count = (batch if node_type is None else batch[node_type]).batch_size
+    return checked_rows(rows_of(readout.apply(batch), node_type), count, "The model")

@@ -122,7 +122,7 @@ def expand(
     slots = counts, step.edges_before, step.edges_after, step.nodes_before
     _read_claims[grid](*picked, *slots, block)
     ranks.cumsum_(0)
-    written = step.nodes_after, step.self_loops, sources.ids, *edges.rows
+    written = step.nodes_after, step.self_loops, sources.ids, edges.rows[0], edges.rows[1]
     _assign_rows[grid](*picked, *slots, *written, block)
 
 

@@ -1,15 +1,20 @@
 """`salient.accelerate` and `salient.explain`."""
 
+import contextlib
 import threading
 import weakref
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import torch
+from torch import Tensor
 from torch.nn import Module
 from torch_geometric.nn import MessagePassing
 
 from salient._checks import brief, flag
+from salient.lazy.operation import is_deferred, plain
 from salient.lazy.report import Explanation
+from salient.lazy.tensor import compute
 from salient.lazy.trace import Trace, may_defer, open_trace
 from salient.nn.backends import Memory
 from salient.nn.hetero import HeteroModel
@@ -64,8 +69,32 @@ def explain(model: Module) -> Explanation:
     return entry.shared.explanation
 
 
-def is_accelerated(model: Module) -> bool:
-    return _entry_of(model) is not None
+def deferring(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The function with its work deferred, for those who must leave a user's model as it is."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        with Trace().recording():
+            return function(*args, **kwargs)
+
+    return call
+
+
+def read_first_rows(outputs: Mapping[Any, Any], counts: Mapping[Any, int]) -> dict[Any, Any]:
+    """The first rows of several outputs, computed together. One without a count is read whole."""
+    rows = dict(outputs)
+    recorders = [value.recorder for value in outputs.values() if is_deferred(value)]
+    with recorders[0].recording() if recorders else contextlib.nullcontext():
+        for key, value in outputs.items():
+            if isinstance(value, Tensor) and value.dim() > 0:
+                rows[key] = value[: counts.get(key)]
+    with torch._C.DisableTorchFunctionSubclass():
+        compute(filter(is_deferred, rows.values()), "the seeds' rows")
+    return {key: plain(value) for key, value in rows.items()}
+
+
+def computes_own_rows(module: Module) -> bool:
+    """The built-in models cut their layers themselves, so nothing of theirs is deferred."""
+    return isinstance(module, LayeredModel | HeteroModel)
 
 
 class _Acceleration:
@@ -82,7 +111,7 @@ class _Acceleration:
 
     def trace_for(self, name: str) -> Trace:
         """Modules that are called one after another share a trace, until one is called again."""
-        reference, called = getattr(self._threads, "latest", (lambda: None, set()))
+        reference, called = getattr(self._threads, "latest", (lambda: None, set[str]()))
         trace: Trace | None = reference()
         if trace is None or name in called or "" in (name, *called):
             if trace is not None:
@@ -111,7 +140,7 @@ class _Entry:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         module = self._module()
         assert module is not None
-        if torch.compiler.is_compiling() or _is_transformed() or _computes_own_rows(module):
+        if torch.compiler.is_compiling() or _is_transformed() or computes_own_rows(module):
             return module._call_impl(*args, **kwargs)
         if (trace := open_trace()) is not None:
             return self._call(trace, module, args, kwargs)
@@ -144,10 +173,6 @@ def _entry_of(model: Module) -> _Entry | None:
 def _unwrapped(model: Module) -> Module:
     inner: Module = getattr(model, "_orig_mod", model)  # This is how torch.compile holds it.
     return inner.module if isinstance(inner, torch.nn.parallel.DistributedDataParallel) else inner
-
-
-def _computes_own_rows(module: Module) -> bool:
-    return isinstance(module, LayeredModel | HeteroModel)
 
 
 def _is_transformed() -> bool:

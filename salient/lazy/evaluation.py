@@ -1,9 +1,10 @@
-"""Computing rows of a deferred graph: the demand goes back from the reader, and the values forth."""
+"""Computing rows of a deferred graph: demand goes back from the reader, and values come forth."""
 
 import contextlib
 import heapq
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -19,36 +20,71 @@ _FRACTION_WORTH_PICKING = 0.8
 _MOST_UNCOVERED_READS = 4
 
 
-def evaluate(
-    reads: Sequence[tuple[Node, Rows]], cause: str | None = None, *, keeps: bool = True
-) -> list[Tensor]:
-    """The rows of each node. Every node is computed once, for all that the reads need of it.
+def evaluate(reads: Sequence[tuple[Node, Rows]], cause: str | None = None) -> list[Tensor]:
+    """The wanted rows of each node. `explain` blames `cause` if a layer has to compute all."""
+    with apart_from_the_caller():
+        return Plan(reads, keeps=True).run(cause)
 
-    Args:
-        reads: The nodes, each with the rows that are wanted.
-        cause: What `explain` blames, if a layer has to compute all its rows.
-        keeps: Whether results that the program may ask for again are kept on their nodes.
-    """
-    with apart_from_the_caller(), reads[0][0].modes.applied():
-        blocks, steps = _plan(reads, keeps)
-        readers = Counter(node for _, _, step in steps for node, _ in step.needs)
-        readers.update(node for node, _ in reads)
-        modes = reads[0][0].modes
-        while steps:
-            node, fused, step = steps.pop()
-            given = [blocks[operand] for operand, _ in step.needs]
-            for operand, _ in step.needs:
-                readers[operand] -= 1
-                if readers[operand] == 0:
-                    del blocks[operand]
-            values = step.run(*given) if fused.modes == modes else run_step(fused, step, given)
-            del given
-            blocks[node] = Block(step.rows, values, node.axis)
-            _report(fused, step, cause)
-            if keeps:
-                _keep(node, fused, blocks[node])
+
+class Plan:
+    """The steps that compute some reads. Every node has one, for all that is needed of it."""
+
+    def __init__(self, reads: Sequence[tuple[Node, Rows]], *, keeps: bool) -> None:
+        """If it `keeps`, results that the program may ask for again stay on their nodes."""
+        self._reads, self._keeps = reads, keeps
+        self._blocks: dict[Node, Block] = {}
+        self.steps: list[tuple[Node, Node, Step]] = []
+        """Each node with the one that computes it, and the step. The last runs first."""
+        demands: dict[Node, Rows] = {}
+        waiting: list[tuple[int, int, Node]] = []
+
+        def demand(node: Node, rows: Rows) -> None:
+            if node in demands:
+                demands[node] |= rows
+            else:
+                demands[node] = rows
+                heapq.heappush(waiting, (-node.depth, len(demands), node))
+
+        for read in reads:
+            demand(*read)
+        while waiting:  # The deepest goes first, since all its readers have then been heard.
+            node = heapq.heappop(waiting)[2]
+            for need in self._add(node, demands[node]):
+                demand(*need)
+
+    def run(self, cause: str | None = None) -> list[Tensor]:
+        blocks, modes = self._blocks, self._reads[0][0].modes
+        readers = Counter(node for _, _, step in self.steps for node, _ in step.needs)
+        readers.update(node for node, _ in self._reads)
+        with modes.applied():
+            while self.steps:
+                node, fused, step = self.steps.pop()
+                given = [blocks[operand] for operand, _ in step.needs]
+                for operand, _ in step.needs:
+                    readers[operand] -= 1
+                    if readers[operand] == 0:
+                        del blocks[operand]
+                values = step.run(*given) if fused.modes == modes else run_step(fused, step, given)
+                blocks[node] = Block(step.rows, values, node.axis)
+                del given, values
+                _report(fused, step, cause)
+                if self._keeps:
+                    _keep(node, fused, blocks[node])
         with torch.enable_grad():
-            return [blocks[node].take(rows) for node, rows in reads]
+            return [blocks[node].take(rows) for node, rows in self._reads]
+
+    def _add(self, node: Node, rows: Rows) -> Sequence[tuple[Node, Rows]]:
+        """Provides for those rows of the node, and returns what that needs."""
+        kept = node.kept_block()
+        if kept is not None and kept.rows.covers(rows):
+            self._blocks[node] = kept
+            return ()
+        if self._keeps and _is_better_whole(node, rows, kept):
+            rows = node.all_rows
+        fused = fuse(node, rows)
+        step = fused.plan(rows)
+        self.steps.append((node, fused, step))
+        return step.needs
 
 
 def run_step(node: Node, step: Step, blocks: Sequence[Block]) -> Tensor:
@@ -70,7 +106,7 @@ def apart_from_the_caller() -> Iterator[None]:
 
 def are_saved_tensors_hooked() -> bool:
     """They are within `checkpoint`, whose two passes must save the same tensors."""
-    hooks = torch._C._autograd
+    hooks: Any = torch._C._autograd
     if not hooks._saved_tensors_hooks_is_enabled():
         return False
     try:  # torch 2.7 has no direct way to ask.
@@ -80,38 +116,6 @@ def are_saved_tensors_hooked() -> bool:
     finally:
         hooks._saved_tensors_hooks_enable()
     return False
-
-
-def _plan(
-    reads: Sequence[tuple[Node, Rows]], keeps: bool
-) -> tuple[dict[Node, Block], list[tuple[Node, Node, Step]]]:
-    """The blocks that exist already, and the steps for the others, with the last to run first."""
-    demands: dict[Node, Rows] = {}
-    waiting: list[tuple[int, int, Node]] = []
-
-    def demand(node: Node, rows: Rows) -> None:
-        if node in demands:
-            demands[node] |= rows
-        else:
-            demands[node] = rows
-            heapq.heappush(waiting, (-node.depth, len(demands), node))
-
-    for read in reads:
-        demand(*read)
-    blocks, steps = {}, []
-    while waiting:  # The deepest goes first, since all its readers have then been heard.
-        node = heapq.heappop(waiting)[2]
-        rows, kept = demands[node], node.kept_block()
-        if kept is not None and kept.rows.covers(rows):
-            blocks[node] = kept
-            continue
-        if keeps and _is_better_whole(node, rows, kept):
-            rows = node.all_rows
-        fused = fuse(node, rows)
-        steps.append((node, fused, step := fused.plan(rows)))
-        for need in step.needs:
-            demand(*need)
-    return blocks, steps
 
 
 def _is_better_whole(node: Node, rows: Rows, kept: Block | None) -> bool:

@@ -17,7 +17,8 @@ _NO_DROPOUT = Dropout(None, 0.0)
 
 def may_bypass(node: Node, reader: Node) -> bool:
     """Whether `reader` may compute from the node's operands, and leave the node itself out."""
-    return not node.is_held and not node.is_computed and node.modes == reader.modes
+    is_wanted = node.is_held or node.is_computed or node.fused is not None
+    return not is_wanted and node.modes == reader.modes
 
 
 class Activated(NamedTuple):

@@ -66,7 +66,7 @@ def _project_heads(node: Node, sums: Node, product: Product, heads: int) -> Node
     def compute(sums: Tensor, weight: Tensor) -> Tensor:
         weight = weight.T if product.is_transposed else weight
         by_head = sums.unflatten(1, (heads, -1)).transpose(0, 1)
-        out = by_head.to(weight.dtype) @ weight.unflatten(0, (heads, -1)).transpose(1, 2)
+        out: Tensor = by_head.to(weight.dtype) @ weight.unflatten(0, (heads, -1)).transpose(1, 2)
         return out.transpose(0, 1).reshape(node.shape_with(len(sums))).to(node.sample.dtype)
 
     fused = Rowwise("", node.sample, 0, node.size, [sums, product.weight], compute)
@@ -116,7 +116,7 @@ def _fuse_addition(node: Node, rows: Rows) -> Node | None:
 
 
 def _fold_scores(node: Node) -> Node | None:
-    """GAT's scores, `(linear(x).view(-1, heads, channels) * attention).sum(-1)`, are linear in x."""
+    """GAT's scores, `(linear(x).view(-1, H, C) * attention).sum(-1)`, are linear in x."""
     scaled = node.operands[0]
     if node.options != (2,) or scaled.sample.dim() != 3 or not _is_plain(scaled, "mul", node):
         return None

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from salient.graph.index_ranges import IndexRanges, Ranges, Segment, noted_ranges
 from salient.lazy.indexes import CountingIndex, Index, JoinedIndex, Mask, RangedIndex, TensorIndex
-from salient.lazy.nodes import Concatenation, Gather, Node
+from salient.lazy.nodes import Concatenation, Gather, Node, Slice
 from salient.lazy.tensor import Recorder
 
 ID_DTYPES = (torch.int32, torch.int64)
@@ -87,7 +87,7 @@ class IndexTracing:
         if noted is None or not base.is_contiguous() or base.dtype != ids.dtype:
             return TensorIndex(snapshot, ids.device, _likely_rows(ids, base))
         length = base.numel() // len(noted.runs)
-        run, start = divmod(ids.storage_offset() - base.storage_offset(), length)
+        run, start = divmod(int(ids.storage_offset() - base.storage_offset()), length)
         if ids.stride(0) == 1 and start + len(ids) <= length:
             ranges = noted.runs[run].within(start, start + len(ids))
         else:
@@ -112,6 +112,8 @@ class IndexTracing:
             return tuple(
                 JoinedIndex([part[at % len(part)] for part in parts]) for at in range(count)
             )
+        if isinstance(node, Slice):
+            return first if node.size == node.operands[0].size else None
         if node.name in (_REPEAT_IDS if len(first) == 1 else _KEEP_EVERY_ID):
             return first
         if node.name in ("select", "unbind") and node.options[:-1] == (0,):

@@ -391,6 +391,8 @@ class TrimmedBatchNorm(Node):
         others = [0, *range(2, x.dim())]
         variance, mean = torch.var_mean(seen.float(), others, correction=0, keepdim=True)
         out = (x - mean) * (variance + self._eps).rsqrt()
-        for apply, weight in zip((torch.mul, torch.add), weights, strict=False):
-            out = apply(out, weight.view(mean.shape))
+        if weights:
+            out = out * weights[0].view(mean.shape)
+        if len(weights) > 1:
+            out = out + weights[1].view(mean.shape)
         return out.to(x.dtype)

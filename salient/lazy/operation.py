@@ -1,8 +1,7 @@
 """One call of a torch function, and the means by which a rule turns it into nodes."""
 
-import contextlib
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeGuard
 
 import torch
 from torch import Tensor
@@ -27,8 +26,6 @@ class Context(Recorder, Protocol):
 
     def note(self, node: Node) -> None: ...
 
-    def recording(self) -> contextlib.AbstractContextManager[None]: ...
-
 
 class CannotDeferError(Exception):
     """A rule raises this for a call that it does not cover, which then runs at once."""
@@ -39,7 +36,7 @@ def require(condition: object) -> None:
         raise CannotDeferError
 
 
-def is_deferred(value: Any) -> bool:
+def is_deferred(value: Any) -> TypeGuard[DeferredTensor]:
     return type(value) is DeferredTensor and value.computed is None
 
 
@@ -153,7 +150,7 @@ class Operation:
         if not isinstance(sample, tuple):
             return defer(sample, call, options)
         results = [
-            defer(part, lambda *given, at=at: call(*given)[at], (*options, at))  # type: ignore[misc]
+            defer(part, lambda *given, at=at: call(*given)[at], (*options, at))
             for at, part in enumerate(sample)
         ]
         return type(sample)(results)
@@ -184,8 +181,9 @@ class Operation:
         return written
 
     def _collect(self, tensor: Tensor) -> Tensor:
-        self.tensors.append(tensor := plain(tensor))
-        return tensor
+        given: Tensor = plain(tensor)
+        self.tensors.append(given)
+        return given
 
 
 _PLACE = torch.empty(0)

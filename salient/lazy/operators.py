@@ -49,7 +49,7 @@ def activate(x: Tensor, activation: Activation) -> Tensor:
     slope, (seed, p), row_ids = activation
     assert seed is not None
     on_host = Activation(1.0, activation.dropout._replace(seed=seed.cpu()), _on_host(row_ids))
-    is_kept = _Activate.apply(torch.ones(rows.shape, dtype=torch.float32), on_host) != 0
+    is_kept: Tensor = _Activate.apply(torch.ones(rows.shape, dtype=torch.float32), on_host) != 0
     return F.leaky_relu(x, slope) * is_kept.view(x.shape).to(x.device) / (1 - p)
 
 
@@ -112,7 +112,7 @@ class _Activate(torch.autograd.Function):
     def forward(ctx: Any, x: Tensor, activation: Activation) -> Tensor:
         ctx.activation = activation
         ctx.save_for_backward(_gate(x, activation))
-        out = _empty(x, *x.shape, x.dtype)
+        out = _empty_like(x)
         backend_for(x).aggregate(x, None, out, added=x, activation=activation)
         return out
 
@@ -128,7 +128,7 @@ class _ActivateGradient(torch.autograd.Function):
     def forward(ctx: Any, grad: Tensor, gate: Tensor | None, activation: Activation) -> Tensor:
         ctx.activation, grad = activation, as_matrix(grad)
         ctx.save_for_backward(gate)
-        out = _empty(grad, *grad.shape, grad.dtype)
+        out = _empty_like(grad)
         backend_for(grad).aggregate(grad, None, out, added=grad, activation=activation, gate=gate)
         return out
 
@@ -221,11 +221,11 @@ class _SumByHead(torch.autograd.Function):
         backend, grad_output = backend_for(x), grad_output.contiguous()
         if ctx.needs_input_grad[0]:
             order, bounds = backend.group_by(sources, len(x))
-            grad_x = _empty(x, *x.shape, x.dtype)
+            grad_x = _empty_like(x)
             neighbors = _ordered(targets, order), bounds
             backend.sum_by_head(grad_output, neighbors, weights.contiguous(), order, grad_x)
         if ctx.needs_input_grad[1]:
-            grad_weights = _empty(weights, *weights.shape, weights.dtype)
+            grad_weights = _empty_like(weights)
             backend.dot_by_head(x.contiguous(), sources, grad_output, targets, grad_weights)
         return grad_x, grad_weights, *[None] * 4
 
@@ -238,6 +238,10 @@ def _empty(like: Tensor, rows: int, columns: int, dtype: torch.dtype) -> Tensor:
     if _is_pooled(like, rows * columns):
         return backend_for(like).empty(like, (rows, columns), dtype)
     return like.new_empty((rows, columns), dtype=dtype)
+
+
+def _empty_like(matrix: Tensor) -> Tensor:
+    return _empty(matrix, matrix.size(0), matrix.size(1), matrix.dtype)
 
 
 def _gate(x: Tensor, activation: Activation) -> Tensor | None:

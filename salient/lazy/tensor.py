@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
 import torch
@@ -27,6 +28,8 @@ class Recorder(Protocol):
 
     def snapshot(self, tensor: Tensor) -> Snapshot: ...
 
+    def recording(self) -> AbstractContextManager[None]: ...
+
 
 class DeferredTensor(Tensor):
     """A tensor whose rows are computed when they are read.
@@ -34,7 +37,7 @@ class DeferredTensor(Tensor):
     Once anything has needed all of it, it passes every operation on to `computed`.
     """
 
-    trace: Recorder
+    recorder: Recorder
     node: Node
     aliases: "Aliases"
     views: tuple[Node, ...]
@@ -61,7 +64,7 @@ class DeferredTensor(Tensor):
 
         self: DeferredTensor
         self = links.Deferral.apply(node, make, *operands) if _has_history(node) else make()
-        self.trace, self.computed = trace, None
+        self.recorder, self.computed = trace, None
         self._stand_for(node, view_of)
         return self
 
@@ -101,11 +104,11 @@ class DeferredTensor(Tensor):
         first = args[0] if args and isinstance(args[0], cls) else None
         if first is None:
             first = next(leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, cls))
-        return first.trace.dispatch(func, args, kwargs or {})
+        return first.recorder.dispatch(func, args, kwargs or {})
 
     @classmethod
-    @torch.compiler.disable
-    def __torch_dispatch__(  # type: ignore[override]
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def __torch_dispatch__(
         cls, func: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         """Code in C++ comes here, after autograd has seen the operation."""
@@ -200,7 +203,7 @@ def compute(tensors: Iterable[DeferredTensor], operation: str, *, whole: bool = 
             wanted[tensor.node if is_slice else tensor.aliases.root] = tensor
     if not wanted:
         return
-    trace = next(iter(wanted.values())).trace
+    trace = next(iter(wanted.values())).recorder
     is_costly = any(node.follows_scatter or node.follows_gather for node in wanted)
     results = trace.compute_whole(list(wanted), describe_caller(operation) if is_costly else None)
     # Slices go first, so that a tensor which is settled along with them takes them in.

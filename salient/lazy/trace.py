@@ -53,7 +53,7 @@ def open_trace() -> "Trace | None":
 
 
 def may_defer() -> bool:
-    """Nothing is deferred in a backward pass, or under `checkpoint`, which repeats its work in one."""
+    """Nothing is deferred in a backward pass, or under `checkpoint`, which repeats work in one."""
     return torch._C._current_graph_task_id() == -1 and not are_saved_tensors_hooked()
 
 
@@ -189,7 +189,7 @@ class Trace(TorchFunctionMode):
         def visit(tensor: Any) -> None:
             if type(tensor) is DeferredTensor:
                 tensor.catch_up()
-                if self.is_open and tensor.trace.is_superseded:
+                if self.is_open and tensor.recorder.is_superseded:
                     compute([tensor], "a later call")
                 found.append(tensor)
 
@@ -256,7 +256,7 @@ def _require_whole_gradient(tensors: Any, name: str) -> None:
     for tensor in tree_leaves(tensors):
         if type(tensor) is DeferredTensor and tensor.node.was_cut:
             raise RuntimeError(
-                f"{describe_caller(name)} asks for the gradient of a tensor of which an accelerated "
-                "model has computed only some rows. Call retain_grad() on the tensor before you "
-                "read the model's output."
+                f"{describe_caller(name)} asks for the gradient of a tensor of which an "
+                "accelerated model has computed only some rows. Call retain_grad() on the tensor "
+                "before you read the model's output."
             )

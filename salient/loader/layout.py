@@ -154,15 +154,15 @@ class Layout:
             if name not in _ENDS_NAMED or ids is None:
                 continue
             types = (key, key) if isinstance(key, str) else ends(key)
-            counts = [batch.subgraph.get((end, "num_sampled_nodes")) for end in types]
-            if None in counts:
+            sources, targets = (batch.subgraph.get((end, "num_sampled_nodes")) for end in types)
+            if sources is None or targets is None:
                 continue
             if name != "edge_index":
-                seed_counts = [counts[end][0] for end in _ENDS_NAMED[name]]
+                seed_counts = [(sources, targets)[end][0] for end in _ENDS_NAMED[name]]
                 note_ranges(ids, IndexRanges.of_seeds(ids, seed_counts))
             elif self._has_accelerator and key not in self._matrices:
-                edges = batch.subgraph[key, "num_sampled_edges"]
-                note_ranges(ids, IndexRanges.of_edges(*counts, edges, batch.self_loops.get(key)))
+                edges, loops = batch.subgraph[key, "num_sampled_edges"], batch.self_loops.get(key)
+                note_ranges(ids, IndexRanges.of_edges(sources, targets, edges, loops))
 
     def _take_edges(self, edge_type: EdgeType, store: Any) -> None:
         """Notes in what form batches must hold this type's edges."""

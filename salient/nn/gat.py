@@ -30,13 +30,18 @@ class GatLayer(torch.nn.Module):
         super().__init__()
         self.heads, self.dropout, self.concat = heads, dropout, concat
         self.lin = torch.nn.Linear(in_channels, heads * head_channels, bias=False)
+        self.att_src = torch.nn.Parameter(torch.empty(1, heads, head_channels))
+        self.att_dst = torch.nn.Parameter(torch.empty(1, heads, head_channels))
+        self.bias = torch.nn.Parameter(torch.empty(head_channels * (heads if concat else 1)))
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
         torch.nn.init.xavier_uniform_(self.lin.weight)
-        bound = math.sqrt(6 / (heads + head_channels))
-        self.att_src, self.att_dst = (
-            torch.nn.Parameter(torch.empty(1, heads, head_channels).uniform_(-bound, bound))
-            for _ in range(2)
-        )
-        self.bias = torch.nn.Parameter(torch.zeros(head_channels * (heads if concat else 1)))
+        bound = math.sqrt(6 / (self.heads + self.att_src.size(2)))
+        for attention in (self.att_src, self.att_dst):
+            torch.nn.init.uniform_(attention, -bound, bound)
+        if hasattr(self, "bias"):
+            torch.nn.init.zeros_(self.bias)
 
     def forward(
         self, x: Tensor, neighbors: Block | Neighbors, activation: Activation | None = None

@@ -21,6 +21,7 @@ from salient.nn.activation import ReluDropout
 from salient.nn.aggregation import mean, project, working_dtype
 from salient.nn.gat import GatLayer, head_width
 from salient.nn.layer_blocks import blocks
+from salient.nn.layered import reset_submodules
 from salient.nn.neighbors import Neighbors, bounds_of
 
 _EdgeType = tuple[str, str, str]
@@ -47,8 +48,7 @@ class HeteroModel(Module):
         self.inputs = ModuleList(
             Linear(in_channels[key], hidden_channels, bias=False) for key in self.node_types
         )
-        for each in self.inputs.parameters():  # No activation follows, so it keeps the variance.
-            torch.nn.init.kaiming_uniform_(each, nonlinearity="linear")
+        self._reset_inputs()
         self.roots = ModuleList(
             ModuleList(Linear(hidden_channels, width) for _ in self.node_types) for width in widths
         )
@@ -60,6 +60,15 @@ class HeteroModel(Module):
             for depth, width in enumerate(widths, 1)
         )
         self.activation = ReluDropout(dropout)
+
+    def reset_parameters(self) -> None:
+        """Draws new weights, as PyG's models do."""
+        reset_submodules(self)
+        self._reset_inputs()
+
+    def _reset_inputs(self) -> None:
+        for weight in self.inputs.parameters():  # No activation follows, so it keeps the variance.
+            torch.nn.init.kaiming_uniform_(weight, nonlinearity="linear")
 
     def _new_message(self, hidden: int, width: int, dropout: float, is_last: bool) -> Module:
         raise NotImplementedError

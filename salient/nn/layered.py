@@ -46,6 +46,10 @@ class LayeredModel(torch.nn.Module):
         wanted = states[self._head_reads]
         return self._forward_head(wanted, layers[-1].real_targets) if wanted else states[-1]
 
+    def reset_parameters(self) -> None:
+        """Draws new weights and forgets batch norm's statistics, as PyG's models do."""
+        reset_submodules(self)
+
     def forward_layer(self, depth: int, x: Tensor, block: Block) -> Tensor:
         """Layer number `depth`: from `x`, a row for each of the block's inputs, to its outputs."""
         if self._is_fused():
@@ -129,6 +133,16 @@ class LayeredModel(torch.nn.Module):
             raise ValueError(
                 f"The model needs {name} with {self.in_channels} columns, but {name} is {brief(x)}."
             )
+
+
+def reset_submodules(module: torch.nn.Module) -> None:
+    """A submodule that can reset itself answers for those within it."""
+    for child in module.children():
+        reset = getattr(child, "reset_parameters", None)
+        if reset is None:
+            reset_submodules(child)
+        else:
+            reset()
 
 
 def is_built_in(model: Any) -> bool:

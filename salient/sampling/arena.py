@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from salient._device import Device
+from salient.graph.attributes import StoreKey
 from salient.graph.minibatch import Neighborhood, Subgraph
 from salient.graph.topology import EdgeType, Topology, ends
 from salient.kernels import sample as kernels
@@ -90,7 +91,7 @@ class Arena:
             subgraph[edge_type, "num_sampled_edges"] = hops
         return subgraph
 
-    def self_loops(self, counts: list[int]) -> dict[EdgeType, Sequence[int]]:
+    def self_loops(self, counts: list[int]) -> dict[StoreKey, Sequence[int]]:
         kept = -1 if self.schedule.cuts_last_hop else None
         slots = self.schedule.loop_slots.items()
         return {key: [counts[slot] for slot in by_hop[:kept]] for key, by_hop in slots}

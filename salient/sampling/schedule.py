@@ -57,9 +57,10 @@ class Schedule:
                 self.loop_slots[edge_type].append(loops)
                 if most > 0:
                     before, latest[source] = latest[source], self._new_slot()
-                    slots = *self.node_slots[target][-2:], before, latest[source], *edge_slots[-2:]
+                    slots = *self.node_slots[target][-2:], before, latest[source]
+                    slots += *edge_slots[-2:], loops
                     step = Expansion(
-                        fanouts[hop], frontier[target], most, self.num_draws, is_cut, *slots, loops
+                        fanouts[hop], frontier[target], most, self.num_draws, is_cut, *slots
                     )
                     self.expansions.append((edge_type, step))
                 self.runs.append(-(-most // RUN_LENGTH))

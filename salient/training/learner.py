@@ -82,10 +82,6 @@ class Learner:
         with autocast(self._options, self.device):
             return self._replica(*inputs)
 
-    def predict(self, *inputs: Any) -> Any:
-        with torch.no_grad(), autocast(self._options, self.device):
-            return self.model(*inputs)
-
     def set_rate(self, total_steps: int) -> None:
         """Before each step, and outside any capture."""
         if not self._schedule.is_constant:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import xxhash
@@ -16,6 +16,20 @@ from salient.training.tasks.task import Task, store_of
 
 _PREPARATIONS = {"categories": "--categorical", "fill": "--fill", "scale": "--scale"}
 _EDGE_OPTIONS = "undirected", "self_loops", "keep_parallel"
+
+
+class Calling(NamedTuple):
+    """How a model was called in training, and so must be called from then on."""
+
+    optional_inputs: tuple[str, ...] = ()
+    """The parameters with a default, such as `edge_weight`, that it was given."""
+    samples_degrees: bool = False
+    """Whether its batches had one more hop, for the degrees of the furthest nodes."""
+
+    @classmethod
+    def recorded_in(cls, checkpoint: dict[str, Any]) -> "Calling":
+        """A checkpoint without this record was trained with neither."""
+        return cls(**checkpoint.get("meaning", {}).get("calling", {}))
 
 
 def meaning_of(graph: Graph, network: torch.nn.Module | None = None) -> dict[str, Any]:

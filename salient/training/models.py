@@ -5,6 +5,7 @@ import importlib
 import importlib.util
 import inspect
 import sys
+from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
 
@@ -15,6 +16,9 @@ from salient import nn
 from salient._checks import brief, size_text, user_path
 from salient._system import memory_share
 from salient.graph.topology import NodeType
+from salient.inference.calling import Inputs
+from salient.inference.job import stop_caching
+from salient.lazy.api import accelerate, computes_own_rows
 from salient.nn.hetero import HeteroGAT, HeteroSAGE
 from salient.training.config import ModelConfig
 from salient.training.network import Network
@@ -49,8 +53,11 @@ def find_model_class(name: str) -> type[torch.nn.Module]:
     )
 
 
-def build_network(task: Task, *, host_copies: int = 1) -> torch.nn.Module:
-    """The host must have the memory for `host_copies` of its weights."""
+def build_network(
+    task: Task, optional_inputs: Sequence[str] | None, *, host_copies: int = 1
+) -> tuple[torch.nn.Module, Inputs]:
+    """The network, and what its model is given. `optional_inputs` is as for `Inputs.of`. The host
+    must have the memory for `host_copies` of the weights."""
     options, counts = task.config.model, task.graph._topology.num_nodes
     kind = find_model_class(options.name)
     stores = {key: store_of(task.graph, key) for key in counts}
@@ -71,10 +78,13 @@ def build_network(task: Task, *, host_copies: int = 1) -> torch.nn.Module:
     model = _build_model(
         kind, task, {key: widths[key] for key in counts if key in widths}, host_copies
     )
-    decoder = task.decoder()
+    stop_caching(model)
+    if not computes_own_rows(model):
+        accelerate(model)
+    inputs, decoder = Inputs.of(model, task.graph, optional_inputs), task.decoder()
     if decoder is None and not embedded:
-        return model
-    return Network(model, {key: (counts[key], added) for key in embedded}, decoder)
+        return model, inputs
+    return Network(model, inputs, {key: (counts[key], added) for key in embedded}, decoder), inputs
 
 
 def _embedded_types(

@@ -11,7 +11,7 @@ from torch import Tensor
 from salient.features.stored import StoredFeatures, take_together
 from salient.graph.graph import Graph
 from salient.graph.topology import NodeType
-from salient.nn.calling import on_batches
+from salient.inference.calling import Inputs
 from salient.training.tasks.decoders import Decoder
 from salient.training.tasks.task import store_of
 
@@ -22,12 +22,12 @@ class Network(torch.nn.Module):
     def __init__(
         self,
         model: torch.nn.Module,
+        inputs: Inputs,
         table_shapes: Mapping[NodeType, tuple[int, int]],
         decoder: Decoder | None,
     ) -> None:
         super().__init__()
-        self.model, self.decoder = model, decoder
-        self._run_model = on_batches(model, model.__call__)
+        self.model, self.inputs, self.decoder = model, inputs, decoder
         self.embedded_types = sorted(table_shapes, key=str)
         self.embeddings = torch.nn.ModuleList(
             torch.nn.Embedding(*table_shapes[key], sparse=True) for key in self.embedded_types
@@ -38,7 +38,7 @@ class Network(torch.nn.Module):
     def forward(self, batch: Any, decode: Callable[[Any, Any, Any], Any] | None = None) -> Any:
         """The model's output, or what `decode` makes of the decoder, that and the batch. DDP must
         see all weights used within one call."""
-        out = self._run_model(self._prepared(batch))
+        out = self.inputs.seed_rows(self.model, self._prepared(batch))
         return out if decode is None else decode(self.decoder, out, batch)
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]  # It cannot compile sparse gradients.

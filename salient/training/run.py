@@ -18,7 +18,7 @@ from salient.training.run_folder import RunFolder
 from salient.training.tasks.edges import EdgeTask
 from salient.training.tasks.nodes import NodeTask
 from salient.training.tasks.ranking import Ranker
-from salient.training.trained import ServedModel, inference_config
+from salient.training.trained import TrainedModel, inference_config
 
 
 def load_run(
@@ -41,7 +41,7 @@ def load_run(
     overrides = [f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in changes.items()]
     config = inference_config(folder, overrides)
     checkpoint = folder.load_checkpoint("best")
-    trained = ServedModel(config, checkpoint, open_dataset(config.data), Ranks())
+    trained = TrainedModel(config, checkpoint, open_dataset(config.data), Ranks(), serves=True)
     for caution in trained.cautions:
         warn(caution)
     return Run(trained)
@@ -50,7 +50,7 @@ def load_run(
 class Run:
     """A trained model that answers by the ids of the files that its store was converted from."""
 
-    def __init__(self, trained: ServedModel) -> None:
+    def __init__(self, trained: TrainedModel) -> None:
         self._trained, self._task = trained, trained.task
         self._fanout = trained.default_fanout
         self._names = functools.cache(functools.partial(Names, trained.task.graph))

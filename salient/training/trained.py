@@ -2,7 +2,7 @@
 
 import functools
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -13,17 +13,17 @@ from salient._arrays import Array
 from salient._ranks import Ranks
 from salient.graph.graph import Graph
 from salient.graph.topology import NodeType
-from salient.inference.api import DEFAULT_FANOUT, infer
-from salient.inference.job import Progress
-from salient.inference.layers import supports_exact
-from salient.inference.on_demand import OnDemand
+from salient.inference.exact import infer_exact
+from salient.inference.job import Job, Progress
+from salient.inference.layers import require_capturable
+from salient.inference.readout import DEFAULT_FANOUT, Request
+from salient.inference.sampled import SampledInference, Sampling
 from salient.nn import GIN
-from salient.nn.hetero import HeteroModel
 from salient.training.config import Config
 from salient.training.config_file import flatten
 from salient.training.launch import choose_device
 from salient.training.learner import autocast, load_weights
-from salient.training.meaning import check_labels, check_meaning
+from salient.training.meaning import Calling, check_labels, check_meaning
 from salient.training.models import build_network
 from salient.training.network import Network, model_of
 from salient.training.run_folder import RunFolder
@@ -72,25 +72,29 @@ class TrainedModel:
         ranks: Ranks,
         spill: Path | None = None,
         progress: Progress | None = None,
+        *,
+        serves: bool = False,
     ) -> None:
-        self._config, self._ranks = config, ranks
+        """One that `serves` is asked often, and mostly about a few nodes."""
+        self._config, self._ranks, self._serves = config, ranks, serves
+        self._calling = Calling.recorded_in(checkpoint)
         self._device = choose_device(config.device)
         self.cautions = check_meaning(checkpoint, graph)
         self.task = make_task(graph, config, checkpoint["task"])
         self.cautions += check_labels(checkpoint, self.task)
         with torch.random.fork_rng([]):
-            network = build_network(self.task)
+            network, self._inputs = build_network(self.task, self._calling.optional_inputs)
         load_weights(network, checkpoint["model"])
         self.model, self._graph, self._decoder = model_of(network).to(self._device), graph, None
         if isinstance(network, Network):
             self._graph = network.with_embeddings(graph)
             self._decoder = network.decoder and network.decoder.to(self._device)
         self.model.eval()
-        self._options: dict[str, Any] = {
-            "shard": ranks.count > 1,
-            "spill": spill,
-            "progress": progress,
-        }
+        if config.train.capture:
+            require_capturable(self.model, "capture")
+        sizes = config.loader.batch_size, config.loader.num_workers
+        self._job = Job.for_model(self.model, ranks, *sizes, spill, progress)
+        self._inferences: dict[Any, SampledInference] = {}
 
     @property
     def default_fanout(self) -> list[int]:
@@ -100,8 +104,7 @@ class TrainedModel:
 
     @property
     def has_exact(self) -> bool:
-        is_covered = isinstance(self.model, HeteroModel) or not self._graph._topology.is_hetero
-        return is_covered and supports_exact(self.model) and not self.task.eligibility["time_attr"]
+        return not self.task.eligibility["time_attr"]
 
     def scorer(self, fanout: list[int] | None) -> Scorer:
         encode = functools.partial(self._infer, fanout)
@@ -124,55 +127,33 @@ class TrainedModel:
         *,
         embeddings: bool = False,
     ) -> Tensor:
-        loader = self._config.loader
-        sampling: dict[str, Any] = {
-            "seed": self._config.seed,
-            "feature_cache": loader.feature_cache,
-            "sample_on": loader.sample_on,
-            "capture": self._config.train.capture,
-            "gather_on": loader.gather_on,
-            "input_time": times,
-            **self.task.eligibility,
-        }
-        if fanout is None and (time_attr := sampling["time_attr"]):
+        samples_degrees = self._calling.samples_degrees
+        request = Request(self.model, self._inputs, fanout, embeddings, samples_degrees)
+        with torch.no_grad(), autocast(self._config.train, self._device):
+            if fanout is None:
+                return self._infer_exact(request, node_type, nodes)
+            inference = self._sampled(request)
+            is_few = self._serves and len(nodes) <= self._job.batch_size
+            return (inference.few_rows if is_few else inference.rows)(
+                self._job, node_type, nodes, times
+            )
+
+    def _infer_exact(self, request: Request, node_type: NodeType, nodes: Array) -> Tensor:
+        if time_attr := self.task.eligibility["time_attr"]:
             raise ValueError(
                 f"Exact inference would read the future, which the run hides by {time_attr}."
             )
-        options: dict[str, Any] = {"exact": True} if fanout is None else sampling
-        with autocast(self._config.train, self._device):
-            return infer(
-                self.model,
-                self._graph,
-                fanout,
-                nodes if node_type is None else (node_type, nodes),
-                embeddings=embeddings,
-                batch_size=loader.batch_size,
-                num_workers=loader.num_workers,
-                **options | self._options,
+        return infer_exact(self._job, request, self._graph, node_type, nodes)
+
+    def _sampled(self, request: Request) -> SampledInference:
+        """Those of one fanout are kept, so that the device is set up for them only once."""
+        key, loader = (tuple(request.num_neighbors), request.embeddings), self._config.loader
+        if (inference := self._inferences.get(key)) is None:
+            sides = loader.feature_cache, loader.sample_on, loader.gather_on
+            sampling = Sampling(
+                self._config.seed, *sides, None, self._config.train.capture, self.task.eligibility
             )
-
-
-class ServedModel(TrainedModel):
-    """For one process that asks often about few nodes."""
-
-    @functools.cached_property
-    def _on_demand(self) -> Callable[..., OnDemand]:
-        options = {"seed": self._config.seed, **self.task.eligibility}
-        return functools.cache(
-            functools.partial(OnDemand, self.model, self._graph, self.default_fanout, **options)
-        )
-
-    def _infer(
-        self,
-        fanout: list[int] | None,
-        node_type: NodeType,
-        nodes: Array,
-        times: Array | None,
-        *,
-        embeddings: bool = False,
-    ) -> Tensor:
-        if fanout != self.default_fanout or len(nodes) > self._config.loader.batch_size:
-            return super()._infer(fanout, node_type, nodes, times, embeddings=embeddings)
-        apply = self._on_demand(node_type, embeddings=embeddings, has_times=times is not None)
-        with autocast(self._config.train, self._device):
-            return apply(nodes, times)
+            kept = {other: kept for other, kept in self._inferences.items() if other[0] == key[0]}
+            inference = SampledInference(request, self._graph, sampling)
+            self._inferences = kept | {key: inference}
+        return inference

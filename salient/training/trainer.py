@@ -10,19 +10,24 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from salient._arrays import Array
 from salient._checks import brief
 from salient._ranks import Ranks
 from salient.graph.graph import Graph
-from salient.inference.job import evaluating
+from salient.graph.topology import NodeType
+from salient.inference.calling import Inputs
+from salient.inference.job import Job, evaluating
 from salient.inference.layers import choose_aggregate, explaining_capture, require_capturable
-from salient.nn.calling import on_batches
+from salient.inference.readout import Request, plan_readout
+from salient.inference.sampled import SampledInference, Sampling
 from salient.training import randomness
 from salient.training.capturing import CapturedSteps
 from salient.training.config import Config
 from salient.training.history import EpochResult, History, Tally
 from salient.training.launch import choose_device
-from salient.training.learner import Learner, load_weights
+from salient.training.learner import Learner, autocast, load_weights
 from salient.training.meaning import (
+    Calling,
     check_labels,
     check_meaning,
     label_form,
@@ -32,11 +37,10 @@ from salient.training.meaning import (
 from salient.training.meter import Meter
 from salient.training.models import build_network
 from salient.training.network import Network, model_of
-from salient.training.scoring import ScoringPasses
 from salient.training.stopping import StoppedError, StopVote
 from salient.training.tasks.choosing import make_task
 from salient.training.tasks.nodes import NodeTask
-from salient.training.tasks.task import PARTS, Scorer
+from salient.training.tasks.task import PARTS, Scorer, rows_for
 
 
 def _ignore(*_: Any) -> None:
@@ -55,7 +59,10 @@ class Hooks:
 
 
 class Trainer:
-    def __init__(self, graph: Graph, config: Config, ranks: Ranks) -> None:
+    def __init__(
+        self, graph: Graph, config: Config, ranks: Ranks, calling: Calling | None = None
+    ) -> None:
+        """A run that is resumed gives the `calling` with which it began."""
         self._config = config
         self._ranks = ranks
         self.device = choose_device(config.device)
@@ -64,20 +71,29 @@ class Trainer:
         self.seed_counts = {part: task.seeds_of(part).shape[-1] for part in PARTS}
         torch.manual_seed(config.seed)
         # The weights, their gradients and Adam's two averages.
-        network = build_network(task, host_copies=4 if self.device.type == "cpu" else 1)
+        copies = 4 if self.device.type == "cpu" else 1
+        optional = None if calling is None else calling.optional_inputs
+        network, inputs = build_network(task, optional, host_copies=copies)
+        self._inputs = Inputs() if isinstance(network, Network) else inputs
+        self._fanout = config.loader.fanout
         if any(map(torch.nn.parameter.is_lazy, network.parameters())):
             self._shape_lazy_layers(network)
         self.learner = Learner(network, config.train, self.device, ranks)
-        self._forward = on_batches(network, self.learner.forward)
+        self._forward = self.learner.forward
+        if not isinstance(network, Network):
+            self._forward = functools.partial(inputs.seed_rows, self.learner.forward)
         if config.train.capture:
             require_capturable(network, "train.capture")
+        if calling is None or calling.samples_degrees:
+            self._fanout = self._fanout_with_degrees(network)
+        calling = Calling(inputs.optional, len(self._fanout) > len(config.loader.fanout))
         self.training_loader = self._training_loader(network)
-        options = self._loader_options(network, config.loader.eval_sample_on)
-        options["num_neighbors"] = config.loader.scoring_fanout
-        self._scoring = ScoringPasses(
-            task, options, on_batches(network, self.learner.predict), ranks
+        self._scoring = self._scoring_inference(network, calling)
+        self._scoring_job = Job.for_model(
+            network, ranks, config.loader.batch_size, config.loader.num_workers
         )
         self._meaning = meaning_of(graph, network) | {
+            "calling": calling._asdict(),
             "labels": label_form(task),
             "split": split_digest(map(task.seeds_of, PARTS[1:])),
         }
@@ -156,13 +172,38 @@ class Trainer:
     def _shape_lazy_layers(self, network: torch.nn.Module) -> None:
         """They take their sizes from a batch, and DDP needs those beforehand."""
         with contextlib.closing(self._training_loader(network)) as loader, evaluating(network):
-            on_batches(network, network.to(self.device))(next(iter(loader)))
+            self._inputs.seed_rows(network.to(self.device), next(iter(loader)))
+
+    def _fanout_with_degrees(self, network: torch.nn.Module) -> Any:
+        """GCN divides by the degrees of a batch's furthest nodes, which one more hop samples."""
+        task, seeds = self.task, self.task.seeds_of("train")
+        node_type, nodes = task.embedded_type("", None), seeds if seeds.ndim == 1 else seeds[0]
+        request = Request(network, self._inputs, self._config.loader.fanout)
+        options = {"device": self.device, **task.eligibility}
+        with evaluating(network):
+            times = task.times(node_type, nodes)
+            return plan_readout(request, task.graph, node_type, nodes, times, options).num_neighbors
+
+    def _scoring_inference(self, network: torch.nn.Module, calling: Calling) -> SampledInference:
+        options, seed = self._config.loader, self._config.seed
+        request = Request(
+            network, self._inputs, options.scoring_fanout, False, calling.samples_degrees
+        )
+        sampling = Sampling(
+            seed,
+            options.feature_cache,
+            options.eval_sample_on,
+            options.gather_on,
+            options.prefetch_factor,
+            eligibility=self.task.eligibility,
+        )
+        return SampledInference(request, self.task.graph, sampling, _given_features(network))
 
     def _training_loader(self, network: torch.nn.Module) -> Any:
         options, is_captured = self._config.loader, self._config.train.capture
         with explaining_capture("train.capture") if is_captured else contextlib.nullcontext():
             return self.task.loader(
-                num_neighbors=options.fanout,
+                num_neighbors=self._fanout,
                 shuffle=True,
                 shuffle_block=options.shuffle_block,
                 sampling=options.sampling,
@@ -176,8 +217,6 @@ class Trainer:
             "sample_on": sample_on,
             "gather_on": options.gather_on,
         }
-        is_embedded = isinstance(network, Network) and network.embedded_types
-        aggregate = choose_aggregate(model_of(network), self.task.graph, **sides)
         return {
             "batch_size": options.batch_size,
             "num_workers": options.num_workers,
@@ -185,7 +224,7 @@ class Trainer:
             "seed": self._config.seed,
             "shard": (self._ranks.rank, self._ranks.count),
             "device": self.device,
-            "aggregate": None if is_embedded else aggregate,
+            "aggregate": choose_aggregate(_given_features(network), self.task.graph, **sides),
             **self.task.eligibility,
             **sides,
         }
@@ -249,11 +288,19 @@ class Trainer:
     def _score(self, part: str) -> float:
         self.learner.take_first_ranks_buffers()
         network = self.learner.model.eval()
-        encode = functools.partial(
-            self._scoring.encode,
-            StopVote(self._ranks, self._hooks.wants_stop),
-            functools.partial(self._hooks.progress, f"Scoring {part}"),
-        )
+        vote = StopVote(self._ranks, self._hooks.wants_stop)
+
+        def after_step(step: int, steps: int) -> None:
+            vote.cast()
+            self._hooks.progress(f"Scoring {part}", step, steps)
+            if vote.has_passed(is_last=step == steps):
+                raise StoppedError
+
+        def encode(node_type: NodeType, nodes: Array, times: Array | None) -> Tensor:
+            with torch.no_grad(), autocast(self._config.train, self.device):
+                rows = self._scoring.rows(self._scoring_job, node_type, nodes, times, after_step)
+            return rows_for(rows, len(nodes), self.task.out_channels).float()
+
         decoder = network.decoder if isinstance(network, Network) else None
         score = self.task.score(part, Scorer(encode, decoder, self._ranks, self.device))
         if score.missing:
@@ -293,6 +340,12 @@ class Trainer:
             self._hooks.save(checkpoint)
 
         self._ranks.from_first(save)
+
+
+def _given_features(network: torch.nn.Module) -> torch.nn.Module:
+    """The module that gets a batch's `x` as the loader made it."""
+    is_embedded = isinstance(network, Network) and network.embedded_types
+    return network if is_embedded else model_of(network)
 
 
 def _check_finite(value: float, epoch: int) -> None:

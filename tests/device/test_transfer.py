@@ -48,7 +48,7 @@ def consume(device, batches, compute_seconds=lambda: 0):
         ("links", 150, {}),
         ("empty", 50, {"feature_cache": 0.5}),
     ],
-    ids=str,
+    ids=lambda value: " ".join(value) if isinstance(value, dict) else None,
 )
 def test_batches_arrive_intact_under_random_delays(simulated, kind, count, options):
     simulated.copy_seconds = sometimes(0.002, 0.02)

@@ -169,8 +169,9 @@ def test_a_heterogeneous_graph():
 
     data = random_hetero()
     assert_close(infer(Features(), data, [2], "author", batch_size=4), data["author"].x)
-    with pytest.raises(ValueError, match="homogeneous"):
-        infer(Features(), data, input_nodes="author", exact=True)
+    assert_close(infer(Features(), data, input_nodes="author", exact=True), data["author"].x)
+    with pytest.raises(ValueError, match="forward_layer needs a homogeneous"):
+        infer(PygLayers(6, 8, 3, 4, 0.0), data, input_nodes="author", exact=True)
 
 
 @every_way
@@ -220,7 +221,6 @@ def test_too_little_memory_or_disk(tmp_path, monkeypatch):
         ({"shard": True}, "needs a process group"),
         ({"spill": 3}, "spill must be a folder's path"),
         ({"model": "net"}, "must be a torch.nn.Module"),
-        ({"model": torch.nn.Linear(1, 1), "exact": True}, "Linear lacks them"),
         ({"model": Untrimmed(6, 8, 3), "input_nodes": [7]}, "one row for each of the 1 nodes"),
         ({"model": salient.nn.GraphSAGE(6, 8, 1), "embeddings": True}, "no hidden state"),
         ({"model": salient.nn.GraphSAGE(5, 8, 1), "exact": True}, "x with 5 columns"),

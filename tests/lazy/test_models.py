@@ -103,11 +103,11 @@ def test_it_is_the_same_module():
 
 
 def test_wrong_arguments_are_named():
-    with pytest.raises(TypeError, match="takes a torch.nn.Module"):
+    with pytest.raises(TypeError, match=r"takes a torch\.nn\.Module"):
         salient.accelerate(nn.GCN)
     with pytest.raises(TypeError, match="trim_norm"):
         salient.accelerate(nn.GCN(W, 4, 1), trim_norm="yes")
-    with pytest.raises(ValueError, match="salient.accelerate was given"):
+    with pytest.raises(ValueError, match=r"salient\.accelerate was given"):
         salient.explain(nn.GCN(W, 4, 1))
 
 
@@ -385,7 +385,8 @@ for options in ({"find_unused_parameters": True}, {"static_graph": True}, {}):
         replica = DistributedDataParallel(twin, **options)
         optimizer = torch.optim.AdamW(replica.parameters(), 0.01, eps=1e-3)
         seeds = "paper", torch.arange(6 * SEEDS)
-        for batch in salient.NeighborLoader(data, [3] * 3, seeds, batch_size=SEEDS, seed=0, shard=True):
+        loader = salient.NeighborLoader(data, [3] * 3, seeds, batch_size=SEEDS, seed=0, shard=True)
+        for batch in loader:
             optimizer.zero_grad()
             if is_typed:
                 out = replica(batch.x_dict, batch.edge_index_dict)["paper"]

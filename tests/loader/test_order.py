@@ -108,7 +108,11 @@ def test_one_seed_gives_the_same_batches_on_any_number_of_threads(kind):
         assert_same_batches(two_epochs(threads), two_epochs(0))
 
 
-@pytest.mark.parametrize("options", [{}, {"seed": 1}, {"generator": torch.Generator()}], ids=str)
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"seed": 1}, {"generator": torch.Generator()}],
+    ids=lambda options: " ".join(options),
+)
 def test_successive_epochs_differ(options):
     shuffled, ordered = loader_of(**options), loader_of(shuffle=False, **options)
     first, second = seeds_of(shuffled), seeds_of(shuffled)

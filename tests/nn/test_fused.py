@@ -1,6 +1,5 @@
 """The fused operators of both back ends, against plain torch in float64."""
 
-import contextlib
 import copy
 import pickle
 
@@ -11,20 +10,13 @@ from torch.testing import assert_close
 
 from salient import NeighborLoader, _native, nn
 from salient.nn import aggregation, operators
-from salient.nn.backends import Activation, Dropout, Memory, triton_on_cpu
+from salient.nn.backends import Activation, Dropout, Memory
 from salient.nn.neighbors import Neighbors, bounds_of
 from tests.nn.graphs import MODELS, awkward_graph, make_model
+from tests.nn.references import assert_same_function, mask
 from tests.nn.test_models import batches, gradients
 
 SOURCES, TARGETS = 90, 40
-
-
-@pytest.fixture(params=["native", "interpreter", pytest.param("cuda", marks=pytest.mark.gpu)])
-def place(request):
-    """The device on which to run, under each back end."""
-    is_interpreted = request.param == "interpreter" and request.getfixturevalue("interpreter")
-    with triton_on_cpu() if is_interpreted else contextlib.nullcontext():
-        yield "cuda" if request.param == "cuda" else "cpu"
 
 
 def some_neighbors(device="cpu"):
@@ -37,30 +29,6 @@ def some_neighbors(device="cpu"):
     sources = torch.randint(SOURCES - 5, (150,), generator=random)
     sources[::11] = targets[::11]
     return Neighbors(*(each.to(device) for each in (sources, targets, bounds_of(targets, TARGETS))))
-
-
-def mask(seed, p, rows, columns):
-    """The hash of csrc/layers/dropout.h."""
-
-    def mix(bits):
-        bits = (bits ^ bits >> 16) * 0x7FEB352D % 2**32
-        bits = (bits ^ bits >> 15) * 0x846CA68B % 2**32
-        return bits ^ bits >> 16
-
-    keys = [mix((row ^ seed) % 2**32) + (seed >> 32) for row in rows]
-    levels = [[mix((key + i * 0x61C88647) % 2**32) >> 8 for i in range(columns)] for key in keys]
-    return (torch.tensor(levels) >= round(p * 2**24)).double() / (1 - p)
-
-
-def assert_same_function(ours, reference, inputs, device, tolerance):
-    given = [each.to(device).requires_grad_() for each in map(torch.clone, inputs)]
-    exact = [each.double().requires_grad_() for each in inputs]
-    out, expected = ours(*given), reference(*exact)
-    upstream = torch.randn(out.shape).to(out.dtype)
-    actual = out, *torch.autograd.grad(out, given, upstream.to(device))
-    wanted = expected, *torch.autograd.grad(expected, exact, upstream.double())
-    for one, other in zip(actual, wanted, strict=True):
-        assert (one.cpu().double() - other).norm() <= tolerance * other.norm()
 
 
 DTYPES = {torch.float32: 1e-5, torch.float16: 2e-3, torch.bfloat16: 4e-2}

@@ -191,3 +191,15 @@ def test_a_batch_that_does_not_suit_the_model(name):
 def test_bad_arguments(options, message):
     with pytest.raises(ValueError, match=message):
         nn.GAT(**{"in_channels": 4, "hidden_channels": 8, "num_layers": 2} | options)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_reset_parameters_starts_afresh(name):
+    model, new = make_model(name), MODELS[name](6, 8, 3, 4).state_dict()
+    for tensor in model.state_dict().values():
+        tensor.fill_(7)
+    model.reset_parameters()
+    assert len(new) == len(model.state_dict())
+    for tensor, fresh in zip(model.state_dict().values(), new.values(), strict=True):
+        assert tensor.abs().max() <= 1
+        assert (tensor.float().std(correction=0) > 0) == (fresh.float().std(correction=0) > 0)

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.training.conftest import _in_an_empty_folder, _on_one_thread, config  # noqa: F401
+from tests.training.conftest import _in_an_empty_folder, config  # noqa: F401
 
 
 @pytest.fixture(autouse=True)

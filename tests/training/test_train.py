@@ -163,7 +163,8 @@ def test_a_users_model_on_a_heterogeneous_store(tmp_path):
     cli("train", config, "--out", "run", *settings(f"model.name={USER_MODELS}:Hetero"))
     assert result("run")["test_score"] > 0.8
     assert percent(cli("infer", "run", "--nodes", "test"), "Test accuracy") > 80
-    assert "no exact row" in cli("infer", "run", "--sweep", "2")
+    exact = cli("infer", "run", "--nodes", "test", "--exact", "--overwrite")
+    assert percent(exact, "Test accuracy") > 80
 
 
 def with_gaps(y, filler):

@@ -6,7 +6,7 @@ import signal
 from pathlib import Path
 
 import torch
-from torch_geometric.nn import HeteroConv, SAGEConv
+from torch_geometric.nn import GCN, HeteroConv, SAGEConv
 
 import salient
 
@@ -122,3 +122,17 @@ class Auditing(salient.nn.GraphSAGE):
         seed_times = batch.seed_time[batch.batch[batch.edge_index[1]]]
         assert (batch.edge_time < seed_times).all()
         return super().forward(batch)
+
+
+class Weighted(torch.nn.Module):
+    """Keeps what its last call was given."""
+
+    seen = None
+
+    def __init__(self, in_channels, hidden_channels, num_layers, out_channels, dropout):
+        super().__init__()
+        self.gnn = GCN(in_channels, hidden_channels, num_layers, out_channels, cached=True)
+
+    def forward(self, x, edge_index, edge_weight=None):
+        Weighted.seen = edge_weight is not None, self
+        return self.gnn(x, edge_index, edge_weight)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from salient.lazy.index_tracing import ID_DTYPES
@@ -277,7 +278,7 @@ def _one_hot(operation: Operation) -> Any:
 def _embedding(operation: Operation) -> Any:
     """A large table is read at once, which is cheaper than the copy that deferring would need. So
     is a sparse one, whose optimiser would move only the rows that have a gradient."""
-    require(operation.function is torch.nn.functional.embedding)
+    require(operation.function is F.embedding)
     ids, table, options = operation.first(), operation.argument(1, "weight"), operation.kwargs
     require(not any(options.get(name) for name in ("max_norm", "scale_grad_by_freq", "sparse")))
     require(operation.trace.is_open and table.nbytes <= _MOST_DEFERRED_TABLE_BYTES)
@@ -287,13 +288,13 @@ def _embedding(operation: Operation) -> Any:
     require(not is_checkable or 0 <= ids.min() <= ids.max() < len(table))
     padding = options.get("padding_idx")
     return operation.rowwise_with(
-        lambda *given: torch.nn.functional.embedding(*given, padding), operands, "embedding"
+        lambda ids, table: F.embedding(ids, table, padding), operands, "embedding"
     )
 
 
 @rule("batch_norm")
 def _batch_norm(operation: Operation) -> Any:
-    require(operation.function is torch.nn.functional.batch_norm)
+    require(operation.function is F.batch_norm)
     options, x = operation.kwargs, operation.first()
     if not options["training"]:
         return operation.rowwise(first_by_rows(operation, 0))

@@ -20,7 +20,8 @@ _ALL = slice(None)
 
 
 @rule(
-    "view reshape flatten unflatten squeeze unsqueeze view_as reshape_as expand expand_as broadcast_to"
+    """view reshape flatten unflatten squeeze unsqueeze view_as reshape_as expand expand_as
+    broadcast_to"""
 )
 def _reshape(operation: Operation) -> Any:
     x = operation.first()
@@ -100,7 +101,7 @@ def _getitem(operation: Operation) -> Any:
     x, given = operation.first(), operation.args[1]
     key = [_as_key(item, x) for item in (given if isinstance(given, tuple) else (given,))]
     dims = sum(item is not None and item is not ... for item in key)
-    require(0 < x.dim() and dims <= x.dim() and sum(item is ... for item in key) < 2)
+    require(x.dim() > 0 and dims <= x.dim() and sum(item is ... for item in key) < 2)
     at = next((at for at, item in enumerate(key) if item is ...), len(key))
     key[at : at + 1] = [_ALL] * (x.dim() - dims)
 
@@ -183,30 +184,26 @@ def _narrow(operation: Operation) -> Any:
     return _slice(operation, start, length)
 
 
-@rule(
-    "zeros ones full new_empty new_zeros new_ones new_full empty_like zeros_like ones_like full_like"
-)
+@rule("zeros ones full")
 def _fill(operation: Operation) -> Any:
-    name, args, kwargs = operation.name, list(operation.args), dict(operation.kwargs)
-    require(operation.trace.is_open or operation.has_deferred)
-    require(kwargs.keys() <= {"dtype", "device", "fill_value"} and args)
-    require(len(operation.tensors) == ("_" in name))
-    value = kwargs.get("fill_value", args[-1]) if "full" in name else int("ones" in name)
-    like = args.pop(0) if "_" in name else None
-    if name.endswith("_like"):
-        shape = like.shape
-    else:
-        shape = _sizes(args[:1] if "full" in name else args)
-    require(shape and 0 not in shape[1:] and shape[0] >= 0 and (like is None or not like.is_sparse))
-    if like is None:
-        sample = operation.trial(
-            operation.function, (0, *shape[1:]), *args[1:] * ("full" in name), **kwargs
-        )
-    else:
-        dtype, device = kwargs.get("dtype") or like.dtype, kwargs.get("device") or like.device
-        sample = operation.trial(torch.empty, (0, *shape[1:]), dtype=dtype, device=device)
-    require(not sample.is_meta)
-    return operation.result(Filled(sample, 0, shape[0], value))
+    require(operation.trace.is_open and not operation.tensors)
+    shape, value = _shape_and_value(operation, operation.args)
+    options = {key: given for key, given in operation.kwargs.items() if key != "fill_value"}
+    if operation.name == "full":
+        return _filled(operation, torch.full, shape, value, options | {"fill_value": value})
+    return _filled(operation, torch.empty, shape, value, options)
+
+
+@rule("new_empty new_zeros new_ones new_full empty_like zeros_like ones_like full_like")
+def _fill_like(operation: Operation) -> Any:
+    like, given = operation.first(), operation.args[1:]
+    require(operation.trace.is_open or is_deferred(like))
+    require(len(operation.tensors) == 1 and like.layout == torch.strided)
+    if operation.name.endswith("_like"):
+        given = (like.shape, *given)
+    shape, value = _shape_and_value(operation, given)
+    options = {key: operation.kwargs.get(key) or getattr(like, key) for key in ("dtype", "device")}
+    return _filled(operation, torch.empty, shape, value, options)
 
 
 @rule("new new_tensor rand_like randn_like")
@@ -228,6 +225,23 @@ def _arange(operation: Operation) -> Any:
     sample = operation.trial(torch.arange, 0, **kwargs)
     require(sample.dtype == torch.int64 and not sample.is_meta)
     return operation.result(Ids(CountingIndex(args[-1], sample.device)))
+
+
+def _shape_and_value(operation: Operation, args: Sequence[Any]) -> tuple[tuple[int, ...], Any]:
+    require(args and operation.kwargs.keys() <= {"dtype", "device", "fill_value"})
+    if "full" not in operation.name:
+        return _sizes(args), 1 if "ones" in operation.name else 0
+    require(len(args) == 2 or "fill_value" in operation.kwargs)
+    return _sizes(args[:1]), operation.kwargs.get("fill_value", args[-1])
+
+
+def _filled(
+    operation: Operation, make: Any, shape: tuple[int, ...], value: Any, options: dict[str, Any]
+) -> Any:
+    require(shape and shape[0] >= 0 and 0 not in shape[1:])
+    sample = operation.trial(make, (0, *shape[1:]), **options)
+    require(not sample.is_meta)
+    return operation.result(Filled(sample, 0, shape[0], value))
 
 
 def _regroup_rows(operation: Operation, shape: torch.Size) -> Any:

@@ -40,7 +40,7 @@ def _dense_or_sparse_product(operation: Operation) -> Any:
 
 _DENSE_PRODUCT = find_rule(torch.matmul).rule  # type: ignore[union-attr]
 rule("matmul mm __matmul__ spmm")(_dense_or_sparse_product)
-add_rule(torch._C._sparse._sparse_mm, "sparse.mm", _sparse_product)
+add_rule(torch._C._sparse._sparse_mm, "sparse.mm", _sparse_product)  # type: ignore[attr-defined]
 
 
 @rule("torch_sparse::spmm_sum torch_sparse::spmm_mean")
@@ -127,7 +127,7 @@ def _segment_matmul(operation: Operation) -> Any:
 @rule("repeat_interleave")
 def _repeat_interleave(operation: Operation) -> Any:
     x, counts = operation.first(), operation.argument(1, "repeats")
-    dim, size = operation.argument(2, "dim"), operation.kwargs.get("output_size")
+    dim, size = operation.argument(2, "dim"), operation.argument(3, "output_size")
     require(is_deferred(x) and counts is not None)
     if not isinstance(counts, Tensor):
         other_dims(dim, x, row_axis(x))

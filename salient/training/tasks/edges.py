@@ -11,8 +11,8 @@ from salient._arrays import Array
 from salient._checks import brief
 from salient.graph.graph import Graph
 from salient.graph.topology import NodeType
+from salient.inference.calling import rows_of
 from salient.loader.link_loader import LinkNeighborLoader
-from salient.nn.calling import rows_of
 from salient.training.config import Config
 from salient.training.tasks.decoders import Decoder, make_decoder
 from salient.training.tasks.ranking import Ranker

@@ -15,8 +15,8 @@ from salient.graph import values
 from salient.graph.graph import Graph
 from salient.graph.minibatch import MiniBatch
 from salient.graph.topology import NodeType
+from salient.inference.calling import rows_of
 from salient.loader.node_loader import NeighborLoader
-from salient.nn.calling import rows_of
 from salient.training.config import Config
 from salient.training.tasks.metrics import LabelMetric, Score
 from salient.training.tasks.targets import Targets

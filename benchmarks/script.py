@@ -1,0 +1,78 @@
+"""`examples/ogbn_products.py` from its start to its end, with its two changed lines and without.
+
+Plain PyG needs about an hour for each of its runs on the yardstick, so each is made once.
+"""
+
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+from benchmarks import graphs
+from benchmarks.convert_inputs import in_products_layout
+from benchmarks.harness import LOOPBACK, Settings, print_table, require_peer, torchrun
+from salient.catalogue.small import read_tolokers
+
+_EXAMPLE = Path(__file__).parent.parent / "examples" / "ogbn_products.py"
+_IMPORT = "from salient import NeighborLoader, accelerate"
+_CALL = "model = accelerate(model)"
+_SCORED_NODES = 39_323  # As many as ogbn-products has for validation.
+_TOLOKERS = "--epochs", 30, "--fanout", 15, 10, "--hidden", 64, "--batch-size", 256, "--workers", 0
+
+
+def as_plain_pyg(source: str) -> str:
+    assert source.count(_IMPORT) == source.count(_CALL) == 1
+    plain_import = "from torch_geometric.loader import NeighborLoader"
+    return source.replace(_IMPORT, plain_import).replace(_CALL, "")
+
+
+def run(settings: Settings) -> None:
+    require_peer()
+    settings.work.mkdir(parents=True, exist_ok=True)
+    (plain := settings.work / "plain_pyg.py").write_text(as_plain_pyg(_EXAMPLE.read_text()))
+    if settings.data is not None:
+        _on_tolokers(settings.data, settings, plain)
+    folder = settings.work / f"yardstick-products-{settings.scale:g}"
+    if not folder.exists():
+        in_products_layout(graphs.yardstick(settings), folder, int(_SCORED_NODES * settings.scale))
+    if not (folder / "tensors.pt").exists():  # The script converts the text files on its first run.
+        _time([sys.executable], _EXAMPLE, folder, "--epochs", 0)
+
+    def row(name: str, launcher: list[Any]) -> list[str]:
+        options = folder, "--epochs", 1
+        # Ours run before and after the peer's, so that a drift of the machine falls on both.
+        first, theirs, last = (_time(launcher, a, *options) for a in (_EXAMPLE, plain, _EXAMPLE))
+        ours = statistics.mean((first[0], last[0]))
+        seconds = f"{theirs[0]:,.0f}", f"{first[0]:.0f} and {last[0]:.0f}"
+        return [name, *seconds, f"{theirs[0] / ours:.1f}x", f"{theirs[1]:.4f}", f"{first[1]:.4f}"]
+
+    print_table(
+        "One epoch, validation and test on the yardstick",
+        ("Launch", "Plain PyG, s", "Two lines changed, s", "Ratio", "PyG's score", "Our score"),
+        (row(*way) for way in (("Alone", [sys.executable]), ("2 ranks", torchrun(2)))),
+    )
+
+
+def _on_tolokers(data: Path, settings: Settings, plain: Path) -> None:
+    folder = settings.work / "tolokers-products"
+    if not folder.exists():
+        in_products_layout(read_tolokers(data / "tolokers"), folder)
+
+    def row(name: str, script: Path) -> list[str]:
+        seeds = range(settings.rounds)
+        scores = [
+            100 * _time([sys.executable], script, folder, *_TOLOKERS, "--seed", a)[1] for a in seeds
+        ]
+        return [name, f"{statistics.mean(scores):.1f} ± {statistics.pstdev(scores):.1f}"]
+
+    ways = {"Plain PyG": plain, "Two lines changed": _EXAMPLE}
+    print_table("Test ROC AUC on tolokers", ("Script", "Percent"), map(row, ways, ways.values()))
+
+
+def _time(launcher: list[Any], *words: Any) -> tuple[float, float]:
+    """The seconds that the script takes, and its test score."""
+    started = time.perf_counter()
+    output = subprocess.check_output(list(map(str, (*launcher, *words))), env=LOOPBACK, text=True)
+    return time.perf_counter() - started, float(output.split()[-1])

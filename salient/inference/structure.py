@@ -1,0 +1,311 @@
+"""Learning from a model's deferred graph how far it looks, and what its last hidden state is."""
+
+import contextlib
+import copy
+import functools
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+import torch_geometric
+from torch import Tensor
+from torch.nn import Module
+from torch.utils._pytree import tree_leaves
+from torch_geometric.nn import MessagePassing
+
+from salient._arrays import Array
+from salient.features.stored import StoredFeatures
+from salient.graph.graph import Graph
+from salient.graph.topology import NodeType
+from salient.inference.calling import Inputs, rows_of
+from salient.inference.layers import checked_rows
+from salient.lazy.indexes import Index
+from salient.lazy.nodes import Gather, Known, Node, Scatter
+from salient.lazy.operation import is_deferred, plain
+from salient.lazy.rows import Rows
+from salient.lazy.trace import Trace, open_trace
+from salient.loader.node_loader import NeighborLoader
+
+_PROBED_SEEDS, _PROBED_FANOUT = 4, 2
+_MOST_TRIED_HOPS = 8
+_LINEAR = torch.nn.Linear, torch_geometric.nn.Linear
+
+
+class Reach(NamedTuple):
+    """How far from a node lies what its row depends on."""
+
+    features: int = 0
+    """The hops to the furthest node whose row is read."""
+    edges: int = 0
+    """The hops of edges that are read. It is one more if the furthest nodes' degrees matter."""
+
+    @property
+    def needs_degrees(self) -> bool:
+        return self.edges > self.features
+
+    def __or__(self, other: "Reach") -> "Reach":
+        return Reach(max(self.features, other.features), max(self.edges, other.edges))
+
+    def one_further(self) -> "Reach":
+        return Reach(self.features + 1, self.edges + 1)
+
+
+class LayerCall(NamedTuple):
+    layer: Module
+    number: int
+    """Among the calls of that layer, within one of the model's."""
+
+
+@dataclass(frozen=True)
+class Structure:
+    reach: Reach
+    last_layer: LayerCall | None
+    """The last message passing or linear layer on which the output depends."""
+    hidden_reach: Reach
+    """That of the last layer's input."""
+
+
+@dataclass(frozen=True)
+class Probe:
+    """Runs a model on a batch of a few nodes. The model must be in evaluation mode."""
+
+    model: Module
+    inputs: Inputs
+    graph: Graph
+    node_type: NodeType
+    nodes: Array
+    times: Array | None
+    options: Mapping[str, Any]
+    """The loader's arguments that decide which attributes a batch has, and its device."""
+
+    def structure(self, hops: int | None = None) -> Structure:
+        """A model that takes the batch may want a certain number of hops, which is `hops`."""
+        if not self.inputs.takes_batch:
+            return self._run(2)
+        hops = hops or getattr(self.model, "num_layers", None)
+        if hops is not None:
+            return self._run(hops)
+        for hops in range(_MOST_TRIED_HOPS, 1, -1):
+            with contextlib.suppress(ValueError, IndexError, AssertionError, RuntimeError):
+                return self._run(hops)
+        return self._run(1)
+
+    def allows(self, hops: int) -> bool:
+        """Whether the model runs on a batch of so many hops. One made of blocks needs its own."""
+        try:
+            self.structure(hops)
+        except (ValueError, IndexError, AssertionError, RuntimeError):
+            return False
+        return True
+
+    def _run(self, hops: int) -> Structure:
+        batch, flow = self._batch(hops), _Dataflow()
+        with flow.watching(self.model, self.node_type), flow.recording():
+            out = rows_of(self.inputs.call(self.model, batch), self.node_type)
+        if self.inputs.takes_batch:
+            seeds = batch if self.node_type is None else batch[self.node_type]
+            checked_rows(out, seeds.batch_size, "The model")
+        return flow.structure_of(out)
+
+    def _batch(self, hops: int) -> Any:
+        graph, node_type = copy.copy(self.graph), self.node_type
+        # Only shapes matter. Stored features would rank their caches for this batch.
+        for store in graph.node_stores:
+            if isinstance(x := store.get("x"), StoredFeatures):
+                store.x = torch.zeros((1, *x.shape[1:]), dtype=x.dtype).expand(x.shape)
+        degrees = graph._topology.in_degrees(node_type, self.nodes)
+        chosen = np.argsort(-degrees, kind="stable")[:_PROBED_SEEDS]
+        loader = NeighborLoader(
+            graph,
+            [_PROBED_FANOUT] * hops,
+            self.nodes[chosen] if node_type is None else (node_type, self.nodes[chosen]),
+            None if self.times is None else self.times[chosen],
+            batch_size=_PROBED_SEEDS,
+            seed=0,
+            num_workers=0,
+            **self.options,
+        )
+        with contextlib.closing(loader):
+            return next(iter(loader))
+
+
+def hidden_state(call: LayerCall, node_type: NodeType, run_model: Callable[[], Any]) -> Any:
+    """What the layer is given for nodes of that type. The model runs no further than that."""
+    trace, calls = open_trace(), iter(range(call.number + 1))
+
+    def stop(layer: Module, args: Any, kwargs: Any) -> None:
+        if open_trace() is trace and next(calls) == call.number:  # Other threads may call it too.
+            raise _Reached(_own_input(args, kwargs, node_type))
+
+    with call.layer.register_forward_pre_hook(stop, with_kwargs=True):
+        try:
+            run_model()
+        except _Reached as reached:
+            return reached.args[0]
+    raise ValueError(
+        f"The model did not call its last layer, a {type(call.layer).__name__}, on this batch, so "
+        "there is no hidden state to give as embeddings."
+    )
+
+
+class _Reached(BaseException):
+    pass
+
+
+class _Computed(NamedTuple):
+    """Stands in the graph for the result of an operation that was not deferred."""
+
+    identity: object
+    operands: Sequence[Any]
+
+    def __hash__(self) -> int:
+        return hash(self.identity)
+
+
+class _Dataflow(Trace):
+    """A trace that also follows the tensors which were computed at once."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._origins: dict[int, tuple[Tensor, Any]] = {}
+        """By the storage of a plain tensor, which the entry keeps alive."""
+        self._sources: dict[Node, Any] = {}
+        self._calls: list[tuple[LayerCall, Any, list[Any]]] = []
+        """Each call of a layer, with the node of its input and those of its outputs."""
+        self._reach = functools.cache(self._find_reach)
+        self._layer_inputs: dict[Any, list[Any]] = {}
+
+    def run(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        result = super().run(function, args, kwargs)
+        computed = _Computed(object(), self._nodes_in((args, kwargs)))
+        for tensor in tree_leaves(args[0] if result is None and args else result):
+            self._note_origin(tensor, computed)
+        return result
+
+    def compute_whole(self, nodes: Sequence[Node], cause: str | None) -> list[Tensor]:
+        results = super().compute_whole(nodes, cause)
+        for node, tensor in zip(nodes, results, strict=True):
+            self._note_origin(tensor, node)
+        return results
+
+    def known(self, tensor: Tensor, axis: int | None) -> Known:
+        node = super().known(tensor, axis)
+        self._sources[node] = self._nodes_in(tensor)
+        return node
+
+    @contextlib.contextmanager
+    def watching(self, model: Module, node_type: NodeType) -> Iterator[None]:
+        counts: Counter[Module] = Counter()
+        given: dict[Module, tuple[list[Any], list[Any]]] = {}
+
+        def before(layer: Module, args: Any, kwargs: Any) -> None:
+            if open_trace() is self:
+                own = self._nodes_in(_own_input(args, kwargs, node_type))
+                given[layer] = own, self._nodes_in(args[:1] or kwargs)
+
+        def after(layer: Module, args: Any, out: Any) -> None:
+            if open_trace() is self:
+                (own, features), outputs = given[layer], self._nodes_in(out)
+                self._calls.append((LayerCall(layer, counts[layer]), own, outputs))
+                counts[layer] += 1
+                if isinstance(layer, MessagePassing):
+                    self._layer_inputs |= dict.fromkeys(outputs, features)
+
+        with contextlib.ExitStack() as hooks:
+            for layer in _outermost_layers(model):
+                hooks.enter_context(layer.register_forward_pre_hook(before, with_kwargs=True))
+                hooks.enter_context(layer.register_forward_hook(after))
+            yield
+
+    def structure_of(self, out: Any) -> Structure:
+        results = self._nodes_in(out)
+        ancestors = self._ancestors(results)
+        for node in sorted(ancestors, key=ancestors.__getitem__):  # This keeps recursion shallow.
+            self._reach(node, None)
+
+        for call, own, outputs in reversed(self._calls):
+            if any(node in ancestors for node in outputs):
+                return Structure(self._furthest(results), call, self._furthest(own))
+        return Structure(self._furthest(results), None, Reach())
+
+    def _furthest(self, nodes: Sequence[Any]) -> Reach:
+        return functools.reduce(Reach.__or__, (self._reach(node, None) for node in nodes), Reach())
+
+    def _find_reach(self, node: Any, targets: Index | None) -> Reach:
+        """`targets` is the index of the scatter whose messages the node is a part of, if any."""
+        operands, reach = self._operands(node), Reach()
+        if isinstance(node, Scatter) and node.name != "replace":
+            start, messages = operands
+            reach = self._reach(start, None) | self._reach(messages, node.index)
+            reach |= Reach(0, 1)
+        elif isinstance(node, Gather) and node.mask is None and targets is not None:
+            reach = self._reach(operands[0], None)
+            if not _are_equal(node.index, targets):
+                reach = reach.one_further()
+        else:
+            for operand in operands:
+                reach |= self._reach(operand, targets)
+        # A layer that aggregates in a way that is not understood still takes a hop.
+        if (features := self._layer_inputs.get(node)) is not None and node not in features:
+            reach |= self._furthest(features).one_further()
+        return reach
+
+    def _ancestors(self, results: Sequence[Any]) -> dict[Any, int]:
+        """Each node that the results depend on, numbered so that operands come first."""
+        order: dict[Any, int] = {}
+        stack, seen = [(node, False) for node in results], set()
+        while stack:
+            node, is_expanded = stack.pop()
+            if is_expanded:
+                order[node] = len(order)
+            elif node not in seen:
+                seen.add(node)
+                stack += [(node, True), *((operand, False) for operand in self._operands(node))]
+        return order
+
+    def _operands(self, node: Any) -> Sequence[Any]:
+        operands: Sequence[Any] = self._sources.get(node, node.operands)
+        return operands
+
+    def _nodes_in(self, value: Any) -> list[Any]:
+        nodes = []
+        with torch._C.DisableTorchFunction():
+            for tensor in map(plain, tree_leaves(value)):
+                if is_deferred(tensor):
+                    nodes.append(tensor.node)
+                elif (key := _storage_of(tensor)) in self._origins:
+                    nodes.append(self._origins[key][1])
+        return nodes
+
+    def _note_origin(self, tensor: Any, node: Any) -> None:
+        with torch._C.DisableTorchFunction():
+            if (key := _storage_of(tensor)) is not None:
+                self._origins[key] = tensor, node
+
+
+def _storage_of(value: Any) -> Any:
+    is_dense = type(value) is Tensor and value.layout == torch.strided
+    return value.untyped_storage()._cdata if is_dense else None
+
+
+def _are_equal(first: Index, second: Index) -> bool:
+    if first is second or first.length != second.length:
+        return first is second
+    return torch.equal(*(index.take(Rows.first(index.length)).long() for index in (first, second)))
+
+
+def _outermost_layers(module: Module) -> Iterator[Module]:
+    if isinstance(module, (MessagePassing, *_LINEAR)):
+        yield module
+    else:
+        inner = (layer for child in module.children() for layer in _outermost_layers(child))
+        yield from dict.fromkeys(inner)
+
+
+def _own_input(args: Sequence[Any], kwargs: Mapping[str, Any], node_type: NodeType) -> Any:
+    """A layer may take its targets' rows as the second of a pair, or in a dict by type."""
+    x = args[0] if args else next(iter(kwargs.values()), None)
+    return x[1] if isinstance(x, tuple | list) else rows_of(x, node_type)
