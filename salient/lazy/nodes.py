@@ -73,6 +73,9 @@ class Node:
     """For ids: one index that all its columns repeat, or one for each row of a `[2, E]` tensor."""
     fused: "Node | None" = None
     """A faster node with the same values, if that was chosen once for all reads."""
+    depth: int
+    follows_gather: bool
+    follows_scatter: bool
     uses = 0
     uncovered_reads = 0
     was_cut = False
@@ -85,17 +88,16 @@ class Node:
         """The tensor without any of its rows, which shows its dtype, device and other sizes."""
         self.axis, self.size, self.operands = axis, size, operands
         self.modes = Modes.current(sample.device.type)
-        self.depth: int = 1 + max((operand.depth for operand in operands), default=0)
-        self.follows_gather: bool = any(operand.follows_gather for operand in operands)
-        self.follows_scatter: bool = any(operand.follows_scatter for operand in operands)
+        self.all_rows = Rows.first(size)
+        self.depth, self.follows_gather, self.follows_scatter = 1, False, False
+        for operand in operands:
+            self.depth = max(self.depth, operand.depth + 1)
+            self.follows_gather |= operand.follows_gather
+            self.follows_scatter |= operand.follows_scatter
 
     @property
     def shape(self) -> tuple[int, ...]:
         return self.shape_with(self.size)
-
-    @property
-    def all_rows(self) -> Rows:
-        return Rows.first(self.size)
 
     @property
     def is_held(self) -> bool:

@@ -1,5 +1,6 @@
 """One call of a torch function, and the means by which a rule turns it into nodes."""
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeGuard
 
@@ -47,6 +48,13 @@ def plain(value: Any) -> Any:
     return value
 
 
+def with_computed(args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """The arguments, with each computed `DeferredTensor` replaced by what it stands for."""
+    return map_tensors(plain, tuple(args)), {
+        key: map_tensors(plain, a) for key, a in kwargs.items()
+    }
+
+
 class Operation:
     def __init__(
         self,
@@ -55,12 +63,14 @@ class Operation:
         function: Callable[..., Any],
         args: Sequence[Any],
         kwargs: dict[str, Any],
+        tensors: list[Any],
     ) -> None:
+        """`tensors` are those among the arguments, in their order."""
         self.trace, self.name, self.function = trace, name, function
-        self.tensors: list[Any] = []
-        """The tensors among the arguments, in their order."""
-        self.args = map_tensors(self._collect, tuple(args))
-        self.kwargs = {key: map_tensors(self._collect, value) for key, value in kwargs.items()}
+        self.tensors = [plain(tensor) for tensor in tensors]
+        if any(map(operator.is_not, self.tensors, tensors)):
+            args, kwargs = with_computed(args, kwargs)
+        self.args, self.kwargs = args, kwargs
         self.written: DeferredTensor | None = None
         """The tensor that takes the result, if the call works in place."""
         self._made_from: dict[Node, Tensor] = {}
@@ -79,10 +89,6 @@ class Operation:
 
     def operand(self, tensor: Any, axis: int | None) -> Node:
         """The node for an argument whose rows lie along `axis`, or which is needed whole."""
-        if isinstance(tensor, EdgeIndex | Index):
-            tensor = tensor.as_tensor()
-        require(type(tensor) in _PLAIN_TYPES and tensor.layout == torch.strided)
-        require(not (tensor.is_meta or tensor.is_nested or tensor.is_quantized))
         node: Node | None = None
         if is_deferred(tensor):
             if tensor.node.axis == axis:
@@ -91,6 +97,10 @@ class Operation:
                 node = tensor.node.along(axis)
             else:
                 compute([tensor], self.name)
+        else:
+            tensor = tensor.as_tensor() if type(tensor) in (EdgeIndex, Index) else tensor
+            require(type(tensor) in _PLAIN_TYPES and tensor.layout == torch.strided)
+            require(not (tensor.is_meta or tensor.is_nested or tensor.is_quantized))
         if node is None:
             node = self.trace.known(tensor := plain(tensor), axis)
         self._made_from[node] = tensor
@@ -110,15 +120,22 @@ class Operation:
         """
         self.require_worthwhile(axes, is_view=is_view)
         operands = [self.operand(*pair) for pair in zip(self.tensors, axes, strict=True)]
-        # Only the places of the tensors are kept, since holding them would keep them alive.
-        function, args = self.function, map_tensors(lambda _: _PLACE, self.args)
-        kwargs = {key: map_tensors(lambda _: _PLACE, value) for key, value in self.kwargs.items()}
+        # The call must not hold the tensors, since that would keep them alive.
+        function, count = self.function, len(operands)
+        if all(map(operator.is_, self.args, self.tensors)) and count <= len(self.args):
+            args, kwargs = self.args[count:], self.kwargs
 
-        def call(*tensors: Tensor) -> Any:
-            given = iter(tensors)
-            filled = map_tensors(lambda _: next(given), args)
-            named = {key: map_tensors(lambda _: next(given), a) for key, a in kwargs.items()}
-            return function(*filled, **named)
+            def call(*tensors: Tensor) -> Any:
+                return function(*tensors, *args, **kwargs)
+        else:
+            args = map_tensors(lambda _: _PLACE, tuple(self.args))
+            kwargs = {key: map_tensors(lambda _: _PLACE, a) for key, a in self.kwargs.items()}
+
+            def call(*tensors: Tensor) -> Any:
+                given = iter(tensors)
+                filled = map_tensors(lambda _: next(given), args)
+                named = {key: map_tensors(lambda _: next(given), a) for key, a in kwargs.items()}
+                return function(*filled, **named)
 
         if options is None:
             options = tuple(a for a in (*args, *kwargs.values()) if a is not _PLACE)
@@ -170,7 +187,7 @@ class Operation:
             require(self.trace.is_open and not is_view and any(map(Tensor.is_floating_point, rows)))
 
     def result(self, node: Node, *, is_view: bool = False) -> Tensor:
-        operands = [self._made_from[operand] for operand in node.operands]
+        operands = [self._made_from.get(operand) for operand in node.operands]
         self.trace.note(node)
         if (written := self.written) is None:
             view_of = operands[0] if is_view else None
@@ -179,11 +196,6 @@ class Operation:
         require(node.shape == written.shape and node.sample.dtype == written.dtype)
         written.overwrite(node, operands)
         return written
-
-    def _collect(self, tensor: Tensor) -> Tensor:
-        given: Tensor = plain(tensor)
-        self.tensors.append(given)
-        return given
 
 
 _PLACE = torch.empty(0)

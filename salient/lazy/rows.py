@@ -19,20 +19,21 @@ class Rows:
 
     __slots__ = ("_ids", "_position_of", "count", "spans", "stop")
 
-    def __init__(self, spans: tuple[Span, ...] | None, ids: Tensor | None, stop: int) -> None:
-        self.spans, self._ids = spans, ids
+    def __init__(
+        self, spans: tuple[Span, ...] | None, ids: Tensor | None, stop: int, count: int
+    ) -> None:
+        self.spans, self._ids, self.count = spans, ids, count
         self.stop = stop
         """All rows are below this."""
-        self.count: int = len(ids) if ids is not None else sum(b - a for a, b in spans or ())
         self._position_of: Tensor | None = None
 
     @classmethod
     def between(cls, start: int, stop: int) -> "Rows":
-        return cls(((start, stop),), None, stop) if start < stop else cls(((0, 0),), None, 0)
+        return cls(((start, stop),), None, stop, stop - start) if start < stop else cls.first(0)
 
     @classmethod
     def first(cls, count: int) -> "Rows":
-        return cls(((0, count),), None, count)
+        return cls(((0, count),), None, count, count)
 
     @classmethod
     def of_spans(cls, spans: Iterable[Span]) -> "Rows":
@@ -42,7 +43,8 @@ class Rows:
                 merged[-1] = merged[-1][0], max(stop, merged[-1][1])
             else:
                 merged.append((start, stop))
-        return cls(tuple(merged), None, merged[-1][1]) if merged else cls.first(0)
+        count = sum(stop - start for start, stop in merged)
+        return cls(tuple(merged), None, merged[-1][1], count) if merged else cls.first(0)
 
     @classmethod
     def of_ascending(cls, ids: Tensor) -> "Rows":
@@ -50,7 +52,9 @@ class Rows:
         if len(ids) == 0:
             return cls.first(0)
         start, stop = int(ids[0]), int(ids[-1]) + 1
-        return cls.between(start, stop) if stop - start == len(ids) else cls(None, ids, stop)
+        return (
+            cls.between(start, stop) if stop - start == len(ids) else cls(None, ids, stop, len(ids))
+        )
 
     @classmethod
     def among(cls, ids: Tensor, size: int) -> "Rows":
@@ -95,6 +99,8 @@ class Rows:
 
     def within(self, start: int, stop: int) -> "Rows":
         """The rows from `start` up to `stop`, counted from `start`."""
+        if start == 0 and self.stop <= stop:
+            return self
         if self.spans is not None:
             clipped = ((max(a, start) - start, min(b, stop) - start) for a, b in self.spans)
             return Rows.of_spans(clipped)
@@ -108,7 +114,7 @@ class Rows:
         if self.spans is not None:
             return Rows.of_spans((start + offset, stop + offset) for start, stop in self.spans)
         assert self._ids is not None
-        return Rows(None, self._ids + offset, self.stop + offset)
+        return Rows(None, self._ids + offset, self.stop + offset, self.count)
 
     def positions_of(self, ids: Tensor) -> Tensor:
         """Where each of `ids` stands among these rows, which include them all."""

@@ -51,7 +51,7 @@ class DeferredTensor(Tensor):
         cls,
         node: Node,
         trace: Recorder,
-        operands: Sequence[Tensor] = (),
+        operands: Sequence[Tensor | None] = (),
         view_of: "DeferredTensor | None" = None,
     ) -> "DeferredTensor":
         """`operands` has the tensor that each of the node's operands was made from."""
@@ -68,7 +68,7 @@ class DeferredTensor(Tensor):
         self._stand_for(node, view_of)
         return self
 
-    def overwrite(self, node: Node, operands: Sequence[Tensor]) -> None:
+    def overwrite(self, node: Node, operands: Sequence[Tensor | None]) -> None:
         """Defers a write in place, of which no other tensor may be a view."""
         if _has_history(node):
             links.Deferral.apply(node, self, *operands)
@@ -166,7 +166,8 @@ class Aliases:
 
     @property
     def has_changed_slices(self) -> bool:
-        return any(values._version != version for _, values, version in self._slices)
+        slices = self._slices
+        return bool(slices) and any(values._version != version for _, values, version in slices)
 
     def add(self, member: DeferredTensor) -> None:
         self._members.append(weakref.ref(member))
@@ -215,6 +216,17 @@ def compute(tensors: Iterable[DeferredTensor], operation: str, *, whole: bool = 
             with apart_from_the_caller(), torch.enable_grad():
                 node.keep(node.all_rows, trace.snapshot(values))
             tensor.aliases.settle(values)
+
+
+def tensors_in(values: Iterable[Any]) -> list[Any]:
+    """Finds the tensors in the values, lists and tuples, in the order of `map_tensors`."""
+    found = []
+    for value in values:
+        if isinstance(value, Tensor):
+            found.append(value)
+        elif type(value) in (tuple, list):
+            found += tensors_in(value)
+    return found
 
 
 def map_tensors(function: Callable[[Tensor], Any], value: Any) -> Any:

@@ -14,11 +14,18 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from salient.lazy.evaluation import are_saved_tensors_hooked, evaluate
 from salient.lazy.index_tracing import IndexTracing
 from salient.lazy.nodes import Gather, Known, Node, Scatter
-from salient.lazy.operation import CannotDeferError, Operation, is_deferred, plain, require
+from salient.lazy.operation import (
+    CannotDeferError,
+    Operation,
+    is_deferred,
+    plain,
+    require,
+    with_computed,
+)
 from salient.lazy.report import Explanation, LayerReport, describe_caller
 from salient.lazy.rules import find_rule
 from salient.lazy.snapshot import Snapshot
-from salient.lazy.tensor import DeferredTensor, compute, map_tensors
+from salient.lazy.tensor import DeferredTensor, compute, tensors_in
 
 _PROPERTIES = """device dtype grad grad_fn is_cpu is_cuda is_leaf is_meta is_mkldnn is_mps is_nested
     is_quantized is_sparse is_sparse_csr is_xla is_xpu itemsize layout nbytes ndim requires_grad
@@ -73,28 +80,27 @@ class Trace(TorchFunctionMode):
     def __torch_function__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        if torch.compiler.is_compiling():
+        is_trivial = func in _METADATA and args and type(args[0]) is not DeferredTensor
+        if is_trivial or torch.compiler.is_compiling():
             return func(*args, **kwargs or {})
         return self.dispatch(func, args, kwargs or {})
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def dispatch(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        if function in _METADATA and args:
-            if type(args[0]) is not DeferredTensor:
-                return function(*args, **kwargs)
-            with torch._C.DisableTorchFunctionSubclass():
-                is_own = args[0].computed is None or args[0].grad_fn is not args[0].own_grad_fn
-                return function(args[0] if is_own else args[0].computed, *args[1:], **kwargs)
         with torch._C.DisableTorchFunctionSubclass():
-            stand_ins = self._bring_up_to_date((args, tuple(kwargs.values())))
+            if function in _METADATA and args:
+                own = args[0]
+                is_stale = plain(own) is not own and own.grad_fn is own.own_grad_fn
+                return function(own.computed if is_stale else own, *args[1:], **kwargs)
+            tensors = tensors_in((*args, *kwargs.values()))
+            stand_ins = self._bring_up_to_date(tensors)
             written = _written_by(function, args, kwargs)
             try:
-                return self._defer(function, args, kwargs, written)
+                return self._defer(function, args, kwargs, tensors, written)
             except CannotDeferError:
-                self._prepare_to_run(function, args, kwargs, stand_ins, written)
+                self._prepare_to_run(function, args, stand_ins, written)
         if stand_ins:
-            args = map_tensors(plain, tuple(args))
-            kwargs = {key: map_tensors(plain, value) for key, value in kwargs.items()}
+            args, kwargs = with_computed(args, kwargs)
         result = self.run(function, args, kwargs)
         for tensor in written:
             if type(tensor) is DeferredTensor:
@@ -125,7 +131,7 @@ class Trace(TorchFunctionMode):
         layer, outer = LayerReport(name, type(module).__name__), (self._layer, self._layer_result)
         self._layer, self._layer_result = layer, None
         with torch._C.DisableTorchFunction():
-            features = (a for a in tree_leaves(args[:1]) if isinstance(a, Tensor) and a.dim() > 0)
+            features = (a for a in tensors_in(_values_of(args[:1])) if a.dim() > 0)
             self._graph_sizes.update(map(len, features))
         try:
             out = module._call_impl(*args, **kwargs)
@@ -182,21 +188,23 @@ class Trace(TorchFunctionMode):
             self._layer.total_rows, self._layer.computed_rows = node.size, 0
             self._layer.whole_because = None
 
-    def _bring_up_to_date(self, values: Any) -> list[DeferredTensor]:
-        """Finds the deferred tensors among the arguments, whether computed or not."""
-        found: list[DeferredTensor] = []
-
-        def visit(tensor: Any) -> None:
-            if type(tensor) is DeferredTensor:
-                tensor.catch_up()
-                if self.is_open and tensor.recorder.is_superseded:
-                    compute([tensor], "a later call")
-                found.append(tensor)
-
-        map_tensors(visit, values)
+    def _bring_up_to_date(self, values: Sequence[Any]) -> list[DeferredTensor]:
+        """Finds the deferred tensors among the values, whether computed or not."""
+        found = [value for value in values if type(value) is DeferredTensor]
+        for tensor in found:
+            tensor.catch_up()
+            if self.is_open and tensor.recorder.is_superseded:
+                compute([tensor], "a later call")
         return found
 
-    def _defer(self, function: Any, args: Any, kwargs: dict[str, Any], written: list[Any]) -> Any:
+    def _defer(
+        self,
+        function: Any,
+        args: Any,
+        kwargs: dict[str, Any],
+        tensors: list[Any],
+        written: list[Any],
+    ) -> Any:
         entry = find_rule(function)
         require(entry is not None and kwargs.get("out") is None and may_defer())
         assert entry is not None
@@ -208,19 +216,21 @@ class Trace(TorchFunctionMode):
         if not self.is_open:  # Writes to plain tensors are not seen between calls.
             self.indexes.forget()
         if not written:
-            return entry.rule(Operation(self, entry.name, function, args, kwargs))
+            return entry.rule(Operation(self, entry.name, function, args, kwargs, tensors))
         target = written[0]
         require(is_deferred(target) and target.aliases.is_one_tensor)
         # Without gradients, a write changes the values of a tensor but not its history.
         require(torch.is_grad_enabled() or not target.requires_grad)
         require(not any(view.name == "expand" for view in target.views))
         options = kwargs | {"inplace": False} if "inplace" in kwargs else kwargs
-        operation = Operation(self, entry.name, entry.out_of_place or function, args, options)
+        operation = Operation(
+            self, entry.name, entry.out_of_place or function, args, options, tensors
+        )
         operation.written = target
         return entry.rule(operation)
 
     def _prepare_to_run(
-        self, function: Any, args: Any, kwargs: Any, stand_ins: list[Any], written: list[Any]
+        self, function: Any, args: Any, stand_ins: list[Any], written: list[Any]
     ) -> None:
         if stand_ins:
             name = _name_of(function)
@@ -241,10 +251,13 @@ class Trace(TorchFunctionMode):
 def _written_by(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Tensor]:
     name = getattr(function, "__name__", "")
     is_in_place = name[-1:] == "_" and (name[-2:] != "__" or name in _WRITING_METHODS)
-    targets = args[:1] if is_in_place or kwargs.get("inplace") else kwargs.get("out")
-    written: list[Tensor] = []
-    map_tensors(written.append, targets)
-    return written
+    if is_in_place or kwargs.get("inplace"):
+        return tensors_in(args[:1])
+    return tensors_in([kwargs["out"]]) if "out" in kwargs else []
+
+
+def _values_of(args: Sequence[Any]) -> Sequence[Any]:
+    return list(args[0].values()) if args and isinstance(args[0], dict) else args
 
 
 def _name_of(function: Any) -> str:

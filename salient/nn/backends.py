@@ -161,7 +161,8 @@ class Triton:
             self._heads.dot_by_head(x, *given)
 
     def group_by(self, keys: Tensor, count: int) -> tuple[Tensor, Tensor]:
-        ascending, order = keys.sort(stable=True)
+        # A radix sort takes a launch for each byte of its keys.
+        ascending, order = (keys.int() if count < 2**31 else keys).sort(stable=True)
         return order, bounds_of(ascending, count)
 
     def _job(self, *fields: Any) -> Any:

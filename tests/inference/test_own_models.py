@@ -28,6 +28,8 @@ def sparse_graph():
     """No node has more than 20 sources, so the default fanout takes them all."""
     data = random_graph(300, 700)
     data.y = torch.arange(300) % 3
+    # Which of a node's several self-loops gives GCN its weight is left to chance on a GPU.
+    data.edge_weight[data.edge_index[0] == data.edge_index[1]] = 0.7
     return data
 
 

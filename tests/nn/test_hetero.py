@@ -73,3 +73,11 @@ def test_inference(case, node_type, embeddings):
     expected = reference(model, data, 3 - embeddings)[node_type][nodes]
     assert_close(salient.infer(model, data, exact=True, **options), expected)
     assert_close(salient.infer(model, data, [-1] * 3, **options), expected)
+
+
+def test_reset_parameters_starts_afresh(case):
+    _, model = case
+    for tensor in model.state_dict().values():
+        tensor.fill_(7)
+    model.reset_parameters()
+    assert all(tensor.abs().max() < 2 for tensor in model.state_dict().values())

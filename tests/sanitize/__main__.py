@@ -11,7 +11,7 @@ ROOT = Path(__file__).parents[2]
 CMAKE = Path(sys.executable).with_name("cmake")
 COMPILER = os.environ.get("CXX", "c++")
 ALWAYS = ["tests/sanitize", "tests/fuzz/test_reader.py"]
-_NATIVE_SUITES = "graph", "sampling", "features", "loader", "device", "nn", "fuzz"
+_NATIVE_SUITES = "graph", "sampling", "features", "loader", "device", "nn", "lazy", "fuzz"
 # ThreadSanitizer cannot see how the threads of pyarrow's parser synchronise.
 SHORT = [*ALWAYS, "tests/datasets/test_plain_numbers.py", "-k", "not either_parser"]
 

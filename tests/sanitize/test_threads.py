@@ -8,8 +8,9 @@ import itertools
 import numpy as np
 import pytest
 import torch
+from torch_geometric.nn import GAT
 
-from salient import NeighborLoader, _native
+from salient import NeighborLoader, _native, accelerate, explain
 from salient.graph import index
 from tests.modes import MODES
 from tests.nn.graphs import MODELS
@@ -68,5 +69,19 @@ def test_threads_give_the_gradients_that_one_would(name, monkeypatch):
         torch.manual_seed(0)
         model = MODELS[name](37, 70, 2, 3, dropout=0.5)
         return torch.autograd.grad(model(batch).square().sum(), list(model.parameters()))
+
+    assert all(map(torch.equal, gradients(3), gradients(1)))
+
+
+def test_threads_give_an_accelerated_attention_the_gradients_that_one_would(monkeypatch):
+    data, x = random_graph(2000, 16_000), torch.randn(2000, 37)
+
+    def gradients(threads):
+        monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
+        torch.manual_seed(0)
+        model = accelerate(GAT(37, 72, 2, 4, dropout=0.5, heads=4))
+        loss = model(x, data.edge_index)[:1500].square().sum()
+        assert "sum with learned weights" in explain(model).layers[0].fused
+        return torch.autograd.grad(loss, list(model.parameters()))
 
     assert all(map(torch.equal, gradients(3), gradients(1)))

@@ -48,8 +48,7 @@ def gather_rows(operation: Operation, x: Any, axis: int, ids: Any) -> Any:
         require(is_deferred(x) and allows_negative and ids.device.type in ("cpu", x.device.type))
         ids = computed(operation, ids).flatten().to(x.device)
     index, size = index_of(operation, ids), x.size(axis)
-    # Reading unknown ids would make the host wait, where the plain operation does not.
-    would_wait = type(index) is TensorIndex and not x.is_cpu
+    would_wait = _would_wait(index)
     if allows_negative:
         require(is_deferred(x) or not would_wait)
         if not index.fits(size):
@@ -137,8 +136,7 @@ def scatter_node(
 ) -> Scatter:
     require(start.dim() == messages.dim() and messages.size(axis) == index.length)
     require(start.dtype == messages.dtype and start.device == messages.device == index.device)
-    would_wait = type(index) is TensorIndex and not start.is_cpu
-    require(would_wait or index.fits(start.size(axis)))
+    require(_would_wait(index) or index.fits(start.size(axis)))
     operands = operation.operand(start, axis), operation.operand(messages, axis)
     require(operands[0].sample.shape == operands[1].sample.shape)
     return Scatter(name, *operands, index, combine)
@@ -154,3 +152,8 @@ def computed(operation: Operation, tensor: Any) -> Any:
     if is_deferred(tensor):
         compute([tensor], operation.name)
     return plain(tensor)
+
+
+def _would_wait(index: Index) -> bool:
+    """Checking unknown ids on a GPU makes the host wait, so it is put off until they are cut."""
+    return type(index) is TensorIndex and index.device.type != "cpu"
