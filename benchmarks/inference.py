@@ -1,5 +1,6 @@
 """Exact inference of GraphSAGE for every node, against PyG's layer-wise loop."""
 
+import statistics
 import time
 from collections.abc import Callable
 from typing import Any
@@ -11,7 +12,7 @@ from torch_geometric.data import Data
 
 import salient
 from benchmarks import graphs
-from benchmarks.harness import Settings, print_table, require_peer
+from benchmarks.harness import Settings, print_table, ratio, require_peer
 from benchmarks.training import HIDDEN
 
 _PEER_BATCH_SIZE = 4096
@@ -34,16 +35,21 @@ def run(settings: Settings) -> None:
     model, twin = salient.nn.GraphSAGE(*shape), pyg.nn.GraphSAGE(*shape).eval()
     twin.load_state_dict(model.state_dict())
     graph = salient.Graph.from_pyg(data)
-    started = time.perf_counter()
     out = salient.infer(model, graph, exact=True)
-    ours = time.perf_counter() - started
+    torch.testing.assert_close(salient.infer(twin, graph, exact=True), out, atol=1e-4, rtol=1e-4)
+    turns = [[_time_exact(a, graph) for a in (model, twin)] for _ in range(settings.rounds)]
+    built_in, users = zip(*turns, strict=True)
+    ours = statistics.median(built_in)
 
     # Node ids are random, so the first nodes are a fair sample.
     count = min(data.num_nodes, max(1, settings.batches // 4) * _PEER_BATCH_SIZE)
     share = int((data.edge_index[1] < count).sum()) / data.num_edges
     topology = graphs.topology_of(data)
     sampler = pyg.sampler.NeighborSampler(topology, [-1], is_sorted=True)
-    rows = [["SALIENT", "100%", f"{ours:.1f}", "1.00x"]]
+    rows = [
+        ["SALIENT", "100%", f"{ours:.1f}", "1.00x"],
+        ["PyG's model in it", "100%", f"{statistics.median(users):.1f}", ratio(users, built_in, 2)],
+    ]
     for name, layer in _PEER_LAYERS.items():
         for workers in (0, 2):
             loader = pyg.loader.NeighborLoader(
@@ -66,6 +72,12 @@ def run(settings: Settings) -> None:
         ("Way", "Edges timed", "Seconds for all", "Against SALIENT"),
         rows,
     )
+
+
+def _time_exact(model: Any, graph: salient.Graph) -> float:
+    started = time.perf_counter()
+    salient.infer(model, graph, exact=True)
+    return time.perf_counter() - started
 
 
 def _time_peer(model: Any, layer: _Layer, loader: Any, x: Tensor) -> tuple[float, Tensor]:
