@@ -35,8 +35,8 @@ def products_like(work: Path, scale: float) -> Path:
     return folder
 
 
-def in_products_layout(data: Data, folder: Path, most_scored: int | None = None) -> None:
-    """Writes an undirected graph with masks, and at most so many nodes to validate and to test."""
+def in_products_layout(data: Data, folder: Path) -> None:
+    """Writes an undirected graph with masks as ogbn-products' files."""
     with _generating(folder) as (root, _):
         edges, x = (
             data.edge_index[:, data.edge_index[0] <= data.edge_index[1]].T.numpy(),
@@ -46,8 +46,7 @@ def in_products_layout(data: Data, folder: Path, most_scored: int | None = None)
             _write_csv(root / "raw" / name, np.array_split(rows, 1 + rows.size // _BLOCK_VALUES))
         masks = {"train": data.train_mask, "valid": data.val_mask, "test": data.test_mask}
         for name, mask in masks.items():
-            nodes = np.flatnonzero(mask.numpy())[: None if name == "train" else most_scored]
-            _write_csv(root / "split/sales_ranking" / name, [nodes])
+            _write_csv(root / "split/sales_ranking" / name, [np.flatnonzero(mask.numpy())])
 
 
 def papers_like(work: Path, scale: float) -> Path:

@@ -1,6 +1,7 @@
 """`examples/ogbn_products.py` from its start to its end, with its two changed lines and without.
 
-Plain PyG needs about an hour for each of its runs on the yardstick, so each is made once.
+Plain PyG needs about an hour for a whole epoch of the yardstick, so an epoch has only `--batches`
+batches, and each of its runs is made once. The time to start counts in full on both sides.
 """
 
 import statistics
@@ -10,15 +11,24 @@ import time
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from benchmarks import graphs
 from benchmarks.convert_inputs import in_products_layout
-from benchmarks.harness import LOOPBACK, Settings, print_table, require_peer, torchrun
+from benchmarks.harness import (
+    LOOPBACK,
+    Settings,
+    in_new_process,
+    print_table,
+    require_peer,
+    torchrun,
+)
 from salient.catalogue.small import read_tolokers
 
 _EXAMPLE = Path(__file__).parent.parent / "examples" / "ogbn_products.py"
 _IMPORT = "from salient import NeighborLoader, accelerate"
 _CALL = "model = accelerate(model)"
-_SCORED_NODES = 39_323  # As many as ogbn-products has for validation.
+_TRAINING_NODES_PER_SCORED_NODE = 5  # ogbn-products has so many for each validation node.
 _TOLOKERS = "--epochs", 30, "--fanout", 15, 10, "--hidden", 64, "--batch-size", 256, "--workers", 0
 
 
@@ -34,11 +44,9 @@ def run(settings: Settings) -> None:
     (plain := settings.work / "plain_pyg.py").write_text(as_plain_pyg(_EXAMPLE.read_text()))
     if settings.data is not None:
         _on_tolokers(settings.data, settings, plain)
-    folder = settings.work / f"yardstick-products-{settings.scale:g}"
-    if not folder.exists():
-        in_products_layout(graphs.yardstick(settings), folder, int(_SCORED_NODES * settings.scale))
-    if not (folder / "tensors.pt").exists():  # The script converts the text files on its first run.
-        _time([sys.executable], _EXAMPLE, folder, "--epochs", 0)
+    folder = settings.work / f"yardstick-tensors-{settings.scale:g}-{settings.batches}"
+    if not (folder / "tensors.pt").exists():
+        in_new_process(write_tensors, settings, folder)
 
     def row(name: str, launcher: list[Any]) -> list[str]:
         options = folder, "--epochs", 1
@@ -53,6 +61,19 @@ def run(settings: Settings) -> None:
         ("Launch", "Plain PyG, s", "Two lines changed, s", "Ratio", "PyG's score", "Our score"),
         (row(*way) for way in (("Alone", [sys.executable]), ("2 ranks", torchrun(2)))),
     )
+
+
+def write_tensors(settings: Settings, folder: Path) -> None:
+    """Writes the yardstick as the script keeps a dataset after its first run."""
+    data = graphs.yardstick(settings)
+    tensors = {name: data[name] for name in ("x", "y", "edge_index")}
+    tensors["train"] = graphs.some_seeds(data, settings).clone()
+    for split, mask in (("valid", data.val_mask), ("test", data.test_mask)):
+        count = len(tensors["train"]) // _TRAINING_NODES_PER_SCORED_NODE
+        tensors[split] = graphs.shuffled(mask.nonzero().flatten())[:count].clone()
+    folder.mkdir(exist_ok=True)
+    torch.save(tensors, folder / "tensors.partial")
+    (folder / "tensors.partial").rename(folder / "tensors.pt")
 
 
 def _on_tolokers(data: Path, settings: Settings, plain: Path) -> None:

@@ -17,6 +17,7 @@ from salient.inference.calling import Inputs
 from salient.inference.exact import infer_exact
 from salient.inference.job import Job, Progress, evaluating
 from salient.inference.layers import has_own_layers, require_capturable, unwrap
+from salient.inference.locality import is_local
 from salient.inference.readout import Request
 from salient.inference.sampled import SampledInference, Sampling
 from salient.loader.node_loader import read_input_nodes
@@ -54,10 +55,11 @@ def infer(
     Args:
         model: Runs where its parameters are, in evaluation mode. If its `forward` names
             `edge_index`, it gets the attributes that it names and gives a row per node. Otherwise
-            `model(batch)` must give a row per seed.
+            `model(batch)` must give a row per seed or per node.
         data: A `Data`, a `HeteroData` or a `Graph`.
         num_neighbors: By default, 20 for each hop that the model looks. A model that needs its
-            furthest nodes' degrees, as GCN does, gets one more hop with the last fanout.
+            furthest nodes' degrees, as GCN does, gets one more hop with the last fanout. One that
+            needs more than a sample holds, such as outgoing edges, is by default computed exactly.
         exact: Use every neighbour, computing one layer at a time for the whole graph.
         embeddings: Give the last hidden state, which is the last layer's input, as the output.
         capture: Replay each batch's sampling, gathering and model as one CUDA graph.
@@ -116,6 +118,9 @@ def infer(
     job = Job.for_model(model, ranks, batch_size, num_workers, folder, progress)
     with evaluating(model):
         request = Request(model, Inputs.of(model, graph), num_neighbors, embeddings)
+        is_left_to_us = not (exact or num_neighbors is not None or time_attr or weight_attr)
+        if is_left_to_us and not has_own_layers(model):
+            exact = not is_local(request, graph, node_type, nodes, job.accelerator.device)
         if exact:
             return infer_exact(job, request, graph, node_type, nodes)
         how = Sampling(seed, feature_cache, sample_on, gather_on, None, capture, eligibility)

@@ -3,11 +3,16 @@
 import inspect
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any
 
+from torch import Tensor
 from torch_geometric.data import HeteroData
+from torch_geometric.typing import WITH_TORCH_SPARSE, SparseTensor
+from torch_geometric.utils import to_torch_csr_tensor
 
 from salient.graph.graph import Graph
+from salient.graph.minibatch import PaddedBatch
 from salient.graph.topology import NodeType
 from salient.lazy.api import read_first_rows
 
@@ -22,7 +27,7 @@ _LABELS = ("y", "edge_label")
 @dataclass(frozen=True)
 class Inputs:
     """The attributes of a batch that a model's `forward` names. If it names none, it takes the
-    batch itself, and returns a row for each seed."""
+    batch itself, and returns a row for each seed or for each node."""
 
     positional: tuple[str, ...] = ()
     keywords: tuple[str, ...] = ()
@@ -40,8 +45,12 @@ class Inputs:
         ]
         names = [_attribute_for(parameter.name) for parameter in parameters]
         if not any(name in _EDGES for name in names) or names[0] in ("batch", "data"):
+            _require_one_argument(model, parameters)
             return cls()
         present = {*graph.keys(), *_IDS} - {*_LABELS, *_OF_A_BATCH, *_OF_A_TIMED_BATCH}
+        if "x" not in names and names[0] not in (*present, *_EDGES, *_LABELS):
+            # Whatever comes first is the features, as in `forward(h, edge_index)`.
+            names[0], parameters[0] = "x", parameters[0].replace(name="x")
         positional: list[str] = []
         keywords: list[str] = []
         chosen = []
@@ -63,19 +72,33 @@ class Inputs:
         """`forward` runs the model, and takes the same arguments."""
         if self.takes_batch:
             return forward(batch)
-        named = {name: _value_of(batch, name) for name in self.keywords}
-        return forward(*(_value_of(batch, name) for name in self.positional), **named)
+        parameters = (*self.positional, *self.keywords)
+        values = {name: _value_of(batch, name) for name in parameters}
+        if "edge_weight" not in map(_attribute_for, parameters):
+            for name in {"adj_t", "adj_t_dict"}.intersection(parameters):
+                values[name] = _weighted_adjacency(batch)
+        return forward(*[values.pop(name) for name in self.positional], **values)
 
     def seed_rows(self, forward: Callable[..., Any], batch: Any) -> Any:
         """The model's rows for the seeds, in a dict by node type if the model gives one."""
         out = self.call(forward, batch)
-        return _first_rows(out, {}) if self.takes_batch else rows_of_seeds(out, batch)
+        return out if isinstance(batch, PaddedBatch) else rows_of_seeds(out, batch)
 
 
 def rows_of_seeds(out: Any, batch: Any) -> Any:
-    """The seeds' rows of an output that has a row for every node."""
-    counts = {store._key: store.get("batch_size", 0) for store in batch.node_stores}
-    return _first_rows(out, counts | {None: max(counts.values())})
+    """The seeds' rows of an output that has a row for each node of the batch's first hops.
+
+    Any other output is returned whole, for the caller to refuse.
+    """
+    stores = {store._key: store for store in batch.node_stores}
+    stores[None] = max(stores.values(), key=lambda store: store.get("batch_size", 0))
+    by_type, counts = out if isinstance(out, dict) else {None: out}, {}
+    for key, rows in by_type.items():
+        has_rows = key in stores and isinstance(rows, Tensor) and rows.dim() > 0
+        if has_rows and len(rows) in accumulate(stores[key].num_sampled_nodes):
+            counts[key] = stores[key].get("batch_size", 0)
+    first_rows = read_first_rows(by_type, counts)
+    return first_rows if isinstance(out, dict) else first_rows[None]
 
 
 def rows_of(out: Any, node_type: NodeType) -> Any:
@@ -83,14 +106,18 @@ def rows_of(out: Any, node_type: NodeType) -> Any:
     return out.get(node_type) if isinstance(out, dict) and node_type is not None else out
 
 
-def _first_rows(out: Any, counts: dict[NodeType, int]) -> Any:
-    if isinstance(out, dict):
-        return read_first_rows(out, counts)
-    return read_first_rows({None: out}, counts)[None]
-
-
 def _attribute_for(parameter: str) -> str:
     return parameter.removesuffix("_dict")
+
+
+def _require_one_argument(model: Any, parameters: Sequence[inspect.Parameter]) -> None:
+    required = [parameter.name for parameter in parameters if parameter.default is parameter.empty]
+    if len(required) > 1:
+        raise ValueError(
+            f"{type(model).__name__}.forward takes {', '.join(required)}, which does not say what "
+            "to pass. Name its parameters as the graph's attributes, such as x and edge_index, or "
+            "let it take the batch alone."
+        )
 
 
 def _require_available(model: Any, parameter: str, present: Collection[str]) -> None:
@@ -115,3 +142,15 @@ def _value_of(batch: Any, parameter: str) -> Any:
         return getattr(batch, name, None)
     by_type = batch.collect(name, allow_empty=True)
     return max(by_type.values()) if parameter == "batch_size" else by_type
+
+
+def _weighted_adjacency(batch: Any) -> Any:
+    """A model that takes `adj_t` expects the edges' weights as that matrix's values."""
+    by_type = {}
+    for store in batch.edge_stores:
+        by_type[store._key] = edges = store.edge_index
+        if "edge_weight" in store:
+            sizes = store.size()[::-1]
+            make = SparseTensor.from_edge_index if WITH_TORCH_SPARSE else to_torch_csr_tensor
+            by_type[store._key] = make(edges.flip(0), store.edge_weight, sizes)
+    return by_type.get(None, by_type)

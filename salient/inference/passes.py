@@ -137,8 +137,8 @@ def _assign_passes(root: Node) -> dict[Node, set[Node]]:
     It also settles how each node is fused, by what that costs for the whole graph.
     """
     passes: defaultdict[Node, set[Node]] = defaultdict(set, {root: {root}})
+    # For each node, the indexes of the scatters whose messages it helps to compute.
     scatters: defaultdict[Node, set[Index | None]] = defaultdict(set, {root: {None}})
-    """The indexes of the scatters whose messages a node is a part of."""
     gathered: set[Node] = set()
     readers: dict[Node, set[Node]] = {}
     waiting = {root}

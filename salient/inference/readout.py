@@ -93,7 +93,7 @@ def has_message_passing(model: torch.nn.Module) -> bool:
 
 
 def last_layer(model: torch.nn.Module, structure: Structure) -> LayerCall:
-    if structure.last_layer is None or structure.hidden_reach.features == 0:
+    if structure.last_layer is None:
         raise ValueError(
             f"This {type(model).__name__} has no hidden state to give as embeddings, since no "
             "message passing comes before its last layer."

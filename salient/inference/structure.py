@@ -30,6 +30,7 @@ from salient.lazy.trace import Trace, open_trace
 from salient.loader.node_loader import NeighborLoader
 
 _PROBED_SEEDS, _PROBED_FANOUT = 4, 2
+_CANDIDATES = 4096
 _MOST_TRIED_HOPS = 8
 _LINEAR = torch.nn.Linear, torch_geometric.nn.Linear
 
@@ -41,10 +42,6 @@ class Reach(NamedTuple):
     """The hops to the furthest node whose row is read."""
     edges: int = 0
     """The hops of edges that are read. It is one more if the furthest nodes' degrees matter."""
-
-    @property
-    def needs_degrees(self) -> bool:
-        return self.edges > self.features
 
     def __or__(self, other: "Reach") -> "Reach":
         return Reach(max(self.features, other.features), max(self.edges, other.edges))
@@ -63,7 +60,7 @@ class LayerCall(NamedTuple):
 class Structure:
     reach: Reach
     last_layer: LayerCall | None
-    """The last message passing or linear layer on which the output depends."""
+    """The last message passing or linear layer that leads from a hidden state to the output."""
     hidden_reach: Reach
     """That of the last layer's input."""
 
@@ -84,7 +81,10 @@ class Probe:
     def structure(self, hops: int | None = None) -> Structure:
         """A model that takes the batch may want a certain number of hops, which is `hops`."""
         if not self.inputs.takes_batch:
-            return self._run(2)
+            structure = self._run(2)
+            # With several types, some kinds of edges first appear in a later hop.
+            hops = min(structure.reach.edges, _MOST_TRIED_HOPS)
+            return self._run(hops) if self.node_type is not None and hops > 2 else structure
         hops = hops or getattr(self.model, "num_layers", None)
         if hops is not None:
             return self._run(hops)
@@ -102,27 +102,32 @@ class Probe:
         return True
 
     def _run(self, hops: int) -> Structure:
-        batch, flow = self._batch(hops), _Dataflow()
+        batch, flow = self.batch(hops), _Dataflow()
         with flow.watching(self.model, self.node_type), flow.recording():
             out = rows_of(self.inputs.call(self.model, batch), self.node_type)
         if self.inputs.takes_batch:
             seeds = batch if self.node_type is None else batch[self.node_type]
-            checked_rows(out, seeds.batch_size, "The model")
+            has_node_rows = isinstance(out, Tensor) and out.shape[:1] == seeds.n_id.shape
+            checked_rows(out, len(seeds.n_id) if has_node_rows else seeds.batch_size, "The model")
         return flow.structure_of(out)
 
-    def _batch(self, hops: int) -> Any:
+    def batch(self, hops: int) -> Any:
+        """A small batch around the nodes that have the most edges."""
         graph, node_type = copy.copy(self.graph), self.node_type
-        # Only shapes matter. Stored features would rank their caches for this batch.
+        # Any values will do. Stored features would rank their caches for this batch.
         for store in graph.node_stores:
             if isinstance(x := store.get("x"), StoredFeatures):
-                store.x = torch.zeros((1, *x.shape[1:]), dtype=x.dtype).expand(x.shape)
-        degrees = graph._topology.in_degrees(node_type, self.nodes)
-        chosen = np.argsort(-degrees, kind="stable")[:_PROBED_SEEDS]
+                store.x = torch.ones((1, *x.shape[1:]), dtype=x.dtype).expand(x.shape)
+        # The nodes that were asked for may have no edges, from which nothing could be learned.
+        count = graph._topology.num_nodes[node_type]
+        nodes = np.union1d(self.nodes[:_CANDIDATES], np.arange(0, count, 1 + count // _CANDIDATES))
+        degrees = graph._topology.in_degrees(node_type, nodes)
+        nodes = nodes[np.argsort(-degrees, kind="stable")[:_PROBED_SEEDS]]
         loader = NeighborLoader(
             graph,
-            [_PROBED_FANOUT] * hops,
-            self.nodes[chosen] if node_type is None else (node_type, self.nodes[chosen]),
-            None if self.times is None else self.times[chosen],
+            [_PROBED_FANOUT if hop < 2 else 1 for hop in range(hops)],
+            nodes if node_type is None else (node_type, nodes),
+            None if self.times is None else np.full(len(nodes), self.times.max()),
             batch_size=_PROBED_SEEDS,
             seed=0,
             num_workers=0,
@@ -226,10 +231,13 @@ class _Dataflow(Trace):
         for node in sorted(ancestors, key=ancestors.__getitem__):  # This keeps recursion shallow.
             self._reach(node, None)
 
+        reach = self._furthest(results)
         for call, own, outputs in reversed(self._calls):
-            if any(node in ancestors for node in outputs):
-                return Structure(self._furthest(results), call, self._furthest(own))
-        return Structure(self._furthest(results), None, Reach())
+            # A linear map of the model's input, as in a skip, may be called after the last layer.
+            hidden_reach = self._furthest(own)
+            if hidden_reach.features > 0 and any(node in ancestors for node in outputs):
+                return Structure(reach, call, hidden_reach)
+        return Structure(reach, None, Reach())
 
     def _furthest(self, nodes: Sequence[Any]) -> Reach:
         return functools.reduce(Reach.__or__, (self._reach(node, None) for node in nodes), Reach())

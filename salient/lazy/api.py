@@ -131,7 +131,7 @@ class _Entry:
     def __init__(self, module: Module, name: str, shared: _Acceleration) -> None:
         self._module, self.name, self.shared = weakref.ref(module), name, shared
         self._is_layer = isinstance(module, MessagePassing)
-        # Copies and pickles leave the first attribute out, and the second then restores both.
+        # Copies and pickles drop `_compiled_call_impl`. Copying `_ENTRY` runs this again.
         vars(module).update({"_compiled_call_impl": self, _ENTRY: self})
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -69,7 +69,8 @@ class Aggregation(Node):
     """A gather, a weighting and a scatter, without a row of features for each edge."""
 
     def __init__(self, original: Node, sample: Tensor, messages: Messages) -> None:
-        """If `sample` is as wide as `messages.x` for each head, every head sums all columns."""
+        """Each head sums its own columns of `messages.x`, or all of them if `sample` has room for
+        that."""
         x, weights = messages.x, messages.weights
         super().__init__(sample, 0, original.size, [x] if weights is None else [x, weights])
         self.messages, self.follows_scatter = messages, True

@@ -13,6 +13,7 @@ from salient.lazy.fused_nodes import (
     Product,
     may_bypass,
 )
+from salient.lazy.indexes import ID_DTYPES
 from salient.lazy.nodes import Dropped, Filled, Gather, Node, Rowwise, Scatter
 from salient.lazy.operators import has_kernels_for
 from salient.lazy.rows import Rows
@@ -210,7 +211,8 @@ def _is_degree(node: Node, scatter: Scatter) -> bool:
     ):
         return False
     ones = count.operands[1]
-    return isinstance(ones, Filled) and ones.value == 1
+    can_count = ones.sample.is_floating_point() or ones.sample.dtype in ID_DTYPES
+    return isinstance(ones, Filled) and ones.value == 1 and can_count
 
 
 def _find_product(node: Node) -> Product | None:

@@ -3,15 +3,21 @@
 from itertools import accumulate
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 
 from salient.graph.index_ranges import IndexRanges, Ranges, Segment, noted_ranges
-from salient.lazy.indexes import CountingIndex, Index, JoinedIndex, Mask, RangedIndex, TensorIndex
+from salient.lazy.indexes import (
+    ID_DTYPES,
+    CountingIndex,
+    Index,
+    JoinedIndex,
+    Mask,
+    RangedIndex,
+    TensorIndex,
+)
 from salient.lazy.nodes import Concatenation, Gather, Node, Slice
 from salient.lazy.tensor import Recorder
 
-ID_DTYPES = (torch.int32, torch.int64)
 _KEEP_EVERY_ID = ("clone", "contiguous", "long")
 _REPEAT_IDS = ("reshape", "expand", "repeat", *_KEEP_EVERY_ID)
 
@@ -143,12 +149,16 @@ class IndexTracing:
         return Mask.counted(self._values(node), ends)
 
     def _values(self, node: Node) -> Tensor:
-        return self._trace.compute_whole([node], None)[0]
+        """A copy, since the program may go on to write to its mask."""
+        return self._trace.compute_whole([node], None)[0].clone()
 
 
 def _likely_rows(ids: Tensor, base: Tensor) -> int:
-    """PyG's link loader numbers its seeds first, and the ends of its links are views of one
-    tensor. A decoder reads them one after the other, and this lets the first read serve all."""
+    """Guesses how many of the first rows will be read, or gives 0.
+
+    A link decoder reads `z[edge_label_index[0]]` and then `z[edge_label_index[1]]`. Both are views
+    of one tensor of small ids, so computing the rows of all its ids at once saves a second pass.
+    """
     if not ids.is_cpu or base.dtype != ids.dtype or not len(ids) < base.numel() <= 1 << 17:
         return 0
     most = int(base.max())

@@ -19,6 +19,7 @@ from salient.lazy.snapshot import Snapshot
 from salient.nn.backends import backend_for
 from salient.nn.neighbors import bounds_of
 
+ID_DTYPES = (torch.int32, torch.int64)
 _KEPT_SELECTIONS = 8
 # After so many scans for some targets' edges, sorting all edges once is the cheaper way.
 _SCANS_BEFORE_SORTING = 16
@@ -67,7 +68,7 @@ class Index(abc.ABC):
         """The positions whose id is among `targets`, which `widen` has given."""
 
     def widen(self, targets: Rows) -> Rows:
-        """The least rows that include `targets`, and whose edges the host can find by itself."""
+        """Extends `targets` to whole hops, if that spares reading the ids back from a GPU."""
         return targets
 
     def select(self, targets: Rows, size: int) -> Selection:

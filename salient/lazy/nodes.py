@@ -39,7 +39,7 @@ class Modes(NamedTuple):
 
     @contextlib.contextmanager
     def applied(self) -> Iterator[None]:
-        kind, has_grad, dtype = self
+        kind, has_grad, dtype = self.device_type, self.has_grad, self.autocast_dtype
         with torch.set_grad_enabled(has_grad):
             if Modes.current(kind) == self:
                 yield

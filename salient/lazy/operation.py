@@ -153,6 +153,8 @@ class Operation:
         """A trial without any rows shows the result's dtype and shape, and where its rows lie."""
         sizes = {operand.size for operand in operands if not operand.is_constant}
         require(len(sizes) == 1)
+        # An empty constant would look like the trial's missing rows.
+        require(all(operand.sample.numel() > 0 for operand in operands if operand.is_constant))
         (size,), sample = sizes, self.trial(call, *(operand.sample for operand in operands))
         if sample is operands[0].sample and name != "contiguous":
             return self._made_from[operands[0]]
@@ -188,6 +190,8 @@ class Operation:
 
     def result(self, node: Node, *, is_view: bool = False) -> Tensor:
         operands = [self._made_from.get(operand) for operand in node.operands]
+        # An operand whose rows lie along another axis has been computed by now.
+        require(self.written is None or is_deferred(self.written))
         self.trace.note(node)
         if (written := self.written) is None:
             view_of = operands[0] if is_view else None

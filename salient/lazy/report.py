@@ -65,7 +65,9 @@ def describe_caller(operation: str) -> str:
         if package == "torch_geometric" and not within:
             within = f" (through PyG's {Path(frame.f_code.co_filename).name}:{frame.f_lineno})"
         # PyG generates modules whose names start with those of the classes that they serve.
-        if package not in _LIBRARIES and not package.endswith(("_propagate", "_edge_updater")):
+        is_generated = package.endswith(("_propagate", "_edge_updater"))
+        is_generated |= frame.f_code.co_filename.startswith("<eval_with_key>")  # By torch.fx.
+        if package not in _LIBRARIES and not is_generated:
             return f"{operation} at {frame.f_code.co_filename}:{frame.f_lineno}{within}"
         frame = frame.f_back
     return operation

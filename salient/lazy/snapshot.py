@@ -37,7 +37,7 @@ class Snapshot:
             raise RuntimeError(
                 f"A tensor of shape {list(self._tensor.shape)} was changed in place after an "
                 "accelerated model was given it, and before the rows that depend on it were read. "
-                "Read the model's output first, or give the model a clone of that tensor."
+                "Slice or index the model's output first, or give the model a clone of that tensor."
             )
         return self._tensor
 

@@ -76,7 +76,8 @@ class DeferredTensor(Tensor):
         self._stand_for(node, None)
 
     def catch_up(self) -> None:
-        """Takes in what has happened to it without passing through `__torch_function__`."""
+        """Applies the two changes that `__torch_function__` does not see: a write to a slice that
+        was read, and a new `grad_fn` from a custom autograd function."""
         if self.aliases.has_changed_slices:
             compute([self], "a write to some of its rows", whole=True)
         if self.grad_fn is self.own_grad_fn:
@@ -91,7 +92,7 @@ class DeferredTensor(Tensor):
         self.own_grad_fn = self.grad_fn
 
     def follow_computed(self) -> None:
-        """After a write to `computed`, the history that was deferred is no longer its own."""
+        """Sends its gradient to `computed`, whose history a write in place has changed."""
         assert self.computed is not None
         if self.computed.requires_grad and torch.is_grad_enabled():
             links.Overwrite.apply(self, self.computed)
@@ -178,15 +179,15 @@ class Aliases:
 
     def settle(self, values: Tensor) -> None:
         """From now on, all members and slices are views of `values`, as they would have been."""
-        slices, self._slices = self._slices, []
+        slices, self._slices, replayed = self._slices, [], {self.root: values}
         with apart_from_the_caller(), torch.enable_grad():
             for views, read, version in slices:
                 if read._version != version:
-                    _replay(views, values).copy_(read)
+                    _replay(views, values, replayed).copy_(read)
             for views, read, _ in slices:
-                read.data = _replay(views, values)
+                read.data = _replay(views, values, replayed)
             for member in self.members:
-                member.computed = _replay(member.views, values)
+                member.computed = _replay(member.views, values, replayed)
                 if member.views and member.node.kept_block() is not None:
                     member.node.was_cut = True  # What read it before does not pass this view.
         self._members = []
@@ -242,8 +243,11 @@ def _has_history(node: Node) -> bool:
     return node.sample.requires_grad and node.modes.has_grad
 
 
-def _replay(views: Sequence[Node], values: Tensor) -> Tensor:
+def _replay(views: Sequence[Node], values: Tensor, replayed: dict[Node, Tensor]) -> Tensor:
+    """Each view is made only once, since some make a copy, as `contiguous` may."""
     for view in views:
-        block = Block.whole(values, view.operands[0].axis)
-        values = run_step(view, view.plan(view.all_rows), [block])
+        if view not in replayed:
+            block = Block.whole(values, view.operands[0].axis)
+            replayed[view] = run_step(view, view.plan(view.all_rows), [block])
+        values = replayed[view]
     return values

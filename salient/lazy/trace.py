@@ -213,6 +213,8 @@ class Trace(TorchFunctionMode):
             torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled()
         )
         require(not is_in_custom_function or entry.name == "clone")
+        if "axis" in kwargs:  # torch takes NumPy's name too.
+            kwargs = {"dim" if name == "axis" else name: value for name, value in kwargs.items()}
         if not self.is_open:  # Writes to plain tensors are not seen between calls.
             self.indexes.forget()
         if not written:

@@ -14,7 +14,7 @@ from salient import infer
 from salient.inference.job import Job
 from tests.nn.graphs import MODELS, NUM_NODES, awkward_graph, make_model, reference_forward
 from tests.support import random_hetero, star
-from tests.training.user_models import PygLayers, Untrimmed
+from tests.training.user_models import PygLayers, Transposing
 
 every_model = pytest.mark.parametrize("name", MODELS)
 every_way = pytest.mark.parametrize(
@@ -221,7 +221,7 @@ def test_too_little_memory_or_disk(tmp_path, monkeypatch):
         ({"shard": True}, "needs a process group"),
         ({"spill": 3}, "spill must be a folder's path"),
         ({"model": "net"}, "must be a torch.nn.Module"),
-        ({"model": Untrimmed(6, 8, 3), "input_nodes": [7]}, "one row for each of the 1 nodes"),
+        ({"model": Transposing(6, 8, 3), "input_nodes": [7]}, "one row for each of the"),
         ({"model": salient.nn.GraphSAGE(6, 8, 1), "embeddings": True}, "no hidden state"),
         ({"model": salient.nn.GraphSAGE(5, 8, 1), "exact": True}, "x with 5 columns"),
     ],

@@ -1,15 +1,20 @@
 """Inference gives the outputs that a user's model gives on the whole graph."""
 
+import numpy as np
 import pytest
 import torch
 from torch.nn import Linear, Module, ModuleList
 from torch.testing import assert_close
 from torch_geometric import nn
-from torch_geometric.data import Data
+from torch_geometric.data import Data, HeteroData
+from torch_geometric.transforms import ToSparseTensor
+from torch_geometric.utils import coalesce
 
 import salient
 from salient import infer
+from salient.inference.calling import Inputs
 from salient.inference.job import Job
+from salient.inference.structure import Probe, Reach
 from salient.lazy.evaluation import Plan
 from tests.lazy.pyg_layers import LAYERS, TwoLayers
 from tests.lazy.support import WIDTH, random_graph, typed_graph
@@ -240,3 +245,130 @@ def test_an_input_that_the_graph_lacks_or_a_label_is_refused():
         infer(Needy(), sparse_graph())
     with pytest.raises(ValueError, match="would show it the labels"):
         infer(Peeking(), sparse_graph())
+
+
+class WithTable(Module):
+    """It was written for the whole graph."""
+
+    def __init__(self, rows_of):
+        super().__init__()
+        self.table, self.conv, self.rows_of = torch.nn.Embedding(300, W), nn.SAGEConv(W, 3), rows_of
+
+    def forward(self, h, edge_index):
+        return self.conv(h + self.rows_of(self.table, len(h)), edge_index)
+
+
+class OnlyATable(WithTable):
+    def forward(self, x, edge_index):
+        return self.conv(self.table.weight, edge_index)
+
+
+BEYOND_A_SAMPLE = {
+    "outgoing degrees": lambda: nn.ChebConv(W, 3, K=3),
+    "against the edges": lambda: nn.GraphSAGE(W, W, 2, flow="target_to_source"),
+    "both directions": lambda: nn.DirGNNConv(nn.SAGEConv(W, 3)),
+    "a norm over the graph": lambda: nn.GraphSAGE(W, W, 2, norm="layer_norm"),
+    "a whole table": lambda: WithTable(lambda table, count: table.weight),
+    "only a table": lambda: OnlyATable(None),
+    "hops that are not understood": lambda: nn.GatedGraphConv(W, 3, aggr="median"),
+    "rows by their place": lambda: WithTable(lambda table, count: table(torch.arange(count))),
+}
+
+
+@pytest.mark.parametrize("name", BEYOND_A_SAMPLE)
+def test_by_default_a_model_that_needs_more_than_a_sample_gets_the_whole_graph(name):
+    model, data = BEYOND_A_SAMPLE[name]().eval(), sparse_graph()
+    del data.edge_weight, data.edge_attr
+    expected = model(data.x, data.edge_index)[[9, 2, 250]]
+    assert_near(infer(model, data, None, [9, 2, 250]), expected)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_by_default_any_other_model_is_sampled(name):
+    passes = set()
+    infer(MODELS[name][0](), sparse_graph(), progress=lambda name, *_: passes.add(name))
+    assert passes == {"Nodes"}
+
+
+@every_way
+def test_a_model_that_takes_the_batch_may_give_a_row_for_each_node(exact):
+    class Introductory(nn.GCN):
+        def forward(self, data):
+            return super().forward(data.x, data.edge_index)
+
+    model, data = Introductory(W, W, 2, 3), sparse_graph()
+    assert_near(infer(model, data, exact=exact, batch_size=8), model(data))
+
+
+@every_way
+def test_the_rows_of_another_node_type_are_refused(exact):
+    class Papers(Module):
+        def forward(self, x_dict, edge_index_dict):
+            return x_dict["paper"]
+
+    with pytest.raises(ValueError, match="one row for each"):
+        infer(Papers(), typed_graph(), None, "author", exact=exact)
+
+
+def test_parameters_whose_names_say_nothing_are_refused():
+    class Vague(Module):
+        def forward(self, feats, edges): ...
+
+    with pytest.raises(ValueError, match="takes feats, edges, which does not say what to pass"):
+        infer(Vague(), sparse_graph())
+
+
+def test_a_node_without_edges_does_not_hide_the_need_for_degrees():
+    model, graph = nn.GCN(W, W, 2).eval(), salient.Graph.from_pyg(sparse_graph())
+    probe = Probe(model, Inputs.of(model, graph), graph, None, np.array([299]), None, {})
+    assert probe.structure().reach == Reach(features=2, edges=3)
+
+
+def test_degrees_are_found_to_matter_for_a_distant_edge_type():
+    data, ring = HeteroData(), torch.arange(40)
+    for key in "abcd":
+        data[key].x = torch.randn(40, W)
+    for source, target in ("ba", "cb", "dc", "dd"):
+        data[source, "to", target].edge_index = torch.stack([ring.roll(1), ring])
+
+    class Typed(Module):
+        def __init__(self):
+            super().__init__()
+            kinds = {key: nn.GCNConv if key[2] == "d" else nn.SAGEConv for key in data.edge_types}
+            self.conv = nn.HeteroConv({key: kind(W, W) for key, kind in kinds.items()})
+
+        def forward(self, x_dict, edge_index_dict):
+            for _ in range(4):
+                x_dict = self.conv(x_dict, edge_index_dict)
+            return x_dict
+
+    model, graph = Typed().eval(), salient.Graph.from_pyg(data)
+    probe = Probe(model, Inputs.of(model, graph), graph, "a", np.array([0]), None, {})
+    assert probe.structure().reach == Reach(features=4, edges=5)
+
+
+@every_way
+def test_a_skip_after_the_last_layer_does_not_hide_the_embeddings(exact):
+    class Skipping(Stack):
+        def forward(self, x, edge_index):
+            return super().forward(x, edge_index) + self.skip(x)
+
+    model, data = Skipping(2), sparse_graph()
+    model.skip = Linear(W, W)
+    model(data.x, data.edge_index)
+    hidden = model.hidden
+    assert_near(infer(model, data, exact=exact, embeddings=True), hidden)
+
+
+@pytest.mark.filterwarnings("ignore:.*[Ss]parse")
+@every_way
+@pytest.mark.parametrize("kind", [nn.GCNConv, nn.SAGEConv])
+def test_the_values_of_an_adjacency_matrix_reach_the_model(kind, exact):
+    class OnMatrix(Stack):
+        def forward(self, x, adj_t):
+            return self.convs[1](self.convs[0](x, adj_t).relu(), adj_t)
+
+    graph, model = sparse_graph(), OnMatrix(2, kind)
+    edges, weights = coalesce(graph.edge_index, graph.edge_weight)
+    data = ToSparseTensor()(Data(x=graph.x, edge_index=edges, edge_weight=weights))
+    assert_near(infer(model, data, exact=exact, batch_size=64), model(data.x, data.adj_t))

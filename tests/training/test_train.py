@@ -208,7 +208,7 @@ def test_kinds_of_target(tmp_path, y, changes, metric, seeds, low, high):
         ("model.name=missing.py:Net", "missing.py, which does not exist"),
         ("model.name=:Net", "must start with a module"),
         (f"model.name={USER_MODELS}:PygLayer", "Did you mean PygLayers"),
-        (f"model.name={USER_MODELS}:Untrimmed", r"for each seed, here \[16, 3\]"),
+        (f"model.name={USER_MODELS}:Transposing", r"for each seed, here \[16, 3\]"),
         ("model.args.heads=2", "unexpected keyword argument 'heads'"),
         ("model={name: GAT, args: {head: 2}}", "Did you mean model.args.heads"),
         ("model={name: GAT, args: {heads: two}}", "heads must be an integer"),

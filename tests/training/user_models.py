@@ -52,9 +52,9 @@ class Hetero(torch.nn.Module):
         return self.output(x["paper"])
 
 
-class Untrimmed(salient.nn.GraphSAGE):
+class Transposing(salient.nn.GraphSAGE):
     def forward(self, batch):
-        return batch.x[:, : self.out_channels]
+        return batch.x.T
 
 
 class Watching:

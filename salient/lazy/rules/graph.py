@@ -6,8 +6,7 @@ import torch
 from torch import Tensor
 from torch_geometric import Index as PygIndex
 
-from salient.lazy.index_tracing import ID_DTYPES
-from salient.lazy.indexes import Index, Selection, TensorIndex
+from salient.lazy.indexes import ID_DTYPES, Index, Selection, TensorIndex
 from salient.lazy.nodes import Filled, Gather, Scatter
 from salient.lazy.operation import Operation, is_deferred, plain, require
 from salient.lazy.rules.registry import rule

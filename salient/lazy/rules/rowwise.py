@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from salient.lazy.index_tracing import ID_DTYPES
+from salient.lazy.indexes import ID_DTYPES
 from salient.lazy.nodes import Dropped, TrimmedBatchNorm
 from salient.lazy.operation import Operation, is_deferred, require
 from salient.lazy.rules.registry import rule
@@ -150,14 +150,32 @@ def _along_default_dim(operation: Operation) -> Any:
 
 
 @rule(
-    """sum nansum mean nanmean prod amax amin argmax argmin logsumexp var std var_mean std_mean any
-    all count_nonzero median norm vector_norm"""
+    """sum nansum mean nanmean prod amax amin argmax argmin logsumexp any all
+    count_nonzero median norm vector_norm"""
 )
 def _reduce(operation: Operation) -> Any:
     x, position = operation.first(), 2 if operation.name.endswith("norm") else 1
     dims = other_dims(operation.argument(position, "dim"), x, row_axis(x))
     is_plain = len(operation.args) + len(operation.kwargs) == 2
     return operation.rowwise(first_by_rows(operation), dims if is_plain else (*dims, None))
+
+
+@rule("var std")
+def _spread(operation: Operation) -> Any:
+    x, function, options = operation.first(), operation.function, operation.kwargs
+    axis, rest = row_axis(x), operation.args[1:]
+    dims = other_dims(operation.argument(1, "dim"), x, axis)
+    operation.require_worthwhile(first_by_rows(operation))
+
+    def call(rows: Tensor) -> Any:
+        if rows.size(axis) > 0:
+            return function(rows, *rest, **options)
+        # torch warns that no rows have too few degrees of freedom, so it is given one.
+        out = function(rows.sum(axis, keepdim=True), *rest, **options)
+        dropped = 0 if out.dim() == rows.dim() else sum(dim < axis for dim in dims)
+        return out.narrow(axis - dropped, 0, 0)
+
+    return operation.rowwise_with(call, [operation.operand(x, axis)], operation.name)
 
 
 @rule("max min")
@@ -189,8 +207,8 @@ def _linear(operation: Operation) -> Any:
     return operation.rowwise(first_by_rows(operation))
 
 
-@rule("matmul mm bmm __matmul__")
-def _matmul(operation: Operation) -> Any:
+@rule("bmm")
+def dense_product(operation: Operation) -> Any:
     left, tensors = operation.first(), operation.tensors
     require(len(tensors) == 2)
     lead = leading(tensors)
@@ -238,6 +256,7 @@ def _recurrent(operation: Operation) -> Any:
 @rule("einsum")
 def _einsum(operation: Operation) -> Any:
     equation, tensors = operation.args[0], operation.tensors
+    require(len(tensors) > 1)  # With only one, the result may be a view.
     require(isinstance(equation, str) and "->" in equation and "." not in equation)
     inputs, output = equation.replace(" ", "").split("->")
     subscripts, lead = inputs.split(","), leading(tensors)

@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from itertools import accumulate, repeat
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from salient.lazy.index_tracing import ID_DTYPES
-from salient.lazy.indexes import CountingIndex
+from salient.lazy.indexes import ID_DTYPES, CountingIndex
 from salient.lazy.nodes import Concatenation, Filled, Ids, MergedRows, Slice, SplitRows
 from salient.lazy.operation import Operation, is_deferred, require
 from salient.lazy.rules.graph import computed, gather_rows, index_of, mask_rows, read, replace_rows
@@ -17,6 +17,7 @@ from salient.lazy.rules.registry import rule
 from salient.lazy.rules.rowwise import first_by_rows, leading, other_dims, row_axis
 
 _ALL = slice(None)
+_MOST_DEFERRED_PIECES = 64
 
 
 @rule(
@@ -30,8 +31,7 @@ def _reshape(operation: Operation) -> Any:
         method = getattr(Tensor, operation.name.removesuffix("_as"))
         return operation.trace.dispatch(method, (x, operation.tensors[-1].shape), {})
     require(is_deferred(x) and len(operation.tensors) == 1)
-    hollow = torch.empty(x.shape, dtype=x.dtype, device="meta")
-    like = operation.trial(operation.function, hollow, *operation.args[1:], **operation.kwargs)
+    like = _on_meta(operation)
     require(like.dtype == x.dtype)
     old, size, shape = x.node.axis, x.node.size, like.shape
     if operation.name in ("expand", "broadcast_to"):
@@ -60,7 +60,14 @@ def _view(operation: Operation) -> Any:
 def _split(operation: Operation) -> Any:
     x, position = operation.first(), 1 if operation.name == "unbind" else 2
     require(len(operation.tensors) == 1)
-    dims = other_dims(operation.argument(position, "dim", 0), x, row_axis(x))
+    dim, axis = operation.argument(position, "dim", 0), row_axis(x)
+    if operation.name != "unbind" and is_deferred(x) and dim in (axis, axis - x.dim()):
+        sizes = [piece.size(axis) for piece in _on_meta(operation)]
+        require(sum(sizes) == x.size(axis) and len(sizes) <= _MOST_DEFERRED_PIECES)
+        source = operation.operand(x, axis)
+        pieces = map(Slice, repeat(source), accumulate(sizes, initial=0), sizes)
+        return tuple(operation.result(piece, is_view=True) for piece in pieces)
+    dims = other_dims(dim, x, axis)
     return operation.rowwise(first_by_rows(operation), dims, is_view=True)
 
 
@@ -82,7 +89,7 @@ def _repeat(operation: Operation) -> Any:
 @rule("cat concat concatenate stack")
 def _join(operation: Operation) -> Any:
     parts, dim = operation.tensors, operation.argument(1, "dim", 0)
-    require(parts and type(dim) is int and "axis" not in operation.kwargs)
+    require(parts and type(dim) is int)
     # A plain edge_index does not show that its edges lie along the second axis.
     are_ids = parts[0].dtype in ID_DTYPES and operation.has_deferred
     lead = leading(list(filter(is_deferred, parts)) if are_ids else parts)
@@ -125,7 +132,9 @@ def _getitem(operation: Operation) -> Any:
         start, stop, step = operation.trial(rows.indices, x.size(axis))
         require(step > 0)
         picked = _slice(operation, start, max(stop - start, 0))
-        rest[places[axis]] = slice(None, None, step) if step > 1 else _ALL
+        if step > 1:
+            rest[places[axis]] = slice(None, None, step)
+            return computed(operation, picked)[tuple(rest)]
     if isinstance(rows, Tensor) and rows.dim() > 1:
         shape = (*picked.shape[:axis], *rows.shape, *picked.shape[axis + 1 :])
         picked = operation.trace.dispatch(Tensor.reshape, (picked, shape), {})
@@ -137,9 +146,14 @@ def _getitem(operation: Operation) -> Any:
 
 @rule("__setitem__")
 def _setitem(operation: Operation) -> None:
-    """Layers write the rows of each node type so. A write to some columns is not deferred."""
+    """Defers `x[rows] = value`, by which layers treat each node type in turn."""
     (x, given, value), written = operation.args, operation.written
     require(written is not None and x.node.axis == 0)
+    is_by_value = isinstance(given, Tensor) and given.dtype == torch.bool and given.shape == x.shape
+    if is_by_value and isinstance(value, int | float):  # As in `x[x.isnan()] = 0`.
+        operands = operation.operand(x, 0), operation.operand(given, 0)
+        operation.rowwise_with(lambda rows, mask: rows.masked_fill(mask, value), operands, "")
+        return
     rows, *rest = (_as_key(item, x) for item in (given if isinstance(given, tuple) else (given,)))
     require(
         len(rest) < x.dim()
@@ -208,7 +222,7 @@ def _fill_like(operation: Operation) -> Any:
 
 @rule("new new_tensor rand_like randn_like")
 def _make_like(operation: Operation) -> Any:
-    """These take no value from their first argument."""
+    """These need only the dtype, the device and the shape of their first argument."""
     like = operation.first()
     require(is_deferred(like) and len(operation.tensors) == 1)
     hollow = like.node.sample.new_empty(like.shape if operation.name.endswith("_like") else 0)
@@ -225,6 +239,13 @@ def _arange(operation: Operation) -> Any:
     sample = operation.trial(torch.arange, 0, **kwargs)
     require(sample.dtype == torch.int64 and not sample.is_meta)
     return operation.result(Ids(CountingIndex(args[-1], sample.device)))
+
+
+def _on_meta(operation: Operation) -> Any:
+    """The call's result without any values, which shows its shape."""
+    x = operation.first()
+    hollow = torch.empty(x.shape, dtype=x.dtype, device="meta")
+    return operation.trial(operation.function, hollow, *operation.args[1:], **operation.kwargs)
 
 
 def _shape_and_value(operation: Operation, args: Sequence[Any]) -> tuple[tuple[int, ...], Any]:
@@ -283,7 +304,8 @@ def _pick_columns(operation: Operation, key: list[Any]) -> Any:
 def _as_key(item: Any, x: Tensor) -> Any:
     """One entry of an index, as None, an ellipsis, a number, a slice, a mask or a tensor of ids."""
     if isinstance(item, list | range | np.ndarray) and is_deferred(x):
-        array = np.asarray(item) if not any(isinstance(a, Tensor) for a in item) else np.empty(0)
+        require(isinstance(item, np.ndarray) or all(map(np.isscalar, item)))
+        array = np.asarray(item)
         require(array.ndim == 1 and array.dtype.kind in "ib")
         item = torch.tensor(
             array, dtype=torch.bool if array.dtype == bool else torch.int64, device="cpu"

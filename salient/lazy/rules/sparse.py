@@ -14,8 +14,8 @@ from salient.lazy.nodes import Ids, Node, Step
 from salient.lazy.operation import Operation, is_deferred, require
 from salient.lazy.rows import Block, Rows
 from salient.lazy.rules.graph import index_of, scatter_node, spread
-from salient.lazy.rules.registry import add_rule, find_rule, rule
-from salient.lazy.rules.rowwise import first_by_rows, other_dims, row_axis
+from salient.lazy.rules.registry import add_rule, rule
+from salient.lazy.rules.rowwise import dense_product, first_by_rows, other_dims, row_axis
 from salient.lazy.tensor import DeferredTensor
 
 
@@ -24,6 +24,7 @@ def _sparse_product(operation: Operation) -> Any:
     (matrix, x), reduce = operation.tensors, operation.argument(2, "reduce", "sum")
     require(matrix is operation.first() and x.layout == torch.strided and x.dim() == 2)
     require(matrix.dim() == 2 and matrix.size(1) == len(x) and matrix.dtype == x.dtype)
+    require(not torch.is_autocast_enabled(x.device.type))  # It casts only some of these.
     if matrix.layout == torch.sparse_csr:
         sources, weights = matrix.col_indices(), matrix.values()
         targets = _expanded(operation, matrix.crow_indices(), len(sources))
@@ -33,13 +34,12 @@ def _sparse_product(operation: Operation) -> Any:
     return _pass_messages(operation, x, sources, targets, weights, len(matrix), reduce)
 
 
-def _dense_or_sparse_product(operation: Operation) -> Any:
+@rule("matmul mm __matmul__ spmm")
+def _product(operation: Operation) -> Any:
     is_sparse = operation.first().layout != torch.strided
-    return _sparse_product(operation) if is_sparse else _DENSE_PRODUCT(operation)
+    return _sparse_product(operation) if is_sparse else dense_product(operation)
 
 
-_DENSE_PRODUCT = find_rule(torch.matmul).rule  # type: ignore[union-attr]
-rule("matmul mm __matmul__ spmm")(_dense_or_sparse_product)
 add_rule(torch._C._sparse._sparse_mm, "sparse.mm", _sparse_product)  # type: ignore[attr-defined]
 
 
@@ -190,10 +190,12 @@ def _pass_messages(
 
 
 def _add_up(messages: Tensor, targets: Tensor, size: int, reduce: str) -> Tensor:
-    total = messages.new_zeros((size, *messages.shape[1:])).index_add_(0, targets, messages)
+    start = messages.new_zeros((size, *messages.shape[1:]))
     if reduce == "sum":
-        return total
+        return start.index_add_(0, targets, messages)
+    # The count comes first, since `explain` tells of a layer's last scatter.
     count = messages.new_zeros(size).index_add_(0, targets, messages.new_ones(len(messages)))
+    total = start.index_add_(0, targets, messages)
     return total / count.clamp(min=1).view(size, *[1] * (total.dim() - 1))
 
 
