@@ -85,10 +85,6 @@ class Ranks:
 
         return finish
 
-    def add_up(self, tensor: Tensor) -> None:
-        if self.count > 1:
-            dist.all_reduce(tensor, group=self._group)
-
     def broadcast(self, tensor: Tensor, source: int) -> None:
         dist.broadcast(tensor, source, self._group)
 
