@@ -38,7 +38,7 @@ def _count(batches: Iterable[Data], num_nodes: int) -> Array:
 
 def _rankings(data: Data) -> Iterator[list[str]]:
     loader = _loader(graphs.topology_of(data), data.train_mask, seed=0)
-    rankings = {"Propagation (used)": lambda: loader._popularity()[None]}
+    rankings = {"Propagation (used)": lambda: loader._source.popularity(loader._source.spec)[None]}
     for count in (8, 32, 128):
         rankings[f"Counting over {count} other batches"] = lambda count=count: _count(
             itertools.islice(loader, count), data.num_nodes

@@ -114,7 +114,7 @@ def _figures(feed: Any, step: Any, device: torch.device, rounds: int) -> dict[st
 def _replay_seconds(loader: salient.NeighborLoader, device: torch.device) -> float:
     """Of the device's sampler alone, which samples a full batch again and again."""
     next(iter(loader))
-    replay = loader._resources.offload._sampler._replay
+    replay = loader._source.resources.offload._sampler._replay
     count = _REPLAYS if device.type == "cuda" else 1
     return time_pass(range(count), lambda _: replay(), device) / count
 

@@ -145,7 +145,9 @@ def _project(graph: Graph) -> list[list[str]]:
         owners, lacking = _ours(graph, count), {0.0: [], _CACHE: []}
         for part in range(4):
             loader = _loader_of(graph, owners == part, graphs.FANOUT, graphs.BATCH_SIZE)
-            ranked = np.argsort(-np.where(owners == part, -1, loader._popularity()[None]))
+            ranked = np.argsort(
+                -np.where(owners == part, -1, loader._source.popularity(loader._source.spec)[None])
+            )
             for share, counts in lacking.items():
                 is_held = owners == part
                 is_held[ranked[: int(share * len(owners) / count)]] = True

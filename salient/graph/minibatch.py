@@ -70,6 +70,10 @@ class MiniBatch:
     """After which the device's tensors may be read."""
     costs: Costs = field(default_factory=no_costs)
 
+    def as_planned(self) -> "MiniBatch":
+        """The same batch with none of its work done."""
+        return MiniBatch(self.positions, self.random_key, self.is_padding)
+
     def sizes(self) -> dict[Key, int]:
         """How many nodes and edges each type has, by the key of their ids."""
         sizes = {}

@@ -1,6 +1,7 @@
 """`salient.infer`."""
 
 import contextlib
+import dataclasses
 import os
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from salient._checks import brief, choice, flag, integer, optional_callable
+from salient._checks import brief, flag, integer, optional_callable
 from salient._ranks import Ranks
 from salient.graph import values
 from salient.graph.graph import Graph
@@ -20,9 +21,10 @@ from salient.inference.layers import has_own_layers, require_capturable, unwrap
 from salient.inference.locality import is_local
 from salient.inference.readout import Request
 from salient.inference.sampled import SampledInference, Sampling
-from salient.loader.node_loader import read_input_nodes
 from salient.nn.hetero import HeteroModel
-from salient.pipeline.offload import SAMPLING_SIDES
+from salient.pipeline.options import DeviceOptions
+from salient.sampling.nodes import read_input_nodes
+from salient.sampling.options import SamplingOptions
 
 
 def infer(
@@ -76,21 +78,24 @@ def infer(
     exact, embeddings = flag("exact", exact), flag("embeddings", embeddings)
     batch_size = integer("batch_size", batch_size, least=1)
     optional_callable("progress", progress)
-    sampling = {"num_neighbors": num_neighbors, "seed": seed, "feature_cache": feature_cache}
-    sample_on, capture = choice("sample_on", sample_on, SAMPLING_SIDES), flag("capture", capture)
-    sampling |= {"sample_on": "device" if capture else sample_on, "gather_on": gather_on}
-    eligibility: dict[str, Any] = {
-        "time_attr": time_attr,
-        "weight_attr": weight_attr,
-        "strict_time": strict_time,
-    }
-    eligibility |= {"time_window": time_window, "temporal_strategy": temporal_strategy}
-    sampling |= {"input_time": input_time, **eligibility}
-    given = [name for name, value in sampling.items() if not _is_unset(value)] if exact else []
-    if given:
-        raise ValueError(
-            f"Exact inference samples nothing, so leave {'capture' if capture else given[0]} out."
-        )
+    capture = flag("capture", capture)
+    neighbors = SamplingOptions(
+        num_neighbors,
+        temporal_strategy=temporal_strategy,
+        time_attr=time_attr,
+        weight_attr=weight_attr,
+        strict_time=strict_time,
+        time_window=time_window,
+    )
+    device = next((weight.device for weight in model.parameters()), torch.device("cpu"))
+    on_device = DeviceOptions(device, feature_cache, sample_on, gather_on)
+    if exact:
+        others = {"capture": capture or None, "seed": seed, "input_time": input_time}
+        given = [name for name, value in others.items() if value is not None]
+        given += _changed(neighbors, SamplingOptions(None))
+        given += _changed(on_device, DeviceOptions(device, gather_on=gather_on and "host"))
+        if given:
+            raise ValueError(f"Exact inference samples nothing, so leave {given[0]} out.")
     if capture and gather_on == "host":
         raise ValueError("capture gathers on the device, but gather_on is 'host'.")
 
@@ -118,20 +123,23 @@ def infer(
     job = Job.for_model(model, ranks, batch_size, num_workers, folder, progress)
     with evaluating(model):
         request = Request(model, Inputs.of(model, graph), num_neighbors, embeddings)
+        request = dataclasses.replace(request, neighbors=neighbors)
         is_left_to_us = not (exact or num_neighbors is not None or time_attr or weight_attr)
         if is_left_to_us and not has_own_layers(model):
             exact = not is_local(request, graph, node_type, nodes, job.accelerator.device)
         if exact:
             return infer_exact(job, request, graph, node_type, nodes)
-        how = Sampling(seed, feature_cache, sample_on, gather_on, None, capture, eligibility)
+        how = Sampling(seed, on_device, capture=capture)
         with contextlib.closing(SampledInference(request, graph, how)) as inference:
             return inference.rows(job, node_type, nodes, times)
 
 
-def _is_unset(value: Any) -> bool:
-    return (
-        value is None or value is False or (isinstance(value, str) and value in ("host", "uniform"))
-    )
+def _changed(options: Any, defaults: Any) -> list[str]:
+    return [
+        name
+        for name, default in vars(defaults).items()
+        if (vars(options)[name] is not None if default is None else vars(options)[name] != default)
+    ]
 
 
 def _ranks(shard: bool) -> Ranks:

@@ -154,7 +154,8 @@ def _sweep(
         batch_sampler=batches,
         seed=0,  # Nothing is drawn, and this leaves torch's generator alone.
         aggregate=aggregate,
-        **job.loader_options,
+        device=job.accelerator.device,
+        num_workers=job.num_workers,
     )
     with contextlib.closing(loader):
         return job.fill(name, map(apply, loader), shares, stays=stays)

@@ -17,6 +17,7 @@ from salient._ranks import Ranks
 from salient.inference.tables import Tables
 from salient.inference.write_back import WriteBack
 from salient.pipeline.accelerator import Accelerator, open_device
+from salient.pipeline.options import count_workers
 
 Progress: TypeAlias = Callable[[str, int, int], None]
 """Hears a pass's name, how many of this rank's rows are done, and how many there are."""
@@ -28,7 +29,7 @@ class Job:
     tables: Tables
     accelerator: Accelerator
     batch_size: int
-    num_workers: int | None
+    num_workers: int
     progress: Progress
 
     @classmethod
@@ -45,12 +46,8 @@ class Job:
         if spill is not None:
             (spill := user_path(spill).resolve()).mkdir(parents=True, exist_ok=True)
         device = open_device(next((weight.device for weight in model.parameters()), "cpu"))
-        tables = Tables(ranks, spill)
+        tables, num_workers = Tables(ranks, spill), count_workers(num_workers)
         return cls(ranks, tables, device, batch_size, num_workers, progress or (lambda *_: None))
-
-    @property
-    def loader_options(self) -> dict[str, Any]:
-        return {"device": self.accelerator.device, "num_workers": self.num_workers}
 
     def even_shares(self, count: int) -> list[int]:
         return [count * rank // self.ranks.count for rank in range(self.ranks.count + 1)]

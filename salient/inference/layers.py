@@ -1,6 +1,7 @@
 """Calling a model, whole or one layer at a time."""
 
 import contextlib
+import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,6 +15,8 @@ from salient.features.stored import StoredFeatures
 from salient.graph.graph import Graph
 from salient.nn.hetero import HeteroModel
 from salient.nn.layered import is_built_in
+from salient.pipeline.offload import ON_DEVICE, NotCoveredError
+from salient.pipeline.options import DeviceOptions
 
 
 def unwrap(model: torch.nn.Module) -> torch.nn.Module:
@@ -65,18 +68,16 @@ def aggregate_of(model: Any, x: Any) -> str | None:
     return model._aggregate if is_usable and why_not_aggregated(x) is None else None
 
 
-def choose_aggregate(
-    model: Any, graph: Graph, *, feature_cache: Any, sample_on: Any, gather_on: Any
-) -> str | None:
-    """Not where it would be slower: the host's aggregation gains nothing from the device's cache,
-    and reads some rows of a file twice."""
+def with_aggregate(options: DeviceOptions, model: Any, graph: Graph) -> DeviceOptions:
+    """Sets `aggregate` if the model allows it, unless that would be slower: the host's aggregation
+    gains nothing from the device's cache, and reads some rows of a file twice."""
     if graph._topology.is_hetero or "x" not in graph or "x_neighbors" in graph:
-        return None
-    x, is_gathered_on_host = graph.x, (gather_on or sample_on) == "host"
+        return options
+    x, is_gathered_on_host = graph.x, (options.gather_on or options.sample_on) == "host"
     is_in_memory = x.rows.array is not None if isinstance(x, StoredFeatures) else is_plain_memory(x)
-    if not is_in_memory or (feature_cache is not None and is_gathered_on_host):
-        return None
-    return aggregate_of(model, x)
+    if not is_in_memory or (options.feature_cache is not None and is_gathered_on_host):
+        return options
+    return dataclasses.replace(options, aggregate=aggregate_of(model, x))
 
 
 def require_capturable(model: Any, option: str) -> None:
@@ -92,8 +93,7 @@ def explaining_capture(option: str) -> Iterator[None]:
     """For making a loader, whose errors name an argument that the user did not pass."""
     try:
         yield
-    except (ImportError, ValueError) as error:
-        if not str(error).startswith("sample_on='device'"):
+    except NotCoveredError as error:
+        if error.asked != ON_DEVICE:
             raise
-        reason = str(error).removeprefix("sample_on='device'").partition(" Use sample_on=")[0]
-        raise ValueError(f"{option} samples on the device, which{reason}") from None
+        raise ValueError(f"{option} samples on the device, which {error.reason}.") from None

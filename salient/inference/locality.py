@@ -41,8 +41,8 @@ def is_local(
 def _rows_both_ways(
     request: Request, graph: Graph, node_type: NodeType, nodes: Array, device: torch.device
 ) -> tuple[Tensor, Tensor]:
-    readout = plan_readout(request, graph, node_type, nodes, None, {"device": device})
-    probe = Probe(request.model, request.inputs, graph, node_type, nodes, None, {})
+    readout = plan_readout(request, graph, node_type, nodes, None, device)
+    probe = Probe(request.model, request.inputs, graph, node_type, nodes, None)
     small = probe.batch(_HOPS_OF_TRIAL_GRAPH)
     for store in small.stores:
         del store["num_sampled_nodes"], store["num_sampled_edges"]

@@ -20,6 +20,7 @@ from salient.nn import GIN
 from salient.nn.hetero import HeteroModel
 from salient.nn.layer_blocks import blocks
 from salient.nn.layered import is_built_in
+from salient.sampling.options import UNIFORM, SamplingOptions
 
 DEFAULT_FANOUT = 20
 
@@ -35,6 +36,8 @@ class Request:
     embeddings: bool = False
     samples_degrees: bool = True
     """Whether a model that needs its furthest nodes' degrees gets one more hop for them."""
+    neighbors: SamplingOptions = UNIFORM
+    """It says which neighbours are drawn. Its own fanout does not count."""
 
 
 class Readout(NamedTuple):
@@ -49,9 +52,8 @@ def plan_readout(
     node_type: NodeType,
     nodes: Array,
     times: Array | None,
-    options: Mapping[str, Any],
+    device: torch.device,
 ) -> Readout:
-    """`options` are the loader's arguments that decide which attributes a batch has."""
     model, inputs, given = request.model, request.inputs, request.num_neighbors
     if has_own_layers(model):
         return _by_own_layers(request)
@@ -65,8 +67,8 @@ def plan_readout(
         return Readout(given, outputs)
 
     plain = getattr(model, "_orig_mod", model)
-    probe, hops = Probe(plain, inputs, graph, node_type, nodes, times, options), count_hops(given)
-    structure = probe.structure(hops)
+    probe = Probe(plain, inputs, graph, node_type, nodes, times, device, request.neighbors)
+    structure = probe.structure(hops := count_hops(given))
     if given is None:
         # A model that takes the batch may cut it by its hop counts, and then knows best.
         declared = getattr(model, "num_layers", 0) if inputs.takes_batch else 0

@@ -6,8 +6,8 @@
 import contextlib
 import math
 import threading
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,16 +17,19 @@ from torch import Tensor
 
 from salient._arrays import Array
 from salient.graph.graph import Graph
-from salient.graph.minibatch import PaddedBatch
+from salient.graph.minibatch import MiniBatch, PaddedBatch
 from salient.graph.topology import NodeType
 from salient.inference.calling import rows_of
 from salient.inference.job import Job
-from salient.inference.layers import checked_rows, choose_aggregate, explaining_capture
+from salient.inference.layers import checked_rows, explaining_capture, with_aggregate
 from salient.inference.readout import Readout, Request, plan_readout
 from salient.loader.capture import CapturedLoader, require_close
-from salient.loader.node_loader import NeighborLoader
+from salient.loader.source import BatchSource, run_alone
 from salient.nn.aggregation import working_dtype
 from salient.nn.backends import triton_on_cpu
+from salient.pipeline.options import DeviceOptions, OrderOptions, WorkerOptions
+from salient.sampling.engine import Engine
+from salient.sampling.seeding import NodeSeeding
 
 # One for each end of a link, so that an epoch's score finds the loaders of the last.
 _KEPT_LOADERS = 2
@@ -34,16 +37,12 @@ _KEPT_LOADERS = 2
 
 @dataclass(frozen=True)
 class Sampling:
-    """How the batches are made, apart from their seeds and their hops."""
+    """How the batches are made, apart from their seeds and their neighbours."""
 
-    seed: int | None = None
-    feature_cache: str | float | None = None
-    sample_on: str = "host"
-    gather_on: str | None = None
+    seed: int | None
+    device: DeviceOptions
     prefetch_factor: int | None = None
     capture: bool = False
-    eligibility: Mapping[str, Any] | None = None
-    """The loaders' arguments that say which neighbours are drawn, such as `time_attr`."""
 
 
 class SampledInference:
@@ -59,7 +58,7 @@ class SampledInference:
         self._aggregating = request.model if aggregating is None else aggregating
         self._request, self._graph, self._sampling = request, graph, sampling
         self._readouts: dict[NodeType, Readout] = {}
-        self._loaders: dict[Any, NeighborLoader] = {}
+        self._loaders: dict[Any, BatchSource] = {}
         self._batch_makers: dict[Any, Callable[[Array, Array | None], Any]] = {}
         self._lock = threading.RLock()
 
@@ -101,9 +100,9 @@ class SampledInference:
         if key not in self._batch_makers:
             with self._lock:
                 readout = self._readout(job, node_type, nodes, times)
-                on_host = Sampling(self._sampling.seed, eligibility=self._sampling.eligibility)
-                loader = self._new_loader(on_host, readout, node_type, nodes, times, num_workers=0)
-                self._batch_makers[key] = loader._first_batch_of_any()
+                on_host = DeviceOptions(), WorkerOptions(num_workers=0)
+                source = self._new_source(readout, node_type, nodes, times, 1, *on_host)
+                self._batch_makers[key] = _first_batch_of_any(source)
         batch, device = self._batch_makers[key](nodes, times), job.accelerator.device
         batch.is_padding = False
         with torch.inference_mode():
@@ -118,57 +117,48 @@ class SampledInference:
 
     def _readout(self, job: Job, node_type: NodeType, nodes: Array, times: Array | None) -> Readout:
         if node_type not in self._readouts:
-            options = {"device": job.accelerator.device, **(self._sampling.eligibility or {})}
             self._readouts[node_type] = plan_readout(
-                self._request, self._graph, node_type, nodes, times, options
+                self._request, self._graph, node_type, nodes, times, job.accelerator.device
             )
         return self._readouts[node_type]
 
     def _loader(
         self, job: Job, readout: Readout, node_type: NodeType, nodes: Array, times: Array | None
-    ) -> NeighborLoader:
+    ) -> BatchSource:
         given = (array.tobytes() for array in (nodes, times) if array is not None)
         key, sampling = (node_type, *map(xxhash.xxh3_128_digest, given)), self._sampling
         if key not in self._loaders:
-            options = job.loader_options | {"batch_size": job.batch_size}
+            device = sampling.device
+            workers = WorkerOptions(job.num_workers, sampling.prefetch_factor)
+            device = replace(device, sample_on="device") if sampling.capture else device
             with explaining_capture("capture") if sampling.capture else contextlib.nullcontext():
-                self._loaders[key] = self._new_loader(
-                    sampling, readout, node_type, nodes, times, **options
+                self._loaders[key] = self._new_source(
+                    readout, node_type, nodes, times, job.batch_size, device, workers
                 )
             # Only now, so that what the device holds passes from one loader to the next.
             for oldest in list(self._loaders)[:-_KEPT_LOADERS]:
                 self._loaders.pop(oldest).close()
-        self._loaders[key].set_epoch(0)  # The same call draws the same samples.
+        self._loaders[key].plan.set_epoch(0)  # The same call draws the same samples.
         return self._loaders[key]
 
-    def _new_loader(
+    def _new_source(
         self,
-        sampling: Sampling,
         readout: Readout,
         node_type: NodeType,
         nodes: Array,
         times: Array | None,
-        **options: Any,
-    ) -> NeighborLoader:
-        sides: dict[str, Any] = {
-            "feature_cache": sampling.feature_cache,
-            "sample_on": "device" if sampling.capture else sampling.sample_on,
-            "gather_on": sampling.gather_on,
-        }
-        return NeighborLoader(
-            self._graph,
-            readout.num_neighbors,
-            nodes if node_type is None else (node_type, nodes),
-            times,
-            seed=sampling.seed,
-            prefetch_factor=sampling.prefetch_factor,
-            aggregate=choose_aggregate(self._aggregating, self._graph, **sides),
-            **sides,
-            **(sampling.eligibility or {}),
-            **options,
-        )
+        batch_size: int,
+        device: DeviceOptions,
+        workers: WorkerOptions,
+    ) -> BatchSource:
+        graph, neighbors = self._graph, self._request.neighbors
+        engine = Engine.of(graph, replace(neighbors, num_neighbors=readout.num_neighbors))
+        order = OrderOptions(self._sampling.seed, batch_size=batch_size)
+        device = with_aggregate(device, self._aggregating, graph)
+        seeding = NodeSeeding.of(engine, node_type, nodes, times)
+        return BatchSource.of_graph(graph, seeding, order, workers, device)
 
-    def _replayed(self, loader: NeighborLoader, readout: Readout) -> Iterator[Tensor]:
+    def _replayed(self, loader: BatchSource, readout: Readout) -> Iterator[Tensor]:
         def work(batch: PaddedBatch) -> Any:
             with triton_on_cpu():
                 return readout.apply(batch)
@@ -183,6 +173,19 @@ class SampledInference:
             if expected is not None:
                 require_close(out, expected, "outputs", precision)
             yield out
+
+
+def _first_batch_of_any(source: BatchSource) -> Callable[[Array, Array | None], Any]:
+    """Returns a function that makes the batch with which an epoch over other seeds would start."""
+    steps, seeding = source.steps(source.spec, is_epoch=False)[0], source.spec.seeding
+    engine: Any = seeding.engine
+    key = next(source.plan.start_epoch()[0]).random_key
+
+    def batch_of(nodes: Array, times: Array | None) -> Any:
+        choose = NodeSeeding.of(engine, seeding.seeds.type, nodes, times).choose
+        return run_alone(replace(steps, choose_seeds=choose), MiniBatch(np.arange(len(nodes)), key))
+
+    return batch_of
 
 
 def _seed_rows(readout: Readout, node_type: NodeType, batch: Any) -> Tensor:

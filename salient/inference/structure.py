@@ -5,7 +5,7 @@ import copy
 import functools
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,7 +27,11 @@ from salient.lazy.nodes import Gather, Known, Node, Scatter
 from salient.lazy.operation import is_deferred, plain
 from salient.lazy.rows import Rows
 from salient.lazy.trace import Trace, open_trace
-from salient.loader.node_loader import NeighborLoader
+from salient.loader.source import BatchSource
+from salient.pipeline.options import DeviceOptions, OrderOptions, WorkerOptions
+from salient.sampling.engine import Engine
+from salient.sampling.options import UNIFORM, SamplingOptions
+from salient.sampling.seeding import NodeSeeding
 
 _PROBED_SEEDS, _PROBED_FANOUT = 4, 2
 _CANDIDATES = 4096
@@ -75,8 +79,8 @@ class Probe:
     node_type: NodeType
     nodes: Array
     times: Array | None
-    options: Mapping[str, Any]
-    """The loader's arguments that decide which attributes a batch has, and its device."""
+    device: torch.device | None = None
+    neighbors: SamplingOptions = UNIFORM
 
     def structure(self, hops: int | None = None) -> Structure:
         """A model that takes the batch may want a certain number of hops, which is `hops`."""
@@ -123,18 +127,14 @@ class Probe:
         nodes = np.union1d(self.nodes[:_CANDIDATES], np.arange(0, count, 1 + count // _CANDIDATES))
         degrees = graph._topology.in_degrees(node_type, nodes)
         nodes = nodes[np.argsort(-degrees, kind="stable")[:_PROBED_SEEDS]]
-        loader = NeighborLoader(
-            graph,
-            [_PROBED_FANOUT if hop < 2 else 1 for hop in range(hops)],
-            nodes if node_type is None else (node_type, nodes),
-            None if self.times is None else np.full(len(nodes), self.times.max()),
-            batch_size=_PROBED_SEEDS,
-            seed=0,
-            num_workers=0,
-            **self.options,
-        )
-        with contextlib.closing(loader):
-            return next(iter(loader))
+        fanout = [_PROBED_FANOUT if hop < 2 else 1 for hop in range(hops)]
+        engine = Engine.of(graph, replace(self.neighbors, num_neighbors=fanout))
+        times = None if self.times is None else np.full(len(nodes), self.times.max())
+        options = OrderOptions(seed=0, batch_size=_PROBED_SEEDS), WorkerOptions(num_workers=0)
+        seeding = NodeSeeding.of(engine, node_type, nodes, times)
+        source = BatchSource.of_graph(graph, seeding, *options, DeviceOptions(self.device))
+        with contextlib.closing(source):
+            return next(iter(source))
 
 
 def hidden_state(call: LayerCall, node_type: NodeType, run_model: Callable[[], Any]) -> Any:

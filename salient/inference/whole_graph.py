@@ -36,8 +36,8 @@ def infer_on_whole_graph(
     model, inputs, hops = getattr(request.model, "_orig_mod", request.model), request.inputs, 0
     layer = None
     if request.embeddings or inputs.takes_batch:
-        options = {"device": job.accelerator.device}
-        structure = Probe(model, inputs, graph, node_type, nodes, None, options).structure()
+        probe = Probe(model, inputs, graph, node_type, nodes, None, job.accelerator.device)
+        structure = probe.structure()
         hops = max(structure.reach.features, getattr(model, "num_layers", 0), 1)
         layer = last_layer(model, structure) if request.embeddings else None
 

@@ -1,6 +1,5 @@
 """Sampling, gathering and a model's work on the result, replayed as one CUDA graph."""
 
-import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
@@ -11,8 +10,7 @@ from torch import Tensor
 
 from salient._device import download, require_same
 from salient.graph.minibatch import MiniBatch, PaddedBatch
-from salient.loader.node_loader import NeighborLoader
-from salient.pipeline.accelerator import Accelerator
+from salient.loader.source import BatchSource
 from salient.pipeline.stats import are_ranges_observed, profiler_range
 
 T = TypeVar("T")
@@ -21,23 +19,22 @@ _TOLERANCES = {torch.float32: 2e-3, torch.float16: 0.05, torch.bfloat16: 0.15}
 
 
 class CapturedLoader(Generic[T]):
-    """Iterates like its loader, which samples and gathers on the device, but gives only each
+    """Iterates like its source, which samples and gathers on the device, but gives only each
     batch's plan. `replay` must follow each: it runs `work` on that batch, and loads the next.
     """
 
     batches_ahead, in_lockstep = 1, False
 
     def __init__(
-        self, loader: NeighborLoader, work: Callable[[PaddedBatch], T], *, has_labels: bool
+        self, source: BatchSource, work: Callable[[PaddedBatch], T], *, has_labels: bool
     ) -> None:
         from salient.loader.padding import PaddedLoading
 
-        self._loader, self._work = loader, work
-        device: Any = loader._resources.device
-        self._device: Accelerator = device
-        self._side = loader._resources.stream
-        self._steps = loader._steps(is_epoch=True)[0]
-        self._steps.allocate = loader._resources.allocator(is_reused=False, is_seen_on_host=True)
+        self._source, self._work, resources = source, work, source.resources
+        assert resources.device is not None
+        self._device, self._side = resources.device, resources.stream
+        self._steps = source.steps(source.spec, is_epoch=True)[0]
+        self._steps.allocate = resources.allocator(is_reused=False, is_seen_on_host=True)
         self._loading = PaddedLoading(self._steps, self._device, has_labels)
         self._batch = self._loading.empty_batch()
         self._device.current_stream().wait_event(self._side.record_event())
@@ -51,10 +48,10 @@ class CapturedLoader(Generic[T]):
     def __iter__(self) -> Iterator[MiniBatch]:
         self._waiting.clear()
         self._is_loaded = False
-        return self._loader._start_epoch(self, time.perf_counter())
+        return self._source.start_epoch(lambda: self)
 
     def __len__(self) -> int:
-        return len(self._loader)
+        return len(self._source)
 
     @property
     def is_captured(self) -> bool:
@@ -62,14 +59,8 @@ class CapturedLoader(Generic[T]):
 
     def eager_batch(self) -> Any:
         """The current batch as the host makes it, after checking the device's against it."""
-        planned = self._waiting[0]
-        steps, batch = (
-            self._loader._steps(is_epoch=False)[0],
-            MiniBatch(planned.positions, planned.random_key, planned.is_padding),
-        )
-        steps.prepare(batch)
-        steps.launch(batch)
-        data, loaded = steps.finish(batch), self._loading.batch
+        data = self._source.make(self._source.spec, self._waiting[0].as_planned())
+        loaded = self._loading.batch
         for name in ("x", "edge_index"):
             expected = download(self._device, data[name].contiguous())
             made = getattr(loaded, name)[: len(expected), : expected.size(1)].to(expected.dtype)

@@ -26,31 +26,20 @@ class KeptByAccelerate:
     """Accelerate's `prepare` returns a loader as it is if that says it is prepared, and otherwise
     builds a plain `DataLoader` around its `collate_fn`."""
 
-    _is_kept = False
-
-    def _warn_if_rebuilt(self) -> None:
-        """Call this when a batch is made outside an epoch."""
-        if self._is_kept:
-            warn(
-                "This loader is run by another, as after Accelerate's skip_first_batches, which "
-                "ignores its shard and the order of its seed. Resume with load_state_dict instead."
-            )
-
     @property
     def _is_accelerate_prepared(self: Any) -> bool:
         """It is, if Accelerate has neither seeds to divide nor batches to move."""
         accelerate = sys.modules.get("accelerate")
         if accelerate is None or not accelerate.state.is_initialized():
             return False
-        job, given = accelerate.PartialState(), self._additions
-        is_divided = job.num_processes == 1 or given["shard"]
-        if is_divided and (job.device.type == "cpu" or given["device"] is not None):
+        job, source = accelerate.PartialState(), self._source
+        is_divided = job.num_processes == 1 or source.order.shard
+        if is_divided and (job.device.type == "cpu" or source.device.device is not None):
             if accelerate.state.GradientState().num_steps > 1:
                 warn(
                     "Accelerate cannot see where this loader's epochs end, so gradients accumulate "
                     "across them. Step the optimiser yourself after an epoch's last batch."
                 )
-            self._is_kept = True
             return True
         warn(
             "Accelerate's prepare() rebuilds this loader as a plain DataLoader, without its "

@@ -1,8 +1,7 @@
 """Laying a finished batch out as PyG's `Data` or `HeteroData`."""
 
 import copy
-from collections.abc import Callable, Iterable
-from typing import Any, TypeAlias
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,14 +11,13 @@ from salient.features.feature_store import fetch_rows
 from salient.features.rows import check_selectable, device_of, select_rows
 from salient.features.slicer import has_row_source
 from salient.graph.adjacency import Adjacency
-from salient.graph.attributes import Key, StoreKey, classify, ensure_store, stores_of
+from salient.graph.attributes import Key, classify, ensure_store, stores_of
 from salient.graph.index_ranges import IndexRanges, note_ranges
 from salient.graph.minibatch import MiniBatch
 from salient.graph.source import Source
 from salient.graph.topology import EdgeType, Topology, ends, store_label
+from salient.sampling.seeding import Seeding
 
-SeedAttributes: TypeAlias = Callable[[Any], Iterable[tuple[StoreKey, str, Any]]]
-"""From a batch's metadata to (store, name, value), where None deletes."""
 # The attributes that name a batch's nodes, and whether those are sources (0) or targets (1).
 _ENDS_NAMED = {
     "edge_index": (0, 1),
@@ -38,14 +36,15 @@ class Layout:
         self,
         source: Source,
         topology: Topology,
-        seed_attributes: SeedAttributes,
-        time_attr: str | None,
-        custom_cls: Any,
+        seeding: Seeding,
+        time_attr: str | None = None,
+        custom_cls: Any = None,
     ) -> None:
         self._node_types = list(topology.num_nodes)
-        self._seed_attributes = seed_attributes
+        self._seed_attributes = seeding.attributes
         self._time_attr = time_attr
-        self.is_in_hop_order = False
+        is_backward = seeding.engine is not None and seeding.engine.relations.is_backward
+        self.is_in_hop_order = seeding.engine is not None and not is_backward
         """Whether a batch's nodes and edges are known to come hop by hop, as we sample them."""
         self._has_accelerator = torch.accelerator.is_available()
         self._feature_store = source.data[0] if source.is_remote else None
@@ -53,6 +52,8 @@ class Layout:
             self._template = (custom_cls or (HeteroData if topology.is_hetero else Data))()
         else:
             self._template = copy.copy(source.attributes)
+        if is_backward:  # For `blocks`, which would otherwise cut the wrong ends.
+            self._template._is_backward = True
         stores = {
             key: ensure_store(self._template, key)
             for key in (*topology.num_nodes, *topology.indexes)
@@ -101,10 +102,6 @@ class Layout:
         if "x_neighbors" in self._template:
             raise ValueError("aggregate gives each batch x_neighbors, but data has that already.")
         self._template._aggregate = kind
-
-    def mark_backward(self) -> None:
-        """For `blocks`, which would otherwise cut the wrong ends."""
-        self._template._is_backward = True
 
     def build(self, batch: MiniBatch) -> Any:
         # Edges that have lost their ids have lost their attributes too.

@@ -1,34 +1,27 @@
 """The loader for seed links."""
 
 import dataclasses
-import functools
-import math
 import numbers
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import torch
 import torch_geometric.loader
 
 from salient._arrays import Array
-from salient._checks import brief
-from salient._limits import BYTES_PER_SEED_LINK
-from salient.graph import values
-from salient.graph.attributes import StoreKey
-from salient.graph.minibatch import MiniBatch
-from salient.graph.topology import EdgeType, NodeType, Topology, ends
-from salient.loader.base import ThreadedLoader
-from salient.loader.samplers import choose_sampler, engine_of
+from salient.loader.hooked import HookedLoader
 from salient.loader.surprises import leave_zero_to_negatives
+from salient.pipeline.options import DeviceOptions, OrderOptions
 from salient.sampling.engine import Engine
-from salient.sampling.link_sampling import makes_triplets
-from salient.sampling.links import LinkSeeds
+from salient.sampling.links import LinkSeeds, read_edge_label_index
 from salient.sampling.mixing import read_seeds
 from salient.sampling.negatives import read_neg_sampling
+from salient.sampling.options import SamplingOptions
+from salient.sampling.sampler import native_sampler_of
+from salient.sampling.seeding import LinkSeeding
 
 
-class LinkNeighborLoader(ThreadedLoader, torch_geometric.loader.LinkNeighborLoader):
+class LinkNeighborLoader(HookedLoader, torch_geometric.loader.LinkNeighborLoader):
     """PyG's `LinkNeighborLoader`, on a native sampler and worker threads.
 
     Each batch has some links, perhaps negatives for them, and what was sampled around their ends.
@@ -53,8 +46,6 @@ class LinkNeighborLoader(ThreadedLoader, torch_geometric.loader.LinkNeighborLoad
             shuffle_block, sampling, strict_time, time_window, sample_on, gather_on, aggregate,
             sample_direction, kwargs: As for `salient.NeighborLoader`.
     """
-
-    _seeds: Any
 
     def __init__(
         self,
@@ -97,7 +88,25 @@ class LinkNeighborLoader(ThreadedLoader, torch_geometric.loader.LinkNeighborLoad
         dst_negatives: Any = None,
         **kwargs: Any,
     ) -> None:
-        self._keep_arguments(locals())
+        self.data, self.custom_cls, self.filter_per_worker = data, custom_cls, filter_per_worker
+        self.transform, self.transform_sampler_output = transform, transform_sampler_output
+        options = SamplingOptions(
+            num_neighbors,
+            subgraph_type,
+            replace,
+            disjoint,
+            temporal_strategy,
+            time_attr,
+            weight_attr,
+            sampling=sampling,
+            strict_time=strict_time,
+            time_window=time_window,
+            exclude_seed_edges=exclude_seed_edges,
+            filter_negatives=filter_negatives,
+            sample_direction=sample_direction,
+        )
+        on_device = DeviceOptions(device, feature_cache, sample_on, gather_on, aggregate)
+        self.edge_label_index, self.neg_sampling_ratio = edge_label_index, neg_sampling_ratio
         is_zero = isinstance(neg_sampling_ratio, numbers.Real) and neg_sampling_ratio == 0
         if neg_sampling_ratio is not None and not is_zero:
             self.neg_sampling = read_neg_sampling(
@@ -105,20 +114,21 @@ class LinkNeighborLoader(ThreadedLoader, torch_geometric.loader.LinkNeighborLoad
             )
         else:
             self.neg_sampling = read_neg_sampling(neg_sampling)
-        self.link_sampler, self._topology = choose_sampler(self)
-        if dst_negatives is not None and engine_of(self.link_sampler) is None:
+        self.link_sampler = self._choose_sampler(options, neighbor_sampler, is_sorted, directed)
+        if dst_negatives is not None and native_sampler_of(self.link_sampler) is None:
             raise ValueError("dst_negatives cannot be combined with a custom neighbor_sampler.")
 
         def read(given: Any, *others: Any) -> LinkSeeds:
-            own = _read_edge_label_index(self._topology, given)
+            own = read_edge_label_index(self._topology, given)
             return LinkSeeds.read(self._topology, *own, *others)
 
         beside = {"edge_label": edge_label, "edge_label_time": edge_label_time}
         beside |= {"input_id": input_id, "dst_negatives": dst_negatives}
-        seeds = read_seeds("edge_label_index", edge_label_index, read, beside)
+        vars(self).update(beside)
+        self._seeds = read_seeds("edge_label_index", edge_label_index, read, beside)
         if self.neg_sampling is not None and self.neg_sampling.is_binary():
-            seeds = leave_zero_to_negatives(seeds)
-        self._set_up(seeds, kwargs)
+            self._seeds = leave_zero_to_negatives(self._seeds)
+        self._set_up(OrderOptions(seed, shard, shuffle_block), on_device, kwargs)
 
     @property
     def _sampler(self) -> Any:
@@ -128,73 +138,9 @@ class LinkNeighborLoader(ThreadedLoader, torch_geometric.loader.LinkNeighborLoad
         seeds = LinkSeeds.from_pyg(self._topology, inputs)
         return dataclasses.replace(seeds, negatives=earlier.negatives)
 
-    def _seed_chooser(self, engine: Engine) -> Callable[[MiniBatch], None]:
-        sampling = self.link_sampler._link_sampling(
-            self._seeds, read_neg_sampling(self.neg_sampling)
-        )
-        return functools.partial(sampling, self._seeds)
+    def _make_seeding(self, engine: Engine | None) -> LinkSeeding:
+        return LinkSeeding(self._seeds, engine, read_neg_sampling(self.neg_sampling))
 
-    def _sample_with_foreign(self, positions: Array) -> Any:
+    def _sample_with_custom_sampler(self, positions: Array) -> Any:
         inputs = self.input_data[torch.from_numpy(positions)]
         return self.link_sampler.sample_from_edges(inputs, neg_sampling=self.neg_sampling)
-
-    def _most_nodes(self, seeds: LinkSeeds, count: int) -> Iterable[tuple[NodeType, int]]:
-        settings = read_neg_sampling(self.neg_sampling)
-        links = count + (0 if settings is None else math.ceil(count * settings.amount))
-        links += 0 if seeds.negatives is None else count * seeds.negatives.shape[1]
-        sources = count if makes_triplets(seeds, settings) else links
-        return zip(ends(seeds.type), (sources, links), strict=True)
-
-    def _node_counts(self, seeds: LinkSeeds, positions: Array) -> Iterable[tuple[NodeType, Array]]:
-        settings, sizes = self.neg_sampling, self._topology.num_nodes
-        for end, key, nodes in zip(("src", "dst"), ends(seeds.type), seeds.links, strict=True):
-            count = np.bincount(nodes[positions], minlength=sizes[key]).astype(np.float64)
-            if settings is not None and (end == "dst" or settings.is_binary()):
-                weight = getattr(settings, f"{end}_weight")
-                odds = np.ones(sizes[key]) if weight is None else values.to_numpy("weight", weight)
-                count += len(positions) * settings.amount * odds / odds.sum()
-            if seeds.negatives is not None and end == "dst":
-                count += np.bincount(seeds.negatives[positions].ravel(), minlength=sizes[key])
-            yield key, count
-
-    def _attributes_of(
-        self, seeds: LinkSeeds, metadata: Any
-    ) -> Iterable[tuple[StoreKey, str, Any]]:
-        key = seeds.type
-        if not makes_triplets(seeds, self.neg_sampling):
-            names = ("input_id", "edge_label_index", "edge_label", "edge_label_time")
-            return [(key, name, value) for name, value in zip(names, metadata, strict=False)]
-        # Several edge types may share a node type, so each then has its triplets in its own store.
-        source, target = ends(key) if seeds is self._seeds else (key, key)
-        input_id, sources, positives, negatives, seed_time = metadata[:5]
-        return (
-            (key, "input_id", input_id),
-            (key, "edge_label_index", None),
-            (key, "edge_label_time", None),
-            (source, "src_index", sources),
-            (target, "dst_pos_index", positives),
-            (target, "dst_neg_index", negatives),
-            (source, "seed_time", seed_time),
-            (target, "seed_time", seed_time),
-        )
-
-
-def _read_edge_label_index(topology: Topology, given: Any) -> tuple[EdgeType, Any]:
-    edge_type, links = None, given
-    if topology.is_hetero:
-        is_sequence = isinstance(given, tuple | list) and len(given) > 0
-        if is_sequence and len(given) == 2 and not isinstance(given[1], str):
-            named, links = given
-        elif is_sequence or isinstance(given, str):
-            named, links = given, None
-        else:
-            raise ValueError(
-                "edge_label_index must be an edge type or (edge type, links) for this graph, but "
-                f"is {brief(given)}."
-            )
-        edge_type = topology.edge_type("edge_label_index", named, may_be_absent=links is not None)
-    if links is not None:
-        links = values.integers("edge_label_index", links, "node ids")
-    count = topology.indexes[edge_type].num_edges if links is None else links.size // 2
-    values.check_seed_count("edge_label_index", count, BYTES_PER_SEED_LINK)
-    return edge_type, topology.indexes[edge_type].to_edges() if links is None else links

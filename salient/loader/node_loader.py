@@ -1,27 +1,49 @@
 """The loader for seed nodes."""
 
-import dataclasses
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import torch
 import torch_geometric.loader
 
 from salient._arrays import Array
-from salient._checks import brief
-from salient.graph import values
-from salient.graph.attributes import StoreKey
-from salient.graph.minibatch import MiniBatch
-from salient.graph.topology import NodeType, Topology
-from salient.loader.base import ThreadedLoader
-from salient.loader.samplers import choose_sampler
+from salient.loader.hooked import HookedLoader
+from salient.pipeline.options import DeviceOptions, OrderOptions
 from salient.sampling.engine import Engine
 from salient.sampling.mixing import read_seeds
-from salient.sampling.nodes import NodeSampling, NodeSeeds
+from salient.sampling.nodes import NodeSeeds, read_input_nodes
+from salient.sampling.options import SamplingOptions
+from salient.sampling.seeding import NodeSeeding
 
 
-class NeighborLoader(ThreadedLoader, torch_geometric.loader.NeighborLoader):
+class HookedNodeLoader(HookedLoader):
+    node_sampler: Any
+
+    @property
+    def _sampler(self) -> Any:
+        return self.node_sampler
+
+    def _take_seeds(self, input_nodes: Any, input_time: Any, input_id: Any) -> None:
+        def read(given: Any, times: Any, ids: Any) -> NodeSeeds:
+            node_type, nodes, mask_ids = read_input_nodes(self._topology, given)
+            ids = mask_ids if ids is None else ids
+            return NodeSeeds.read(self._topology, node_type, nodes, times, ids)
+
+        self.input_nodes, self.input_time, self.input_id = input_nodes, input_time, input_id
+        beside = {"input_time": input_time, "input_id": input_id}
+        self._seeds = read_seeds("input_nodes", input_nodes, read, beside)
+
+    def _read_seeds(self, inputs: Any, earlier: NodeSeeds) -> NodeSeeds:
+        return NodeSeeds.from_pyg(self._topology, inputs)
+
+    def _make_seeding(self, engine: Engine | None) -> NodeSeeding:
+        return NodeSeeding(self._seeds, engine)
+
+    def _sample_with_custom_sampler(self, positions: Array) -> Any:
+        return self.node_sampler.sample_from_nodes(self.input_data[torch.from_numpy(positions)])
+
+
+class NeighborLoader(HookedNodeLoader, torch_geometric.loader.NeighborLoader):
     """PyG's `NeighborLoader`, on a native sampler and worker threads.
 
     It takes PyG's arguments and gives PyG's batches; docs/pyg.md lists the differences. Each batch
@@ -77,8 +99,6 @@ class NeighborLoader(ThreadedLoader, torch_geometric.loader.NeighborLoader):
             counts threads, and defaults to the usable cores.
     """
 
-    _seeds: Any
-
     def __init__(
         self,
         data: Any,
@@ -114,96 +134,22 @@ class NeighborLoader(ThreadedLoader, torch_geometric.loader.NeighborLoader):
         sample_direction: str = "forward",
         **kwargs: Any,
     ) -> None:
-        self._keep_arguments(locals())
-        self.node_sampler, self._topology = choose_sampler(self)
-
-        def read(given: Any, times: Any, ids: Any) -> NodeSeeds:
-            node_type, nodes, mask_ids = read_input_nodes(self._topology, given)
-            ids = mask_ids if ids is None else ids
-            return NodeSeeds.read(self._topology, node_type, nodes, times, ids)
-
-        beside = {"input_time": input_time, "input_id": input_id}
-        self._set_up(read_seeds("input_nodes", input_nodes, read, beside), kwargs)
-
-    @property
-    def _sampler(self) -> Any:
-        return self.node_sampler
-
-    def _read_seeds(self, inputs: Any, earlier: NodeSeeds) -> NodeSeeds:
-        return NodeSeeds.from_pyg(self._topology, inputs)
-
-    def _seed_chooser(self, engine: Engine) -> Callable[[MiniBatch], None]:
-        return NodeSampling(engine, self._seeds)
-
-    def _first_batch_of_any(self) -> Callable[[Array, Array | None], Any]:
-        """From other seeds and times to the batch with which an epoch over those would start."""
-        steps, engine = self._steps(is_epoch=False)[0], self.node_sampler._engine
-        node_type, key = self._seeds.type, next(self._plan.start_epoch()[0]).random_key
-
-        def batch_of(nodes: Array, times: Array | None) -> Any:
-            seeds = NodeSeeds.read(engine.topology, node_type, nodes, times, None)
-            own = dataclasses.replace(steps, choose_seeds=NodeSampling(engine, seeds))
-            own.prepare(batch := MiniBatch(np.arange(len(nodes)), key))
-            own.launch(batch)
-            return own.finish(batch)
-
-        return batch_of
-
-    def _sample_with_foreign(self, positions: Array) -> Any:
-        return self.node_sampler.sample_from_nodes(self.input_data[torch.from_numpy(positions)])
-
-    def _most_nodes(self, seeds: NodeSeeds, count: int) -> Iterable[tuple[NodeType, int]]:
-        yield seeds.type, count
-
-    def _node_counts(self, seeds: NodeSeeds, positions: Array) -> Iterable[tuple[NodeType, Array]]:
-        size = self._topology.num_nodes[seeds.type]
-        yield seeds.type, np.bincount(seeds.nodes[positions], minlength=size)
-
-    def _attributes_of(
-        self, seeds: NodeSeeds, metadata: Any
-    ) -> Iterable[tuple[StoreKey, str, Any]]:
-        key = seeds.type
-        input_id, seed_time = metadata[:2]
-        return (
-            (key, "input_id", input_id),
-            (key, "seed_time", seed_time),
-            (key, "batch_size", input_id.shape[0]),
+        self.data, self.custom_cls, self.filter_per_worker = data, custom_cls, filter_per_worker
+        self.transform, self.transform_sampler_output = transform, transform_sampler_output
+        options = SamplingOptions(
+            num_neighbors,
+            subgraph_type,
+            replace,
+            disjoint,
+            temporal_strategy,
+            time_attr,
+            weight_attr,
+            sampling=sampling,
+            strict_time=strict_time,
+            time_window=time_window,
+            sample_direction=sample_direction,
         )
-
-
-def read_input_nodes(topology: Topology, input_nodes: Any) -> tuple[NodeType, Any, Array | None]:
-    """The seeds' type and ids, and the ids again if they came as a mask."""
-    node_type, nodes = None, input_nodes
-    if isinstance(input_nodes, str):
-        node_type, nodes = input_nodes, None
-    elif (
-        isinstance(input_nodes, tuple | list)
-        and len(input_nodes) == 2
-        and isinstance(input_nodes[0], str)
-    ):
-        node_type, nodes = input_nodes
-    if topology.is_hetero != (node_type is not None):
-        expected = (
-            "a node type or (node type, nodes), or a dict"
-            if topology.is_hetero
-            else "ids or a mask"
-        )
-        raise ValueError(
-            f"input_nodes must be {expected} for this graph, but is {brief(input_nodes)}."
-        )
-    if node_type is not None:
-        topology.node_type("input_nodes", node_type)
-
-    count = topology.num_nodes[node_type]
-    if nodes is None:
-        values.check_seed_count("input_nodes", count)
-        return node_type, np.arange(count), None
-    array = values.to_numpy("input_nodes", nodes)
-    if array.ndim == 2 and array.shape[1] == 1:  # As from nonzero(), or from OGB's labels.
-        array = array[:, 0]
-    if array.dtype != bool:
-        values.check_seed_count("input_nodes", array.size)
-        return node_type, array, None
-    values.check_vector("A mask as input_nodes", array, count, "node")
-    ids = np.flatnonzero(array)
-    return node_type, ids, ids
+        on_device = DeviceOptions(device, feature_cache, sample_on, gather_on, aggregate)
+        self.node_sampler = self._choose_sampler(options, neighbor_sampler, is_sorted, directed)
+        self._take_seeds(input_nodes, input_time, input_id)
+        self._set_up(OrderOptions(seed, shard, shuffle_block), on_device, kwargs)

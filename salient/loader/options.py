@@ -7,9 +7,8 @@ from typing import Any
 from torch.utils.data import DataLoader
 
 from salient._checks import brief, flag, integer, optional_callable, warn
-from salient._system import default_threads
+from salient.pipeline.options import count_workers
 
-_MOST_WORKERS = 1024
 _FLAGS = ("shuffle", "drop_last", "pin_memory", "persistent_workers", "in_order")
 _OTHERS = (
     *("batch_size", "sampler", "batch_sampler", "generator", "num_workers", "prefetch_factor"),
@@ -40,10 +39,7 @@ def read_dataloader_options(given: dict[str, Any]) -> dict[str, Any]:
             raise TypeError(f"{name} must be iterable, but is {brief(options[name])}.")
     optional_callable("worker_init_fn", options.get("worker_init_fn"))
 
-    workers = options.get("num_workers")
-    options["num_workers"] = (
-        default_threads() if workers is None else integer("num_workers", workers, 0, _MOST_WORKERS)
-    )
+    options["num_workers"] = count_workers(options.get("num_workers"))
     options["timeout"] = _read_timeout(options.get("timeout", 0), options["num_workers"])
     if options.pop("multiprocessing_context", None) is not None:
         warn("multiprocessing_context has no effect, since the workers are threads.")

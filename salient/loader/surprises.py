@@ -2,7 +2,6 @@
 
 import dataclasses
 import re
-from collections.abc import Container
 from typing import Any
 
 import numpy as np
@@ -10,17 +9,28 @@ import torch
 from torch import Tensor
 
 from salient._checks import warn
-from salient.graph.attributes import Key, classify, stores_of
+from salient.graph.attributes import classify, stores_of
 from salient.graph.source import Source
 from salient.graph.topology import Topology, store_label
 from salient.sampling.links import LinkSeeds
 from salient.sampling.mixing import MixedSeeds, each_type
+from salient.sampling.seeding import Seeding
 
 _TELLING_NAME = re.compile(r"x|y|pos|batch|n_id|.*(node|edge).*|(train|val|valid|test)_mask")
 
 
-def warn_of_attributes(source: Source, topology: Topology, replaced: Container[Key]) -> None:
-    """Batches have values of their own for the attributes that are `replaced`."""
+def warn_of_graph(source: Source, topology: Topology, seeding: Seeding) -> None:
+    if (engine := seeding.engine) is not None and engine.hops > 0:
+        targets = {engine.relations.ends(edge_type)[1] for edge_type in topology.indexes}
+        is_backward = engine.relations.is_backward
+        verb, kind = ("starts", "outgoing") if is_backward else ("ends", "incoming")
+        for node_type in [key for key in seeding.most_nodes(1) if key not in targets]:
+            warn(
+                f"No edge type {verb} at {node_type!r}, so its seeds get no neighbours: sampling "
+                f"follows {kind} edges. PyG's ToUndirected transform adds the reverse types."
+            )
+    links = (seeds for seeds in each_type(seeding.seeds) if isinstance(seeds, LinkSeeds))
+    replaced = {(seeds.type, "edge_label_index") for seeds in links}
     if source.is_remote:
         return
     if not topology.is_hetero and topology.num_nodes[None] == topology.indexes[None].num_edges:

@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from typing import Any, Protocol
 
 from salient.graph.minibatch import MiniBatch
+from salient.pipeline.options import WorkerOptions
 from salient.pipeline.plan import EpochPlan
 from salient.pipeline.resources import Resources
 from salient.pipeline.stats import LoaderStats, profiler_range
-from salient.pipeline.threads import WorkerOptions
 from salient.pipeline.workers import Future, lock_of
 
 
@@ -70,7 +70,7 @@ class Epoch:
         self._workers = resources.workers.acquire(options, resources.pinner)
         self._is_open = True
         resources.epochs.add(self)
-        resources.window.open(options.num_workers * options.prefetch_factor)
+        resources.window.open(options.batches_ahead)
         self._submit()
         stats.wait_seconds = stats.elapsed_seconds = time.perf_counter() - started
 
@@ -135,7 +135,9 @@ class Epoch:
             self._launched.clear()
             route.close()
         finally:
-            self._resources.end_epoch(self._workers, self._options.are_kept, self._is_stuck)
+            self._resources.end_epoch(
+                self._workers, self._options.persistent_workers, self._is_stuck
+            )
 
     def _launch_ahead(self) -> bool:
         """Whether there is another batch."""

@@ -3,33 +3,36 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from salient._checks import choice, warn
+from salient._checks import warn
 from salient.features import aggregation
 from salient.features.cache import FeatureCache
 from salient.features.slicer import is_on_disk
 from salient.graph.attributes import Attribute, Key
 from salient.graph.topology import NodeType
 from salient.pipeline.accelerator import Accelerator
+from salient.pipeline.options import DeviceOptions
 from salient.sampling.engine import Engine, SubgraphSampler
 
-SAMPLING_SIDES = "host", "device", "auto"
+ON_DEVICE = "sample_on='device'"
+
+
+class NotCoveredError(ValueError):
+    """The device cannot do what was asked. A caller may name the request in its own terms."""
+
+    def __init__(self, asked: str, reason: str, remedy: str = "") -> None:
+        super().__init__(asked, reason, remedy)
+        self.asked, self.reason, self._remedy = asked, reason, remedy
+
+    def __str__(self) -> str:
+        return f"{self.asked} {self.reason}. {self._remedy}".strip()
 
 
 class Offload:
     """Imports Triton only when it is asked for."""
 
-    def __init__(
-        self, sample_on: Any, gather_on: Any, aggregate: Any, device: Accelerator | None
-    ) -> None:
-        self._aggregate = aggregate
-        self._sample_on = choice("sample_on", sample_on, SAMPLING_SIDES)
-        self._gather_on = gather_on
-        if gather_on is not None:
-            choice("gather_on", gather_on, ("host", "device"))
-        self.is_asked_for = sample_on != "host" or gather_on == "device"
-        if self.is_asked_for and device is None:
-            asked = "gather_on='device'" if sample_on == "host" else f"sample_on={sample_on!r}"
-            raise ValueError(f"{asked} needs device, to say which.")
+    def __init__(self, options: DeviceOptions, device: Accelerator | None) -> None:
+        self._sample_on, self._gather_on = options.sample_on, options.gather_on
+        self._aggregate, self._is_asked_for = options.aggregate, options.uses_kernels
         self._device: Any = device
         self._sampler: Any
         self.release()
@@ -40,14 +43,14 @@ class Offload:
 
     def choose(
         self,
-        engine: Engine,
+        engine: Any,
         hook: str | None,
         most_seeds: Mapping[NodeType, int],
         attributes: Sequence[Attribute],
         caches: Mapping[Key, FeatureCache],
     ) -> tuple[SubgraphSampler | None, dict[Key, Any]]:
         """The device's sampler, row sources and aggregator for an epoch. The host does the rest."""
-        if not self.is_asked_for:
+        if not self._is_asked_for:
             return None, {}
         on_disk = [each for each in attributes if is_on_disk(each, caches.get(each.key))]
         attributes = [each for each in attributes if not is_on_disk(each, caches.get(each.key))]
@@ -80,11 +83,9 @@ class Offload:
         self, engine: Engine, hook: str | None, most_seeds: Mapping[NodeType, int]
     ) -> None:
         if (option := hook or engine.host_only_option()) is not None:
-            raise ValueError(
-                f"sample_on='device' does not cover {option}. Use sample_on='auto' or 'host', "
-                "with gather_on='device' to gather there."
-            )
-        self.require_kernels("sample_on='device'")
+            remedy = "Use sample_on='auto' or 'host', with gather_on='device' to gather there."
+            raise NotCoveredError(ON_DEVICE, f"does not cover {option}", remedy)
+        self.require_kernels(ON_DEVICE)
         from salient.sampling.device import DeviceSampler
 
         if self._sampler is None or self._sampler.engine is not engine:
@@ -125,4 +126,4 @@ class Offload:
                 f"{asked} needs Triton, which comes with torch's CUDA builds: {error}."
             ) from error
         if (reason := self._device.why_no_kernels(ARE_INTERPRETED)) is not None:
-            raise ValueError(f"{asked} {reason}.")
+            raise NotCoveredError(asked, reason)

@@ -28,6 +28,7 @@ from salient.sampling.sampler import draw_key
 STATE_VERSION = 1
 # A state of version 1 may lack these, which means that it has no blocks and no parts.
 _OPTIONAL_LAYOUT = {"shuffle_block": 0, "block_order": 0, "partition": 0}
+_COPIED = ("seed", "must_agree", "next_epoch", "calls")
 _KEY_LIMIT = 2**64
 # What a key is for. A saved state resumes exactly only while these and `_derive` stay the same.
 _SHUFFLING, _SAMPLING, _CALLING = range(3)
@@ -106,6 +107,10 @@ class EpochPlan:
         if self._resumed is not None and self._resumed.epoch != epoch:
             self._resumed = None
         self._next_epoch, self._latest, self._calls = epoch, None, 0
+        given: Any = self._order.batches
+        for sampler in (given, getattr(given, "sampler", None)):
+            if hasattr(sampler, "set_epoch"):
+                sampler.set_epoch(epoch)
 
     def start_epoch(self) -> tuple[Iterator[MiniBatch], Progress]:
         """The next epoch's batches, and its progress for the caller to keep up."""
@@ -157,7 +162,7 @@ class EpochPlan:
         if self._generator is not None:
             state["generator"] = self._generator.get_state()
         progress = self._resumed or self._latest
-        if progress is not None and not self._is_over(progress):
+        if progress is not None and not self.is_over(progress):
             state |= {"epoch": progress.epoch, "batch": progress.delivered}
             state |= {"epoch_seed": progress.entropy[0], "epoch_count": progress.entropy[1]}
         return state | self._layout()
@@ -190,6 +195,15 @@ class EpochPlan:
         self._seed = self._seed if seed is None else seed
         self._next_epoch, self._latest, self._resumed = epoch, None, resumed
 
+    def state_for_copy(self) -> dict[str, Any]:
+        """A copy of a loader starts where the loader's own next `iter()` would."""
+        state = {name: getattr(self, f"_{name}") for name in _COPIED}
+        return state | {"resumed": self._resumed and dict(vars(self._resumed))}
+
+    def load_copied_state(self, state: dict[str, Any]) -> None:
+        vars(self).update({f"_{name}": state[name] for name in _COPIED})
+        self._resumed = state["resumed"] and Progress(**state["resumed"])
+
     def _estimate_batches(self) -> int:
         """Of an epoch on all ranks together. Unlike `len`, it needs no process group or length."""
         order = self._order
@@ -198,7 +212,7 @@ class EpochPlan:
                 return len(order.batches)
         return math.ceil(order.num_seeds / order.batch_size)
 
-    def _is_over(self, progress: Progress) -> bool:
+    def is_over(self, progress: Progress) -> bool:
         try:
             return progress.is_complete or progress.delivered >= len(self)
         except TypeError:  # A sampler need not have a length.

@@ -12,6 +12,7 @@ from salient.pipeline import accelerator
 from salient.pipeline.accelerator import Accelerator
 from salient.pipeline.buffers import BufferPool
 from salient.pipeline.offload import Offload
+from salient.pipeline.options import DeviceOptions
 from salient.pipeline.pinning import PinnedMemory
 from salient.pipeline.threads import WorkerSupply
 from salient.pipeline.workers import Workers
@@ -49,31 +50,20 @@ class Window:
 class Resources:
     """Made on demand and never pickled, so that a loader can move to another process."""
 
-    def __init__(
-        self,
-        device: Any,
-        pin_memory: bool,
-        feature_cache: Any,
-        sample_on: Any,
-        gather_on: Any,
-        aggregate: Any,
-    ) -> None:
-        self.arguments = device, pin_memory, feature_cache, sample_on, gather_on, aggregate
-        self.device = None if device is None else accelerator.open_device(device)
-        if pin_memory and self.device is not None and not self.device.pins:
+    def __init__(self, options: DeviceOptions) -> None:
+        self.options = options
+        self.device = None if options.device is None else accelerator.open_device(options.device)
+        if options.pin_memory and self.device is not None and not self.device.pins:
             raise ValueError("pin_memory=True serves copies to a GPU, but device is the CPU.")
         self.cache_supply = None
-        if feature_cache is not None:
-            if self.device is None:
-                raise ValueError("feature_cache needs device, to say where the cache lies.")
-            self.cache_supply = CacheSupply(feature_cache, self.device)
-        self.offload = Offload(sample_on, gather_on, aggregate, self.device)
+        if options.feature_cache is not None and self.device is not None:
+            self.cache_supply = CacheSupply(options.feature_cache, self.device)
+        self.offload = Offload(options, self.device)
         self.workers = WorkerSupply()
         self.window = Window()
         self.epochs: weakref.WeakSet[Any] = weakref.WeakSet()
         self.engine: Engine | None = None
         """The host's sampler, whose scratch space goes with the buffers."""
-        self._pin_memory = pin_memory
         self._pool: BufferPool | None = None
 
     @functools.cached_property
@@ -81,7 +71,7 @@ class Resources:
         """The device for which batches are pinned."""
         if self.device is not None:
             return self.device if self.device.pins else None
-        return accelerator.open_for_pinning() if self._pin_memory else None
+        return accelerator.open_for_pinning() if self.options.pin_memory else None
 
     @functools.cached_property
     def pinned(self) -> PinnedMemory | None:

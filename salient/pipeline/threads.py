@@ -4,8 +4,8 @@ import contextlib
 import os
 import random
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,15 +13,8 @@ import torch
 from salient._checks import brief, integer
 from salient._system import usable_cores
 from salient.pipeline.accelerator import Accelerator
+from salient.pipeline.options import WorkerOptions
 from salient.pipeline.workers import Workers
-
-
-class WorkerOptions(NamedTuple):
-    num_workers: int
-    prefetch_factor: int
-    are_kept: bool
-    worker_init_fn: Callable[[int], None] | None
-    timeout: float | None
 
 
 class WorkerSupply:
@@ -46,7 +39,7 @@ class WorkerSupply:
             setattr(self, name, before)
 
     def acquire(self, options: WorkerOptions, accelerator: Accelerator | None) -> Workers | None:
-        count, keep, worker_init_fn = options.num_workers, options.are_kept, options.worker_init_fn
+        count, keep = options.num_workers, options.persistent_workers
         if count == 0:
             return None
         if keep and self._kept is not None and self._kept.are_running and len(self._kept) == count:
@@ -57,9 +50,9 @@ class WorkerSupply:
                 os.sched_setaffinity(0, self.cores[number])  # 0 is the calling thread.
             if accelerator is not None:
                 accelerator.bind_thread()
-            if worker_init_fn is not None:
+            if options.worker_init_fn is not None:
                 with _generators_restored():
-                    worker_init_fn(number)
+                    options.worker_init_fn(number)
 
         workers = Workers(count, initialise, options.timeout)
         self._started.add(workers)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from salient._checks import byte_size
 from salient._limits import MOST_DEVICE_FANOUT
-from salient.profiling.choices import DEFAULT_PREFETCH
+from salient.pipeline.options import DEFAULT_PREFETCH
 from salient.profiling.diagnosis import Bottleneck
 from salient.profiling.situation import Situation, setting_text, size_setting
 from salient.profiling.summary import Summary

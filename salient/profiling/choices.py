@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from salient.convert.options import CODEC
+from salient.pipeline.options import DEFAULT_PREFETCH
 from salient.profiling.search import Move
 from salient.profiling.situation import Encoding, Situation, size_setting
 from salient.store.manifest import DTYPES
 from salient.training.config import Config
 
-DEFAULT_PREFETCH = 2
 _PREFETCH_DEPTHS = 1, 2, 4
 _SHUFFLE_BLOCKS = 16, 256
 _CACHE_DIVISORS = 4, 2, 1

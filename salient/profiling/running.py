@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from salient._ranks import Ranks
-from salient.loader.node_loader import NeighborLoader
+from salient.loader.source import BatchSource
 from salient.pipeline.accelerator import Host
 from salient.pipeline.stats import LoaderStats, observing_ranges
 from salient.profiling.spans import Span, SpanRecorder
@@ -47,7 +47,7 @@ class _Delivery(NamedTuple):
 
 
 def record(
-    loader: NeighborLoader,
+    loader: BatchSource,
     step: Callable[[Any], int],
     seconds: float,
     on_step: Callable[[], None],
@@ -62,7 +62,7 @@ def record(
     def anywhere(condition: bool) -> bool:
         return (ranks or Ranks()).start_sum(condition)()[0] > 0
 
-    resources = loader._resources
+    resources = loader.resources
     recorder = SpanRecorder(resources.device or Host(), resources.stream)
     with (
         observing_ranges(recorder),
@@ -89,7 +89,7 @@ def record(
         started,
         seeds,
         stats,
-        loader.num_workers,
+        loader.workers.num_workers,
         ahead,
         ahead * resources.window.batch_bytes,
         turnover,
@@ -116,7 +116,7 @@ def _warm_up(
     return _LEAST_WARM_UP_STEPS + steps
 
 
-def _epochs(loader: NeighborLoader, batches: Any) -> Generator[_Delivery, None, None]:
+def _epochs(loader: BatchSource, batches: Any) -> Generator[_Delivery, None, None]:
     """Batches without end, each with its own costs."""
     while True:
         before: dict[str, float] = {}

@@ -7,7 +7,6 @@ from typing import Any
 from salient._ranks import Ranks
 from salient.catalogue.named import open_together
 from salient.graph.graph import Graph
-from salient.graph.source import Source
 from salient.pipeline.accelerator import Host
 from salient.profiling.running import Recording, record
 from salient.profiling.situation import Situation
@@ -45,7 +44,7 @@ class Workbench:
         trainer = self.trainer(config)
         trainer.learner.model.train()
         # New batches each time, or the page cache would favour whichever run came later.
-        trainer.training_loader.set_epoch(self._runs << 32)
+        trainer.training_loader.plan.set_epoch(self._runs << 32)
         self._runs += 1
 
         def step(batch: Any) -> int:
@@ -57,14 +56,14 @@ class Workbench:
         return record(trainer.training_loader, step, seconds, on_step, batches, self._ranks)
 
     def situation(self, config: Config, memory_bytes: int) -> Situation:
-        device, free = self.trainer(config).training_loader._resources.device, None
+        device, free = self.trainer(config).training_loader.resources.device, None
         if device is not None and not isinstance(device, Host):
             free = device.free_bytes() + self.device_cache_bytes(config)
         return Situation.of(config, self.graph(config), free, memory_bytes)
 
     def device_cache_bytes(self, config: Config) -> int:
         loader = self.trainer(config).training_loader
-        return sum(cache.rows.nbytes for cache in loader._caches(Source(loader.data)).values())
+        return sum(cache.rows.nbytes for cache in loader.caches(loader.spec).values())
 
     def close(self) -> None:
         if self._opened is not None:

@@ -14,6 +14,7 @@ from salient._device import Upload
 from salient._limits import BYTES_PER_BIDIRECTIONAL_EDGE, BYTES_PER_SAMPLED_EDGE, MOST_DEVICE_FANOUT
 from salient._system import memory_share
 from salient.graph.minibatch import MiniBatch, Subgraph
+from salient.graph.source import Source
 from salient.graph.topology import EdgeType, NodeType, Topology
 from salient.sampling.options import SamplingOptions, read_fanouts
 from salient.sampling.popularity import propagate
@@ -57,6 +58,10 @@ class Engine(SubgraphSampler):
         self._max_size = min(memory_share() // edge_bytes, _MOST_ROWS)
         self._type_numbers = {key: number for number, key in enumerate(self.topology.num_nodes)}
         self._idle: deque[_native.Sampler] = deque()
+
+    @classmethod
+    def of(cls, data: Any, options: SamplingOptions, is_sorted: bool = False) -> "Engine":
+        return cls(Relations.read(Source(data), options, is_sorted), options)
 
     def prepare(self, batch: MiniBatch, allocate: Allocator) -> None:
         try:

@@ -12,6 +12,7 @@ from torch_geometric.sampler import EdgeSamplerInput
 
 from salient._arrays import Array, torch_dtype
 from salient._checks import brief
+from salient._limits import BYTES_PER_SEED_LINK
 from salient.graph import values
 from salient.graph.index import CscIndex
 from salient.graph.topology import EdgeType, NodeType, Topology, ends
@@ -89,6 +90,27 @@ class LinkSeeds:
         # Set afterwards, since the constructor would copy what may be all of the graph's edges.
         inputs.row, inputs.col, inputs.input_type = sources, targets, self.type
         return inputs
+
+
+def read_edge_label_index(topology: Topology, given: Any) -> tuple[EdgeType, Any]:
+    edge_type, links = None, given
+    if topology.is_hetero:
+        is_sequence = isinstance(given, tuple | list) and len(given) > 0
+        if is_sequence and len(given) == 2 and not isinstance(given[1], str):
+            named, links = given
+        elif is_sequence or isinstance(given, str):
+            named, links = given, None
+        else:
+            raise ValueError(
+                "edge_label_index must be an edge type or (edge type, links) for this graph, but "
+                f"is {brief(given)}."
+            )
+        edge_type = topology.edge_type("edge_label_index", named, may_be_absent=links is not None)
+    if links is not None:
+        links = values.integers("edge_label_index", links, "node ids")
+    count = topology.indexes[edge_type].num_edges if links is None else links.size // 2
+    values.check_seed_count("edge_label_index", count, BYTES_PER_SEED_LINK)
+    return edge_type, topology.indexes[edge_type].to_edges() if links is None else links
 
 
 def _read_negatives(negatives: Any, count: int, num_targets: int) -> Array:

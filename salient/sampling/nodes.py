@@ -8,6 +8,7 @@ import torch
 from torch_geometric.sampler import NodeSamplerInput
 
 from salient._arrays import Array
+from salient._checks import brief
 from salient.graph import values
 from salient.graph.minibatch import MiniBatch
 from salient.graph.topology import NodeType, Topology, store_label
@@ -61,7 +62,7 @@ class NodeSeeds:
 class NodeSampling:
     """Gives a batch the seeds at its positions. With `MixedSeeds`, its metadata is by type."""
 
-    def __init__(self, engine: Engine, seeds: NodeSeeds | MixedSeeds) -> None:
+    def __init__(self, engine: Engine | None, seeds: NodeSeeds | MixedSeeds) -> None:
         self._seeds = seeds
         self._own_times = {each.type: _own_times(engine, each) for each in each_type(seeds)}
 
@@ -78,12 +79,12 @@ class NodeSampling:
         batch.metadata = metadata if isinstance(self._seeds, MixedSeeds) else metadata[seeds.type]
 
 
-def _own_times(engine: Engine, seeds: NodeSeeds) -> Array | None:
+def _own_times(engine: Engine | None, seeds: NodeSeeds) -> Array | None:
     """The nodes' times, if the seeds take those."""
-    time_attr = engine.options.time_attr
+    time_attr = None if engine is None else engine.options.time_attr
     if time_attr is None and seeds.times is not None:
         raise ValueError("input_time needs time_attr, which is not set.")
-    if time_attr is None or seeds.times is not None:
+    if engine is None or time_attr is None or seeds.times is not None:
         return None
     if seeds.type not in engine.relations.node_times:
         raise ValueError(
@@ -91,3 +92,41 @@ def _own_times(engine: Engine, seeds: NodeSeeds) -> Array | None:
             "of their own. Pass input_time, with a time for each seed."
         )
     return engine.relations.node_times[seeds.type]
+
+
+def read_input_nodes(topology: Topology, input_nodes: Any) -> tuple[NodeType, Any, Array | None]:
+    """The seeds' type and ids, and the ids again if they came as a mask."""
+    node_type, nodes = None, input_nodes
+    if isinstance(input_nodes, str):
+        node_type, nodes = input_nodes, None
+    elif (
+        isinstance(input_nodes, tuple | list)
+        and len(input_nodes) == 2
+        and isinstance(input_nodes[0], str)
+    ):
+        node_type, nodes = input_nodes
+    if topology.is_hetero != (node_type is not None):
+        expected = (
+            "a node type or (node type, nodes), or a dict"
+            if topology.is_hetero
+            else "ids or a mask"
+        )
+        raise ValueError(
+            f"input_nodes must be {expected} for this graph, but is {brief(input_nodes)}."
+        )
+    if node_type is not None:
+        topology.node_type("input_nodes", node_type)
+
+    count = topology.num_nodes[node_type]
+    if nodes is None:
+        values.check_seed_count("input_nodes", count)
+        return node_type, np.arange(count), None
+    array = values.to_numpy("input_nodes", nodes)
+    if array.ndim == 2 and array.shape[1] == 1:  # As from nonzero(), or from OGB's labels.
+        array = array[:, 0]
+    if array.dtype != bool:
+        values.check_seed_count("input_nodes", array.size)
+        return node_type, array, None
+    values.check_vector("A mask as input_nodes", array, count, "node")
+    ids = np.flatnonzero(array)
+    return node_type, ids, ids

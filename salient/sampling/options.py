@@ -1,7 +1,7 @@
 """The arguments that decide how a graph is sampled, checked."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
@@ -133,3 +133,9 @@ def _hops(name: str, value: Any) -> list[int]:
 def _subgraph_type(value: Any) -> Any:
     name = value.value if isinstance(value, SubgraphType) else value
     return SubgraphType(choice("subgraph_type", name, [each.value for each in SubgraphType]))
+
+
+# The fields after `weight_attr` are those that PyG's loaders lack.
+BEYOND_PYG = [field.name for field in fields(SamplingOptions)][7:]
+UNIFORM = SamplingOptions(num_neighbors=[])
+"""Every neighbour is as likely as any other. Whoever uses this sets the fanout."""

@@ -13,15 +13,13 @@ from salient._arrays import allocate_fresh
 from salient._checks import INT64_MAX, flag, warn
 from salient.graph.minibatch import MiniBatch
 from salient.graph.sharing import Snapshot
-from salient.graph.source import Source
-from salient.sampling.engine import Engine
+from salient.sampling.engine import Engine, SubgraphSampler
 from salient.sampling.link_sampling import LinkSampling
 from salient.sampling.links import LinkSeeds
 from salient.sampling.mixing import each_type
 from salient.sampling.negatives import read_neg_sampling
 from salient.sampling.nodes import NodeSampling, NodeSeeds
 from salient.sampling.options import SamplingOptions
-from salient.sampling.relations import Relations
 from salient.sampling.subgraph import to_pyg
 
 _OPTION_NAMES = frozenset(field.name for field in dataclasses.fields(SamplingOptions))
@@ -90,8 +88,7 @@ class NeighborSampler(BaseSampler):
             filter_negatives=filter_negatives,
             sample_direction=sample_direction,
         )
-        relations = Relations.read(Source(data), options, flag("is_sorted", is_sorted))
-        self._engine = Engine(relations, options)
+        self._engine = Engine.of(data, options, flag("is_sorted", is_sorted))
         self._last_link_sampling: tuple[Any, Snapshot, LinkSampling] | None = None
 
     def sample_from_nodes(self, inputs: Any) -> Any:
@@ -169,3 +166,12 @@ class NeighborSampler(BaseSampler):
             last = kind, Snapshot(inputs), LinkSampling(self._engine, seeds, neg_sampling)
             self._last_link_sampling = last
         return last[2]
+
+
+def native_sampler_of(sampler: Any) -> SubgraphSampler | None:
+    """None stands for a sampler that is not ours, or that overrides how it samples."""
+    is_ours = isinstance(sampler, NeighborSampler) and all(
+        getattr(type(sampler), name) is getattr(NeighborSampler, name)
+        for name in ("sample_from_nodes", "sample_from_edges")
+    )
+    return sampler._engine if is_ours else None

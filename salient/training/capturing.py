@@ -10,7 +10,7 @@ from torch import Tensor
 
 from salient.graph.minibatch import PaddedBatch
 from salient.loader.capture import CapturedLoader, require_close
-from salient.loader.node_loader import NeighborLoader
+from salient.loader.source import BatchSource
 from salient.nn.backends import triton_on_cpu
 from salient.training import randomness
 from salient.training.learner import Learner
@@ -20,7 +20,7 @@ Losses = Callable[[Tensor, Tensor], Tensor]
 
 
 class CapturedSteps:
-    def __init__(self, loader: NeighborLoader, learner: Learner, losses: Losses) -> None:
+    def __init__(self, loader: BatchSource, learner: Learner, losses: Losses) -> None:
         self.batches = CapturedLoader(loader, self._padded_step, has_labels=True)
         self._learner, self._losses = learner, losses
         self._own_seeds = torch.zeros((), dtype=torch.int32, device=learner.device)

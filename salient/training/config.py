@@ -1,7 +1,7 @@
 """What a training run is. The defaults are the demo."""
 
-from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal
+from dataclasses import dataclass, field, fields
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BeforeValidator, ConfigDict, Field, StrictBool, with_config
 
@@ -10,6 +10,7 @@ from salient.catalogue.named import DataConfig
 from salient.sampling.options import SamplingOptions
 
 VERSION = 1
+Options = TypeVar("Options")
 
 
 def _unless_flag(value: Any) -> Any:
@@ -64,14 +65,16 @@ class LoaderConfig:
     temporal_strategy: Literal["uniform", "last"] = "uniform"
     weight_attr: str | None = None
 
-    def eligibility(self, usual_time: str | None = None) -> dict[str, Any]:
-        """The loaders' arguments that say which neighbours are drawn, in training and after it."""
+    def neighbors(self, usual_time: str | None = None) -> SamplingOptions:
+        """Which neighbours are drawn, in training and after it. Only training uses `sampling`."""
         time_attr = usual_time if self.time_attr is None else self.time_attr or None
-        keys = "strict_time", "time_window", "temporal_strategy", "weight_attr"
-        options = {key: getattr(self, key) for key in keys}
-        options["time_attr"] = time_attr
-        SamplingOptions(self.fanout, **options)
-        return options
+        changes = {"num_neighbors": self.fanout, "time_attr": time_attr, "sampling": "neighbor"}
+        return self.options(SamplingOptions, **changes)
+
+    def options(self, kind: type[Options], **changes: Any) -> Options:
+        """Fills a class of options from the keys that are named like its fields."""
+        names = {known.name for known in fields(kind)} & vars(self).keys()  # type: ignore[arg-type]
+        return kind(**{name: getattr(self, name) for name in names} | changes)
 
     @property
     def scoring_fanout(self) -> list[int]:

@@ -5,14 +5,14 @@ import time
 import torch
 
 from salient._ranks import Ranks
-from salient.loader.node_loader import NeighborLoader
+from salient.loader.source import BatchSource
 from salient.training.history import Tally
 
 
 class Meter:
     """What this rank has done since it last told the others."""
 
-    def __init__(self, loader: NeighborLoader, device: torch.device) -> None:
+    def __init__(self, loader: BatchSource, device: torch.device) -> None:
         # Summed on the device, since reading a loss would make the host wait at every step.
         self.loss_sum = torch.zeros((), dtype=torch.float64, device=device)
         self._loader = loader

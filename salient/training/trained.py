@@ -19,6 +19,7 @@ from salient.inference.layers import require_capturable
 from salient.inference.readout import DEFAULT_FANOUT, Request
 from salient.inference.sampled import SampledInference, Sampling
 from salient.nn import GIN
+from salient.pipeline.options import DeviceOptions
 from salient.training.config import Config
 from salient.training.config_file import flatten
 from salient.training.launch import choose_device
@@ -104,7 +105,7 @@ class TrainedModel:
 
     @property
     def has_exact(self) -> bool:
-        return not self.task.eligibility["time_attr"]
+        return not self.task.neighbors.time_attr
 
     def scorer(self, fanout: list[int] | None) -> Scorer:
         encode = functools.partial(self._infer, fanout)
@@ -127,8 +128,8 @@ class TrainedModel:
         *,
         embeddings: bool = False,
     ) -> Tensor:
-        samples_degrees = self._calling.samples_degrees
-        request = Request(self.model, self._inputs, fanout, embeddings, samples_degrees)
+        samples_degrees, neighbors = self._calling.samples_degrees, self.task.neighbors
+        request = Request(self.model, self._inputs, fanout, embeddings, samples_degrees, neighbors)
         with torch.no_grad(), autocast(self._config.train, self._device):
             if fanout is None:
                 return self._infer_exact(request, node_type, nodes)
@@ -139,7 +140,7 @@ class TrainedModel:
             )
 
     def _infer_exact(self, request: Request, node_type: NodeType, nodes: Array) -> Tensor:
-        if time_attr := self.task.eligibility["time_attr"]:
+        if time_attr := self.task.neighbors.time_attr:
             raise ValueError(
                 f"Exact inference would read the future, which the run hides by {time_attr}."
             )
@@ -149,10 +150,8 @@ class TrainedModel:
         """Those of one fanout are kept, so that the device is set up for them only once."""
         key, loader = (tuple(request.num_neighbors), request.embeddings), self._config.loader
         if (inference := self._inferences.get(key)) is None:
-            sides = loader.feature_cache, loader.sample_on, loader.gather_on
-            sampling = Sampling(
-                self._config.seed, *sides, None, self._config.train.capture, self.task.eligibility
-            )
+            device = loader.options(DeviceOptions, device=self._device)
+            sampling = Sampling(self._config.seed, device, capture=self._config.train.capture)
             kept = {other: kept for other, kept in self._inferences.items() if other[0] == key[0]}
             inference = SampledInference(request, self._graph, sampling)
             self._inferences = kept | {key: inference}

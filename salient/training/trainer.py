@@ -4,7 +4,7 @@ import contextlib
 import functools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -17,9 +17,11 @@ from salient.graph.graph import Graph
 from salient.graph.topology import NodeType
 from salient.inference.calling import Inputs
 from salient.inference.job import Job, evaluating
-from salient.inference.layers import choose_aggregate, explaining_capture, require_capturable
+from salient.inference.layers import explaining_capture, require_capturable, with_aggregate
 from salient.inference.readout import Request, plan_readout
 from salient.inference.sampled import SampledInference, Sampling
+from salient.loader.source import BatchSource
+from salient.pipeline.options import DeviceOptions, OrderOptions, WorkerOptions, count_workers
 from salient.training import randomness
 from salient.training.capturing import CapturedSteps
 from salient.training.config import Config
@@ -143,7 +145,7 @@ class Trainer:
                 f"This graph holds out other {self.task.noun} than the run's, which may have "
                 "trained on them. Start a new run."
             )
-        self.training_loader.load_state_dict(checkpoint["loader"])
+        self.training_loader.plan.load_state_dict(checkpoint["loader"])
         self.learner.load_state_dict(checkpoint)
         self.history = History.from_state_dict(checkpoint["history"])
         if (done := len(self.history.epochs)) > self._config.train.epochs:
@@ -178,56 +180,32 @@ class Trainer:
         """GCN divides by the degrees of a batch's furthest nodes, which one more hop samples."""
         task, seeds = self.task, self.task.seeds_of("train")
         node_type, nodes = task.embedded_type("", None), seeds if seeds.ndim == 1 else seeds[0]
-        request = Request(network, self._inputs, self._config.loader.fanout)
-        options = {"device": self.device, **task.eligibility}
+        request = Request(network, self._inputs, self._fanout, neighbors=task.neighbors)
         with evaluating(network):
             times = task.times(node_type, nodes)
-            return plan_readout(request, task.graph, node_type, nodes, times, options).num_neighbors
+            readout = plan_readout(request, task.graph, node_type, nodes, times, self.device)
+        return readout.num_neighbors
 
     def _scoring_inference(self, network: torch.nn.Module, calling: Calling) -> SampledInference:
-        options, seed = self._config.loader, self._config.seed
-        request = Request(
-            network, self._inputs, options.scoring_fanout, False, calling.samples_degrees
-        )
-        sampling = Sampling(
-            seed,
-            options.feature_cache,
-            options.eval_sample_on,
-            options.gather_on,
-            options.prefetch_factor,
-            eligibility=self.task.eligibility,
-        )
-        return SampledInference(request, self.task.graph, sampling, _given_features(network))
+        loader, task = self._config.loader, self.task
+        fanout, samples_degrees = loader.scoring_fanout, calling.samples_degrees
+        request = Request(network, self._inputs, fanout, False, samples_degrees, task.neighbors)
+        device = loader.options(DeviceOptions, device=self.device, sample_on=loader.eval_sample_on)
+        sampling = Sampling(self._config.seed, device, loader.prefetch_factor)
+        return SampledInference(request, task.graph, sampling, _given_features(network))
 
-    def _training_loader(self, network: torch.nn.Module) -> Any:
-        options, is_captured = self._config.loader, self._config.train.capture
+    def _training_loader(self, network: torch.nn.Module) -> BatchSource:
+        config, task, shard = self._config, self.task, (self._ranks.rank, self._ranks.count)
+        loader, is_captured = config.loader, config.train.capture
+        sampling = replace(task.neighbors, num_neighbors=self._fanout, sampling=loader.sampling)
+        order = loader.options(OrderOptions, seed=config.seed, shard=shard, shuffle=True)
+        workers = loader.options(WorkerOptions, num_workers=count_workers(loader.num_workers))
+        sample_on = "device" if is_captured else loader.sample_on
+        device = loader.options(DeviceOptions, device=self.device, sample_on=sample_on)
+        device = with_aggregate(device, _given_features(network), task.graph)
+        seeding = task.training_seeds(sampling, self.device)
         with explaining_capture("train.capture") if is_captured else contextlib.nullcontext():
-            return self.task.loader(
-                num_neighbors=self._fanout,
-                shuffle=True,
-                shuffle_block=options.shuffle_block,
-                sampling=options.sampling,
-                **self._loader_options(network, "device" if is_captured else options.sample_on),
-            )
-
-    def _loader_options(self, network: torch.nn.Module, sample_on: str) -> dict[str, Any]:
-        options = self._config.loader
-        sides: dict[str, Any] = {
-            "feature_cache": options.feature_cache,
-            "sample_on": sample_on,
-            "gather_on": options.gather_on,
-        }
-        return {
-            "batch_size": options.batch_size,
-            "num_workers": options.num_workers,
-            "prefetch_factor": options.prefetch_factor,
-            "seed": self._config.seed,
-            "shard": (self._ranks.rank, self._ranks.count),
-            "device": self.device,
-            "aggregate": choose_aggregate(_given_features(network), self.task.graph, **sides),
-            **self.task.eligibility,
-            **sides,
-        }
+            return BatchSource.of_graph(task.graph, seeding, order, workers, device)
 
     def _run_epochs(self) -> None:
         while len(self.history.epochs) < self._config.train.epochs and not self.has_stalled:
@@ -252,7 +230,7 @@ class Trainer:
         meter, vote = Meter(loader, self.device), StopVote(self._ranks, self._hooks.wants_stop)
         for batch in self.training_batches:
             vote.cast()
-            seeds = loader._plan.seeds_of_all_ranks(tally.steps)
+            seeds = loader.plan.seeds_of_all_ranks(tally.steps)
             meter.loss_sum += self.step(batch, seeds)
             tally.steps += 1
             tally.seeds += seeds
@@ -334,7 +312,7 @@ class Trainer:
                 "feature_names": self.task.graph._made("feature_names"),
                 "meaning": self._meaning,
                 "history": self.history.state_dict(),
-                "loader": self.training_loader.state_dict(),
+                "loader": self.training_loader.plan.state_dict(),
                 "generators": generators,
             }
             self._hooks.save(checkpoint)

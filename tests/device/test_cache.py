@@ -14,7 +14,7 @@ def cached(data, size, fanouts=(3, 3), *arguments, **options):
 
 
 def cache_of(loader, node_type=None):
-    return loader._resources.cache_supply._held[node_type].cache
+    return loader._source.resources.cache_supply._held[node_type].cache
 
 
 @pytest.mark.parametrize("size", [0, 0.3, 1.0, "200B", "1 GiB", "auto"])

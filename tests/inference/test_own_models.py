@@ -320,7 +320,7 @@ def test_parameters_whose_names_say_nothing_are_refused():
 
 def test_a_node_without_edges_does_not_hide_the_need_for_degrees():
     model, graph = nn.GCN(W, W, 2).eval(), salient.Graph.from_pyg(sparse_graph())
-    probe = Probe(model, Inputs.of(model, graph), graph, None, np.array([299]), None, {})
+    probe = Probe(model, Inputs.of(model, graph), graph, None, np.array([299]), None)
     assert probe.structure().reach == Reach(features=2, edges=3)
 
 
@@ -343,7 +343,7 @@ def test_degrees_are_found_to_matter_for_a_distant_edge_type():
             return x_dict
 
     model, graph = Typed().eval(), salient.Graph.from_pyg(data)
-    probe = Probe(model, Inputs.of(model, graph), graph, "a", np.array([0]), None, {})
+    probe = Probe(model, Inputs.of(model, graph), graph, "a", np.array([0]), None)
     assert probe.structure().reach == Reach(features=4, edges=5)
 
 

@@ -211,9 +211,7 @@ def test_a_large_input_that_changed_is_an_error(batch):
     x = torch.randn(batch.num_nodes, 2000)
     out = salient.accelerate(nn.GCN(2000, 4, 2))(x, batch.edge_index)
     x.zero_()
-    with pytest.raises(
-        RuntimeError, match=r"changed in place .* Slice or index the model"
-    ):
+    with pytest.raises(RuntimeError, match=r"changed in place .* Slice or index the model"):
         out[:SEEDS]
 
 

@@ -19,7 +19,7 @@ from salient.profiling.usage import Usage
 
 def loader(**options):
     data = Data(x=torch.randn(40, 4), edge_index=torch.randint(40, (2, 200)))
-    return NeighborLoader(data, [2], batch_size=20, **options)
+    return NeighborLoader(data, [2], batch_size=20, **options)._source
 
 
 def test_ranges_are_observed_only_within_the_block():

@@ -193,7 +193,7 @@ def test_ogbs_metric_and_negatives_are_used(name, metric):
         (["train.capture=true"], "train.capture does not apply"),
         (["train.negatives=in_batch", "loader.batch_size=1"], "above 1"),
         (["model.name=torch_geometric.nn:GCN"], "takes a homogeneous graph"),
-        (["loader.sample_on=device"], "cannot hide"),
+        (["loader.sample_on=device"], "does not cover exclude_seed_edges"),
         (["train.edge_type=likes"], "names the edge type 'likes'"),
         (["train.edge_type=rev_rates"], "rev_rates.* are held out as 'valid'"),
         (["model.embed=[movie]"], "model.embed names 'movie'"),

@@ -10,6 +10,8 @@ from torch import Tensor
 from salient._arrays import Array
 from salient._ranks import Ranks
 from salient.graph.graph import Graph
+from salient.sampling.options import SamplingOptions
+from salient.sampling.seeding import Seeding
 from salient.training.config import Config
 from salient.training.tasks.edges import EdgeTask
 from salient.training.tasks.metrics import LabelMetric, Score
@@ -43,11 +45,11 @@ class EdgeLabelTask(EdgeTask):
     def seeds_of(self, part: str) -> Array:
         return self._labelled(part)[0]
 
-    def loader(self, **options: Any) -> Any:
+    def training_seeds(self, sampling: SamplingOptions, device: torch.device) -> Seeding:
         links, times, y = self._labelled("train")
         given = self.config.train.class_weights
-        self._weights = self.targets.class_weights(given, y, options["device"])
-        return self._loader(links, times, options, edge_label=y)
+        self._weights = self.targets.class_weights(given, y, device)
+        return self._seeding(links, times, sampling, labels=y)
 
     def losses(self, forward: Callable[..., Any], batch: Any) -> Tensor:
         y = store_of(batch, self.links.type).edge_label

@@ -1,9 +1,9 @@
 """What the tasks whose seeds are links share."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,7 +12,10 @@ from salient._checks import brief
 from salient.graph.graph import Graph
 from salient.graph.topology import NodeType
 from salient.inference.calling import rows_of
-from salient.loader.link_loader import LinkNeighborLoader
+from salient.sampling.engine import Engine
+from salient.sampling.links import LinkSeeds
+from salient.sampling.options import SamplingOptions
+from salient.sampling.seeding import LinkSeeding, Seeding
 from salient.training.config import Config
 from salient.training.tasks.decoders import Decoder, make_decoder
 from salient.training.tasks.ranking import Ranker
@@ -34,9 +37,9 @@ class EdgeTask(Task):
             named, time_attr = record["edge_type"], record["time_attr"] or ""
         self.links = SeedLinks(graph, named, time_attr, config.loader.time_window)
         self.out_channels = config.model.hidden_channels
-        self.eligibility = config.loader.eligibility(self.links.time_attr)
+        self.neighbors = config.loader.neighbors(self.links.time_attr)
         if config.loader.strict_time is None:  # What happens together with a link is not its past.
-            self.eligibility["strict_time"] = self.links.has_edge_times
+            self.neighbors = replace(self.neighbors, strict_time=self.links.has_edge_times)
 
     @property
     def record(self) -> dict[str, Any]:
@@ -78,7 +81,7 @@ class EdgeTask(Task):
     def protocol(self) -> str:
         if (name := self.links.time_attr) is None:
             return "all training edges carry messages"
-        relation = "before" if self.eligibility["strict_time"] else "by"
+        relation = "before" if self.neighbors.strict_time else "by"
         return f"training edges carry messages if their {name} is {relation} the link's"
 
     def cautions(self) -> Iterator[str]:
@@ -86,30 +89,26 @@ class EdgeTask(Task):
         if self.links.attribute("train", "edge_attr") is not None:
             yield "The decoder reads only a link's two ends, and not its own edge_attr."
 
-    def _loader(
-        self, links: Array, times: Array | None, options: dict[str, Any], **more: Any
-    ) -> LinkNeighborLoader:
-        if options["sample_on"] == "device":
-            raise ValueError(
-                "The device's sampler cannot hide a batch's links from it. Set loader.sample_on to "
-                "auto or host."
-            )
-        seeds = np.ascontiguousarray(links)
-        return LinkNeighborLoader(
-            self.graph,
-            edge_label_index=seeds if self.links.type is None else (self.links.type, seeds),
-            edge_label_time=times,
-            exclude_seed_edges=not self._is_hidden_by_time(),
-            **options,
-            **more,
-        )
+    def _seeding(
+        self,
+        links: Array,
+        times: Array | None,
+        sampling: SamplingOptions,
+        *,
+        labels: Tensor | None = None,
+        neg_sampling: Any = None,
+    ) -> Seeding:
+        sampling = replace(sampling, exclude_seed_edges=not self._is_hidden_by_time())
+        engine = Engine.of(self.graph, sampling)
+        seeds = LinkSeeds.read(engine.topology, self.links.type, links, labels, times, None)
+        return LinkSeeding(seeds, engine, neg_sampling)
 
     def _is_hidden_by_time(self) -> bool:
         """Then earlier edges between a link's ends are fair history, as they are in scoring."""
         links = self.links
         reverses = self.graph._topology.reverse_types(links.type)
         are_timed = all(links.time_attr in store_of(self.graph, key) for key in reverses)
-        return links.has_edge_times and self.eligibility["strict_time"] and are_timed
+        return links.has_edge_times and self.neighbors.strict_time and are_timed
 
     def _rows_at(self, out: Any, batch: Any, end: int, places: Tensor) -> Tensor:
         """The model's rows for those of the batch's seeds at that end of its links."""

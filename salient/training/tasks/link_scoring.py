@@ -12,8 +12,9 @@ from salient.convert.ogb import registry
 from salient.graph import values
 from salient.graph.graph import Graph
 from salient.graph.index import CscIndex
+from salient.sampling.engine import Engine
 from salient.sampling.negatives import Negatives
-from salient.sampling.sampler import NeighborSampler
+from salient.sampling.options import SamplingOptions
 from salient.training.config import TrainConfig
 from salient.training.tasks.link_metrics import Measure
 from salient.training.tasks.ranking import Ranker, checked, places_behind
@@ -25,9 +26,9 @@ _USUAL_NEGATIVES = 100
 
 class LinkScoring:
     def __init__(
-        self, graph: Graph, links: SeedLinks, options: TrainConfig, eligibility: dict[str, Any]
+        self, graph: Graph, links: SeedLinks, options: TrainConfig, neighbors: SamplingOptions
     ) -> None:
-        self._graph, self._links, self._eligibility = graph, links, eligibility
+        self._graph, self._links, self._neighbors = graph, links, neighbors
         source = graph._made("source")
         usual = registry.describe(source).metric if source in registry.LINK_NAMES else "mrr"
         self.measure = measure = Measure.named(options.metric or usual)
@@ -143,7 +144,7 @@ class LinkScoring:
             known.append(
                 CscIndex.from_edges(np.tile(np.arange(links.size[0]), (2, 1)), *links.size)
             )
-        engine = NeighborSampler(self._graph, [], **self._eligibility)._engine
+        engine = Engine.of(self._graph, self._neighbors)
         settings = NegativeSampling("binary" if self._is_pooled else "triplet", self._count)
         drawn, _ = Negatives(engine, links.type, settings).draw(
             pairs, times, known, PARTS.index(part)

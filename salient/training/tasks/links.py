@@ -12,6 +12,8 @@ from torch_geometric.sampler import NegativeSampling
 from salient._arrays import Array
 from salient._ranks import Ranks
 from salient.graph.graph import Graph
+from salient.sampling.options import SamplingOptions
+from salient.sampling.seeding import Seeding
 from salient.training.config import Config
 from salient.training.tasks.decoders import Decoder
 from salient.training.tasks.edges import EdgeTask
@@ -32,24 +34,24 @@ class LinkTask(EdgeTask):
     def __init__(self, graph: Graph, config: Config, record: dict[str, Any] | None) -> None:
         super().__init__(graph, config, record)
         self._refuse("train.class_weights")
-        self.scoring = LinkScoring(graph, self.links, config.train, self.eligibility)
+        self.scoring = LinkScoring(graph, self.links, config.train, self.neighbors)
         self.metric = Metric(str(self.scoring.measure))
         self._log_odds: Tensor | None = None
 
     def seeds_of(self, part: str) -> Array:
         return self._training_links()[0] if part == "train" else self.links.links(part)
 
-    def loader(self, **options: Any) -> Any:
+    def training_seeds(self, sampling: SamplingOptions, device: torch.device) -> Seeding:
         train, negatives = self.config.train, None
         odds = torch.from_numpy(self.links.degrees(1) + 1.0)  # So that every node can be drawn.
-        if train.negatives == "in_batch" and options["batch_size"] == 1:
+        if train.negatives == "in_batch" and self.config.loader.batch_size == 1:
             raise ValueError("train.negatives=in_batch needs a loader.batch_size above 1.")
         if train.negatives != "uniform":
-            self._log_odds = odds.log().float().to(options["device"])
+            self._log_odds = odds.log().float().to(device)
         if train.negatives != "in_batch":
             weight = odds if train.negatives == "degree" else None
             negatives = NegativeSampling("triplet", train.num_negatives, dst_weight=weight)
-        return self._loader(*self._training_links(), options, neg_sampling=negatives)
+        return self._seeding(*self._training_links(), sampling, neg_sampling=negatives)
 
     def losses(self, forward: Callable[..., Any], batch: Any) -> Tensor:
         logits, nodes = forward(batch, self._decode)

@@ -16,7 +16,9 @@ from salient.graph.graph import Graph
 from salient.graph.minibatch import MiniBatch
 from salient.graph.topology import NodeType
 from salient.inference.calling import rows_of
-from salient.loader.node_loader import NeighborLoader
+from salient.sampling.engine import Engine
+from salient.sampling.options import SamplingOptions
+from salient.sampling.seeding import NodeSeeding, Seeding
 from salient.training.config import Config
 from salient.training.tasks.metrics import LabelMetric, Score
 from salient.training.tasks.targets import Targets
@@ -44,7 +46,7 @@ class NodeTask(Task):
         self.name, self.out_channels = self.targets.name, self.targets.width
         self._refuse("model.decoder", "train.edge_type", *LINK_KEYS)
         self.baseline_name = self.targets.baseline_name
-        self.eligibility = config.loader.eligibility()
+        self.neighbors = config.loader.neighbors()
         self.metric = self.targets.metric(config.train.metric)
 
     @property
@@ -88,7 +90,7 @@ class NodeTask(Task):
 
     def times(self, node_type: NodeType, nodes: Array) -> Array | None:
         """A loader's `input_time`, which it needs unless the times are the nodes' own."""
-        store, time_attr = store_of(self.graph, node_type), self.eligibility["time_attr"]
+        store, time_attr = store_of(self.graph, node_type), self.neighbors.time_attr
         if not time_attr or (time_attr in store and not time_attr.startswith("edge")):
             return None
         if time_attr not in self.graph:
@@ -106,15 +108,11 @@ class NodeTask(Task):
     def embedded_type(self, argument: str, named: str | None) -> NodeType:
         return self.node_type if named is None else self.graph._topology.node_type(argument, named)
 
-    def loader(self, **options: Any) -> NeighborLoader:
+    def training_seeds(self, sampling: SamplingOptions, device: torch.device) -> Seeding:
         nodes, given = self.seeds_of("train"), self.config.train.class_weights
-        self._weights = self.targets.class_weights(given, self._y_of(nodes), options["device"])
-        return NeighborLoader(
-            self.graph,
-            input_nodes=nodes if self.node_type is None else (self.node_type, nodes),
-            input_time=self.times(self.node_type, nodes),
-            **options,
-        )
+        self._weights = self.targets.class_weights(given, self._y_of(nodes), device)
+        engine, times = Engine.of(self.graph, sampling), self.times(self.node_type, nodes)
+        return NodeSeeding.of(engine, self.node_type, nodes, times)
 
     def count_seeds(self, batch: Any) -> int:
         if isinstance(batch, MiniBatch):

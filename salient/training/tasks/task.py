@@ -13,6 +13,8 @@ from salient._checks import brief
 from salient._ranks import Ranks
 from salient.graph.graph import Graph
 from salient.graph.topology import EdgeType, NodeType
+from salient.sampling.options import SamplingOptions
+from salient.sampling.seeding import Seeding
 from salient.training.config import Config
 from salient.training.tasks.decoders import Decoder
 from salient.training.tasks.metrics import Metric, Score
@@ -44,8 +46,8 @@ class Task(abc.ABC):
     metric: Metric
     out_channels: int
     """Of the model."""
-    eligibility: dict[str, Any]
-    """The loaders' arguments that say which neighbours are drawn."""
+    neighbors: SamplingOptions
+    """It says which neighbours are drawn."""
     baseline_name: str
     targets: Targets | None = None
     """What its labels are, if it has any."""
@@ -65,8 +67,8 @@ class Task(abc.ABC):
         """Nodes, or `[2, n]` links. Having none is an error."""
 
     @abc.abstractmethod
-    def loader(self, **options: Any) -> Any:
-        """Of the training seeds."""
+    def training_seeds(self, sampling: SamplingOptions, device: torch.device) -> Seeding:
+        """Returns the training seeds with their sampler, and readies the loss on the device."""
 
     @abc.abstractmethod
     def count_seeds(self, batch: Any) -> int: ...
@@ -105,7 +107,7 @@ class Task(abc.ABC):
     def cautions(self) -> Iterator[str]:
         """Signs that a run will finish with a score that misleads."""
         times = [name for name in ("edge_time", "node_time", "time") if name in self.graph]
-        if times and self.eligibility["time_attr"] is self.config.loader.time_attr is None:
+        if times and self.neighbors.time_attr is self.config.loader.time_attr is None:
             yield (
                 f"The graph has {times[0]}, but sampling ignores it, so the model may read the "
                 f"future. Set loader.time_attr={times[0]}, or to \"''\" if times do not matter."
