@@ -14,6 +14,7 @@ from salient.features.slicer import has_row_source, host_rows
 from salient.features.store_rows import StoreRows
 from salient.features.stored import StoredFeatures, part_rows_of
 from salient.graph.attributes import Attribute, classify, stores_of
+from salient.graph.checksums import checksum
 from salient.graph.sharing import SharedResults
 from salient.graph.source import Source
 from salient.graph.topology import NodeType, Topology
@@ -27,6 +28,7 @@ class _Shared:
     cache: FeatureCache | None
     """None if none of these features made it into the budget."""
     request: Any
+    checksum: bytes | None
 
 
 _shared: SharedResults[_Shared] = SharedResults()
@@ -49,10 +51,17 @@ class CacheSupply:
         source: Source,
         topology: Topology,
         popularity: Callable[[], Mapping[NodeType, Array]],
+        may_have_changed: bool,
     ) -> dict[NodeType, FeatureCache]:
         features = _features(source, topology)
         variant = self._device.device
-        found = {key: _shared.find(each.value, variant) for key, each in features.items()}
+        found, checksums = {}, {}
+        for key, x in features.items():
+            found[key] = shared = _shared.find(x.value, variant)
+            is_trusted = not may_have_changed and shared is self._held.get(key)
+            checksums[key] = shared.checksum if shared and is_trusted else _checksum_of(x)
+            if shared is not None and shared.checksum != checksums[key]:
+                found[key] = shared = None
         before = self._held
         if any(
             s is not None and s is not before.get(k) and s.request != self._request
@@ -69,7 +78,7 @@ class CacheSupply:
             is_empty = nodes is not None and len(nodes) == 0
             cache = None if is_empty else FeatureCache.fill(missing[key], nodes, self._device.empty)
             self._held[key] = _shared.add(
-                features[key].value, variant, _Shared(cache, self._request)
+                features[key].value, variant, _Shared(cache, self._request, checksums[key])
             )
         return {key: each.cache for key, each in self._held.items() if each.cache is not None}
 
@@ -111,6 +120,12 @@ def find_partition(source: Source) -> Partition | None:
     if len(found) > 1:
         raise ValueError("data has features in parts from two calls of salient.load. Use one's.")
     return next(iter(found), None)
+
+
+def _checksum_of(x: Attribute) -> bytes | None:
+    """Features that are read from a store as they are needed cannot be written to."""
+    array = None if isinstance(x.value, StoredFeatures) else host_rows(x).array
+    return None if array is None else checksum(array)
 
 
 def _features(source: Source, topology: Topology) -> dict[NodeType, Attribute]:

@@ -105,17 +105,17 @@ def stored_edges(store: Any, label: str) -> tuple[str, Any]:
 
 def index_edges(name: str, edges: Any, size: tuple[int, int], source: Any) -> CscIndex:
     """Checks and indexes `edges`. All who read them from the same `source` share the result."""
+    ids: Array = values.integers(name, edges, "node ids")
+    require_memory(
+        ids.size // 2 * BYTES_PER_INDEXED_EDGE,
+        f"Indexing the {ids.size // 2} edges of {name}",
+        "`salient convert` indexes them on disk.",
+    )
 
     def build() -> CscIndex:
-        ids: Array = values.integers(name, edges, "node ids")
-        require_memory(
-            ids.size // 2 * BYTES_PER_INDEXED_EDGE,
-            f"Indexing the {ids.size // 2} edges of {name}",
-            "`salient convert` indexes them on disk.",
-        )
         return CscIndex.from_edges(values.link_ids(name, ids, *size), *size)
 
-    return _indexes.get(source, (name.rpartition(".")[2], size), build)
+    return _indexes.get(source, ids, (name.rpartition(".")[2], size), build)
 
 
 def _is_sparse(value: Any) -> bool:

@@ -8,11 +8,14 @@ import torch
 from torch import Tensor
 from torch_geometric import EdgeIndex, Index
 
+from salient._arrays import Array
+from salient.graph.checksums import checksum
+
 T = TypeVar("T")
 
 
 def fingerprint(source: Any) -> Hashable:
-    """Changes when torch writes to a tensor or points it elsewhere. Other writes escape it."""
+    """Changes when torch writes to a tensor or points it elsewhere. Other writes need a checksum."""
     if not isinstance(source, Tensor) or source.is_inference():
         return None
     if isinstance(source, EdgeIndex | Index):  # The tensor within has a counter of its own.
@@ -47,15 +50,17 @@ class SharedResults(Generic[T]):
     def add(self, source: Any, variant: Hashable, result: T) -> T:
         key = (id(source), fingerprint(source), variant)
 
-        def forget(_: object) -> None:
-            self._entries.pop(key, None)
+        def forget(reference: object) -> None:
+            if any(reference is own for own in self._entries.get(key, ())):  # Or it was replaced.
+                self._entries.pop(key, None)
 
         self._entries[key] = weakref.ref(source, forget), weakref.ref(result, forget)
         return result
 
-    def get(self, source: Any, variant: Hashable, build: Callable[[], T]) -> T:
-        """The shared result, or a private one if writes to `source` could not be noticed."""
+    def get(self, source: Any, values: Array, variant: Hashable, build: Callable[[], T]) -> T:
+        """`values` are those of `source` from which the result is built."""
         if fingerprint(source) is None:
             return build()
+        variant = variant, checksum(values)
         found = self.find(source, variant)
         return self.add(source, variant, build()) if found is None else found

@@ -50,6 +50,22 @@ def integers(name: str, value: Any, what: str) -> Array:
     return array.astype(np.int64)
 
 
+def seed_ids(name: str, value: Any) -> Array:
+    """Seeds may be whole floats, as they are after `torch.cat` with an empty tensor."""
+    array = to_numpy(name, value)
+    if array.dtype.kind == "f":
+        dtype: Any = value.dtype if isinstance(value, Tensor) else array.dtype
+        exact_below = 2 / float((torch.finfo if isinstance(value, Tensor) else np.finfo)(dtype).eps)
+        is_id = (array == np.floor(array)) & (np.abs(array) < min(exact_below, 2.0**62))
+        if not is_id.all():
+            raise TypeError(
+                f"{name} must hold integer node ids, but holds {array[~is_id][0]}, which is not "
+                f"whole or is too large for {dtype} to hold exactly."
+            )
+        array = array.astype(np.int64)
+    return integers(name, array if array.dtype.kind in "iu" else value, "node ids")
+
+
 def check_seed_count(name: str, count: int, bytes_each: int = BYTES_PER_SEED_NODE) -> None:
     require_memory(count * bytes_each, f"The {count} seeds of {name}", "Pass a part of them.")
 

@@ -10,7 +10,11 @@ from torch.utils.data import DataLoader
 from salient import _migrations
 from salient._checks import integer
 from salient._system import default_threads
-from salient.loader.frameworks import KeptByAccelerate, without_plain_batch_sampler
+from salient.loader.frameworks import (
+    KeptByAccelerate,
+    telling_accelerate,
+    without_plain_batch_sampler,
+)
 from salient.loader.options import read_dataloader_options
 from salient.loader.source import BatchSource
 from salient.loader.spec import BatchSpec
@@ -38,7 +42,8 @@ class ThreadedLoader(KeptByAccelerate, DataLoader[Any]):
 
     def __iter__(self) -> Any:
         source = self._configured_source()
-        return source.start_epoch(lambda: source.route(self._describe(), is_epoch=True))
+        epoch = source.start_epoch(lambda: source.route(self._describe(), is_epoch=True))
+        return telling_accelerate(epoch, source.plan) if self._hidden_from_accelerate else epoch
 
     def __len__(self) -> int:
         return len(self._source)
@@ -86,7 +91,9 @@ class ThreadedLoader(KeptByAccelerate, DataLoader[Any]):
         source, derived = self._source, ("_source", "_seeding")
         return {
             "version": _migrations.LOADER_PICKLE_VERSION,
-            "attributes": {name: a for name, a in vars(self).items() if name not in derived},
+            "attributes": {
+                name: a for name, a in self._own_attributes.items() if name not in derived
+            },
             "order": vars(source.order),
             "device": vars(source.device),
             "plan": source.plan.state_for_copy(),
@@ -141,8 +148,9 @@ class ThreadedLoader(KeptByAccelerate, DataLoader[Any]):
         return source
 
     def _worker_options(self) -> WorkerOptions:
-        threads = self.num_workers, self.prefetch_factor, self.persistent_workers
-        return WorkerOptions(*threads, self.worker_init_fn, self.timeout or None)
+        given = self._own_attributes
+        options = {field.name: given[field.name] for field in dataclasses.fields(WorkerOptions)}
+        return WorkerOptions(**options | {"timeout": given["timeout"] or None})
 
     def _count_workers(self, method: str) -> int:
         if (count := self._configured_source().workers.num_workers) == 0:

@@ -23,7 +23,7 @@ class CapturedLoader(Generic[T]):
     batch's plan. `replay` must follow each: it runs `work` on that batch, and loads the next.
     """
 
-    batches_ahead, in_lockstep = 1, False
+    batches_ahead, in_lockstep, is_stale = 1, False, False
 
     def __init__(
         self, source: BatchSource, work: Callable[[PaddedBatch], T], *, has_labels: bool

@@ -1,11 +1,24 @@
-"""Surviving Lightning and Accelerate, which both rebuild the loaders that they are given."""
+"""Working under Lightning and Accelerate, which both rebuild the loaders that they are given."""
 
+import contextlib
 import sys
+from collections.abc import Iterable, Iterator
+from types import SimpleNamespace
 from typing import Any
 
 from torch.utils.data import BatchSampler, RandomSampler, SequentialSampler
 
 from salient._checks import warn
+from salient.graph.minibatch import MiniBatch
+from salient.pipeline.plan import EpochPlan
+
+# With these, a plain DataLoader neither forks a process for each of our threads nor refuses.
+_WITHOUT_WORKERS = {
+    "num_workers": 0,
+    "prefetch_factor": None,
+    "persistent_workers": False,
+    "timeout": 0,
+}
 
 
 def without_plain_batch_sampler(options: dict[str, Any], num_seeds: int) -> dict[str, Any]:
@@ -23,8 +36,19 @@ def without_plain_batch_sampler(options: dict[str, Any], num_seeds: int) -> dict
 
 
 class KeptByAccelerate:
-    """Accelerate's `prepare` returns a loader as it is if that says it is prepared, and otherwise
-    builds a plain `DataLoader` around its `collate_fn`."""
+    """Accelerate's `prepare` returns a loader as it is if that says it is prepared.
+
+    Otherwise, and in `skip_first_batches`, Accelerate builds a plain `DataLoader` from the loader's
+    `dataset`, `batch_sampler` and `collate_fn`. A kept loader offers it those of its own epochs.
+    """
+
+    _hidden_from_accelerate: dict[str, Any] | None = None
+    """The loader's own values of the attributes that Accelerate is shown others for."""
+
+    @property
+    def _own_attributes(self) -> dict[str, Any]:
+        attributes = dict(vars(self))
+        return attributes | attributes.pop("_hidden_from_accelerate", {})
 
     @property
     def _is_accelerate_prepared(self: Any) -> bool:
@@ -35,21 +59,76 @@ class KeptByAccelerate:
         job, source = accelerate.PartialState(), self._source
         is_divided = job.num_processes == 1 or source.order.shard
         if is_divided and (job.device.type == "cpu" or source.device.device is not None):
-            if accelerate.state.GradientState().num_steps > 1:
-                warn(
-                    "Accelerate cannot see where this loader's epochs end, so gradients accumulate "
-                    "across them. Step the optimiser yourself after an epoch's last batch."
-                )
+            if self._hidden_from_accelerate is None:
+                planned = _PlannedBatches(source.plan, len(self.dataset))
+                shown = _WITHOUT_WORKERS | {"dataset": planned.dataset, "batch_sampler": planned}
+                self._hidden_from_accelerate = {name: vars(self)[name] for name in shown}
+                vars(self).update(shown)
             return True
         warn(
             "Accelerate's prepare() rebuilds this loader as a plain DataLoader, without its "
             "threads, its shard and the order of its seed. To keep it, pass shard=True and "
             "device=accelerator.device."
         )
-        if not self._asked_for_workers:  # It would fork a process for each of the threads.
-            self.num_workers, self.prefetch_factor = 0, None
+        if not self._asked_for_workers:
+            vars(self).update(_WITHOUT_WORKERS)
         return False
 
     @_is_accelerate_prepared.setter
     def _is_accelerate_prepared(self, _: bool) -> None:
         pass
+
+
+def telling_accelerate(batches: Iterable[Any], plan: EpochPlan) -> Iterator[Any]:
+    """Accelerate applies accumulated gradients at an epoch's last batch, if it is told of that."""
+    gradients = sys.modules["accelerate"].state.GradientState()
+    epoch = _AcceleratesView(end_of_dataloader=False, remainder=-1)
+    gradients._add_dataloader(epoch)
+    try:
+        for batch in batches:
+            epoch.end_of_dataloader = plan.has_ended
+            yield batch
+    finally:
+        with contextlib.suppress(KeyError, ValueError):  # Its state may have been reset since.
+            gradients._remove_dataloader(epoch)
+
+
+class _AcceleratesView(SimpleNamespace):
+    """Unlike its base, this can be referred to weakly, as Accelerate refers to a loader."""
+
+
+class _Positions(list[int]):
+    planned: MiniBatch
+
+
+class _Dataset:
+    """It hands a batch's positions to `collate_fn` as they are, with their plan."""
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+
+    def __len__(self) -> int:
+        return self._size
+
+    def __getitems__(self, positions: _Positions) -> _Positions:
+        return positions
+
+
+class _PlannedBatches:
+    def __init__(self, plan: EpochPlan, num_seeds: int) -> None:
+        self._plan, self.dataset = plan, _Dataset(num_seeds)
+
+    def __len__(self) -> int:
+        return len(self._plan)
+
+    def __iter__(self) -> Iterator[_Positions]:
+        return telling_accelerate(self._epoch(), self._plan)
+
+    def _epoch(self) -> Iterator[_Positions]:
+        batches, progress = self._plan.start_epoch()
+        for batch in batches:
+            positions = _Positions(batch.positions.tolist())
+            positions.planned = batch
+            progress.delivered += 1
+            yield positions
+        progress.is_complete = True

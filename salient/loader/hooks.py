@@ -45,14 +45,18 @@ class HookRoute:
     def __init__(self, steps: Steps, hooks: HookUse) -> None:
         self._steps, self._hooks, self.share = steps, hooks, hooks.share
         self.batches_ahead, self.in_lockstep = 0, steps.in_lockstep
-        self.end, self.close = steps.end, steps.close
+        self.end, self.close, self._watched = steps.end, steps.close, steps
         if self.share is WorkerShare.EVERYTHING:
             self.batches_ahead = steps.batches_ahead
-            self._steps = dataclasses.replace(steps, transfer=None, pinned=None)
+            self._steps = dataclasses.replace(steps, transfer=None, pinned=None, watch=None)
             # What the hooks return then travels to the device whole, as the metadata.
             self._delivery = dataclasses.replace(
                 steps, build=lambda batch: batch.metadata, transform=None
             )
+
+    @property
+    def is_stale(self) -> bool:
+        return self._watched.is_stale
 
     def prepare(self, batch: MiniBatch) -> None:
         if self.share is WorkerShare.SAMPLING:

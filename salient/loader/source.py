@@ -15,6 +15,7 @@ from salient.features.host_cache import fill_host_caches
 from salient.features.part_rows import Partition
 from salient.features.remote_cache import fill_remote_cache
 from salient.features.slicer import Slicer
+from salient.features.watching import WriteWatch
 from salient.graph.attributes import Key
 from salient.graph.graph import Graph
 from salient.graph.minibatch import MiniBatch
@@ -69,8 +70,8 @@ class BatchSource:
         workers: WorkerOptions,
         device: DeviceOptions,
     ) -> "BatchSource":
-        """Makes a source that needs no facade, and sets it up."""
-        spec = BatchSpec(Source(graph), graph._topology, seeding.engine, seeding)
+        """Makes a source for a graph that nothing changes meanwhile, and sets it up."""
+        spec = BatchSpec(Source(graph), graph._topology, seeding.engine, seeding, may_change=False)
         source = cls(spec, order, workers, device)
         source.set_up(spec)
         return source
@@ -98,7 +99,7 @@ class BatchSource:
             if isinstance(route, HookRoute) and route.share is WorkerShare.NOTHING:
                 workers = WorkerOptions(num_workers=0)
             self.stats = LoaderStats(sampled_on=self.resources.offload.sampled_on)
-            return Epoch(self.plan, route, self.resources, workers, self.stats, started)
+            return Epoch(self.plan, route, make_route, self.resources, workers, self.stats, started)
 
     def make(self, spec: BatchSpec, batch: MiniBatch) -> Any:
         """Makes one batch outside any epoch, on this thread."""
@@ -131,7 +132,10 @@ class BatchSource:
         hooks = None if spec.hooks is None else spec.hooks(layout.has_trainable)
         if hooks is not None and hooks.rewrites_samples:
             layout.is_in_hop_order = False
-        caches = self.caches(spec)
+        is_watched = is_epoch and spec.may_change and not spec.data.is_remote
+        watch = WriteWatch(spec.data.attributes, layout.attributes) if is_watched else None
+        # Checking that a cache is up to date would cost more than a lone batch does.
+        caches = self.caches(spec) if is_epoch else {}
         copies_ahead = device is not None and device.pins and not spec.filter_per_worker
         slicer = Slicer(layout.attributes, caches, restores_on_device=copies_ahead)
         if self.device.aggregate is not None:
@@ -152,7 +156,7 @@ class BatchSource:
         is_seen_on_host = hooks is not None or layout.hands_ids_out
         make: Callable[..., Steps] = Steps
         if (partition := self._partition(spec)) is not None:
-            timeout = self.workers.timeout
+            timeout, watch = self.workers.timeout, None  # One rank cannot make a batch again.
             make = functools.partial(FetchingSteps, partition=partition, timeout=timeout)
         steps = make(
             spec.sampler and seeding.choose,
@@ -166,6 +170,7 @@ class BatchSource:
             resources.pinned,
             transfer,
             needs_host_ids=layout.needs_host_ids or not gathers_all,
+            watch=watch,
         )
         return steps, hooks
 
@@ -176,7 +181,7 @@ class BatchSource:
         if (partition := find_partition(spec.data)) is not None:
             fill_remote_cache(partition, popularity, self.workers.timeout)
         if supply is not None:
-            caches = supply.caches(spec.data, spec.topology, popularity)
+            caches = supply.caches(spec.data, spec.topology, popularity, spec.may_change)
         fill_host_caches(stored_features(spec.data, spec.topology), caches, popularity)
         return {(key, "x"): cache for key, cache in caches.items()}
 

@@ -24,3 +24,5 @@ class BatchSpec:
     hooks: Callable[[bool], HookUse | None] | None = None
     """It is told whether some features are trainable, and finds the user's code that takes part."""
     filter_per_worker: bool = False
+    may_change: bool = True
+    """Whether a user's code may write to the data while the batches are made."""

@@ -1,9 +1,7 @@
 """Output buffers that are used again once nothing refers to them."""
 
-import functools
 import math
 import weakref
-from collections import defaultdict, deque
 from collections.abc import Callable, Hashable
 
 import numpy as np
@@ -11,7 +9,10 @@ import torch
 
 from salient import _native
 from salient._arrays import Allocator, Array, Output, allocate_fresh, as_output, storage_dtype
+from salient._system import memory_share
 
+_IDLE_SHARE_OF_MEMORY = 8
+_MOST_IDLE_BLOCKS = 256
 # Below this, malloc reuses memory by itself.
 _LEAST_POOLED_BYTES = 128 << 10
 # Below this, malloc usually still has the last epoch's blocks, which a short epoch notices.
@@ -29,45 +30,77 @@ class BufferPool(Allocator):
     request never waits: while the user keeps batches, the pool makes new blocks.
     """
 
+    _shared: "weakref.ref[BufferPool] | None" = None
+
     def __init__(
         self,
         new_block: Callable[[int], Array] = _host_block,
         least_pooled_bytes: int = _LEAST_POOLED_BYTES,
     ) -> None:
-        self._new_block = new_block
-        self._least_pooled_bytes = least_pooled_bytes
-        # No lock: a deque's ends are atomic, and blocks may return from within any allocation.
-        self._idle: defaultdict[Hashable, deque[Array]] = defaultdict(deque)
-        self._leased: dict[int, tuple[object, deque[Array], Array]] = {}
-        self._on_death = functools.partial(_shelve, self._leased)
+        self._new_block, self._least_pooled_bytes = new_block, least_pooled_bytes
+        self._shelves = _Shelves(memory_share() // _IDLE_SHARE_OF_MEMORY)
+
+    @classmethod
+    def shared(cls) -> "BufferPool":
+        """The one pool of pageable memory, which lives as long as some loader holds it."""
+        pool = cls._shared and cls._shared()
+        if pool is None:
+            cls._shared = weakref.ref(pool := cls())
+        return pool
 
     def __call__(self, purpose: Hashable, shape: tuple[int, ...], dtype: torch.dtype) -> Output:
         size = math.prod(shape) * dtype.itemsize
         if size < self._least_pooled_bytes:
             return allocate_fresh(purpose, shape, dtype)
-        shelf = self._idle[purpose]
-        try:
-            block = shelf.pop()
-        except IndexError:
-            block = None
-        if block is None or not size <= len(block) <= 2 * size:
-            del block  # First, so that the old and the new are never held together.
+        if (block := self._shelves.take(size)) is None:
             # The sizes of small batches vary more.
             block = self._new_block(size + max(size // 8, min(size // 3, 1 << 20)))
         # The tensor's storage holds this very array, so the two die together.
         lease = np.ndarray(shape, storage_dtype(dtype), block)
-        watch = weakref.ref(lease, self._on_death)
-        self._leased[id(watch)] = watch, shelf, block
+        self._shelves.lend(lease, block)
         return as_output(lease, dtype)
 
-    def release(self) -> None:
+    def __del__(self) -> None:
         """Frees the idle blocks now, and the others as their tensors die."""
-        self._idle = defaultdict(deque)
-        self._leased.clear()
-
-    __del__ = release
+        self._shelves.clear()
 
 
-def _shelve(leased: dict[int, tuple[object, deque[Array], Array]], watch: object) -> None:
-    if (entry := leased.pop(id(watch), None)) is not None:
-        entry[1].append(entry[2])
+class _Shelves:
+    """It has no lock, since blocks may return from within any allocation. Instead, a block belongs
+    to whoever pops it from a dict."""
+
+    def __init__(self, most_idle_bytes: int) -> None:
+        self._most_idle_bytes = most_idle_bytes
+        self._idle: dict[int, Array] = {}
+        """The blocks are in the order of their return."""
+        self._lent: dict[int, tuple[object, Array]] = {}
+
+    def take(self, size: int) -> Array | None:
+        idle, outgrown = self._idle.copy(), None
+        for key in reversed(idle):
+            if size <= len(idle[key]) <= 2 * size and self._idle.pop(key, None) is not None:
+                return idle[key]
+            outgrown = key if size // 2 <= len(idle[key]) < size else outgrown
+        if outgrown is not None:  # The new block takes its place.
+            self._idle.pop(outgrown, None)
+        return None
+
+    def lend(self, lease: Array, block: Array) -> None:
+        watch = weakref.ref(lease, self._take_back)
+        self._lent[id(watch)] = watch, block
+
+    def clear(self) -> None:
+        self._lent.clear()
+        self._idle.clear()
+
+    def _take_back(self, watch: object) -> None:
+        if (entry := self._lent.pop(id(watch), None)) is None:
+            return
+        self._idle[id(entry[1])] = entry[1]
+        idle = self._idle.copy()
+        size, count = sum(map(len, idle.values())), len(idle)
+        for key, block in idle.items():  # The oldest go first.
+            if size <= self._most_idle_bytes and count <= _MOST_IDLE_BLOCKS:
+                break
+            self._idle.pop(key, None)
+            size, count = size - len(block), count - 1

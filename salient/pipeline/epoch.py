@@ -2,10 +2,11 @@
 
 import _thread
 import functools
+import itertools
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
 from salient.graph.minibatch import MiniBatch
@@ -26,6 +27,10 @@ class Route(Protocol):
     @property
     def in_lockstep(self) -> bool:
         """Whether other ranks take part in `launch`, and would wait for one that failed."""
+
+    @property
+    def is_stale(self) -> bool:
+        """Whether the data has changed since this route was made."""
 
     def prepare(self, batch: MiniBatch) -> None: ...
 
@@ -52,6 +57,7 @@ class Epoch:
         self,
         plan: EpochPlan,
         route: Route,
+        make_route: Callable[[], Route],
         resources: Resources,
         options: WorkerOptions,
         stats: LoaderStats,
@@ -59,6 +65,9 @@ class Epoch:
     ) -> None:
         self._plan, self._resources, self._options, self._stats = plan, resources, options, stats
         self._route: Any = route
+        self._make_route: Any = make_route
+        self._works_ahead = True
+        """It does not while the loop keeps changing the data."""
         self._started: float | None = started
         self._planned: Iterator[MiniBatch] | None
         self._planned, self._progress = plan.start_epoch()
@@ -105,6 +114,8 @@ class Epoch:
         asked = time.perf_counter()
         try:
             with profiler_range("salient.next"):
+                if self._is_open:
+                    self._follow_the_data()
                 if self._launch_ahead():
                     return self._deliver(self._launched.popleft())
                 if self._is_open:
@@ -129,20 +140,38 @@ class Epoch:
         if not self._is_open:
             return
         self._is_open = False
-        route, self._route = self._route, None
+        route, self._route, self._make_route = self._route, None, None
         try:
             self._cancel()
             self._launched.clear()
-            route.close()
+            if route is not None:
+                route.close()
         finally:
-            self._resources.end_epoch(
-                self._workers, self._options.persistent_workers, self._is_stuck
-            )
+            if self._workers is not None:
+                self._resources.workers.release(self._workers, 0 if self._is_stuck else None)
+
+    def _follow_the_data(self) -> None:
+        """A batch has the data as it is when the loop asks for it, so a change voids those that
+        were begun. The same seeds and random keys are then made again."""
+        worked_ahead = self._works_ahead
+        self._works_ahead = not self._route.is_stale or self._plan.is_over(self._progress)
+        if not self._works_ahead:
+            begun = [*self._launched, *(batch for batch, _ in self._preparing)]
+            rest = self._planned or ()
+            self._cancel()
+            self._launched.clear()
+            self._route.close()
+            self._route = None  # First, to free its caches.
+            self._route = self._make_route()
+            self._planned = itertools.chain(map(MiniBatch.as_planned, begun), rest)
+        elif not worked_ahead:
+            self._submit()
 
     def _launch_ahead(self) -> bool:
         """Whether there is another batch."""
+        ahead = self._route.batches_ahead if self._is_open and self._works_ahead else 0
         try:
-            while self._has_more and len(self._launched) <= self._route.batches_ahead:
+            while self._has_more and len(self._launched) <= ahead:
                 if (batch := self._take_prepared()) is not None:
                     self._route.launch(batch)
                     self._launched.append(batch)
@@ -165,7 +194,7 @@ class Epoch:
         return data
 
     def _take_prepared(self) -> MiniBatch | None:
-        if self._workers is None:
+        if self._workers is None or not self._works_ahead:
             if (batch := self._plan_next()) is not None:
                 self._route.prepare(batch)
                 self._resources.window.observe(batch.costs)

@@ -89,6 +89,11 @@ class EpochPlan:
         batches: Any = self._order.batches
         return len(self._batching() if batches is None else batches)
 
+    @property
+    def has_ended(self) -> bool:
+        """Whether the latest epoch has delivered its last batch."""
+        return self._latest is not None and self.is_over(self._latest)
+
     def usual_seeds(self) -> tuple[Array, int]:
         """The positions that this rank draws its batches from, and how many batches those make."""
         if (homes := self._homes) is None:

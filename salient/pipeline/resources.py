@@ -15,7 +15,6 @@ from salient.pipeline.offload import Offload
 from salient.pipeline.options import DeviceOptions
 from salient.pipeline.pinning import PinnedMemory
 from salient.pipeline.threads import WorkerSupply
-from salient.pipeline.workers import Workers
 from salient.sampling.engine import Engine
 
 _PREFETCH_SHARE_OF_MEMORY = 8
@@ -88,27 +87,17 @@ class Resources:
         if not is_reused:
             return allocate_fresh
         if self._pool is None:
-            self._pool = (
-                BufferPool() if self.pinned is None else BufferPool(self.pinned.new_block, 1)
-            )
+            pinned = self.pinned
+            self._pool = BufferPool.shared() if pinned is None else BufferPool(pinned.new_block, 1)
         return self._pool
-
-    def end_epoch(self, workers: Workers | None, keep: bool, is_stuck: bool) -> None:
-        if workers is not None:
-            self.workers.release(workers, timeout=0 if is_stuck else None)
-        if not keep:
-            self._release_buffers()
 
     def close(self) -> None:
         for epoch in list(self.epochs):
             epoch.close()
         self.workers.close()
-        self._release_buffers()
+        self._pool = None
+        if self.engine is not None:
+            self.engine.release()
         self.offload.release()
         if self.cache_supply is not None:
             self.cache_supply.release()
-
-    def _release_buffers(self) -> None:
-        for holder in (self._pool, self.engine):
-            if holder is not None:
-                holder.release()

@@ -9,6 +9,7 @@ from salient._arrays import Allocator
 from salient._device import Upload
 from salient.features.slicer import Slicer
 from salient.features.slicing import Slicing
+from salient.features.watching import WriteWatch
 from salient.graph.index_ranges import count_self_loops
 from salient.graph.minibatch import MiniBatch
 from salient.graph.topology import EdgeType
@@ -37,6 +38,7 @@ class Steps:
     transfer: Transfer | None
     needs_host_ids: bool
     """Whether some rows can be found only by the host."""
+    watch: WriteWatch | None = None
     in_lockstep: bool = False
     _sampling: MiniBatch | None = None
     """The batch that the device is sampling."""
@@ -44,6 +46,10 @@ class Steps:
     @property
     def batches_ahead(self) -> int:
         return 0 if self.transfer is None else self.transfer.batches_ahead
+
+    @property
+    def is_stale(self) -> bool:
+        return self.watch is not None and self.watch.has_seen_change
 
     def prepare(self, batch: MiniBatch) -> None:
         self.sample(batch)
@@ -74,6 +80,8 @@ class Steps:
             self.transfer.receive(batch)
         started = time.perf_counter()
         data = self.build(batch)
+        if self.watch is not None:
+            self.watch.follow(batch)
         if self.transfer is not None:
             data = self.transfer.move_rest(data)
         built = time.perf_counter()

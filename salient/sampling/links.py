@@ -107,7 +107,7 @@ def read_edge_label_index(topology: Topology, given: Any) -> tuple[EdgeType, Any
             )
         edge_type = topology.edge_type("edge_label_index", named, may_be_absent=links is not None)
     if links is not None:
-        links = values.integers("edge_label_index", links, "node ids")
+        links = values.seed_ids("edge_label_index", links)
     count = topology.indexes[edge_type].num_edges if links is None else links.size // 2
     values.check_seed_count("edge_label_index", count, BYTES_PER_SEED_LINK)
     return edge_type, topology.indexes[edge_type].to_edges() if links is None else links

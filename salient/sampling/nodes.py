@@ -31,6 +31,7 @@ class NodeSeeds:
     ) -> "NodeSeeds":
         if topology.is_hetero or node_type is not None:
             topology.node_type("input_nodes", node_type)
+        nodes = values.seed_ids("input_nodes", nodes)
         ids = values.node_ids("input_nodes", nodes, topology.num_nodes[node_type])
         return cls(
             node_type,
@@ -126,7 +127,7 @@ def read_input_nodes(topology: Topology, input_nodes: Any) -> tuple[NodeType, An
         array = array[:, 0]
     if array.dtype != bool:
         values.check_seed_count("input_nodes", array.size)
-        return node_type, array, None
+        return node_type, values.seed_ids("input_nodes", nodes).reshape(array.shape), None
     values.check_vector("A mask as input_nodes", array, count, "node")
     ids = np.flatnonzero(array)
     return node_type, ids, ids

@@ -88,6 +88,7 @@ class Relations:
         by_source = attribute.level == "node"
         timeline = _timelines.get(
             attribute.value,
+            times,
             (index, by_source),
             lambda: index.order_by_time(times, by_source=by_source),
         )
@@ -100,11 +101,8 @@ class Relations:
         if relation is None:
             raise ValueError(f"{name} must have one entry per edge, but belongs to a node type.")
         index = relation.index
-        weights = _weights.get(
-            attribute.value,
-            index,
-            lambda: index.weigh(values.weights(name, attribute.value, index.num_edges, "edge")),
-        )
+        given = values.weights(name, attribute.value, index.num_edges, "edge")
+        weights = _weights.get(attribute.value, given, index, lambda: index.weigh(given))
         self.by_type[key] = replace(relation, weights=weights)
 
     def _check_sorted(self) -> None:

@@ -8,6 +8,8 @@ from typing import Any
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
+from salient._arrays import as_array
+from salient.graph.checksums import checksum
 from salient.graph.graph import LATER_PARTS, Graph
 from salient.graph.index import CscIndex
 from salient.graph.sharing import fingerprint
@@ -56,11 +58,17 @@ def _by_reference(value: Any) -> Any:
     origin = _origins.get(value) if isinstance(value, Tensor) else None
     if origin is None or origin.fingerprint is None or value.requires_grad:
         return value
-    return origin if origin.fingerprint == fingerprint(value) else value
+    if origin.fingerprint != fingerprint(value):
+        return value
+    if type(value) is Tensor:  # torch does not count a write through NumPy or `.data`.
+        stored = origin.opener(*origin.arguments)
+        if checksum(as_array(value)) != checksum(as_array(stored)):
+            return value
+    return origin
 
 
 def is_as_stored(value: Any) -> bool:
-    """Whether it is a store's tensor that torch has not changed."""
+    """Whether it is a store's tensor that has not been changed."""
     return _by_reference(value) is not value
 
 

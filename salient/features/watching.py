@@ -1,0 +1,82 @@
+"""Noticing that the training loop has changed attributes which the workers read ahead of it."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from salient._arrays import Array, as_array
+from salient.features.rows import is_plain_memory
+from salient.graph.attributes import Attribute
+from salient.graph.minibatch import MiniBatch
+from salient.graph.sharing import Snapshot
+
+_MOST_WHOLE_BYTES = 256 << 10
+_MOST_COMPARED_BYTES, _MOST_COMPARED_ROWS = 16 << 10, 128
+
+
+class WriteWatch:
+    """It sees every assignment, and every write that torch counts.
+
+    torch does not count writes through NumPy or `.data`, so values are compared too: all those of a
+    small attribute, and of a large one some evenly spaced rows and the latest batch's first rows.
+    """
+
+    def __init__(self, data: Any, attributes: Sequence[Attribute]) -> None:
+        self._data, self._held = data, _values_in(data)
+        watched = [attribute for attribute in attributes if is_plain_memory(attribute.value)]
+        self._values = [attribute.value for attribute in watched]
+        self._versions = Snapshot(self._values)
+        self._rows = [_ComparedRows(attribute) for attribute in watched]
+
+    @property
+    def has_seen_change(self) -> bool:
+        held = _values_in(self._data)
+        is_same = len(held) == len(self._held) and all(map(operator.is_, held, self._held))
+        # The versions come before the rows, since they also show that a tensor's memory has moved.
+        is_same = is_same and self._versions.matches(self._values)
+        return not is_same or any(rows.have_changed() for rows in self._rows)
+
+    def follow(self, batch: MiniBatch) -> None:
+        """A loop that writes some rows most likely writes those of the batch that it was given."""
+        for rows in self._rows:
+            rows.follow(batch)
+
+
+class _ComparedRows:
+    def __init__(self, attribute: Attribute) -> None:
+        value, self._attribute = attribute.value, attribute
+        array = as_array(value) if isinstance(value, Tensor) else np.asarray(value)
+        self._array = array = np.moveaxis(array, attribute.axis, 0)
+        self._is_whole = array.nbytes <= _MOST_WHOLE_BYTES
+        self._count = min(_MOST_COMPARED_BYTES // max(array[:1].nbytes, 1) + 1, _MOST_COMPARED_ROWS)
+        self._spaced = array if self._is_whole else array[:: len(array) // self._count + 1]
+        self._spaced_values = self._spaced.tobytes()
+        self._latest: tuple[Array, bytes] | None = None
+
+    def have_changed(self) -> bool:
+        if self._spaced.tobytes() != self._spaced_values:
+            return True
+        return self._latest is not None and self._read(self._latest[0]) != self._latest[1]
+
+    def follow(self, batch: MiniBatch) -> None:
+        attribute = self._attribute
+        if self._is_whole:
+            return
+        ids: Any = batch.on_host.get(attribute.ids_key)
+        if ids is not None:
+            ids = ids.numpy()
+        elif attribute.level == "node":  # The device has sampled it.
+            ids = batch.seeds.get(attribute.store)  # type: ignore[arg-type]
+        if ids is not None:
+            first = ids[: self._count].copy()
+            self._latest = first, self._read(first)
+
+    def _read(self, ids: Array) -> bytes:
+        return bytes(self._array[ids].tobytes())
+
+
+def _values_in(data: Any) -> list[Any]:
+    return [value for store in data.stores for value in store._mapping.values()]
