@@ -31,8 +31,12 @@ nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS
   csrc/python/converting.cpp
   csrc/python/layers.cpp
   csrc/python/module.cpp
+  csrc/python/subgraphs.cpp
+  csrc/sample/hgt.cpp
+  csrc/sample/inducer.cpp
   csrc/sample/leaping.cpp
   csrc/sample/lottery.cpp
+  csrc/sample/node_choice.cpp
   csrc/sample/node_set.cpp
   csrc/sample/sampler.cpp)
 target_include_directories(_native PRIVATE csrc)

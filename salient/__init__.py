@@ -1,18 +1,19 @@
 """Fast drop-in neighbour loaders for PyTorch Geometric.
 
-The names in `__all__` here and in `salient.nn` are the public interface. Every other module is
-private, and may change in any release.
+The names in `__all__` here, in `salient.loader` and in `salient.nn` are the public interface.
+Every other module is private, and may change in any release.
 """
 
 from typing import TYPE_CHECKING, Any
 
-from salient import nn
+from salient import loader, nn
 from salient.graph.graph import Graph
 from salient.inference.api import infer
 from salient.lazy.api import accelerate, explain
 from salient.loader.link_loader import LinkNeighborLoader
 from salient.loader.node_loader import NeighborLoader
 from salient.nn.layer_blocks import blocks
+from salient.patching.api import patch
 from salient.sampling.sampler import NeighborSampler
 from salient.store.loading import load
 from salient.store.saving import save
@@ -31,7 +32,9 @@ __all__ = [
     "infer",
     "load",
     "load_run",
+    "loader",
     "nn",
+    "patch",
     "save",
 ]
 

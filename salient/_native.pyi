@@ -76,6 +76,7 @@ class Options:
         strict_time: bool,
         time_window: int | None,
         max_size: int,
+        layerwise: bool = False,
     ) -> None: ...
 
 class Sampler:
@@ -103,6 +104,50 @@ class Sampler:
     ) -> None:
         """Copies the last result to (ids, trees), (source rows, target rows, edge ids) and, if its
         last hop was cut, (source ids, bounds)."""
+
+def walk_nodes(outgoing: Csc, count: int, length: int, random_key: int, /) -> _Array:
+    """This and the next three choose a subgraph's nodes; see csrc/sample/node_choice.h."""
+
+def edge_sources(outgoing: Csc, count: int, random_key: int, /) -> _Array: ...
+def edge_ends(
+    outgoing: Csc, incoming: Csc, totals: _Array, count: int, random_key: int, /
+) -> _Array: ...
+def neighborhoods(
+    incoming: Csc,
+    seeds: _Array,
+    depth: int,
+    fanout: int,
+    replace: bool,
+    max_size: int,
+    random_key: int,
+    /,
+) -> tuple[_Array, _Array, _Array]:
+    """Returns the nodes, the bounds of each seed's, and each seed's own place among them."""
+
+class Inducer:
+    """Holds scratch space and its last result, so it serves one thread at a time."""
+
+    def __init__(self, index: Csc, max_size: int, /) -> None: ...
+    def induce(self, nodes: _Array, bounds: _Array, sorts: bool, /) -> int:
+        """Finds the edges within each of the subgraphs that `bounds` divide, and counts them."""
+
+    def write(self, sources: _Array, targets: _Array, edge_ids: _Array, /) -> None: ...
+
+class HgtSample:
+    def nodes(self, node_type: int, /) -> _Array: ...
+    def num_edges(self, relation: int, /) -> int: ...
+    def write(self, relation: int, sources: _Array, targets: _Array, ids: _Array, /) -> None: ...
+
+def sample_hgt(
+    num_nodes: Sequence[int],
+    relations: Sequence[Relation],
+    counts: Sequence[Sequence[int]],
+    seed_type: int,
+    seeds: _Array,
+    random_key: int,
+    /,
+) -> HgtSample:
+    """`counts` has each node type's number of nodes to take in each hop."""
 
 class Leap:
     def __init__(self, run_length: int, /) -> None: ...

@@ -6,9 +6,11 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <stdexcept>
 #include <type_traits>
+#include <utility>
 
 #include "column.h"
 #include "index/links.h"
@@ -77,6 +79,16 @@ auto bytes(const Array& array) {
     expected *= static_cast<int64_t>(array.shape(axis));
   }
   return std::span<Byte>(static_cast<Byte*>(array.data()), array.nbytes());
+}
+
+// A NumPy array that owns `container`.
+template <typename Container>
+auto adopt(Container&& container) {
+  auto owned = std::make_unique<Container>(std::move(container));
+  const nb::capsule owner(owned.get(), [](void* p) noexcept { delete static_cast<Container*>(p); });
+  Container& held = *owned.release();
+  using Element = std::remove_reference_t<decltype(*held.data())>;
+  return nb::ndarray<nb::numpy, Element>(held.data(), {static_cast<size_t>(held.size())}, owner);
 }
 
 }  // namespace salient::python

@@ -7,7 +7,6 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
-#include <memory>
 #include <optional>
 #include <system_error>
 #include <tuple>
@@ -28,6 +27,7 @@
 #include "python/converting.h"
 #include "python/gil.h"
 #include "python/layers.h"
+#include "python/subgraphs.h"
 #include "sample/leaping.h"
 #include "sample/sampler.h"
 
@@ -46,16 +46,6 @@ void gather(const std::vector<std::tuple<BoundStridedRows*, Input, Output>>& job
   }
   const ReleasedGil released;
   for (const auto& [source, rows, out] : checked) source->gather(rows, out, threads);
-}
-
-// A NumPy array that owns `container`.
-template <typename Container>
-auto adopt(Container&& container) {
-  auto owned = std::make_unique<Container>(std::move(container));
-  const nb::capsule owner(owned.get(), [](void* p) noexcept { delete static_cast<Container*>(p); });
-  Container& held = *owned.release();
-  using Element = std::remove_reference_t<decltype(*held.data())>;
-  return nb::ndarray<nb::numpy, Element>(held.data(), {static_cast<size_t>(held.size())}, owner);
 }
 
 void bind_indexing(nb::module_& module) {
@@ -125,9 +115,10 @@ void bind_sampling(nb::module_& module) {
            "source_type"_a, "target_type"_a, "index"_a, "fanouts"_a, "times"_a.none(),
            "weights"_a.none());
   nb::class_<Options>(module, "Options")
-      .def(nb::init<size_t, bool, bool, bool, bool, bool, bool, std::optional<int64_t>, int64_t>(),
+      .def(nb::init<size_t, bool, bool, bool, bool, bool, bool, std::optional<int64_t>, int64_t,
+                    bool>(),
            nb::kw_only(), "hops"_a, "replace"_a, "labor"_a, "disjoint"_a, "induced"_a, "newest"_a,
-           "strict_time"_a, "time_window"_a.none(), "max_size"_a);
+           "strict_time"_a, "time_window"_a.none(), "max_size"_a, "layerwise"_a = false);
   nb::class_<BoundSampler>(module, "Sampler")
       .def(nb::init<const std::vector<int64_t>&, std::vector<BoundRelation>, const Options&>())
       .def("sample", &BoundSampler::sample, "seeds"_a, "seed_times"_a.none(), "excluded"_a,
@@ -216,6 +207,7 @@ NB_MODULE(_native, module) {
   salient::python::bind_ids(module);
   salient::python::bind_links(module);
   salient::python::bind_sampling(module);
+  salient::python::bind_subgraphs(module);
   salient::python::bind_slicing(module);
   salient::python::bind_reading(module);
   salient::python::bind_caching(module);

@@ -2,9 +2,7 @@
 
 #include <algorithm>
 #include <limits>
-#include <new>
 #include <stdexcept>
-#include <string>
 #include <utility>
 
 #include "message.h"
@@ -17,19 +15,6 @@ namespace {
 constexpr int64_t kReadLookahead = 96;
 constexpr int64_t kPickLookahead = 3;
 constexpr int64_t kMostPlainFanout = 32;
-
-// A bad_alloc, so that Python sees a MemoryError.
-class BatchTooLarge : public std::bad_alloc {
- public:
-  explicit BatchTooLarge(int64_t limit)
-      : text_(message("A batch would have more than ", limit,
-                      " edges and seeds, the limit for this machine's memory: lower batch_size or "
-                      "num_neighbors.")) {}
-  const char* what() const noexcept override { return text_.c_str(); }
-
- private:
-  std::string text_;
-};
 
 void require(bool condition, const char* problem) {
   if (!condition) throw std::invalid_argument(problem);
@@ -59,6 +44,7 @@ Sampler::Sampler(const std::vector<int64_t>& num_nodes, std::vector<Relation> re
   require(options.time_window.value_or(0) >= 0, "time_window is negative");
   require(!(options.induced && options.disjoint), "an induced batch cannot be disjoint");
   require(!(options.labor && options.replace), "LABOR samples without replacement");
+  require(!options.layerwise || relations_.size() == 1, "a layerwise batch has one relation");
   for (const int64_t count : num_nodes) {
     require(count >= 0, "a node count is negative");
     nodes_.emplace_back(count);
@@ -106,11 +92,14 @@ void Sampler::write(const Destination& destination) const {
   }
   for (size_t relation = 0; relation < edges_.size(); ++relation) {
     const EdgeSet& edges = edges_[relation];
-    const auto& [sources, targets, ids] = destination.edges.at(relation);
-    const int64_t size = edges.sources.size();  // The other two go on with a hop that was cut.
-    fill(sources, size, [&](int64_t i) { return edges.sources[i]; });
-    fill(targets, size, [&](int64_t i) { return edges.targets[i]; });
-    fill(ids, size, [&](int64_t i) { return edges.ids[i]; });
+    if (options_.layerwise) {
+      int64_t first = 0;
+      for (size_t hop = 0; hop < edges.hop_sizes.size(); first += edges.hop_sizes[hop++]) {
+        edges.write(first, edges.hop_sizes[hop], destination.edges.at(hop));
+      }
+    } else {  // The targets and the ids go on with a hop that was cut.
+      edges.write(0, edges.sources.size(), destination.edges.at(relation));
+    }
   }
   if (is_cut_) write_neighbors(destination.neighbors, destination.neighbor_bounds);
 }
@@ -157,7 +146,8 @@ void Sampler::start(const Request& request) {
 void Sampler::expand(size_t index, int64_t count, Ids seed_times, bool is_cut) {
   const Relation& relation = relations_[index];
   const NodeSet& targets = nodes_[relation.target_type];
-  const Range rows = count == 0 ? Range{0, 0} : targets.frontier();
+  const Range frontier = options_.layerwise ? Range{0, targets.size()} : targets.frontier();
+  const Range rows = count == 0 ? Range{0, 0} : frontier;
   const Fanout fanout{count, options_.replace};
   EdgeSet& edges = edges_[index];
   const int64_t first = edges.ids.size();
@@ -186,6 +176,7 @@ void Sampler::expand(size_t index, int64_t count, Ids seed_times, bool is_cut) {
                                            edges.targets.data() + first, picked,
                                            edges.sources.extend(picked));
   edges.hop_sizes.push_back(picked);
+  if (options_.layerwise) edges.sort_by_source(first);
 }
 
 void Sampler::find_candidates(const Relation& relation, Range rows) {

@@ -10,6 +10,7 @@
 #include "index/csc.h"
 #include "index/links.h"
 #include "random.h"
+#include "sample/edge_set.h"
 #include "sample/node_set.h"
 #include "sample/picking.h"
 
@@ -36,6 +37,8 @@ struct Options {
   bool strict_time = false;  // An edge at exactly its seed's time is too late.
   std::optional<int64_t> time_window;
   int64_t max_size = 0;  // The most seeds and edges, together, that a batch may have.
+  // Each hop expands every node so far, and sorts each one's edges by source. For one relation.
+  bool layerwise = false;
 };
 
 struct Request {
@@ -58,32 +61,12 @@ struct Destination {
     MutableIds ids;
     MutableIds trees;  // May be empty.
   };
-  struct Edges {
-    MutableIds sources;
-    MutableIds targets;
-    MutableIds ids;
-  };
   std::vector<Nodes> nodes;
-  std::vector<Edges> edges;
-  Ids tree_labels;  // What to write for each tree; if empty, its number.
+  std::vector<EdgeDestination> edges;  // For a layerwise batch, one per hop.
+  Ids tree_labels;                     // What to write for each tree; if empty, its number.
   // If the last hop was cut: every edge's source as a node's id, and each row's range of them.
   MutableIds neighbors;
   MutableIds neighbor_bounds;
-};
-
-// The edges of one type in a batch, by hop and then by target row.
-struct EdgeSet {
-  Buffer<Row> sources;
-  Buffer<Row> targets;
-  Buffer<int64_t> ids;
-  std::vector<int64_t> hop_sizes;  // In an induced batch, just the total.
-
-  void clear() {
-    sources.clear();
-    targets.clear();
-    ids.clear();
-    hop_sizes.clear();
-  }
 };
 
 // Samples multi-hop neighbourhoods along incoming edges. A homogeneous graph is the case of one

@@ -9,11 +9,14 @@ from salient.cli.convert import convert
 from salient.cli.infer import infer
 from salient.cli.info import info
 from salient.cli.profile import profile
+from salient.cli.run import SETTINGS, run
 from salient.cli.train import train
+from salient.patching.script import Script
 from salient.store.writing import provenance
 from salient.training.memory import explain_out_of_memory, is_out_of_memory
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app.command(context_settings=SETTINGS)(run)
 app.command()(train)
 app.command()(infer)
 app.command()(profile)
@@ -40,8 +43,12 @@ def _describe(
 
 
 def main() -> None:
+    scripts: list[Script] = []
     try:
-        app(prog_name="salient")
+        app(prog_name="salient", obj=scripts)
+    except SystemExit:
+        if not scripts:
+            raise
     except (ValueError, OSError, MemoryError) as error:
         # These name a cause that the user can mend; any other keeps its traceback.
         print(f"Error: {error}", file=sys.stderr)
@@ -50,3 +57,5 @@ def main() -> None:
         if not is_out_of_memory(error):
             raise
         sys.exit(f"Error: {explain_out_of_memory(error)}")
+    for script in scripts:
+        script.run()

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch_geometric.typing import SparseTensor
 
+from salient import _native
 from salient._arrays import Array
 from salient._limits import BYTES_PER_INDEXED_EDGE, require_memory
 from salient.graph import values
@@ -86,6 +87,36 @@ class Adjacency:
     def _stored(self) -> Tensor:
         tensor: Tensor = self.value
         return tensor.coalesce() if self.layout == torch.sparse_coo else tensor
+
+
+class AdjacencyView:
+    """It answers what scripts ask of torch-sparse's `adj_t`, without that package."""
+
+    def __init__(self, index: CscIndex, entries: Tensor | None) -> None:
+        """`entries` has a value for each edge, in the user's order."""
+        self._size = index.num_targets, index.num_sources
+        self._offsets = torch.tensor(index.offsets)
+        sources, targets = edges = index.to_edges()
+        order = _native.order_links(sources, targets, index.num_targets, False)
+        self._columns, self._rows = torch.from_numpy(edges[:, order])
+        self._entries = None if entries is None else entries[torch.from_numpy(order)]
+
+    def coo(self) -> tuple[Tensor, Tensor, Tensor | None]:
+        return self._rows, self._columns, self._entries
+
+    def csr(self) -> tuple[Tensor, Tensor, Tensor | None]:
+        return self._offsets, self._columns, self._entries
+
+    def nnz(self) -> int:
+        return len(self._rows)
+
+    def sparse_sizes(self) -> tuple[int, int]:
+        return self._size
+
+    def sparse_size(self, dim: int) -> int:
+        return self._size[dim]
+
+    size = sparse_size
 
 
 def stored_edges(store: Any, label: str) -> tuple[str, Any]:

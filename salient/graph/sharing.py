@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 
 def fingerprint(source: Any) -> Hashable:
-    """Changes when torch writes to a tensor or points it elsewhere. Other writes need a checksum."""
+    """It changes when torch writes to a tensor or moves it. Other writes need a checksum."""
     if not isinstance(source, Tensor) or source.is_inference():
         return None
     if isinstance(source, EdgeIndex | Index):  # The tensor within has a counter of its own.

@@ -15,7 +15,7 @@ from salient._checks import brief, flag
 from salient.lazy.operation import is_deferred, plain
 from salient.lazy.report import Explanation
 from salient.lazy.tensor import compute
-from salient.lazy.trace import Trace, may_defer, open_trace
+from salient.lazy.trace import Trace, deferring_nothing, may_defer, open_trace
 from salient.nn.backends import Memory
 from salient.nn.hetero import HeteroModel
 from salient.nn.layered import LayeredModel
@@ -23,6 +23,8 @@ from salient.nn.layered import LayeredModel
 Model = TypeVar("Model", bound=Module)
 _ENTRY = "_salient_entry"
 _PICKLE_VERSION = 1
+_LEAST_ROWS_WORTH_FUSING, _LEAST_ROWS_WORTH_SKIPPING = 10_000, 2_000
+_TRIED_CALLS, _CALLS_BETWEEN_TRIALS = 4, 256
 
 
 def accelerate(model: Model, *, trim_norm: bool = False) -> Model:
@@ -39,17 +41,25 @@ def accelerate(model: Model, *, trim_norm: bool = False) -> Model:
     """
     if not isinstance(model, Module):
         raise TypeError(f"accelerate takes a torch.nn.Module, but was given {brief(model)}.")
-    inner, shared = _unwrapped(model), _Acceleration(flag("trim_norm", trim_norm))
-    if isinstance(inner, torch.jit.ScriptModule):
-        raise TypeError(
-            "accelerate cannot see into TorchScript. Give it the model before scripting."
-        )
-    for name, module in inner.named_modules():
-        # Each module that holds a layer starts a trace, since `model.encode(...)` calls only those.
-        has_layer = any(isinstance(part, MessagePassing) for part in module.modules())
-        if has_layer or module is inner:
-            _Entry(module, name, shared)
+    _install(_unwrapped(model), _Acceleration(flag("trim_norm", trim_norm)))
     return model
+
+
+def adopt(model: Module) -> None:
+    """Accelerates a model whose owner has not asked for it. Its copies and pickles are plain, and
+    calls that are too small to gain run as they are."""
+    _install(_unwrapped(model), _Adoption(trims_norm=False))
+
+
+def release(model: Module) -> None:
+    """Undoes `adopt`."""
+    for module in model.modules():
+        if is_accelerated(module) and isinstance(vars(module)[_ENTRY].shared, _Adoption):
+            del vars(module)[_ENTRY], vars(module)["_compiled_call_impl"]
+
+
+def is_accelerated(module: Module) -> bool:
+    return vars(module).get(_ENTRY) is not None
 
 
 def explain(model: Module) -> Explanation:
@@ -109,6 +119,10 @@ class _Acceleration:
     def __reduce__(self) -> tuple[Any, ...]:
         return _restore_acceleration, (_PICKLE_VERSION, self.trims_norm)
 
+    def is_worthwhile(self, is_training: bool) -> bool:
+        """It is asked before each call of the whole model."""
+        return True
+
     def trace_for(self, name: str) -> Trace:
         """Modules that are called one after another share a trace, until one is called again."""
         reference, called = getattr(self._threads, "latest", (lambda: None, set[str]()))
@@ -120,6 +134,28 @@ class _Acceleration:
             self._threads.latest, self.explanation = (weakref.ref(trace), called), trace.explanation
         called.add(name)
         return trace
+
+
+class _Adoption(_Acceleration):
+    """Recording costs the host some milliseconds, which a small call that skips few rows never
+    wins back. After a few such calls the model runs plain for a while, and then tries again."""
+
+    def __init__(self, trims_norm: bool) -> None:
+        super().__init__(trims_norm)
+        self._useless_calls = {True: 0, False: 0}
+        """How many came in a row, in training and in evaluation."""
+        self._was_training: bool | None = None
+
+    def is_worthwhile(self, is_training: bool) -> bool:
+        if self._was_training is not None and (layers := self.explanation.layers):
+            skipped = sum(layer.total_rows - layer.computed_rows for layer in layers)
+            is_small = max(layer.total_rows for layer in layers) < _LEAST_ROWS_WORTH_FUSING
+            if not is_small or skipped >= _LEAST_ROWS_WORTH_SKIPPING:
+                self._useless_calls[self._was_training] = 0
+        self._useless_calls[is_training] += 1
+        is_tried = self._useless_calls[is_training] % _CALLS_BETWEEN_TRIALS <= _TRIED_CALLS
+        self._was_training = is_training if is_tried else None
+        return is_tried
 
 
 class _Entry:
@@ -135,17 +171,22 @@ class _Entry:
         vars(module).update({"_compiled_call_impl": self, _ENTRY: self})
 
     def __reduce__(self) -> tuple[Any, ...]:
+        if isinstance(self.shared, _Adoption):
+            return type(None), ()
         return _Entry, (self._module(), self.name, self.shared)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         module = self._module()
         assert module is not None
-        if torch.compiler.is_compiling() or _is_transformed() or computes_own_rows(module):
+        if torch.compiler.is_compiling() or is_transformed() or computes_own_rows(module):
             return module._call_impl(*args, **kwargs)
         if (trace := open_trace()) is not None:
             return self._call(trace, module, args, kwargs)
         if not may_defer():
             return module._call_impl(*args, **kwargs)
+        if self.name == "" and not self.shared.is_worthwhile(module.training):
+            with deferring_nothing():
+                return module._call_impl(*args, **kwargs)
         trace = self.shared.trace_for(self.name)
         with trace.recording():
             out = self._call(trace, module, args, kwargs)
@@ -155,6 +196,18 @@ class _Entry:
         if self._is_layer:
             return trace.call_layer(self.name, module, args, kwargs)
         return module._call_impl(*args, **kwargs)
+
+
+def _install(model: Module, shared: _Acceleration) -> None:
+    if isinstance(model, torch.jit.ScriptModule):
+        raise TypeError(
+            "accelerate cannot see into TorchScript. Give it the model before scripting."
+        )
+    for name, module in model.named_modules():
+        # Each module that holds a layer starts a trace, since `model.encode(...)` calls only those.
+        has_layer = any(isinstance(part, MessagePassing) for part in module.modules())
+        if has_layer or module is model:
+            _Entry(module, name, shared)
 
 
 def _restore_acceleration(version: int, trims_norm: bool) -> _Acceleration:
@@ -167,7 +220,7 @@ def _restore_acceleration(version: int, trims_norm: bool) -> _Acceleration:
 
 
 def _entry_of(model: Module) -> _Entry | None:
-    return next((vars(part)[_ENTRY] for part in model.modules() if _ENTRY in vars(part)), None)
+    return next((vars(part)[_ENTRY] for part in model.modules() if is_accelerated(part)), None)
 
 
 def _unwrapped(model: Module) -> Module:
@@ -175,7 +228,7 @@ def _unwrapped(model: Module) -> Module:
     return inner.module if isinstance(inner, torch.nn.parallel.DistributedDataParallel) else inner
 
 
-def _is_transformed() -> bool:
+def is_transformed() -> bool:
     """Whether a compiler, a tracer or `torch.func` is at work, which then sees the plain model."""
     return bool(
         torch._C._dynamo.eval_frame.get_eval_frame_callback()

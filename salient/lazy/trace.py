@@ -61,7 +61,17 @@ def open_trace() -> "Trace | None":
 
 def may_defer() -> bool:
     """Nothing is deferred in a backward pass, or under `checkpoint`, which repeats work in one."""
-    return torch._C._current_graph_task_id() == -1 and not are_saved_tensors_hooked()
+    is_in_backward = torch._C._current_graph_task_id() != -1
+    return not (is_in_backward or getattr(_local, "is_off", False) or are_saved_tensors_hooked())
+
+
+@contextlib.contextmanager
+def deferring_nothing() -> Iterator[None]:
+    _local.is_off = True
+    try:
+        yield
+    finally:
+        _local.is_off = False
 
 
 class Trace(TorchFunctionMode):

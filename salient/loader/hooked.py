@@ -18,7 +18,7 @@ from salient.loader.hooks import HookUse, WorkerShare, joining
 from salient.loader.layout import Layout
 from salient.loader.spec import BatchSpec
 from salient.pipeline.options import DeviceOptions, OrderOptions
-from salient.sampling.engine import Engine
+from salient.sampling.engine import Engine, SubgraphSampler
 from salient.sampling.mixing import MixedSeeds, each_type
 from salient.sampling.options import BEYOND_PYG, SamplingOptions
 from salient.sampling.sampler import NeighborSampler, native_sampler_of
@@ -73,6 +73,10 @@ class HookedLoader(ThreadedLoader):
     def _sampler(self) -> Any:
         raise NotImplementedError
 
+    @property
+    def _native_sampler(self) -> SubgraphSampler | None:
+        return native_sampler_of(self._sampler)
+
     def _read_seeds(self, inputs: Any, earlier: Any) -> Any:
         """The checked form of one type's `input_data`, which was `earlier` until now."""
         raise NotImplementedError
@@ -118,14 +122,14 @@ class HookedLoader(ThreadedLoader):
             )
         if self.custom_cls is not None and not Source(self.data).is_remote:
             warn("custom_cls has no effect here, as in PyG: batches have the class of data.")
-        if isinstance(self._seeds, MixedSeeds) and native_sampler_of(self._sampler) is None:
+        if isinstance(self._seeds, MixedSeeds) and self._native_sampler is None:
             raise ValueError("A custom neighbor_sampler takes seeds of one type, and not a dict.")
         super()._set_up(order, device, given)
 
     # Running.
 
     def _describe(self) -> BatchSpec:
-        sampler = native_sampler_of(self._sampler)
+        sampler = self._native_sampler
         time_attr = getattr(self._sampler, "time_attr", vars(self).get("time_attr"))
         return BatchSpec(
             Source(self.data),
@@ -165,7 +169,7 @@ class HookedLoader(ThreadedLoader):
 
     def _hooks_in_use(self, has_trainable: bool) -> HookUse | None:
         rewriting = [
-            (native_sampler_of(self._sampler) is None, "a custom neighbor_sampler"),
+            (self._native_sampler is None, "a custom neighbor_sampler"),
             (self._overrides("collate_fn"), "an overridden collate_fn"),
             (self._overrides("filter_fn"), "an overridden filter_fn"),
             (self.transform_sampler_output is not None, "transform_sampler_output"),

@@ -32,6 +32,10 @@ class Layout:
     """Of the attributes that `source` has now. Those without a row source are sliced by torch or
     by a user's feature store within `build`, which sees trainable features as they are then."""
 
+    _describes_seeds = True
+    _slices_lists = True
+    """If not, a list passes whole into each batch, whatever its length."""
+
     def __init__(
         self,
         source: Source,
@@ -72,7 +76,11 @@ class Layout:
         ]
         self._stated_edges = [key for key in topology.indexes if "num_edges" in stores[key]]
 
-        self.attributes = list(classify(self._template, topology))
+        self.attributes = [
+            attribute
+            for attribute in classify(self._template, topology)
+            if self._slices_lists or not isinstance(attribute.value, list | tuple)
+        ]
         self._blanks: dict[Key, Any] = dict.fromkeys(each.key for each in self.attributes)
         self._deferred = [each for each in self.attributes if not has_row_source(each)]
         for attribute in self._deferred:
@@ -109,7 +117,8 @@ class Layout:
         for each in self._deferred:
             if (ids := _beside(each.value, batch, each.ids_key)) is not None:
                 values[each.key] = select_rows(each.value, each.axis, ids)
-        values[None, "batch"] = None  # In a `Data`, only a disjoint batch has one.
+        if self._describes_seeds:
+            values[None, "batch"] = None  # In a `Data`, only a disjoint batch has one.
         for key, value in batch.subgraph.items():
             if key not in self._omitted:
                 values[key] = value
@@ -121,8 +130,9 @@ class Layout:
             values[edge_type, "edge_index"] = values[edge_type, "edge_index"].to(device)
         for edge_type, matrix in self._matrices.items():
             values[edge_type, matrix.name] = _sampled_matrix(batch, edge_type, matrix)
-        for store_key, name, value in self._seed_attributes(batch.metadata):
-            values[store_key, name] = value
+        if self._describes_seeds:
+            for store_key, name, value in self._seed_attributes(batch.metadata):
+                values[store_key, name] = value
         if self.is_in_hop_order:
             self._note_ranges(batch, values)
         if batch.is_padding is not None:

@@ -34,7 +34,7 @@ from salient.pipeline.options import DeviceOptions, OrderOptions, WorkerOptions
 from salient.pipeline.plan import EpochPlan, Order
 from salient.pipeline.resources import Resources
 from salient.pipeline.shuffling import BlockShuffle
-from salient.pipeline.stats import LoaderStats
+from salient.pipeline.stats import LoaderStats, epoch_listeners
 from salient.pipeline.steps import Steps
 from salient.pipeline.transfer import Transfer
 from salient.pipeline.workers import is_worker, lock_of
@@ -99,6 +99,8 @@ class BatchSource:
             if isinstance(route, HookRoute) and route.share is WorkerShare.NOTHING:
                 workers = WorkerOptions(num_workers=0)
             self.stats = LoaderStats(sampled_on=self.resources.offload.sampled_on)
+            for listener in epoch_listeners:
+                listener(self.stats)
             return Epoch(self.plan, route, make_route, self.resources, workers, self.stats, started)
 
     def make(self, spec: BatchSpec, batch: MiniBatch) -> Any:

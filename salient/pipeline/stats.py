@@ -77,6 +77,10 @@ class LoaderStats:
             totals[name] += value
 
 
+epoch_listeners: list[Callable[[LoaderStats], None]] = []
+"""Each is given the statistics of every epoch, as it starts."""
+
+
 def profiler_range(name: str) -> contextlib.AbstractContextManager[Any]:
     """A named range in `torch.profiler` traces. Opening one costs more than a small batch."""
     if (observer := _observer) is not None:

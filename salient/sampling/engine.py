@@ -1,8 +1,9 @@
 """The interface of a sampler, and the host's, set up for one graph and one set of options."""
 
+import contextlib
 from collections import deque
 from collections.abc import Mapping
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 import torch
@@ -21,8 +22,14 @@ from salient.sampling.popularity import propagate
 from salient.sampling.relations import Relations
 from salient.sampling.reordering import bidirectional_partners, make_bidirectional
 
+_Kind = TypeVar("_Kind", bound="Engine")
 _MOST_ROWS = 2**31 - 2
 _NO_LINKS = (np.empty(0, np.int64), np.empty(0, np.int64))
+
+
+def most_batch_size(edge_bytes: int = BYTES_PER_SAMPLED_EDGE) -> int:
+    """The most nodes and edges, together, that a batch may have on this machine."""
+    return min(memory_share() // edge_bytes, _MOST_ROWS)
 
 
 class SubgraphSampler(Protocol):
@@ -43,6 +50,8 @@ class SubgraphSampler(Protocol):
 class Engine(SubgraphSampler):
     """Never changes once made, so any number of threads may sample through it at once."""
 
+    _is_layerwise = False
+
     def __init__(self, relations: Relations, options: SamplingOptions) -> None:
         self.relations = relations
         self.topology = relations.topology
@@ -55,19 +64,16 @@ class Engine(SubgraphSampler):
         if options.subgraph_type == SubgraphType.bidirectional:
             self._partners = bidirectional_partners(self.topology)
             edge_bytes = BYTES_PER_BIDIRECTIONAL_EDGE
-        self._max_size = min(memory_share() // edge_bytes, _MOST_ROWS)
+        self._max_size = most_batch_size(edge_bytes)
         self._type_numbers = {key: number for number, key in enumerate(self.topology.num_nodes)}
         self._idle: deque[_native.Sampler] = deque()
 
     @classmethod
-    def of(cls, data: Any, options: SamplingOptions, is_sorted: bool = False) -> "Engine":
+    def of(cls: type[_Kind], data: Any, options: SamplingOptions, is_sorted: bool = False) -> _Kind:
         return cls(Relations.read(Source(data), options, is_sorted), options)
 
     def prepare(self, batch: MiniBatch, allocate: Allocator) -> None:
-        try:
-            sampler = self._idle.pop()
-        except IndexError:
-            sampler = self._new_sampler()
+        sampler = self._idle_sampler()
         excluded, is_backward = batch.excluded, self.relations.is_backward
         if excluded and is_backward:
             excluded = {key: links[::-1] for key, links in excluded.items()}
@@ -152,7 +158,9 @@ class Engine(SubgraphSampler):
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_idle": deque()}
 
-    def _new_sampler(self) -> _native.Sampler:
+    def _idle_sampler(self) -> _native.Sampler:
+        with contextlib.suppress(IndexError):
+            return self._idle.pop()
         relations = []
         for edge_type, relation in self.relations.by_type.items():
             source, target = self.relations.ends(edge_type)
@@ -177,5 +185,6 @@ class Engine(SubgraphSampler):
             strict_time=self.options.strict_time,
             time_window=self.options.time_window,
             max_size=self._max_size,
+            layerwise=self._is_layerwise,
         )
         return _native.Sampler(list(self.topology.num_nodes.values()), relations, options)

@@ -95,7 +95,9 @@ def _own_times(engine: Engine | None, seeds: NodeSeeds) -> Array | None:
     return engine.relations.node_times[seeds.type]
 
 
-def read_input_nodes(topology: Topology, input_nodes: Any) -> tuple[NodeType, Any, Array | None]:
+def read_input_nodes(
+    topology: Topology, input_nodes: Any, name: str = "input_nodes"
+) -> tuple[NodeType, Any, Array | None]:
     """The seeds' type and ids, and the ids again if they came as a mask."""
     node_type, nodes = None, input_nodes
     if isinstance(input_nodes, str):
@@ -112,22 +114,20 @@ def read_input_nodes(topology: Topology, input_nodes: Any) -> tuple[NodeType, An
             if topology.is_hetero
             else "ids or a mask"
         )
-        raise ValueError(
-            f"input_nodes must be {expected} for this graph, but is {brief(input_nodes)}."
-        )
+        raise ValueError(f"{name} must be {expected} for this graph, but is {brief(input_nodes)}.")
     if node_type is not None:
-        topology.node_type("input_nodes", node_type)
+        topology.node_type(name, node_type)
 
     count = topology.num_nodes[node_type]
     if nodes is None:
-        values.check_seed_count("input_nodes", count)
+        values.check_seed_count(name, count)
         return node_type, np.arange(count), None
-    array = values.to_numpy("input_nodes", nodes)
+    array = values.to_numpy(name, nodes)
     if array.ndim == 2 and array.shape[1] == 1:  # As from nonzero(), or from OGB's labels.
         array = array[:, 0]
     if array.dtype != bool:
-        values.check_seed_count("input_nodes", array.size)
-        return node_type, values.seed_ids("input_nodes", nodes).reshape(array.shape), None
-    values.check_vector("A mask as input_nodes", array, count, "node")
+        values.check_seed_count(name, array.size)
+        return node_type, values.seed_ids(name, nodes).reshape(array.shape), None
+    values.check_vector(f"A mask as {name}", array, count, "node")
     ids = np.flatnonzero(array)
     return node_type, ids, ids

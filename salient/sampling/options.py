@@ -92,12 +92,12 @@ def read_fanouts(num_neighbors: Any, topology: Topology) -> dict[EdgeType, list[
     if isinstance(num_neighbors, NumNeighbors):
         given, default = num_neighbors.values, num_neighbors.default
     if not isinstance(given, Mapping):
-        return dict.fromkeys(topology.indexes, _hops("num_neighbors", given))
+        return dict.fromkeys(topology.indexes, read_hops("num_neighbors", given))
     if not topology.is_hetero:
         raise TypeError("num_neighbors must be a list for a homogeneous graph, but is a dict.")
 
     named = {
-        topology.edge_type("num_neighbors", key): _hops(f"num_neighbors[{key!r}]", value)
+        topology.edge_type("num_neighbors", key): read_hops(f"num_neighbors[{key!r}]", value)
         for key, value in given.items()
     }
     if len(named) != len(given):
@@ -106,7 +106,9 @@ def read_fanouts(num_neighbors: Any, topology: Topology) -> dict[EdgeType, list[
     if missing and default is None:
         raise ValueError(f"num_neighbors must cover every edge type, but lacks {missing}.")
     fanouts = {
-        edge_type: named[edge_type] if edge_type in named else _hops("The default fanout", default)
+        edge_type: named[edge_type]
+        if edge_type in named
+        else read_hops("The default fanout", default)
         for edge_type in topology.indexes
     }
     if len({len(hops) for hops in fanouts.values()}) > 1:
@@ -117,7 +119,7 @@ def read_fanouts(num_neighbors: Any, topology: Topology) -> dict[EdgeType, list[
     return fanouts
 
 
-def _hops(name: str, value: Any) -> list[int]:
+def read_hops(name: str, value: Any) -> list[int]:
     is_vector = isinstance(value, Tensor | np.ndarray) and value.ndim == 1
     hops = to_numpy(name, value)[: MOST_HOPS + 1].tolist() if is_vector else value
     if not isinstance(hops, list | tuple | range):

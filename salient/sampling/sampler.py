@@ -3,11 +3,12 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import torch
 from torch_geometric.sampler import BaseSampler, NumNeighbors
+from torch_geometric.typing import SparseTensor
 
 from salient._arrays import allocate_fresh
 from salient._checks import INT64_MAX, flag, warn
@@ -22,6 +23,7 @@ from salient.sampling.nodes import NodeSampling, NodeSeeds
 from salient.sampling.options import SamplingOptions
 from salient.sampling.subgraph import to_pyg
 
+_Init = TypeVar("_Init", bound=Callable[..., None])
 _OPTION_NAMES = frozenset(field.name for field in dataclasses.fields(SamplingOptions))
 _FIXED_NAMES = ("data", "time_attr", "weight_attr", "is_sorted", "directed", "sample_direction")
 
@@ -30,6 +32,23 @@ def draw_key(generator: torch.Generator | None = None) -> int:
     """A random key from `generator`, or from torch's global one."""
     device = "cpu" if generator is None else generator.device
     return int(torch.randint(INT64_MAX, (), generator=generator, device=device))
+
+
+def _pointing_to_the_older_loader(init: _Init) -> _Init:
+    """PyG has two classes named `NeighborSampler`, which users confuse."""
+
+    @functools.wraps(init)
+    def checked(self: Any, *args: Any, **kwargs: Any) -> None:
+        has_edges_first = bool(args) and isinstance(args[0], torch.Tensor | SparseTensor)
+        if has_edges_first or kwargs.keys() & {"edge_index", "sizes"}:
+            raise TypeError(
+                "These are the arguments of PyG's older loader, which is "
+                "salient.loader.NeighborSampler. salient.NeighborSampler stands for "
+                "torch_geometric.sampler.NeighborSampler, and takes data and num_neighbors."
+            )
+        init(self, *args, **kwargs)
+
+    return cast(_Init, checked)
 
 
 class NeighborSampler(BaseSampler):
@@ -48,6 +67,7 @@ class NeighborSampler(BaseSampler):
 
     _engine: Engine
 
+    @_pointing_to_the_older_loader
     def __init__(
         self,
         data: Any,

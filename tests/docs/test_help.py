@@ -10,7 +10,11 @@ import salient
 from salient.training.run import Run
 from tests.training.runs import cli
 
-NAMES = [getattr(module, name) for module in (salient, salient.nn) for name in module.__all__]
+NAMES = [
+    getattr(module, name)
+    for module in (salient, salient.loader, salient.nn)
+    for name in module.__all__
+]
 METHODS = [
     getattr(kind, name)
     for kind in (*filter(inspect.isclass, NAMES), Run)

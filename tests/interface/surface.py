@@ -9,6 +9,7 @@ import typer
 import salient
 from salient.cli.main import app
 from salient.nn.layer_blocks import Block
+from salient.patching.api import Patch
 from salient.pipeline.stats import LoaderStats
 from salient.training.config import Config
 from salient.training.config_file import flatten
@@ -24,13 +25,15 @@ def surface():
     """The parts of each public thing, in order. A part's default follows ` = `."""
     parts = {
         f"{module.__name__}.{name}": _arguments(value) + _members(value)
-        for module in (salient, salient.nn)
+        for module in (salient, salient.loader, salient.nn)
         for name in module.__all__
         if not inspect.ismodule(value := getattr(module, name))
+        and (module is salient or value is not getattr(salient, name, None))
     }
     # Users get these without importing them.
     parts["salient.blocks"] += [f".{name}" for name in Block._fields]
     parts["salient.load_run"] += _members(Run)
+    parts["salient.patch"] += _members(Patch)
     parts["loader.stats"] = _members(LoaderStats)
     parts |= {f"salient {name}": list(_flags(command)) for name, command in COMMANDS.items()}
     parts["CONFIG"] = [f"{key} = {value!r}" for key, value in flatten(Config()).items()]

@@ -1,0 +1,81 @@
+#include "sample/inducer.h"
+
+#include <algorithm>
+#include <limits>
+#include <stdexcept>
+
+#include "message.h"
+
+namespace salient {
+namespace {
+
+constexpr int64_t kLookahead = 8;
+
+}  // namespace
+
+Inducer::Inducer(const Csc& csc, int64_t max_size) : csc_(csc), max_size_(max_size) {
+  if (csc.num_sources != csc.num_targets()) throw std::invalid_argument("the index is not square");
+  if (max_size >= std::numeric_limits<Row>::max()) throw std::invalid_argument("max_size is large");
+  members_.cover(csc.num_sources);
+}
+
+void Inducer::induce(Ids nodes, std::span<const int64_t> bounds, bool sorts) {
+  if (nodes.size() > max_size_) throw BatchTooLarge(max_size_);
+  edges_.clear();
+  candidates_.resize(nodes.size());
+  for (int64_t row = 0; row < nodes.size(); ++row) {
+    if (!in_range(nodes[row], csc_.num_sources)) {
+      throw std::invalid_argument(message("A subgraph has node ", nodes[row],
+                                          ", but node ids must lie in [0, ", csc_.num_sources,
+                                          ")."));
+    }
+    candidates_[row] = csc_.edges_into(nodes[row]);
+  }
+  for (size_t i = 1; i < bounds.size(); ++i) {
+    const Range rows{bounds[i - 1], bounds[i]};
+    if (rows.begin < 0 || rows.end < rows.begin || rows.end > nodes.size()) {
+      throw std::invalid_argument("the bounds do not match the nodes");
+    }
+    add_subgraph(nodes, rows);
+  }
+  if (sorts) edges_.sort_by_source(0);
+}
+
+void Inducer::add_subgraph(Ids nodes, Range rows) {
+  const Csc csc = csc_;  // A copy, which the stores below cannot alias.
+  rows_.clear(rows.size());
+  for (int64_t row = rows.begin; row < rows.end; ++row) {
+    members_.set(nodes[row]);
+    rows_.insert(static_cast<uint64_t>(nodes[row]), static_cast<Row>(row));
+  }
+  const int64_t first = edges_.ids.size();
+  int64_t size = first;
+  for (int64_t row = rows.begin; row < rows.end; ++row) {
+    if (row + kLookahead < rows.end) {
+      const Range ahead = candidates_[row + kLookahead];
+      for (int64_t at = ahead.begin; at < std::min(ahead.end, ahead.begin + 64); at += 8) {
+        csc.sources.prefetch(at);
+      }
+    }
+    const Range range = candidates_[row];
+    edges_.ids.resize(size + range.size());
+    int64_t* const positions = edges_.ids.data();
+    const int64_t before = size;
+    // Every position is written to the next free place, which only one that is kept then takes.
+    for (int64_t position = range.begin; position < range.end; ++position) {
+      positions[size] = position;
+      size += members_.test(csc.source_at(position));
+    }
+    edges_.ids.resize(size);
+    if (size > max_size_ - nodes.size()) throw BatchTooLarge(max_size_);
+    std::fill_n(edges_.targets.extend(size - before), size - before, static_cast<Row>(row));
+    Row* sources = edges_.sources.extend(size - before);
+    for (int64_t i = before; i < size; ++i) {
+      *sources++ = rows_.find(static_cast<uint64_t>(csc.sources[positions[i]]));
+      positions[i] = csc.edge_id_at(positions[i]);
+    }
+  }
+  for (int64_t row = rows.begin; row < rows.end; ++row) members_.clear_around(nodes[row]);
+}
+
+}  // namespace salient

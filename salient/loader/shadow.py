@@ -1,0 +1,63 @@
+"""The loader of ShaDow (Zeng et al., NeurIPS 2021), which gives each seed a subgraph of its own."""
+
+import copy
+from typing import Any
+
+import torch
+import torch_geometric.loader
+
+from salient._checks import flag, integer
+from salient._limits import MOST_HOPS
+from salient.graph import values
+from salient.graph.source import Source
+from salient.loader.plain import PlainLoader
+from salient.loader.spec import BatchSpec
+from salient.loader.subgraph_layout import ShadowLayout
+from salient.pipeline.options import DeviceOptions, OrderOptions
+from salient.sampling.induced import ShadowSampler
+from salient.sampling.nodes import read_input_nodes
+
+
+class ShaDowKHopSampler(PlainLoader, torch_geometric.loader.ShaDowKHopSampler):
+    """PyG's `ShaDowKHopSampler`, on a native sampler and worker threads.
+
+    A batch is a `Batch` with an induced subgraph for each seed. `root_n_id` has the seeds' rows,
+    and `y` only their labels.
+
+    Args:
+        data: A `Data` with an `edge_index` or an `adj_t`, or a `salient.Graph` without types.
+        depth: The number of hops.
+        num_neighbors: How many edges each node draws in each hop. -1 takes all.
+        node_idx: The seeds, as ids or a mask. By default, all nodes.
+        replace: Whether a node with more edges than `num_neighbors` may draw one several times.
+        seed, shard, device, kwargs: As for `salient.NeighborLoader`.
+    """
+
+    _UNUSED_METHODS = ("__collate__",)
+
+    def __init__(
+        self,
+        data: Any,
+        depth: int,
+        num_neighbors: int,
+        node_idx: Any = None,
+        replace: bool = False,
+        *,
+        seed: int | None = None,
+        shard: bool | tuple[int, int] = False,
+        device: torch.device | str | int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        self.depth, self.replace = integer("depth", depth, 0, MOST_HOPS), flag("replace", replace)
+        self.num_neighbors = integer("num_neighbors", num_neighbors)
+        self._topology, self.data = self._read_topology(data), copy.copy(data)
+        index = self._topology.indexes[None]
+        nodes = read_input_nodes(self._topology, node_idx, "node_idx")[1]
+        self._seeds = values.node_ids("node_idx", nodes, index.num_targets).astype("int64")
+        self.node_idx = torch.from_numpy(self._seeds.copy())
+        self._native_sampler = ShadowSampler(index, self.depth, self.num_neighbors, self.replace)
+        self._set_up(OrderOptions(seed, shard), DeviceOptions(device), kwargs)
+
+    def _describe(self) -> BatchSpec:
+        sampling = self._native_sampler, self._plain_seeding
+        return BatchSpec(Source(self.data), self._topology, *sampling, layout=ShadowLayout)

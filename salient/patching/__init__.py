@@ -1,0 +1,1 @@
+"""Speeding a PyG script up without editing it: `salient.patch` and `salient run`."""

@@ -1,0 +1,57 @@
+"""Accelerating the model to which a PyG layer belongs, when the layer is first called."""
+
+import sys
+import weakref
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+import torch
+from torch.fx import Proxy
+from torch.nn import Module
+from torch.utils._pytree import tree_leaves
+
+from salient.lazy.api import adopt, computes_own_rows, is_accelerated, is_transformed, release
+from salient.patching.report import Report
+
+
+class Adoption:
+    def __init__(self, report: Report) -> None:
+        self._report = report
+        self._models: weakref.WeakSet[Module] = weakref.WeakSet()
+
+    def layer_call(self) -> Callable[..., Any]:
+        """Returns a `__call__` for PyG's `MessagePassing`."""
+
+        def call(layer: Module, *args: Any, **kwargs: Any) -> Any:
+            is_new = not (
+                torch.compiler.is_compiling() or is_accelerated(layer) or is_transformed()
+            )
+            # `to_hetero` traces a model only to build another from copies of its layers.
+            if is_new and not any(isinstance(a, Proxy) for a in tree_leaves((args, kwargs))):
+                self._adopt(_outermost_model(layer, sys._getframe(1)))
+            return Module.__call__(layer, *args, **kwargs)
+
+        return call
+
+    def undo(self) -> None:
+        for model in list(self._models):
+            release(model)
+
+    def _adopt(self, model: Module) -> None:
+        if not computes_own_rows(model):
+            adopt(model)
+            self._models.add(model)
+            self._report.add(type(model).__name__, "accelerated")
+
+
+def _outermost_model(layer: Module, frame: FrameType | None) -> Module:
+    """Any method of a model may be calling the layer, such as `encode` or `inference`."""
+    model = layer
+    while frame is not None:
+        if frame.f_code.co_varnames[:1] == ("self",):
+            caller = frame.f_locals.get("self")
+            if isinstance(caller, Module) and any(part is model for part in caller.modules()):
+                model = caller
+        frame = frame.f_back
+    return model
