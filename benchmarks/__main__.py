@@ -10,6 +10,8 @@ from benchmarks.harness import Settings, describe_machine
 SUITES = {
     "loader": "the plain path against PyG + pyg-lib",
     "modes": "weighted, disjoint, temporal, link and heterogeneous sampling against the same",
+    "samplers": "the older sampler, GraphSAINT, Cluster-GCN, ShaDow and HGT against PyG's",
+    "unedited": "the scores of plain PyG scripts, with salient run and without",
     "accuracy": "one model trained through this loader and through PyG's",
     "overhead": "GIL time per batch, and how cost follows the graph's size",
     "cache": "the feature cache's hit rate against the best fixed choice",

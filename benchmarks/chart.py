@@ -14,8 +14,8 @@ _ROWS = {
     "Temporal sampling": "Node time",
     "Link sampling": "Links, fanout 15,10, binary negatives",
     "Heterogeneous sampling": "Heterogeneous, ogbn-mag's shape",
-    "Sampling and slicing, 2 cores": "The same with `persistent_workers`",
-    "The same, with fresh buffers": "Sampling and slicing, 2 threads",
+    "Sampling and slicing, 2 cores": "Sampling and slicing, 2 threads",
+    "The older NeighborSampler": "`NeighborSampler`, fanout 15,10,5",
 }
 _RATIO = re.compile(r"([\d.]+)x \(([\d.]+) to ([\d.]+)\)")
 
@@ -37,7 +37,7 @@ def draw(ratios: dict[str, list[float]], path: Path) -> None:
     axes.axvline(1, color="#d9822b", linewidth=2)
     axes.set_xticks([1], ["PyG + pyg-lib"])
     axes.set_title(
-        "Batches per second: the median and range of five rounds", loc="left", fontsize=11
+        "Batches per second: the median and the range of the rounds", loc="left", fontsize=11
     )
     axes.invert_yaxis()
     axes.margins(x=0.1)

@@ -127,7 +127,10 @@ def time_epoch(loader: Iterable[Any]) -> Timing:
 
 
 def race(
-    loaders: Mapping[Any, Iterable[Any]], rounds: int, mapped: Container[Any] = ()
+    loaders: Mapping[Any, Iterable[Any]],
+    rounds: int,
+    mapped: Container[Any] = (),
+    timer: Callable[[Iterable[Any]], Timing] = time_epoch,
 ) -> dict[Any, Timing]:
     """The median epoch of each. They take turns, so that a noisy minute falls on all of them.
 
@@ -137,8 +140,8 @@ def race(
     for _ in range(rounds):
         for name, loader in loaders.items():
             if name in mapped:
-                time_epoch(loader)
-            timings[name].append(time_epoch(loader))
+                timer(loader)
+            timings[name].append(timer(loader))
     return {
         name: statistics.median_low(each)._replace(rounds=tuple(one.milliseconds for one in each))
         for name, each in timings.items()

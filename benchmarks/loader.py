@@ -77,13 +77,13 @@ def _slicing(data: Data, seeds: Tensor, settings: Settings) -> Iterator[list[str
     yield comparison("Sampling and slicing, 1 thread", *timings.values())
     loaders = _contestants(data, seeds, ours=2, peers=2)
     loaders["lone peer"] = _contestants(data, seeds, ours=0, peers=0)["peer"]
-    options = {"batch_size": graphs.BATCH_SIZE, "shuffle": True, "persistent_workers": True}
-    loaders["warm"] = salient.NeighborLoader(data, graphs.FANOUT, seeds, num_workers=2, **options)
+    loaders["ours"] = salient.NeighborLoader(
+        data, graphs.FANOUT, seeds, batch_size=graphs.BATCH_SIZE, shuffle=True
+    )
     with torch_threads(2):
         timings = race(loaders, settings.rounds)
     peer = min(timings["peer"], timings["lone peer"])
     yield comparison("Sampling and slicing, 2 threads", peer, timings["ours"])
-    yield comparison("The same with `persistent_workers`", peer, timings["warm"])
 
 
 def _small_batches(settings: Settings) -> Iterator[list[str]]:

@@ -1,4 +1,5 @@
-"""`examples/ogbn_products.py` from its start to its end, with its two changed lines and without.
+"""`examples/ogbn_products.py` from its start to its end, with its two changed lines, without
+them, and without them under `salient run`.
 
 Plain PyG needs about an hour for a whole epoch of the yardstick, so an epoch has only `--batches`
 batches, and each of its runs is made once. The time to start counts in full on both sides.
@@ -50,15 +51,23 @@ def run(settings: Settings) -> None:
 
     def row(name: str, launcher: list[Any]) -> list[str]:
         options = folder, "--epochs", 1
+        ours = [_EXAMPLE], ["-m", "salient", "run", plain]
         # Ours run before and after the peer's, so that a drift of the machine falls on both.
-        first, theirs, last = (_time(launcher, a, *options) for a in (_EXAMPLE, plain, _EXAMPLE))
-        ours = statistics.mean((first[0], last[0]))
-        seconds = f"{theirs[0]:,.0f}", f"{first[0]:.0f} and {last[0]:.0f}"
-        return [name, *seconds, f"{theirs[0] / ours:.1f}x", f"{theirs[1]:.4f}", f"{first[1]:.4f}"]
+        first = [_time(launcher, *words, *options) for words in ours]
+        seconds, score = _time(launcher, plain, *options)
+        last = [_time(launcher, *words, *options) for words in ours]
+        cells = [name, f"{seconds:,.0f} ({score:.3f})"]
+        for before, after in zip(first, last, strict=True):
+            mean = (before[0] + after[0]) / 2
+            cells += [
+                f"{before[0]:.0f} and {after[0]:.0f} ({after[1]:.3f})",
+                f"{seconds / mean:.1f}x",
+            ]
+        return cells
 
     print_table(
-        "One epoch, validation and test on the yardstick",
-        ("Launch", "Plain PyG, s", "Two lines changed, s", "Ratio", "PyG's score", "Our score"),
+        "Seconds for one epoch, validation and test on the yardstick, with the test score",
+        ("Launch", "Plain PyG", "Two lines changed", "Ratio", "salient run", "Ratio"),
         (row(*way) for way in (("Alone", [sys.executable]), ("2 ranks", torchrun(2)))),
     )
 

@@ -109,3 +109,46 @@ MODES = {
     "reordered_on_disk": mode(stored, encoding="reordered", host_cache="0B"),
 }
 """Each makes a loader from a `random_graph`, a folder for stores, and more of its arguments."""
+
+
+def layers(data, folder, **options):
+    def as_data(count, n_id, adjs):
+        edges = torch.cat([adj.edge_index for adj in adjs], 1)
+        return type(data)(edge_index=edges, n_id=n_id, batch_size=count, num_nodes=len(n_id))
+
+    options = {"batch_size": 16, "transform": as_data, "num_nodes": data.num_nodes} | options
+    return salient.loader.NeighborSampler(data.edge_index, [4, 3], **options)
+
+
+def saint(kind, data, folder, batch_size=12, **options):
+    return kind(data, batch_size, num_steps=6, **options)
+
+
+def clusters(data, folder, **options):
+    class InTurn(salient.loader.ClusterData):
+        def _metis(self, edge_index, num_nodes):
+            return torch.arange(num_nodes) % self.num_parts
+
+    parts = InTurn(data, data.num_nodes // 2, log=False)
+    parts.__class__ = salient.loader.ClusterData
+    return salient.loader.ClusterLoader(parts, **{"batch_size": 8, "shuffle": True} | options)
+
+
+def shadow(data, folder, **options):
+    return salient.loader.ShaDowKHopSampler(data, 2, 3, **{"batch_size": 16} | options)
+
+
+def hgt(data, folder, **options):
+    return salient.loader.HGTLoader(random_hetero(), [5, 4], "paper", **{"batch_size": 9} | options)
+
+
+OTHER_LOADERS = {
+    "layers": layers,
+    "walks": mode(saint, salient.loader.GraphSAINTRandomWalkSampler, walk_length=2),
+    "saint_nodes": mode(saint, salient.loader.GraphSAINTNodeSampler),
+    "saint_edges": mode(saint, salient.loader.GraphSAINTEdgeSampler),
+    "clusters": clusters,
+    "shadow": shadow,
+    "hgt": hgt,
+}
+"""These are made likewise, but take none of `NeighborLoader`'s own options."""

@@ -77,7 +77,7 @@ class HookedLoader(ThreadedLoader):
     def _native_sampler(self) -> SubgraphSampler | None:
         return native_sampler_of(self._sampler)
 
-    def _read_seeds(self, inputs: Any, earlier: Any) -> Any:
+    def _read_seeds(self, inputs: Any, earlier: Any, /) -> Any:
         """The checked form of one type's `input_data`, which was `earlier` until now."""
         raise NotImplementedError
 

@@ -33,7 +33,7 @@ class HookedNodeLoader(HookedLoader):
         beside = {"input_time": input_time, "input_id": input_id}
         self._seeds = read_seeds("input_nodes", input_nodes, read, beside)
 
-    def _read_seeds(self, inputs: Any, earlier: NodeSeeds) -> NodeSeeds:
+    def _read_seeds(self, inputs: Any, _: NodeSeeds) -> NodeSeeds:
         return NodeSeeds.from_pyg(self._topology, inputs)
 
     def _make_seeding(self, engine: Engine | None) -> NodeSeeding:

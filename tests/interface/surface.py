@@ -18,7 +18,7 @@ from salient.training.run import Run
 PINNED = Path(__file__).with_name("pinned.txt")
 COMMANDS = typer.main.get_command(app).commands
 # Not private by name, but there only for torch and PyG.
-_INHERITED = {"check_worker_number_rationality", "dataset", "input_data"}
+_INHERITED = {"check_worker_number_rationality", "dataset", "input_data", "node_sampler"}
 
 
 def surface():

@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import pickle
 import sys
 
 import pytest
@@ -13,7 +14,8 @@ from torch_geometric.utils import trim_to_layer
 
 import salient
 from salient import Graph, LinkNeighborLoader, NeighborLoader, NeighborSampler
-from tests.support import WRITES, assert_same_batches, random_graph, random_hetero
+from salient.loader import ShaDowKHopSampler
+from tests.support import WRITES, assert_same_batches, random_graph, random_hetero, worker_threads
 
 
 @pytest.mark.parametrize("name", ["NeighborLoader", "LinkNeighborLoader"])
@@ -214,18 +216,37 @@ def accelerator():
 
     yield accelerate.Accelerator(cpu=True)
     accelerate.state.AcceleratorState._reset_state(reset_partial_state=True)
+    accelerate.state.GradientState._reset_state()
 
 
-def test_accelerate_keeps_the_loader(accelerator):
-    loader = NeighborLoader(random_graph(), [2], batch_size=8, seed=1, shard=(1, 2))
-    assert accelerator.prepare(loader) is loader
-    loader.num_workers, loader.prefetch_factor = 0, None
-    with pytest.warns(UserWarning, match="skip_first_batches"):
-        list(accelerator.skip_first_batches(loader, 1))
-    accelerator.gradient_accumulation_steps = 4
-    with pytest.warns(UserWarning, match="gradients accumulate across"):
-        accelerator.prepare(loader)
-    accelerator.gradient_accumulation_steps = 1
+KEPT = {
+    "nodes": lambda **options: NeighborLoader(random_graph(), [2], **options),
+    "links": lambda **options: LinkNeighborLoader(random_graph(20, 60), [2], **options),
+    "subgraphs": lambda **options: ShaDowKHopSampler(random_graph(), 2, 2, **options),
+}
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("kind", KEPT)
+def test_accelerate_skips_to_the_rest_of_the_loaders_own_epoch(accelerator, kind):
+    whole, resumed = (KEPT[kind](batch_size=8, shuffle=True, seed=1, shard=(1, 2)) for _ in "ab")
+    assert accelerator.prepare(resumed) is resumed
+    assert_same_batches(accelerator.skip_first_batches(resumed, 1), list(whole)[1:])
+    assert_same_batches(pickle.loads(pickle.dumps(resumed)), second := list(whole))
+    assert_same_batches(resumed, second)
+    assert any(worker_threads() for _ in resumed)
+
+
+@pytest.mark.parametrize("skipped", [None, 2])
+@pytest.mark.parametrize("workers", [0, 2])
+def test_accelerate_applies_accumulated_gradients_at_an_epochs_end(accelerator, workers, skipped):
+    accelerator.gradient_accumulation_steps, steps = 3, []
+    loader = accelerator.prepare(KEPT["nodes"](batch_size=15, num_workers=workers))
+    for _ in loader if skipped is None else accelerator.skip_first_batches(loader, skipped):
+        with accelerator.accumulate(torch.nn.Linear(1, 1)):
+            steps.append(accelerator.sync_gradients)
+    assert steps == ([False, False, True, True] if skipped is None else [False, True])
+    assert not accelerator.gradient_state.in_dataloader
 
 
 def test_accelerate_rebuilds_with_a_warning_and_no_fork(accelerator, monkeypatch):

@@ -18,7 +18,7 @@ import torch
 from torch_geometric.data import Data
 
 from salient import LinkNeighborLoader, NeighborLoader, _native
-from salient.pipeline import resources
+from salient.pipeline import buffers, resources
 from salient.pipeline.buffers import BufferPool
 from tests.support import assert_same_batches, random_graph, run_script, star, worker_threads
 
@@ -66,19 +66,37 @@ def test_a_pool_reuses_a_block_only_once_it_is_free_and_gives_it_back():
     take()
     take()
     assert len(blocks) == 2
-    pool.release()
+    pool = None
     assert [block() is None for block in blocks] == [False, True]
     del view
     assert blocks[0]() is None
 
 
 @pytest.mark.rss
-def test_an_idle_loader_gives_its_buffers_back():
-    loader = loader_of(star(50, x=torch.rand(51, 2_000_000)), input_nodes=[0] * 6, batch_size=1)
+def test_loaders_share_their_buffers_until_the_last_is_closed():
+    gc.collect()
+    data = star(50, x=torch.rand(51, 2_000_000))
+    first, second = (
+        loader_of(data, input_nodes=[0] * 6, batch_size=1, num_workers=0) for _ in "ab"
+    )
     resident = psutil.Process().memory_info
     before = resident().rss
-    assert max(resident().rss for _ in loader) > before + 30e6
+    addresses = {batch.x.data_ptr() for batch in first}
+    assert {batch.x.data_ptr() for batch in first} == addresses
+    assert {batch.x.data_ptr() for batch in second} == addresses
+    first.close()
+    assert resident().rss > before + 30e6
+    del second
     assert resident().rss < before + 15e6
+
+
+def test_idle_buffers_are_bounded(monkeypatch):
+    monkeypatch.setattr(buffers, "memory_share", lambda: 8_000_000)
+    blocks = []
+    pool = BufferPool(lambda size: blocks.append(weakref.ref(b := np.empty(size, np.uint8))) or b)
+    kept = [pool("x", (300_000,), torch.uint8) for _ in range(10)]
+    del kept
+    assert sum(block() is not None for block in blocks) == 2
 
 
 def test_prefetching_is_bounded_by_count_and_by_bytes(monkeypatch):

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import torch
 
-from tests.modes import MODES
+from tests.modes import MODES, OTHER_LOADERS
 from tests.support import random_graph
 
 FOLDER = Path(__file__).parent
@@ -22,7 +22,7 @@ PICKLED_MODES = ("cached", "window", "links", "hetero_links", "sharded", "blocks
 
 def seeded_loader(mode, folder, **options):
     options = {"batch_size": 16, "shuffle": True, "seed": 2026} | options
-    return MODES[mode](random_graph(60, 900), folder, **options)
+    return (MODES | OTHER_LOADERS)[mode](random_graph(60, 900), folder, **options)
 
 
 def digest(batches):
@@ -41,7 +41,8 @@ def digest(batches):
 
 def digests(loader):
     """Of two epochs, and of a batch that is made outside them."""
-    return [digest(loader), digest(loader), digest([loader([5, 1, 5])])]
+    lone = loader if callable(loader) else loader.collate_fn
+    return [digest(loader), digest(loader), digest([lone([5, 1, 5])])]
 
 
 def pickle_of(mode):
@@ -50,7 +51,7 @@ def pickle_of(mode):
 
 def main():
     pinned = json.loads(DIGESTS.read_text()) if DIGESTS.exists() else {}
-    for mode in MODES:
+    for mode in MODES | OTHER_LOADERS:
         with tempfile.TemporaryDirectory() as folder:
             pinned.setdefault(mode, digests(seeded_loader(mode, Path(folder))))
     lines = ",\n".join(f"  {json.dumps(mode)}: {json.dumps(pinned[mode])}" for mode in pinned)

@@ -6,14 +6,14 @@ import pickle
 
 import pytest
 
-from tests.modes import MODES
+from tests.modes import MODES, OTHER_LOADERS
 from tests.released.record import DIGESTS, PICKLED_MODES, digest, digests, pickle_of, seeded_loader
 
 PINNED = json.loads(DIGESTS.read_text())
 
 
 @pytest.mark.parametrize("num_workers", [0, 2])
-@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("mode", MODES | OTHER_LOADERS)
 def test_a_seed_gives_the_released_batches(mode, num_workers, tmp_path):
     assert digests(seeded_loader(mode, tmp_path, num_workers=num_workers)) == PINNED[mode]
 

@@ -12,7 +12,7 @@ from torch_geometric.nn import GAT
 
 from salient import NeighborLoader, _native, accelerate, explain
 from salient.graph import index
-from tests.modes import MODES
+from tests.modes import MODES, OTHER_LOADERS
 from tests.nn.graphs import MODELS
 from tests.support import assert_same_batches, random_graph, star
 
@@ -22,10 +22,16 @@ def data():
     return random_graph(2000, 16_000)
 
 
-@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("mode", MODES | OTHER_LOADERS)
 def test_workers_give_the_batches_of_one_thread(mode, data, tmp_path):
-    options = {"batch_size": 12 if "hetero" in mode else 150, "shuffle": True, "seed": 0}
-    several, one = (MODES[mode](data, tmp_path, num_workers=n, **options) for n in (3, 0))
+    options = {
+        "batch_size": 12 if "hetero" in mode or mode == "hgt" else 150,
+        "shuffle": True,
+        "seed": 0,
+    }
+    several, one = (
+        (MODES | OTHER_LOADERS)[mode](data, tmp_path, num_workers=n, **options) for n in (3, 0)
+    )
     assert_same_batches(itertools.islice(several, 6), itertools.islice(one, 6))
 
 
