@@ -15,6 +15,9 @@
 namespace salient {
 
 struct HgtSample {
+  HgtSample() = default;
+  HgtSample(HgtSample&&) = default;  // A vector of edge sets only claims that it can be copied.
+
   std::vector<std::vector<int64_t>> nodes;  // For each type, in the order of sampling.
   std::vector<EdgeSet> edges;               // For each relation.
 };

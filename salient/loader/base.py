@@ -26,11 +26,11 @@ from salient.pipeline.threads import read_cores
 class _Stats:
     """Unlike a property, this gives way to a subclass's own attribute of the same name."""
 
-    def __get__(self, loader: Any, _: Any = None) -> LoaderStats:
-        return self if loader is None else loader._source.stats  # type: ignore[return-value, no-any-return]
+    def __get__(self, loader: "ThreadedLoader | None", _: Any = None) -> LoaderStats:
+        return LoaderStats() if loader is None else loader._source.stats
 
 
-class ThreadedLoader(KeptByAccelerate, DataLoader[Any]):
+class ThreadedLoader(KeptByAccelerate):
     """This goes before one of PyG's loaders in a class's bases, and replaces how it runs.
 
     Lightning rebuilds a loader from the attributes named like its arguments, so it has those.

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from types import SimpleNamespace
 from typing import Any
 
-from torch.utils.data import BatchSampler, RandomSampler, SequentialSampler
+from torch.utils.data import BatchSampler, DataLoader, RandomSampler, SequentialSampler
 
 from salient._checks import warn
 from salient.graph.minibatch import MiniBatch
@@ -35,7 +35,7 @@ def without_plain_batch_sampler(options: dict[str, Any], num_seeds: int) -> dict
     return options | own | {"batch_sampler": None}
 
 
-class KeptByAccelerate:
+class KeptByAccelerate(DataLoader[Any]):
     """Accelerate's `prepare` returns a loader as it is if that says it is prepared.
 
     Otherwise, and in `skip_first_batches`, Accelerate builds a plain `DataLoader` from the loader's

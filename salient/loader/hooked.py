@@ -95,6 +95,7 @@ class HookedLoader(ThreadedLoader):
         """Returns the user's `neighbor_sampler`, or else makes the one that `options` call for."""
         vars(self).update(vars(options), is_sorted=is_sorted, directed=directed)
         self.neighbor_sampler = sampler = given
+        source = Source(self.data)
         if given is None:
             sampler = NeighborSampler(
                 self.data, is_sorted=is_sorted, directed=directed, **vars(options)
@@ -103,7 +104,7 @@ class HookedLoader(ThreadedLoader):
             raise TypeError(f"neighbor_sampler must be a PyG BaseSampler, but is {brief(given)}.")
         elif changed := [a for a in BEYOND_PYG if vars(options)[a] != getattr(SamplingOptions, a)]:
             raise ValueError(f"neighbor_sampler supersedes {changed[0]}. Pass that to the sampler.")
-        is_ours, source = isinstance(sampler, NeighborSampler), Source(self.data)
+        is_ours = isinstance(sampler, NeighborSampler)
         self._topology = sampler._engine.topology if is_ours else source.topology()
         return sampler
 

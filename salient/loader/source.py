@@ -134,12 +134,12 @@ class BatchSource:
         hooks = None if spec.hooks is None else spec.hooks(layout.has_trainable)
         if hooks is not None and hooks.rewrites_samples:
             layout.is_in_hop_order = False
-        is_watched = is_epoch and spec.may_change and not spec.data.is_remote
-        watch = WriteWatch(spec.data.attributes, layout.attributes) if is_watched else None
         # Checking that a cache is up to date would cost more than a lone batch does.
         caches = self.caches(spec) if is_epoch else {}
         copies_ahead = device is not None and device.pins and not spec.filter_per_worker
         slicer = Slicer(layout.attributes, caches, restores_on_device=copies_ahead)
+        is_watched = is_epoch and spec.may_change and not spec.data.is_remote
+        watch = WriteWatch(spec.data.attributes, layout.attributes) if is_watched else None
         if self.device.aggregate is not None:
             self._add_aggregator(self.device.aggregate, seeding, hooks, layout, slicer)
         sampler: Any = None

@@ -38,6 +38,9 @@ class HgtSampler(BaseSampler, SubgraphSampler):
         self.prepare(batch, allocate_fresh)
         return to_pyg(batch)
 
+    def sample_from_edges(self, inputs: Any, neg_sampling: Any = None) -> Any:
+        raise NotImplementedError("HGT's sampler takes nodes as its seeds, and not links.")
+
     def prepare(self, batch: MiniBatch, allocate: Allocator) -> None:
         sizes, indexes = self.topology.num_nodes, self.topology.indexes
         numbers = {key: number for number, key in enumerate(sizes)}

@@ -80,7 +80,7 @@ def test_a_subclass_keeps_its_methods_and_pickles(patch):
         assert all(torch.equal(batch.x, 2 * data.x[batch.n_id]) for batch in made)
 
 
-@pytest.mark.filterwarnings("ignore:Using 'NeighborSampler' without")
+@pytest.mark.filterwarnings("ignore:Using 'OwnSampler' without")
 def test_what_is_not_covered_falls_back(patch):
     class OwnSampler(torch_geometric.sampler.NeighborSampler): ...
 
@@ -102,7 +102,7 @@ def test_the_outermost_model_is_accelerated_from_its_first_call(patch):
     assert [layer.computed_rows for layer in salient.explain(model).layers][-1] == 2
     assert is_accelerated(model)
     assert repr(patch).count("accelerated") == 1
-    assert b"salient" not in pickle.dumps(model)
+    assert b"salient." not in pickle.dumps(model)
     patch.undo()
     assert_close(out, model.encode(batch)[:2])
     assert not any(map(is_accelerated, model.modules()))

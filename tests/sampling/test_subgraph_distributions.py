@@ -25,11 +25,11 @@ def module(request):
 
 def graph_of(edges):
     count = max(map(max, edges)) + 1
-    return Data(edge_index=torch.tensor(edges).T, ids=torch.arange(count), num_nodes=count)
+    return Data(edge_index=torch.tensor(edges).T, node_ids=torch.arange(count), num_nodes=count)
 
 
 def node_sets(loader):
-    return [frozenset(batch.ids.tolist()) for batch in loader]
+    return [frozenset(batch.node_ids.tolist()) for batch in loader]
 
 
 def walk_odds(edges, length):
@@ -110,7 +110,7 @@ def shadow_sets(module, edges, *options):
     (batch,) = module.ShaDowKHopSampler(
         graph_of(edges), depth, fanout, seeds, replace, batch_size=DRAWS
     )
-    return [frozenset(ids.tolist()) for ids in batch.ids.split(batch.ptr.diff().tolist())]
+    return [frozenset(ids.tolist()) for ids in batch.node_ids.split(batch.ptr.diff().tolist())]
 
 
 @pytest.mark.parametrize("replace", [False, True])
