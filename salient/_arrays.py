@@ -1,7 +1,6 @@
 """Moving between torch tensors and the NumPy arrays that the native core reads and writes."""
 
 import math
-from collections.abc import Hashable
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -31,8 +30,8 @@ class Output(NamedTuple):
 
 
 class Allocator(Protocol):
-    def __call__(self, purpose: Hashable, shape: tuple[int, ...], dtype: torch.dtype) -> Output:
-        """Uninitialised, contiguous memory. Requests with one purpose have similar sizes."""
+    def __call__(self, shape: tuple[int, ...], dtype: torch.dtype) -> Output:
+        """Uninitialised, contiguous memory."""
 
 
 def storage_dtype(dtype: torch.dtype) -> np.dtype[Any]:
@@ -61,7 +60,7 @@ def as_output(array: Array, dtype: torch.dtype) -> Output:
     return Output(tensor if dtype in _NUMPY_DTYPES else tensor.view(dtype), array)
 
 
-def allocate_fresh(purpose: Hashable, shape: tuple[int, ...], dtype: torch.dtype) -> Output:
+def allocate_fresh(shape: tuple[int, ...], dtype: torch.dtype) -> Output:
     """The Allocator that reuses nothing."""
     return as_output(np.empty(shape, storage_dtype(dtype)), dtype)
 

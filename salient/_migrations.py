@@ -15,7 +15,7 @@ def loader_pickle(state: dict[str, Any]) -> dict[str, Any]:
                 f"salient reads formats up to {LOADER_PICKLE_VERSION}. Upgrade salient."
             )
         return state
-    attributes = state | {"_has_seeded": True}
+    attributes: dict[str, Any] = state | {"_has_seeded": True}
     plan, given, stats = (attributes.pop(name) for name in ("_plan", "_additions", "stats"))
     for name in ("_held", "_seeds_read_from"):
         attributes.pop(name, None)

@@ -66,7 +66,7 @@ class HostAggregator(Aggregator):
             slicing.finish()
         elif rows.order is not None:
             ids = rows.order.look_up(ids)
-        out = slicing.allocate(KEY, (len(bounds) - 1, rows.shape[1]), torch.float32)
+        out = slicing.allocate((len(bounds) - 1, rows.shape[1]), torch.float32)
         slicing.costs["bytes_sliced"] += out.array.nbytes
         scales = None if rows.scales is None else rows.scales.reshape(-1)
         given = table, (ids, bounds), out.array, slicing.threads

@@ -69,8 +69,8 @@ class CachedRows(RowSource):
             slicing.costs["cache_hits"] += len(ids)
             return None
         slot_dtype = torch.int32 if slot_of.dtype == np.int32 else torch.int64
-        slots = slicing.allocate((id(self.cache), "slots"), shape, slot_dtype)
-        positions = slicing.allocate((id(self.cache), "miss positions"), shape, torch.int64)
+        slots = slicing.allocate(shape, slot_dtype)
+        positions = slicing.allocate(shape, torch.int64)
         missed = np.empty(shape, ids.dtype)
         count = _native.split_by_cache(slot_of, ids, slots.array, positions.array, missed)
         slicing.costs["cache_hits"] += len(ids) - count

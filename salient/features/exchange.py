@@ -210,7 +210,7 @@ class Exchange:
                 costs["serve_seconds"] += time.perf_counter() - started
                 shape = len(request.ids[node_type]), rows.row_bytes
                 if upload is None:
-                    received = self._allocate((id(rows), "received"), shape, torch.uint8).tensor
+                    received = self._allocate(shape, torch.uint8).tensor
                 else:
                     served = upload(served)
                     received = served.new_empty(shape)
@@ -241,7 +241,7 @@ class Exchange:
 def fetch(rows: PartRows, nodes: Array, timeout: float | None = None) -> Tensor:
     """The nodes' rows, as they are stored. All ranks must call this, each for nodes of its own."""
     exchange, step = Exchange(rows.partition, timeout), max(1, _FETCH_BYTES // rows.row_bytes)
-    out = allocate_fresh(None, (len(nodes), rows.shape[1]), rows.dtype).tensor
+    out = allocate_fresh((len(nodes), rows.shape[1]), rows.dtype).tensor
     for start in range(0, len(nodes), step):
         slicing = Slicing()
         piece = rows.prepare(nodes[start : start + step], slicing)

@@ -69,7 +69,7 @@ class PartRows(HostRows):
 
     def prepare(self, ids: Array, slicing: Slicing) -> Tensor:
         values.check_range("n_id", ids, self.shape[0])
-        out = slicing.allocate((id(self), "rows"), (len(ids), self.shape[1]), self.dtype)
+        out = slicing.allocate((len(ids), self.shape[1]), self.dtype)
         slicing.costs["bytes_sliced"] += out.array.nbytes
         slots, owned = self._slot_of.take(ids), self._own.shape[0]
         is_remote, is_cached = slots < 0, slots >= owned
@@ -83,7 +83,7 @@ class PartRows(HostRows):
 
     def serve(self, ids: Array, slicing: Slicing) -> Tensor:
         """The bytes of the rows of nodes that this part owns."""
-        out = slicing.allocate((id(self), "served"), (len(ids), self.row_bytes), torch.uint8)
+        out = slicing.allocate((len(ids), self.row_bytes), torch.uint8)
         self._own.fetch(self._slot_of.take(ids), np.arange(len(ids)), out.array, slicing)
         return out.tensor
 

@@ -19,7 +19,7 @@ RESTORED_DTYPE = torch.float16
 
 def restore_on_host(codes: Tensor, scales: Array, slicing: Slicing) -> Tensor:
     """`codes` must be filled already, but for any gaps."""
-    out = slicing.allocate((id(scales), "restored"), tuple(codes.shape), RESTORED_DTYPE)
+    out = slicing.allocate(tuple(codes.shape), RESTORED_DTYPE)
     slicing.costs["bytes_sliced"] += out.array.nbytes - codes.nbytes  # It replaces them.
     bits = out.array.view(np.uint16).reshape(-1)
     arrays = codes.numpy().reshape(-1), scales[0], scales[1], bits
@@ -38,7 +38,7 @@ class QuantisedRows(RowSource):
         codes = self.codes.prepare(ids, slicing)
         if not self.restores_on_device:
             return restore_on_host(codes, self.scales, slicing)
-        pinnable = slicing.allocate((id(self.scales), "scales"), self.scales.shape, torch.float32)
+        pinnable = slicing.allocate(self.scales.shape, torch.float32)
         pinnable.array[:] = self.scales
         return codes, pinnable.tensor
 

@@ -38,12 +38,11 @@ class NativeRows(HostRows):
     def __init__(self, attribute: Attribute) -> None:
         self._attribute = attribute
         self.order = self.scales = None
-        self._purpose = attribute.key, "rows"
         self._bind()
 
     def prepare(self, ids: Array, slicing: Slicing) -> Tensor:
         self._follow()
-        out = slicing.allocate(self._purpose, (*self._before, len(ids), *self._after), self.dtype)
+        out = slicing.allocate((*self._before, len(ids), *self._after), self.dtype)
         slicing.jobs.append((self._source, ids, out.array))
         slicing.costs["bytes_sliced"] += out.array.nbytes
         return out.tensor

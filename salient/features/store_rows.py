@@ -82,7 +82,7 @@ class StoreRows(HostRows):
 
     def prepare(self, ids: Array, slicing: Slicing) -> Tensor:
         """The tensor is filled already."""
-        out = slicing.allocate((id(self), "rows"), (len(ids), *self.shape[1:]), self.dtype)
+        out = slicing.allocate((len(ids), *self.shape[1:]), self.dtype)
         slicing.costs["bytes_sliced"] += out.array.nbytes
         if self._mapped is not None:
             _native.gather([(self._mapped, self._stored(ids), out.array)], slicing.threads)

@@ -54,7 +54,7 @@ def _rows_both_ways(
         return checked_rows(out, len(seeds), "The model").double().nan_to_num()
 
     with contextlib.closing(loader):
-        together = rows(range(len(loader.dataset)))[:_TRIED_NODES]
+        together = rows(range(len(loader)))[:_TRIED_NODES]
         return together, torch.cat([rows([seed]) for seed in range(len(together))])
 
 

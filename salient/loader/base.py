@@ -150,7 +150,8 @@ class ThreadedLoader(KeptByAccelerate):
     def _worker_options(self) -> WorkerOptions:
         given = self._own_attributes
         options = {field.name: given[field.name] for field in dataclasses.fields(WorkerOptions)}
-        return WorkerOptions(**options | {"timeout": given["timeout"] or None})
+        options["timeout"] = options["timeout"] or None
+        return WorkerOptions(**options)
 
     def _count_workers(self, method: str) -> int:
         if (count := self._configured_source().workers.num_workers) == 0:

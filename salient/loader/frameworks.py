@@ -48,7 +48,8 @@ class KeptByAccelerate(DataLoader[Any]):
     @property
     def _own_attributes(self) -> dict[str, Any]:
         attributes = dict(vars(self))
-        return attributes | attributes.pop("_hidden_from_accelerate", {})
+        attributes.update(attributes.pop("_hidden_from_accelerate", {}))
+        return attributes
 
     @property
     def _is_accelerate_prepared(self: Any) -> bool:

@@ -71,7 +71,7 @@ class _SaintLoader(PlainLoader):
         raise NotImplementedError
 
     def _describe(self) -> BatchSpec:
-        norms = {
+        norms: dict[str, Any] = {
             name: vars(self)[name] for name in ("node_norm", "edge_norm") if name in vars(self)
         }
         layout = functools.partial(SaintLayout, norms=norms)

@@ -44,7 +44,7 @@ class HookedLoader(ThreadedLoader):
         batch = source.plan.lone_batch(source.plan.read_positions("index", index))
         return source.make(self._describe(), batch)
 
-    def collate_fn(self, index: Any) -> Any:  # type: ignore[override]
+    def collate_fn(self, index: Any) -> Any:
         """Samples around the seeds at `index`, and unless `filter_per_worker=False` slices too."""
         with joining(self, index) as (steps, batch):
             batch.positions = self._source.plan.read_positions("index", index)

@@ -69,6 +69,7 @@ class NeighborSampler(PlainLoader, torch_geometric.loader.NeighborSampler):
         self.transform, self._matrix = transform, _read_matrix(edge_index)
         self.is_sparse_tensor = self._matrix is not None
         mask_size, seeds = _read_seeds(node_idx)
+        edges: Any
         if self._matrix is not None:
             edges, count = self._matrix.edges(), max(edge_index.size(0), edge_index.size(1))
         elif (count := mask_size if num_nodes is None else num_nodes) is not None:

@@ -124,7 +124,8 @@ class LinkNeighborLoader(HookedLoader, torch_geometric.loader.LinkNeighborLoader
 
         beside = {"edge_label": edge_label, "edge_label_time": edge_label_time}
         beside |= {"input_id": input_id, "dst_negatives": dst_negatives}
-        vars(self).update(beside)
+        self.edge_label, self.edge_label_time = edge_label, edge_label_time
+        self.input_id, self.dst_negatives = input_id, dst_negatives
         self._seeds = read_seeds("edge_label_index", edge_label_index, read, beside)
         if self.neg_sampling is not None and self.neg_sampling.is_binary():
             self._seeds = leave_zero_to_negatives(self._seeds)

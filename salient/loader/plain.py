@@ -17,7 +17,7 @@ class PlainLoader(ThreadedLoader):
     _topology: Topology
     _seeds: Array
 
-    def collate_fn(self, index: Any) -> Any:  # type: ignore[override]
+    def collate_fn(self, index: Any) -> Any:
         """Makes the batch of the seeds at the positions `index`."""
         source = self._configured_source()
         positions = source.plan.read_positions("index", index)

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import weakref
 from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import Any, NamedTuple
@@ -45,13 +44,7 @@ class Memory(BufferPool):
     """Large results on a CPU, where fresh pages cost more than the arithmetic. Every model holds
     the one instance, so that its blocks go with the last model."""
 
-    _shared: "weakref.ref[Memory] | None" = None
-
-    @classmethod
-    def shared(cls) -> "Memory":
-        if (memory := None if cls._shared is None else cls._shared()) is None:
-            cls._shared = weakref.ref(memory := cls())
-        return memory
+    _shared = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Memory.shared, ()
@@ -59,8 +52,7 @@ class Memory(BufferPool):
 
 class Native:
     def empty(self, like: Tensor, shape: tuple[int, int], dtype: torch.dtype) -> Tensor:
-        # By size, so that each layer's blocks come back to it.
-        return Memory.shared()((shape[0].bit_length(), shape[1], dtype), shape, dtype).tensor
+        return Memory.shared()(shape, dtype).tensor
 
     def aggregate(
         self,

@@ -51,7 +51,8 @@ def _constructor(theirs: Any, ours: Any, report: Report) -> Callable[..., None]:
 
 def _try_ours(instance: Any, theirs: Any, ours: Any, args: Any, kwargs: Any) -> str | None:
     """Turns the instance into one of ours, or leaves it as it was and returns the reason."""
-    kind, attributes = type(instance), dict(vars(instance))
+    kind: Any = type(instance)
+    attributes = dict(vars(instance))
     if kind is not theirs and not issubclass(ours, theirs):
         return "A subclass of PyG's sampler may rely on its insides."
     try:

@@ -2,7 +2,7 @@
 
 import math
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -42,16 +42,16 @@ class BufferPool(Allocator):
 
     @classmethod
     def shared(cls) -> "BufferPool":
-        """The one pool of pageable memory, which lives as long as some loader holds it."""
-        pool = cls._shared and cls._shared()
+        """The class's one instance, which lives as long as someone holds it."""
+        pool = None if cls._shared is None else cls._shared()
         if pool is None:
             cls._shared = weakref.ref(pool := cls())
         return pool
 
-    def __call__(self, purpose: Hashable, shape: tuple[int, ...], dtype: torch.dtype) -> Output:
+    def __call__(self, shape: tuple[int, ...], dtype: torch.dtype) -> Output:
         size = math.prod(shape) * dtype.itemsize
         if size < self._least_pooled_bytes:
-            return allocate_fresh(purpose, shape, dtype)
+            return allocate_fresh(shape, dtype)
         if (block := self._shelves.take(size)) is None:
             # The sizes of small batches vary more.
             block = self._new_block(size + max(size // 8, min(size // 3, 1 << 20)))

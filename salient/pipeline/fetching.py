@@ -113,7 +113,7 @@ class FetchingSteps(Steps):
         assert not (gaps and self._lands_on_device), "A row source must upload what has gaps."
 
     def _pinned_copy(self, indices: Any) -> torch.Tensor:
-        out = self.allocate("gap", indices.shape, torch.int64)
+        out = self.allocate(indices.shape, torch.int64)
         out.array[:] = indices
         return out.tensor
 

@@ -1,7 +1,7 @@
 """Pinned host memory, from torch's allocator."""
 
 import weakref
-from collections.abc import Container, Hashable
+from collections.abc import Container
 from typing import Any
 
 import torch
@@ -24,7 +24,7 @@ class PinnedMemory(Allocator):
         self._held: dict[int, int] = {}
         self.peak_bytes = 0
 
-    def __call__(self, purpose: Hashable, shape: tuple[int, ...], dtype: torch.dtype) -> Output:
+    def __call__(self, shape: tuple[int, ...], dtype: torch.dtype) -> Output:
         try:
             tensor = self._accelerator.empty_pinned(shape, dtype)
         except RuntimeError as error:
@@ -42,7 +42,7 @@ class PinnedMemory(Allocator):
 
     def new_block(self, size: int) -> Array:
         """For a `BufferPool`."""
-        return self(None, (size,), torch.uint8).array
+        return self((size,), torch.uint8).array
 
     def pin_rest(self, batch: Any, spared: Container[int] = ()) -> Any:
         """Pins what was not gathered into pinned memory, unless its `id` is `spared`."""
@@ -51,7 +51,7 @@ class PinnedMemory(Allocator):
     def _pin(self, value: Any) -> Any:
         if not is_bytes_on_host(value) or value.numel() == 0 or self._accelerator.is_pinned(value):
             return value
-        return self(None, tuple(value.shape), value.dtype).tensor.copy_(value)
+        return self(tuple(value.shape), value.dtype).tensor.copy_(value)
 
     def _held_bytes(self) -> int:
         return sum(self._held.copy().values())

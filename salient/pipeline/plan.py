@@ -114,7 +114,7 @@ class EpochPlan:
         self._next_epoch, self._latest, self._calls = epoch, None, 0
         given: Any = self._order.batches
         for sampler in (given, getattr(given, "sampler", None)):
-            if hasattr(sampler, "set_epoch"):
+            if sampler is not None and hasattr(sampler, "set_epoch"):
                 sampler.set_epoch(epoch)
 
     def start_epoch(self) -> tuple[Iterator[MiniBatch], Progress]:

@@ -64,7 +64,7 @@ class DeviceSampler(SubgraphSampler):
                 raise
             self.engine.prepare(batch, allocate)
             return
-        request, packed = allocate("request", (schedule.request_size,), torch.int64)
+        request, packed = allocate((schedule.request_size,), torch.int64)
         packed[: schedule.num_slots] = 0
         for key, seeds in batch.seeds.items():
             check_range("A batch's list of seeds", seeds, self.engine.topology.num_nodes[key])

@@ -89,22 +89,22 @@ class Engine(SubgraphSampler):
         node_arrays, edge_arrays = [], []
         for node_type, hops in zip(self._type_numbers, node_hops, strict=True):
             shape, trees = (sum(hops),), None
-            subgraph[node_type, "n_id"], ids = allocate((node_type, "n_id"), shape, dtype)
+            subgraph[node_type, "n_id"], ids = allocate(shape, dtype)
             if self._disjoint:
-                subgraph[node_type, "batch"], trees = allocate((node_type, "batch"), shape, dtype)
+                subgraph[node_type, "batch"], trees = allocate(shape, dtype)
             subgraph[node_type, "num_sampled_nodes"] = None if self._induced else hops
             node_arrays.append((ids, trees))
         for key, hops in zip(self.fanouts, edge_hops, strict=True):
             count = sum(hops)
-            subgraph[key, "edge_index"], rows = allocate((key, "edge_index"), (2, count), dtype)
-            subgraph[key, "e_id"], ids = allocate((key, "e_id"), (count,), torch.int64)
+            subgraph[key, "edge_index"], rows = allocate((2, count), dtype)
+            subgraph[key, "e_id"], ids = allocate((count,), torch.int64)
             subgraph[key, "num_sampled_edges"] = None if self._induced else hops
             edge_arrays.append((rows[1], rows[0], ids) if is_backward else (rows[0], rows[1], ids))
         neighbors = None
         if batch.cuts_last_hop:
             width = torch.int32 if self.topology.num_nodes[None] < 2**31 else torch.int64
-            listed = allocate("neighbors", (sum(edge_hops[0]) + cut_edges,), width)
-            bounds = allocate("bounds", (sum(node_hops[0]) + 1,), torch.int32)
+            listed = allocate((sum(edge_hops[0]) + cut_edges,), width)
+            bounds = allocate((sum(node_hops[0]) + 1,), torch.int32)
             batch.neighborhood, neighbors = (listed[0], bounds[0]), (listed[1], bounds[1])
         sampler.write(node_arrays, edge_arrays, batch.tree_labels, neighbors)
         self._idle.append(sampler)

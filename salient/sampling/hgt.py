@@ -55,11 +55,11 @@ class HgtSampler(BaseSampler, SubgraphSampler):
         sample = _native.sample_hgt(list(sizes.values()), relations, *request)
         for node_type, number in numbers.items():
             nodes = sample.nodes(number)
-            n_id = allocate((node_type, "n_id"), nodes.shape, torch.int64)
+            n_id = allocate(nodes.shape, torch.int64)
             batch.subgraph[node_type, "n_id"], n_id.array[:] = n_id.tensor, nodes
         for number, key in enumerate(indexes):
             count = sample.num_edges(number)
-            edges = allocate((key, "edge_index"), (2, count), torch.int64)
-            e_id = allocate((key, "e_id"), (count,), torch.int64)
+            edges = allocate((2, count), torch.int64)
+            e_id = allocate((count,), torch.int64)
             sample.write(number, edges.array[0], edges.array[1], e_id.array)
             batch.subgraph |= {(key, "edge_index"): edges.tensor, (key, "e_id"): e_id.tensor}

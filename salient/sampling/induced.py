@@ -36,9 +36,9 @@ class InducedSampler(SubgraphSampler, abc.ABC):
             inducer = _native.Inducer(self._index.native(), most_batch_size())
         bounds = np.array([0, len(nodes)]) if bounds is None else bounds
         count = inducer.induce(nodes, bounds, self._sorts)
-        n_id = allocate((None, "n_id"), nodes.shape, torch.int64)
-        edges = allocate((None, "edge_index"), (2, count), torch.int64)
-        e_id = allocate((None, "e_id"), (count,), torch.int64)
+        n_id = allocate(nodes.shape, torch.int64)
+        edges = allocate((2, count), torch.int64)
+        e_id = allocate((count,), torch.int64)
         n_id.array[:] = nodes
         sources, targets = edges.array[::-1] if self._is_by_source else edges.array
         inducer.write(sources, targets, e_id.array)

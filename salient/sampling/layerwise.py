@@ -27,11 +27,11 @@ class LayerwiseEngine(Engine):
         sampler, seeds = self._idle_sampler(), batch.seeds[None]
         (node_hops,), (edge_hops,), _ = sampler.sample([(0, seeds)], None, [], batch.random_key)
         sizes = list(accumulate(node_hops))
-        n_id, ids = allocate((None, "n_id"), (sizes[-1],), torch.int64)
+        n_id, ids = allocate((sizes[-1],), torch.int64)
         blocks, arrays = [], []
         for hop, count in enumerate(edge_hops):
-            edges = allocate((hop, "edge_index"), (2, count), torch.int64)
-            edge_ids = allocate((hop, "e_id"), (count,), torch.int64)
+            edges = allocate((2, count), torch.int64)
+            edge_ids = allocate((count,), torch.int64)
             blocks.append(SampledBlock(edges.tensor, edge_ids.tensor, (sizes[hop + 1], sizes[hop])))
             arrays.append((edges.array[0], edges.array[1], edge_ids.array))
         sampler.write([(ids, None)], arrays, None)

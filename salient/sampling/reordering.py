@@ -102,11 +102,11 @@ def _replace_edges(
 ) -> None:
     rows_key, ids_key = (edge_type, "edge_index"), (edge_type, "e_id")
     dtype = subgraph[rows_key].dtype
-    subgraph[rows_key], out = allocate((rows_key, "reordered"), (2, len(order)), dtype)
+    subgraph[rows_key], out = allocate((2, len(order)), dtype)
     jobs = [(_native.StridedRows(rows, 1), order, out)]
     if ids is None:
         subgraph.pop(ids_key, None)
     else:
-        subgraph[ids_key], out = allocate((ids_key, "reordered"), (len(order),), torch.int64)
+        subgraph[ids_key], out = allocate((len(order),), torch.int64)
         jobs.append((_native.StridedRows(ids, 0), order, out))
     _native.gather(jobs, 1)

@@ -70,7 +70,7 @@ def _members(kind):
 
 
 def _call(member):
-    if not inspect.isroutine(member):
+    if not (inspect.isroutine(member) and callable(member)):
         return ""
     return f"({', '.join(_arguments(member)).replace(' = ', '=')})"
 

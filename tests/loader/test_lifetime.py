@@ -60,7 +60,7 @@ def test_a_pool_reuses_a_block_only_once_it_is_free_and_gives_it_back():
     pool = BufferPool(lambda size: blocks.append(weakref.ref(b := np.empty(size, np.uint8))) or b)
 
     def take(rows=1000):
-        return pool("x", (rows, 100), torch.bfloat16).tensor
+        return pool((rows, 100), torch.bfloat16).tensor
 
     view = take()[5:]
     take()
@@ -94,7 +94,7 @@ def test_idle_buffers_are_bounded(monkeypatch):
     monkeypatch.setattr(buffers, "memory_share", lambda: 8_000_000)
     blocks = []
     pool = BufferPool(lambda size: blocks.append(weakref.ref(b := np.empty(size, np.uint8))) or b)
-    kept = [pool("x", (300_000,), torch.uint8) for _ in range(10)]
+    kept = [pool((300_000,), torch.uint8) for _ in range(10)]
     del kept
     assert sum(block() is not None for block in blocks) == 2
 
