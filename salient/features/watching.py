@@ -1,13 +1,13 @@
 """Noticing that the training loop has changed attributes which the workers read ahead of it."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
-from salient._arrays import Array, as_array
+from salient._arrays import as_array
 from salient.features.rows import is_plain_memory
 from salient.graph.attributes import Attribute
 from salient.graph.minibatch import MiniBatch
@@ -21,7 +21,7 @@ class WriteWatch:
     """It sees every assignment, and every write that torch counts.
 
     torch does not count writes through NumPy or `.data`, so values are compared too: all those of a
-    small attribute, and of a large one some evenly spaced rows and the latest batch's first rows.
+    small attribute, and of a large one some evenly spaced rows and each batch's first rows.
     """
 
     def __init__(self, data: Any, attributes: Sequence[Attribute]) -> None:
@@ -30,6 +30,7 @@ class WriteWatch:
         self._values = [attribute.value for attribute in watched]
         self._versions = Snapshot(self._values)
         self._rows = [_ComparedRows(attribute) for attribute in watched]
+        self._latest_has_changed: Callable[[], bool] = lambda: False
 
     @property
     def has_seen_change(self) -> bool:
@@ -37,12 +38,20 @@ class WriteWatch:
         is_same = len(held) == len(self._held) and all(map(operator.is_, held, self._held))
         # The versions come before the rows, since they also show that a tensor's memory has moved.
         is_same = is_same and self._versions.matches(self._values)
-        return not is_same or any(rows.have_changed() for rows in self._rows)
+        return (
+            not is_same
+            or any(rows.have_changed() for rows in self._rows)
+            or self._latest_has_changed()
+        )
 
     def follow(self, batch: MiniBatch) -> None:
         """A loop that writes some rows most likely writes those of the batch that it was given."""
-        for rows in self._rows:
-            rows.follow(batch)
+        self._latest_has_changed = self.guard(batch)
+
+    def guard(self, batch: MiniBatch) -> Callable[[], bool]:
+        """Returns a test of whether the batch's first rows have been written to since this call."""
+        copies = [(rows, ids, rows.read(ids)) for rows in self._rows if len(ids := rows.ids(batch))]
+        return lambda: any(rows.read(ids) != copy for rows, ids, copy in copies)
 
 
 class _ComparedRows:
@@ -54,27 +63,19 @@ class _ComparedRows:
         self._count = min(_MOST_COMPARED_BYTES // max(array[:1].nbytes, 1) + 1, _MOST_COMPARED_ROWS)
         self._spaced = array if self._is_whole else array[:: len(array) // self._count + 1]
         self._spaced_values = self._spaced.tobytes()
-        self._latest: tuple[Array, bytes] | None = None
 
     def have_changed(self) -> bool:
-        if self._spaced.tobytes() != self._spaced_values:
-            return True
-        return self._latest is not None and self._read(self._latest[0]) != self._latest[1]
+        return self._spaced.tobytes() != self._spaced_values
 
-    def follow(self, batch: MiniBatch) -> None:
+    def ids(self, batch: MiniBatch) -> Any:
+        """Returns the batch's first ids, or none if every row is compared anyway."""
         attribute = self._attribute
-        if self._is_whole:
-            return
         ids: Any = batch.on_host.get(attribute.ids_key)
-        if ids is not None:
-            ids = ids.numpy()
-        elif attribute.level == "node":  # The device has sampled it.
+        if ids is None and attribute.level == "node":  # The device has sampled the batch.
             ids = batch.seeds.get(attribute.store)  # type: ignore[arg-type]
-        if ids is not None:
-            first = ids[: self._count].copy()
-            self._latest = first, self._read(first)
+        return () if ids is None or self._is_whole else np.asarray(ids)[: self._count].copy()
 
-    def _read(self, ids: Array) -> bytes:
+    def read(self, ids: Any) -> bytes:
         return bytes(self._array[ids].tobytes())
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch_geometric.typing import SparseTensor
+from torch_geometric.typing import WITH_TORCH_SPARSE, SparseTensor
 
 from salient import _native
 from salient._arrays import Array
@@ -89,23 +89,37 @@ class Adjacency:
         return tensor.coalesce() if self.layout == torch.sparse_coo else tensor
 
 
-class AdjacencyView:
-    """It answers what scripts ask of torch-sparse's `adj_t`, without that package."""
+def sparse_matrix(index: CscIndex, entries: Tensor | None, *, is_transposed: bool) -> Any:
+    """Returns the graph as a `SparseTensor`, or as a stand-in if torch-sparse is missing.
 
-    def __init__(self, index: CscIndex, entries: Tensor | None) -> None:
-        """`entries` has a value for each edge, in the user's order."""
-        self._size = index.num_targets, index.num_sources
-        self._offsets = torch.tensor(index.offsets)
-        sources, targets = edges = index.to_edges()
-        order = _native.order_links(sources, targets, index.num_targets, False)
-        self._columns, self._rows = torch.from_numpy(edges[:, order])
-        self._entries = None if entries is None else entries[torch.from_numpy(order)]
+    `entries` has a value for each edge, in the user's order.
+    """
+    edges, size = index.to_edges(), (index.num_sources, index.num_targets)
+    if is_transposed:
+        edges, size = edges[::-1], size[::-1]
+    order = _native.order_links(edges[1], edges[0], size[0], False)
+    rows, columns = torch.from_numpy(edges.take(order, axis=1))
+    entries = None if entries is None else entries[torch.from_numpy(order)]
+    if WITH_TORCH_SPARSE:
+        return SparseTensor(rows, None, columns, entries, size, is_sorted=True)
+    return _SparseTensorStandIn(rows, columns, entries, size)
+
+
+@dataclass(frozen=True, eq=False)
+class _SparseTensorStandIn:
+    """It answers what scripts ask of a loader's matrix."""
+
+    _rows: Tensor
+    _columns: Tensor
+    _entries: Tensor | None
+    _size: tuple[int, int]
 
     def coo(self) -> tuple[Tensor, Tensor, Tensor | None]:
         return self._rows, self._columns, self._entries
 
     def csr(self) -> tuple[Tensor, Tensor, Tensor | None]:
-        return self._offsets, self._columns, self._entries
+        offsets = torch.searchsorted(self._rows, torch.arange(self._size[0] + 1))
+        return offsets, self._columns, self._entries
 
     def nnz(self) -> int:
         return len(self._rows)

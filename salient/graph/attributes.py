@@ -1,7 +1,7 @@
 """Which of a PyG object's attributes have a row per node or per edge."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
@@ -17,6 +17,8 @@ Level: TypeAlias = Literal["node", "edge"]
 StoreKey: TypeAlias = NodeType | EdgeType
 Key: TypeAlias = tuple[StoreKey, str]
 """A store and the name of an attribute in it."""
+Extent: TypeAlias = Callable[[Any, Any, str, Any], tuple[int, int] | None]
+"""A function like `extent`."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,7 @@ def ensure_store(data: Any, key: StoreKey) -> Any:
     return data.get_node_store(key) if isinstance(key, str) else data.get_edge_store(*key)
 
 
-def classify(data: Any, topology: Topology) -> Iterator[Attribute]:
+def classify(data: Any, topology: Topology, rule: Extent | None = None) -> Iterator[Attribute]:
     """The attributes that have a row per node or per edge, by PyG's rule of matching sizes."""
     for key, store in stores_of(data).items():
         counts = list(row_counts(topology, key).items())
@@ -64,7 +66,7 @@ def classify(data: Any, topology: Topology) -> Iterator[Attribute]:
         if key in topology.num_nodes and (stated := stated_num_nodes(data, store)) is not None:
             counts += [("node", stated)] if stated > counts[0][1] else []
         for name, value in store.items():
-            found = None if name == "edge_index" else extent(data, store, name, value)
+            found = None if name == "edge_index" else (rule or extent)(data, store, name, value)
             if found is None:
                 continue
             axis, size = found

@@ -63,6 +63,8 @@ class MiniBatch:
     on_host: Subgraph = field(default_factory=dict)
     """The subgraph as the host last had it."""
     rows: dict[Key, Any] = field(default_factory=dict)
+    is_outdated: Callable[[], bool] | None = None
+    """It tells whether rows that were sliced for this batch have been written to since."""
     gaps: list[Gap] = field(default_factory=list)
     when_filled: list[Callable[[], None]] = field(default_factory=list)
     remote_request: Any = None

@@ -43,7 +43,7 @@ class Tables:
         size = math.prod(shape) * dtype.itemsize
         if self.spill is None or size == 0:
             self._ranks.from_each(lambda: _require_memory(shape, size))
-            return allocate_fresh(None, shape, dtype).tensor
+            return allocate_fresh(shape, dtype).tensor
         keeper = self._keepers[self._ranks.rank]
         with contextlib.ExitStack() as stack:
 

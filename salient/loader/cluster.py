@@ -17,7 +17,7 @@ from salient.graph.source import Source
 from salient.graph.topology import Topology
 from salient.loader.plain import PlainLoader
 from salient.loader.spec import BatchSpec
-from salient.loader.subgraph_layout import SubgraphLayout
+from salient.loader.subgraph_layout import ClusterLayout
 from salient.pipeline.options import DeviceOptions, OrderOptions
 from salient.sampling.induced import ClusterSampler
 
@@ -125,4 +125,4 @@ class ClusterLoader(PlainLoader, torch_geometric.loader.ClusterLoader):
 
     def _describe(self) -> BatchSpec:
         data, sampling = Source(self.cluster_data.data), (self._native_sampler, self._plain_seeding)
-        return BatchSpec(data, self._topology, *sampling, layout=SubgraphLayout)
+        return BatchSpec(data, self._topology, *sampling, layout=ClusterLayout)

@@ -16,6 +16,7 @@ from torch_geometric.data import Data
 from salient._atomic import replacing
 from salient._checks import flag, integer, user_path
 from salient.graph import values
+from salient.graph.adjacency import sparse_matrix
 from salient.graph.index import CscIndex
 from salient.graph.source import Source
 from salient.loader.layout import Layout
@@ -33,7 +34,8 @@ _UNSEEN_NODE_COUNT, _UNSEEN_EDGE_NORM, _MOST_EDGE_NORM = 0.1, 0.1, 1e4
 
 
 class _SaintLoader(PlainLoader):
-    _UNUSED_METHODS = ("_sample_nodes", "_collate", "_compute_norm", "__getitem__")
+    _UNUSED_METHODS = ("_sample_nodes", "_collate", "_compute_norm", "__getitem__", "__len__")
+    _FIXED_NAMES = ("num_steps", "walk_length", "adj")
     _filename: str
 
     def __init__(
@@ -56,6 +58,8 @@ class _SaintLoader(PlainLoader):
         self.num_steps = integer("num_steps", num_steps, least=1, most=2**31 - 1)
         self.sample_coverage = integer("sample_coverage", sample_coverage, least=0)
         self._topology = self._read_topology(data)
+        if "edge_index" in data and (matrices := {"adj", "adj_t"} & set(data.keys())):
+            raise ValueError(f"data has both edge_index and {matrices.pop()}. Delete one of them.")
         index = self._topology.indexes[None]
         self.N, self.E = index.num_targets, index.num_edges
         if self.E == 0:
@@ -66,6 +70,12 @@ class _SaintLoader(PlainLoader):
         self._set_up(OrderOptions(seed, shard), DeviceOptions(device), kwargs | {"batch_size": 1})
         if self.sample_coverage > 0:
             self.node_norm, self.edge_norm = self._stored_or_estimated_norms()
+
+    @functools.cached_property
+    def adj(self) -> Any:
+        """The graph with its edges' ids, as `NeighborSampler.adj_t` but not transposed."""
+        index = self._topology.indexes[None]
+        return sparse_matrix(index, torch.arange(self.E), is_transposed=False)
 
     def _make_sampler(self, index: CscIndex) -> SaintSampler:
         raise NotImplementedError

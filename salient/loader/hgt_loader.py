@@ -25,8 +25,8 @@ class HGTLoader(HookedNodeLoader, torch_geometric.loader.HGTLoader):
             such lists by node type.
         input_nodes: The seeds' node type, or `(type, nodes)`.
         is_sorted: It is never needed.
-        transform, transform_sampler_output, filter_per_worker, input_id, seed, shard, device,
-            kwargs: As for `salient.NeighborLoader`.
+        transform, transform_sampler_output, filter_per_worker, custom_cls, input_id, seed, shard,
+            device, kwargs: As for `salient.NeighborLoader`.
     """
 
     def __init__(
@@ -39,13 +39,14 @@ class HGTLoader(HookedNodeLoader, torch_geometric.loader.HGTLoader):
         transform_sampler_output: Callable[[Any], Any] | None = None,
         filter_per_worker: bool | None = None,
         *,
+        custom_cls: Any = None,
         input_id: Any = None,
         seed: int | None = None,
         shard: bool | tuple[int, int] = False,
         device: torch.device | str | int | None = None,
         **kwargs: Any,
     ) -> None:
-        self.data, self.custom_cls, self.filter_per_worker = data, None, filter_per_worker
+        self.data, self.custom_cls, self.filter_per_worker = data, custom_cls, filter_per_worker
         self.transform, self.transform_sampler_output = transform, transform_sampler_output
         self.num_samples, self.is_sorted = num_samples, is_sorted
         self._topology = Source(data).topology()

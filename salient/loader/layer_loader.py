@@ -11,11 +11,11 @@ import torch_geometric.loader
 from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.loader.neighbor_sampler import Adj, EdgeIndex
-from torch_geometric.typing import WITH_TORCH_SPARSE, SparseTensor
+from torch_geometric.typing import SparseTensor
 
 from salient._checks import brief, flag, integer, optional_callable
 from salient.graph import values
-from salient.graph.adjacency import Adjacency, AdjacencyView, index_edges
+from salient.graph.adjacency import Adjacency, index_edges, sparse_matrix
 from salient.graph.graph import Graph
 from salient.graph.minibatch import MiniBatch
 from salient.graph.source import Source
@@ -49,6 +49,8 @@ class NeighborSampler(PlainLoader, torch_geometric.loader.NeighborSampler):
         seed, shard, device, kwargs: As for `salient.NeighborLoader`.
     """
 
+    _FIXED_NAMES = ("adj_t",)
+
     def __init__(
         self,
         edge_index: Any,
@@ -80,7 +82,8 @@ class NeighborSampler(PlainLoader, torch_geometric.loader.NeighborSampler):
         count = checked_node_count(None, integer("num_nodes", count, least=0))
         index = index_edges("edge_index", edges, (count, count), edge_index)
         self._topology = Topology({None: count}, {None: index})
-        self._seeds = np.arange(count) if seeds is None else seeds
+        num_targets = count if self._matrix is None else edge_index.size(0)
+        self._seeds = np.arange(num_targets) if seeds is None else seeds
         if not self._overrides_sample:
             values.check_range("node_idx", self._seeds, count)
         self._engine: LayerwiseEngine | None = None
@@ -104,11 +107,12 @@ class NeighborSampler(PlainLoader, torch_geometric.loader.NeighborSampler):
         `coo`, `csr` and the methods that give its sizes."""
         matrix, index = self._matrix, self._topology.indexes[None]
         entries = None if matrix is None else matrix.entries()
-        view = AdjacencyView(index, torch.arange(index.num_edges) if self.return_e_id else entries)
-        if not WITH_TORCH_SPARSE:
-            return view
-        rows, columns, entries = view.coo()
-        return SparseTensor(rows, None, columns, entries, view.sparse_sizes(), is_sorted=True)
+        entries = torch.arange(index.num_edges) if self.return_e_id else entries
+        return sparse_matrix(index, entries, is_transposed=True)
+
+    def collate_fn(self, index: Any) -> Any:
+        """Makes the batch of these entries of `node_idx`."""
+        return self.sample(index)
 
     @property
     def _overrides_sample(self) -> bool:

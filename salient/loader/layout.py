@@ -11,7 +11,7 @@ from salient.features.feature_store import fetch_rows
 from salient.features.rows import check_selectable, device_of, select_rows
 from salient.features.slicer import has_row_source
 from salient.graph.adjacency import Adjacency
-from salient.graph.attributes import Key, classify, ensure_store, stores_of
+from salient.graph.attributes import Extent, Key, classify, ensure_store, extent, stores_of
 from salient.graph.index_ranges import IndexRanges, note_ranges
 from salient.graph.minibatch import MiniBatch
 from salient.graph.source import Source
@@ -33,8 +33,7 @@ class Layout:
     by a user's feature store within `build`, which sees trainable features as they are then."""
 
     _describes_seeds = True
-    _slices_lists = True
-    """If not, a list passes whole into each batch, whatever its length."""
+    _extent: Extent = staticmethod(extent)
 
     def __init__(
         self,
@@ -76,11 +75,7 @@ class Layout:
         ]
         self._stated_edges = [key for key in topology.indexes if "num_edges" in stores[key]]
 
-        self.attributes = [
-            attribute
-            for attribute in classify(self._template, topology)
-            if self._slices_lists or not isinstance(attribute.value, list | tuple)
-        ]
+        self.attributes = list(classify(self._template, topology, self._extent))
         self._blanks: dict[Key, Any] = dict.fromkeys(each.key for each in self.attributes)
         self._deferred = [each for each in self.attributes if not has_row_source(each)]
         for attribute in self._deferred:

@@ -2,7 +2,10 @@
 
 from typing import Any, ClassVar
 
+import numpy as np
+
 from salient._arrays import Array
+from salient.graph import values
 from salient.graph.source import Source
 from salient.graph.topology import Topology
 from salient.loader.base import ThreadedLoader
@@ -14,15 +17,25 @@ from salient.sampling.seeding import NodeSeeding
 class PlainLoader(ThreadedLoader):
     _UNUSED_METHODS: ClassVar[tuple[str, ...]] = ()
     """PyG's loader makes its batches in these, which the native pipeline never calls."""
+    _FIXED_NAMES: ClassVar[tuple[str, ...]] = ()
+    """PyG's loader reads these attributes for each batch, but the native sampler only once."""
     _topology: Topology
     _seeds: Array
 
     def collate_fn(self, index: Any) -> Any:
-        """Makes the batch of the seeds at the positions `index`."""
+        """Makes the batch of these entries of `dataset`."""
+        seeds = values.seed_ids("index", index)
+        if not np.isin(seeds, self._seeds).all():
+            raise ValueError(f"index must hold entries of the loader's dataset, but is {index}.")
+        order = np.argsort(self._seeds, kind="stable")
+        positions = order[np.searchsorted(self._seeds, seeds, sorter=order)]
         source = self._configured_source()
-        positions = source.plan.read_positions("index", index)
-        batch = getattr(index, "planned", None) or source.plan.lone_batch(positions)
-        return source.make(self._describe(), batch)
+        return source.make(self._describe(), source.plan.lone_batch(positions))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in self._FIXED_NAMES and "_source" in vars(self):
+            raise AttributeError(f"This loader's {name} cannot be changed. Make a new loader.")
+        super().__setattr__(name, value)
 
     @property
     def _plain_seeding(self) -> NodeSeeding:
@@ -44,4 +57,7 @@ class PlainLoader(ThreadedLoader):
                     "call. Derive it from PyG's loader instead."
                 )
         super()._set_up(order, device, given)
+        vars(self)["dataset"] = (
+            self._seeds
+        )  # As in PyG, it holds the seeds and not their positions.
         self._source.steps(self._describe(), is_epoch=False)  # An attribute may be refused.

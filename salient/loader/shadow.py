@@ -1,6 +1,7 @@
 """The loader of ShaDow (Zeng et al., NeurIPS 2021), which gives each seed a subgraph of its own."""
 
 import copy
+import functools
 from typing import Any
 
 import torch
@@ -9,6 +10,7 @@ import torch_geometric.loader
 from salient._checks import flag, integer
 from salient._limits import MOST_HOPS
 from salient.graph import values
+from salient.graph.adjacency import sparse_matrix
 from salient.graph.source import Source
 from salient.loader.plain import PlainLoader
 from salient.loader.spec import BatchSpec
@@ -34,6 +36,7 @@ class ShaDowKHopSampler(PlainLoader, torch_geometric.loader.ShaDowKHopSampler):
     """
 
     _UNUSED_METHODS = ("__collate__",)
+    _FIXED_NAMES = ("depth", "num_neighbors", "replace", "adj_t")
 
     def __init__(
         self,
@@ -51,12 +54,20 @@ class ShaDowKHopSampler(PlainLoader, torch_geometric.loader.ShaDowKHopSampler):
         self.depth, self.replace = integer("depth", depth, 0, MOST_HOPS), flag("replace", replace)
         self.num_neighbors = integer("num_neighbors", num_neighbors)
         self._topology, self.data = self._read_topology(data), copy.copy(data)
-        index = self._topology.indexes[None]
+        index, self.is_sparse_tensor = self._topology.indexes[None], "adj_t" in data
         nodes = read_input_nodes(self._topology, node_idx, "node_idx")[1]
         self._seeds = values.node_ids("node_idx", nodes, index.num_targets).astype("int64")
         self.node_idx = torch.from_numpy(self._seeds.copy())
         self._native_sampler = ShadowSampler(index, self.depth, self.num_neighbors, self.replace)
         self._set_up(OrderOptions(seed, shard), DeviceOptions(device), kwargs)
+
+    @functools.cached_property
+    def adj_t(self) -> Any:
+        """The graph's own matrix, or else one as `NeighborSampler.adj_t`."""
+        if self.is_sparse_tensor:
+            return self.data.adj_t
+        index = self._topology.indexes[None]
+        return sparse_matrix(index, torch.arange(index.num_edges), is_transposed=True)
 
     def _describe(self) -> BatchSpec:
         sampling = self._native_sampler, self._plain_seeding

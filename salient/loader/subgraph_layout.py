@@ -3,13 +3,21 @@
 import copy
 from typing import Any
 
+from torch import Tensor
 from torch_geometric.data import Batch
+from torch_geometric.typing import TensorFrame
 
 from salient.graph.minibatch import MiniBatch
 from salient.graph.source import Source
-from salient.graph.topology import Topology
+from salient.graph.topology import EdgeType, Topology
 from salient.loader.layout import Layout
 from salient.sampling.seeding import Seeding
+
+
+def _first_axis(data: Any, store: Any, name: str, value: Any) -> tuple[int, int] | None:
+    """PyG's GraphSAINT and ShaDow slice only tensors, and only along their first axis."""
+    has_rows = isinstance(value, TensorFrame) or (isinstance(value, Tensor) and value.dim() > 0)
+    return (0, len(value)) if has_rows else None
 
 
 class SubgraphLayout(Layout):
@@ -20,8 +28,13 @@ class SubgraphLayout(Layout):
         self._omitted |= {(None, "n_id"), (None, "e_id")}
 
 
+class ClusterLayout(SubgraphLayout):
+    def _take_edges(self, edge_type: EdgeType, store: Any) -> None:
+        """The edges are the partition's, so a matrix in the data is an attribute like any other."""
+
+
 class SaintLayout(SubgraphLayout):
-    _slices_lists = False
+    _extent = staticmethod(_first_axis)
 
     def __init__(
         self, source: Source, topology: Topology, seeding: Seeding, norms: dict[str, Any]
@@ -34,7 +47,7 @@ class SaintLayout(SubgraphLayout):
 class ShadowLayout(SubgraphLayout):
     """A batch is a `Batch` of subgraphs, whose `y` has only the seeds' rows."""
 
-    _slices_lists = False
+    _extent = staticmethod(_first_axis)
 
     def __init__(self, source: Source, topology: Topology, seeding: Seeding) -> None:
         super().__init__(source, topology, seeding)

@@ -24,9 +24,13 @@ _CALLERS_LEFT_ALONE = (
 )
 
 
+class PatchedSampler(NeighborSampler, torch_geometric.sampler.NeighborSampler):
+    """Our sampler, which a script's `isinstance` takes for PyG's."""
+
+
 def constructors(report: Report) -> dict[type, Callable[..., None]]:
     """Returns a new `__init__` for each of PyG's classes that we cover."""
-    ours = {torch_geometric.sampler.NeighborSampler: NeighborSampler}
+    ours = {torch_geometric.sampler.NeighborSampler: PatchedSampler}
     for name in salient.loader.__all__:
         ours[getattr(torch_geometric.loader, name)] = getattr(salient.loader, name)
     return {theirs: _constructor(theirs, own, report) for theirs, own in ours.items()}
@@ -53,7 +57,7 @@ def _try_ours(instance: Any, theirs: Any, ours: Any, args: Any, kwargs: Any) -> 
     """Turns the instance into one of ours, or leaves it as it was and returns the reason."""
     kind: Any = type(instance)
     attributes = dict(vars(instance))
-    if kind is not theirs and not issubclass(ours, theirs):
+    if kind is not theirs and ours is PatchedSampler:
         return "A subclass of PyG's sampler may rely on its insides."
     try:
         if not issubclass(kind, ours):

@@ -116,7 +116,10 @@ class Epoch:
             with profiler_range("salient.next"):
                 if self._is_open:
                     self._follow_the_data()
-                if self._launch_ahead():
+                if self._launch_ahead() and self._is_next_outdated():
+                    self._start_again()
+                    self._launch_ahead()
+                if self._launched:
                     return self._deliver(self._launched.popleft())
                 if self._is_open:
                     self._route.end()
@@ -151,21 +154,27 @@ class Epoch:
                 self._resources.workers.release(self._workers, 0 if self._is_stuck else None)
 
     def _follow_the_data(self) -> None:
-        """A batch has the data as it is when the loop asks for it, so a change voids those that
-        were begun. The same seeds and random keys are then made again."""
-        worked_ahead = self._works_ahead
-        self._works_ahead = not self._route.is_stale or self._plan.is_over(self._progress)
-        if not self._works_ahead:
-            begun = [*self._launched, *(batch for batch, _ in self._preparing)]
-            rest = self._planned or ()
-            self._cancel()
-            self._launched.clear()
-            self._route.close()
-            self._route = None  # First, to free its caches.
-            self._route = self._make_route()
-            self._planned = itertools.chain(map(MiniBatch.as_planned, begun), rest)
-        elif not worked_ahead:
+        """A batch has the data as it is when the loop asks for it."""
+        if self._route.is_stale and not self._plan.is_over(self._progress):
+            self._start_again()
+        elif not self._works_ahead:
+            self._works_ahead = True
             self._submit()
+
+    def _is_next_outdated(self) -> bool:
+        is_outdated = self._launched[0].is_outdated
+        return is_outdated is not None and is_outdated()
+
+    def _start_again(self) -> None:
+        """Voids the batches that were begun. The same seeds and random keys are made again."""
+        begun = [*self._launched, *(batch for batch, _ in self._preparing)]
+        rest, self._works_ahead = self._planned or (), False
+        self._cancel()
+        self._launched.clear()
+        self._route.close()
+        self._route = None  # First, to free its caches.
+        self._route = self._make_route()
+        self._planned = itertools.chain(map(MiniBatch.as_planned, begun), rest)
 
     def _launch_ahead(self) -> bool:
         """Whether there is another batch."""

@@ -116,6 +116,8 @@ class Steps:
             for edge_type, by_target in self.sorted_edges.items():
                 sort_edges(batch.subgraph, edge_type, by_target, self.allocate)
             batch.on_host = batch.subgraph
+            if self.watch is not None:
+                batch.is_outdated = self.watch.guard(batch)
             slicing = Slicing(self.allocate, self.slicing_threads, profiler_range, batch.costs)
             self.slicer.prepare(batch, slicing)
             batch.gaps, batch.when_filled = slicing.gaps, slicing.when_filled

@@ -151,6 +151,11 @@ class NeighborSampler(BaseSampler):
         return counts.get(None, dict(counts))
 
     @property
+    def edge_permutation(self) -> Any:
+        """Sampled edges have their ids in `data`, so no type needs a permutation."""
+        return dict.fromkeys(self.edge_types) if self.is_hetero else None
+
+    @property
     def node_types(self) -> list[Any]:
         return list(self._engine.topology.num_nodes)
 
@@ -164,7 +169,7 @@ class NeighborSampler(BaseSampler):
         raise AttributeError(f"{type(self).__name__} has no attribute {name!r}.")
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in _FIXED_NAMES and type(self) is NeighborSampler:
+        if name in _FIXED_NAMES and type(self).__module__.startswith("salient."):
             raise AttributeError(f"A sampler's {name} cannot be changed. Make a new sampler.")
         if name in _OPTION_NAMES and name not in _FIXED_NAMES:
             options = dataclasses.replace(self._engine.options, **{name: value})

@@ -1,6 +1,7 @@
 """A batch has the data as it is when the loop asks for it, however that was changed."""
 
 import pickle
+import time
 
 import numpy as np
 import pytest
@@ -63,6 +64,16 @@ def test_a_write_through_numpy_to_only_the_last_batchs_rows_is_seen():
         seen.append(int(batch.x[0, 0]))
         data.x.numpy()[batch.n_id.numpy()] += 1
     assert seen == [0, 0, 1, 1, 2, 2, 3, 3, 4, 4]
+
+
+def test_a_write_through_numpy_to_only_the_next_batchs_rows_is_seen():
+    data, seeds = loops(50_000, 8), [777, 31_001, 40_003, 5_005]
+    seen = []
+    for step, batch in enumerate(NeighborLoader(data, [-1], seeds, batch_size=1), 1):
+        seen.append(int(batch.x[0, 0]))
+        time.sleep(0.02)  # The workers slice the next batch meanwhile.
+        data.x.numpy()[seeds[step % 4]] = step
+    assert seen == [0, 1, 2, 3]
 
 
 def test_writes_change_neither_the_samples_nor_the_state():

@@ -168,7 +168,45 @@ def test_the_other_neighbor_sampler_points_to_the_older_one():
             salient.NeighborSampler(random_graph().edge_index, **call)
 
 
+@pytest.mark.filterwarnings("ignore:.*[Ss]parse")
+def test_the_rows_of_a_wide_matrix_are_the_default_seeds():
+    loader = ours.NeighborSampler(torch.ones(3, 7).to_sparse_csr(), [-1], batch_size=9)
+    assert [count for count, _, _ in loader] == [3]
+
+
+def test_the_dataset_and_collate_fn_deal_in_node_ids():
+    data, seeds = distinct_edges(), [40, 7, 59]
+    older = ours.NeighborSampler(data.edge_index, [2], seeds)
+    shadow = ours.ShaDowKHopSampler(data, 1, 2, seeds)
+    assert list(older.dataset) == list(shadow.dataset) == seeds
+    assert older.collate_fn([59, 7])[1][:2].tolist() == [59, 7]
+    assert shadow.collate_fn([59, 7]).y.tolist() == [59, 7]
+
+
+def test_each_loaders_matrix_has_the_edges_ids():
+    data = random_graph()
+    sources, targets, ids = ours.GraphSAINTNodeSampler(data, 5).adj.coo()
+    assert torch.equal(data.edge_index[:, ids], torch.stack([sources, targets]))
+    offsets, sources, ids = ours.ShaDowKHopSampler(data, 1, 2).adj_t.csr()
+    targets = torch.repeat_interleave(offsets.diff())
+    assert torch.equal(data.edge_index[:, ids], torch.stack([sources, targets]))
+
+
+def test_an_assignment_that_would_be_ignored_is_refused():
+    with pytest.raises(AttributeError, match="num_steps cannot be changed"):
+        make("walks").num_steps = 9
+
+
 # GraphSAINT.
+
+
+@pytest.mark.filterwarnings("ignore:As in PyG, data")
+def test_saint_slices_tensors_along_their_first_axis_whatever_their_names():
+    data = distinct_edges()
+    data.pair_index, data.edge_label_index = data.y.repeat(2, 1).T, data.edge_index
+    (batch,) = ours.GraphSAINTNodeSampler(data, 20)
+    assert torch.equal(batch.pair_index[:, 0], batch.y)
+    assert batch.edge_label_index is data.edge_label_index
 
 
 @pytest.mark.parametrize("name", ["walks", "saint_nodes", "saint_edges"])
@@ -226,6 +264,12 @@ def test_clusters_give_pygs_batches(sparse_format):
     clusters = ours.ClusterData(data, 7, log=False, sparse_format=sparse_format)
     options = {"batch_sampler": [[3], [5, 0, 2], [6, 1, 4]]}
     assert_same_batches(*(module.ClusterLoader(clusters, **options) for module in (ours, pyg)))
+
+
+def test_a_matrix_beside_the_edges_leaves_a_clusters_edges_alone(peer):
+    data = ToSparseTensor(remove_edge_index=False)(distinct_edges())
+    clusters = ours.ClusterData(data, 7, log=False)
+    assert_same_batches(*(module.ClusterLoader(clusters) for module in (ours, peer)))
 
 
 @pytest.mark.parametrize("recursive", [False, True])

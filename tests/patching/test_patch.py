@@ -67,7 +67,8 @@ def test_pygs_class_makes_ours(patch, name):
 def test_pygs_sampler_makes_ours(patch):
     data = random_graph()
     loader = pyg.NodeLoader(data, torch_geometric.sampler.NeighborSampler(data, [-1]), batch_size=9)
-    assert type(loader.node_sampler) is salient.NeighborSampler
+    assert isinstance(loader.node_sampler, salient.NeighborSampler)
+    assert isinstance(loader.node_sampler, torch_geometric.sampler.NeighborSampler)
     assert_same_batches(loader, salient.NeighborLoader(data, [-1], batch_size=9))
 
 
