@@ -233,7 +233,8 @@ def _is_less_work_first(messages: Messages, product: Product, node: Node, rows: 
     if rows.count < node.size:
         edges = messages.targets.select(rows, node.size).edges.count
     inputs, weights = product.x.sample.size(1), product.weight.sample.numel()
-    first = rows.count * weights + _COST_OF_FETCHING * edges * inputs * messages.heads**0.5
+    # Each head has its own sum of the inputs, and its own product, which is narrow and so slower.
+    first = (rows.count * weights + _COST_OF_FETCHING * edges * inputs) * messages.heads**0.5
     after = min(edges, messages.x.size) * weights + _COST_OF_FETCHING * edges * weights / inputs
     return bool(first <= after)
 
