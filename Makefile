@@ -14,6 +14,8 @@ SOURCES := $(shell find benchmarks configs docs examples salient tests -type f -
 UNPACKED := build/unpacked
 GRAPHBOLT := build/graphbolt
 LOWEST := build/lowest
+# The Triton that comes with the oldest torch that we support.
+OLDEST_TRITON := build/triton-3.3.1
 
 ifeq ($(ON),checkout)
   VENV := .venv
@@ -33,9 +35,11 @@ endif
 
 # Both take an environment. pip would keep an earlier wheel of the same version.
 install = $(1)/bin/pip uninstall -qq --yes salient-gnn && $(1)/bin/pip install -q
-python = cd $(TESTED) && "$(CURDIR)/$(1)/bin/python"
+python = cd $(TESTED) && $(2) "$(CURDIR)/$(1)/bin/python"
+standin = PYTHONPATH="$(CURDIR)/$(TESTED)/tests/standin/site$(1)" STANDIN_CACHE="$(CURDIR)/build/standin"
 
 .PHONY: demo test test-fast test-slow test-peer test-lowest test-package lint format dist clean
+.PHONY: test-cuda test-cuda-short test-cuda-newest test-cuda-oldest bench-counts
 .PHONY: sanitize sanitize-short fuzz soak bench bench-labor gpu-check gpu-wheels
 
 demo: $(VENV)/.package
@@ -83,6 +87,20 @@ test-peer: export SALIENT_REQUIRE_PEER = 1
 test-peer: $(PEER)/.package
 	$(call python,$(PEER)) -m pytest -m "not slow" $(ARGS)
 
+# The tests that need a GPU, on imitation cards that run the kernels' PTX on the CPU.
+test-cuda: test-cuda-newest test-cuda-oldest
+
+test-cuda-newest: $(VENV)/.tools
+	$(call python,$(VENV),$(call standin)) -m pytest -m gpu $(ARGS)
+
+test-cuda-oldest: $(PEER)/.package $(OLDEST_TRITON)
+	$(call python,$(PEER),$(call standin,:$(CURDIR)/$(OLDEST_TRITON))) -m pytest -m gpu $(ARGS)
+
+# This much executes every kernel and every command.
+test-cuda-short: $(VENV)/.tools
+	$(call python,$(VENV),$(call standin)) -m pytest -m "gpu and not slow" tests/standin \
+		tests/kernels/test_layers.py tests/device/test_residency.py tests/training/test_on_cuda.py
+
 # The tests on the oldest version that pyproject.toml allows of each dependency. torch's is the
 # peer's. Triton is left out: the one that goes with that torch cannot interpret the kernels.
 test-lowest: export CONDA_PREFIX = $(CURDIR)/$(LOWEST)
@@ -91,6 +109,9 @@ test-lowest: $(LOWEST)/.package
 
 bench: $(PEER)/.package
 	$(call python,$(PEER)) -m benchmarks $(ARGS)
+
+bench-counts: $(VENV)/.tools
+	$(call python,$(VENV),$(call standin) STANDIN_GIGABYTES=80) -m benchmarks gpu_counts $(ARGS)
 
 bench-labor: $(PEER)/.package $(GRAPHBOLT)/.environment
 	GRAPHBOLT_PYTHON=$(GRAPHBOLT)/bin/python $(PEER)/bin/python -m benchmarks labor $(ARGS)
@@ -156,6 +177,9 @@ $(PEER)/.environment $(LOWEST)/.environment $(GRAPHBOLT)/.environment:
 $(PEER)/.package: $(PEER)/.environment $(PACKAGE_NEEDS)
 	$(call install,$(PEER)) $(PACKAGE)"[test]"
 	touch $@
+
+$(OLDEST_TRITON): | $(PEER)/.package
+	$(PEER)/bin/pip install -q --no-deps --target $@ triton==$(subst triton-,,$(@F))
 
 $(LOWEST)/.package: $(LOWEST)/.environment $(PACKAGE_NEEDS)
 	sed -nE '/^dependencies/,/^]/s/.*"(.+)>=([0-9.]+).*/\1==\2/p' pyproject.toml \

@@ -65,6 +65,8 @@ def measure(settings: Settings, device: torch.device) -> Iterator[tuple[str, dic
         "host": lambda: ahead(graph),
         "device_gather": lambda: ahead(graph, gather_on="device"),
         "device_sampling": lambda: ahead(graph, sample_on="device"),
+        "host_aggregated": lambda: ahead(graph, aggregate="mean"),
+        "device_sampling_aggregated": lambda: ahead(graph, sample_on="device", aggregate="mean"),
         "device_sampling_resident_float16": in_float16,
         "host_with_cache": cached,
         "device_sampling_with_cache": lambda: cached(sample_on="device"),

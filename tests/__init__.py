@@ -6,9 +6,3 @@ import os
 os.environ["OMP_NUM_THREADS"] = "1"
 # This spares torch.compile the programs with which it tries out each vector instruction set.
 os.environ["TORCHINDUCTOR_VEC_ISA_OK"] = "0"
-
-import torch
-
-# Triton reads this on being imported, which PyG sees to.
-if not torch.cuda.is_available():
-    os.environ.setdefault("TRITON_INTERPRET", "1")

@@ -7,6 +7,11 @@ from pathlib import Path
 import psutil
 import pytest
 import torch
+
+# Triton reads this on being imported, which PyG sees to.
+if not torch.cuda.is_available():
+    os.environ.setdefault("TRITON_INTERPRET", "1")
+
 from torch_geometric.typing import WITH_PYG_LIB, WITH_TORCH_SPARSE
 
 from salient import _native, _system
@@ -71,9 +76,26 @@ def simulated(monkeypatch):
 
 
 @pytest.fixture
+def standin():
+    """The imitation cards' counts, from zero. A test that takes it must have the mark `gpu`."""
+    if not hasattr(torch.cuda, "standin"):
+        pytest.skip("needs the stand-in: run `make test-cuda`")
+    torch.cuda.standin.counts.reset()
+    return torch.cuda.standin.counts
+
+
+@pytest.fixture(autouse=True)
+def _swallowing_no_fault_of_the_standin():
+    yield
+    if hasattr(torch.cuda, "standin"):
+        faults, torch.cuda.standin.faults[:] = list(torch.cuda.standin.faults), []
+        assert not faults
+
+
+@pytest.fixture
 def interpreter():
     """Triton's, which runs the kernels wherever there is no GPU."""
-    if not os.environ.get("TRITON_INTERPRET"):
+    if os.environ.get("TRITON_INTERPRET") != "1":
         pytest.skip("needs TRITON_INTERPRET=1")
     return pytest.importorskip("triton.runtime.interpreter")
 

@@ -21,7 +21,7 @@ _WIDTH = 1024
 # In the full graph, only the papers before these have labels.
 _LABELLED = {
     (269_346_174, "node_label_19"): 227_130_858,
-    (269_346_174, "node_label_2K"): 157_675_969,
+    (269_346_174, "node_label_2K"): 153_383_374,  # IGB's own count, 157,675,969, takes in zeros.
 }
 
 
@@ -78,7 +78,7 @@ def _node_files(folder: Path, is_hetero: bool, label: str | None) -> NodeFiles:
         labels = _array(folder / f"{stem}.npy", None, 1)
     x = _array(folder / _FEATURES, None if labels is None else labels.shape[0])
     if labels is not None:
-        # IGB's own loader takes the first 60% to train on, and the next 20% to validate.
+        # This is the split that IGB's own loader makes of its full homogeneous graph.
         count = _LABELLED.get((x.shape[0], stem), x.shape[0])
         cuts = 0, int(0.6 * count), int(0.6 * count) + int(0.2 * count), count
         parts = zip(("train", "valid", "test"), cuts, cuts[1:], strict=False)

@@ -75,7 +75,8 @@ class HostAggregator(Aggregator):
 
 
 class InPlaceAggregator(Aggregator):
-    """For an `x` that is on the device already."""
+    """For an `x` that is on the device already. It sums a long row in pieces, which rounds in
+    another way."""
 
     def __init__(self, x: Tensor, is_mean: bool, device: Device) -> None:
         self._x, self._is_mean, self._device = x, is_mean, device

@@ -15,6 +15,7 @@ from salient.features.quantised import RESTORED_DTYPE, restore_on_host
 from salient.features.slicer import host_rows
 from salient.features.slicing import RowSource, Slicing
 from salient.graph.attributes import Attribute
+from salient.graph.file_pages import in_file_pages
 from salient.graph.minibatch import Costs, Neighborhood
 from salient.graph.residency import Resident, place_constant, place_values
 from salient.graph.values import check_range
@@ -44,7 +45,7 @@ class _Reach:
         attribute, cache = self._attribute, self._cache
         self._rows = rows = host_rows(attribute)
         self._residents: list[Resident] = []
-        self._is_over_link = False
+        self.is_over_link = False
         self._planes = math.prod(rows.shape[: self._axis])
         plane_bytes = math.prod(rows.shape[self._axis + 1 :]) * rows.dtype.itemsize
         is_cached = cache is not None and cache.slot_of is None
@@ -69,9 +70,11 @@ class _Reach:
         """The first four fields of a `RowTable`."""
         cached = ", keep it on the device with feature_cache=1.0" if is_cacheable else ""
         remedy = f"Replace it by its clone(){cached}, or use gather_on='host'."
+        if self._device.pins and (shared := in_file_pages(array)) is not None:
+            array = shared
         resident = place_values(array, self._device, self._label, remedy)
         self._residents.append(resident)
-        self._is_over_link = not resident.is_copy
+        self.is_over_link = self._device.pins and not resident.is_copy
 
         axes = list(zip(array.shape, array.strides, strict=True))
         row_stride, run = axes.pop(self._axis)[1], array.itemsize
@@ -121,6 +124,11 @@ class DeviceRows(_Reach, RowSource):
             costs["cache_hits"] += count if hits is None else hits
         return out
 
+    def compile(self) -> None:
+        """Launches the kernel for no real row, so that a failure to compile it shows now."""
+        zero = self._device.empty((1,), torch.int64).zero_()
+        self.fill(self.empty(1), zero, limit=zero)
+
     def empty(self, count: int) -> Tensor:
         rows = self._rows
         shape = (*rows.shape[: self._axis], count, *rows.shape[self._axis + 1 :])
@@ -130,7 +138,7 @@ class DeviceRows(_Reach, RowSource):
         if out.numel() > 0:
             words = as_words(out, _WORDS[self._word] if self._rows.scales is None else out.dtype)
             words = words.view(self._planes, len(ids), self._width)
-            gather(self._table, ids, words, self._is_over_link, **options)
+            gather(self._table, ids, words, self.is_over_link, **options)
         return out
 
     def _verify(self, ids: Tensor, made: Tensor) -> None:
@@ -165,13 +173,17 @@ class DeviceAggregator(_Reach, Aggregator):
             self._verify((download(self._device, ids), download(self._device, bounds)), out)
         return out
 
+    def compile(self) -> None:
+        """Launches the kernel for no edge, so that a failure to compile it shows now."""
+        ids = self._device.empty((1,), torch.int64)
+        self.fill(self.empty(1), (ids, self._device.empty((2,), torch.int32).zero_()))
+
     def empty(self, count: int) -> Tensor:
         return self._device.empty((count, self._width), torch.float32)
 
     def fill(self, out: Tensor, neighborhood: Neighborhood) -> Tensor:
         if out.numel() > 0:
-            options = self._is_over_link, self._is_mean
-            gather_reduced(self._table, self._rows.dtype, neighborhood, out, *options)
+            gather_reduced(self._table, self._rows.dtype, neighborhood, out, self._is_mean)
         return out
 
     def _verify(self, neighborhood: Neighborhood, made: Tensor) -> None:

@@ -14,9 +14,10 @@ from salient._arrays import Array
 from salient._checks import size_text
 from salient._device import Device
 from salient._limits import require_memory
+from salient._system import total_memory
 
 # Up to this size, malloc may put other data on an array's pages, and a copy takes milliseconds.
-_MOST_COPIED_BYTES = 32 << 20
+MOST_COPIED_BYTES = 32 << 20
 # The model's needs are not known yet, so a copy leaves it the other half.
 _SHARE_OF_FREE_MEMORY = 0.5
 
@@ -67,7 +68,7 @@ def place_constant(array: Array, device: Device, label: str, remedy: str) -> Res
     with _sharing:
         resident = _shared.get((extent, device.device))
         if resident is None:
-            most = max(device.free_bytes() * _SHARE_OF_FREE_MEMORY, _MOST_COPIED_BYTES)
+            most = max(device.free_bytes() * _SHARE_OF_FREE_MEMORY, MOST_COPIED_BYTES)
             if device.pins and extent.size <= most:
                 resident = Resident(array, device, is_copy=True)
             else:
@@ -78,7 +79,7 @@ def place_constant(array: Array, device: Device, label: str, remedy: str) -> Res
 
 def place_values(array: Array, device: Device, label: str, remedy: str) -> Resident:
     """For a user's array, which may change: read where it lies, or if it is small, copied anew."""
-    if device.pins and _allocation_of(array)[1].size <= _MOST_COPIED_BYTES:
+    if device.pins and _allocation_of(array)[1].size <= MOST_COPIED_BYTES:
         return Resident(array, device, is_copy=True)
     return _lock(array, device, label, remedy)
 
@@ -97,7 +98,10 @@ def _lock(array: Array, device: Device, label: str, remedy: str) -> Resident:
         is_ours = any(size > 0 for size, _ in overlaps)
         if not is_ours and device.is_pinned(resident._bytes):
             return resident
-        require_memory(extent.size, f"Page-locking {label}", remedy)
+        # All ranks lock the same pages of a file that is mapped for reading.
+        is_shared = not array.flags.writeable and extent.size <= total_memory()
+        if not is_shared:
+            require_memory(extent.size, f"Page-locking {label}", remedy)
         try:
             unlock = device.lock(*extent, is_writable=array.flags.writeable)
         except OSError as error:

@@ -17,7 +17,7 @@ from salient.graph.graph import Graph
 from salient.inference.calling import Inputs
 from salient.inference.exact import infer_exact
 from salient.inference.job import Job, Progress, evaluating
-from salient.inference.layers import has_own_layers, require_capturable, unwrap
+from salient.inference.layers import has_own_layers, unwrap
 from salient.inference.locality import is_local
 from salient.inference.readout import Request
 from salient.inference.sampled import SampledInference, Sampling
@@ -114,8 +114,6 @@ def infer(
         times = values.to_numpy("input_time", input_time)
         values.check_vector("input_time", times, len(nodes), "input node")
 
-    if capture:
-        require_capturable(model, "capture")
     ranks = _ranks(flag("shard", shard))
     if not isinstance(spill, str | os.PathLike | None):
         raise TypeError(f"spill must be a folder's path, but is {brief(spill)}.")
@@ -124,8 +122,8 @@ def infer(
     with evaluating(model):
         request = Request(model, Inputs.of(model, graph), num_neighbors, embeddings)
         request = dataclasses.replace(request, neighbors=neighbors)
-        is_left_to_us = not (exact or num_neighbors is not None or time_attr or weight_attr)
-        if is_left_to_us and not has_own_layers(model):
+        is_settled = exact or capture or num_neighbors is not None or time_attr or weight_attr
+        if not (is_settled or has_own_layers(model)):
             exact = not is_local(request, graph, node_type, nodes, job.accelerator.device)
         if exact:
             return infer_exact(job, request, graph, node_type, nodes)

@@ -1,8 +1,5 @@
 """Calling a model, whole or one layer at a time."""
 
-import contextlib
-import dataclasses
-from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -10,13 +7,8 @@ from torch import Tensor
 
 from salient._checks import brief, integer
 from salient.features.aggregation import DTYPES, why_not_aggregated
-from salient.features.rows import is_plain_memory
-from salient.features.stored import StoredFeatures
-from salient.graph.graph import Graph
 from salient.nn.hetero import HeteroModel
 from salient.nn.layered import is_built_in
-from salient.pipeline.offload import ON_DEVICE, NotCoveredError
-from salient.pipeline.options import DeviceOptions
 
 
 def unwrap(model: torch.nn.Module) -> torch.nn.Module:
@@ -66,34 +58,3 @@ def aggregate_of(model: Any, x: Any) -> str | None:
     """The loaders' `aggregate` with which the model gives the same results, if there is one."""
     is_usable = is_built_in(model) and next(model.parameters()).dtype in DTYPES
     return model._aggregate if is_usable and why_not_aggregated(x) is None else None
-
-
-def with_aggregate(options: DeviceOptions, model: Any, graph: Graph) -> DeviceOptions:
-    """Sets `aggregate` if the model allows it, unless that would be slower: the host's aggregation
-    gains nothing from the device's cache, and reads some rows of a file twice."""
-    if graph._topology.is_hetero or "x" not in graph or "x_neighbors" in graph:
-        return options
-    x, is_gathered_on_host = graph.x, (options.gather_on or options.sample_on) == "host"
-    is_in_memory = x.rows.array is not None if isinstance(x, StoredFeatures) else is_plain_memory(x)
-    if not is_in_memory or (options.feature_cache is not None and is_gathered_on_host):
-        return options
-    return dataclasses.replace(options, aggregate=aggregate_of(model, x))
-
-
-def require_capturable(model: Any, option: str) -> None:
-    if not is_built_in(model) or next(model.parameters()).dtype not in DTYPES:
-        raise ValueError(
-            f"{option} needs a model whose shapes are known not to vary: one of salient.nn's, "
-            f"without hooks and not in float64. This {type(model).__name__} is none."
-        )
-
-
-@contextlib.contextmanager
-def explaining_capture(option: str) -> Iterator[None]:
-    """For making a loader, whose errors name an argument that the user did not pass."""
-    try:
-        yield
-    except NotCoveredError as error:
-        if error.asked != ON_DEVICE:
-            raise
-        raise ValueError(f"{option} samples on the device, which {error.reason}.") from None

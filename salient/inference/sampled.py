@@ -3,7 +3,6 @@
 `salient.infer`, the trainer's scoring and a trained run's answers all compute them here.
 """
 
-import contextlib
 import math
 import threading
 from collections.abc import Callable, Iterator
@@ -12,7 +11,6 @@ from typing import Any
 
 import numpy as np
 import torch
-import xxhash
 from torch import Tensor
 
 from salient._arrays import Array
@@ -20,8 +18,9 @@ from salient.graph.graph import Graph
 from salient.graph.minibatch import MiniBatch, PaddedBatch
 from salient.graph.topology import NodeType
 from salient.inference.calling import rows_of
+from salient.inference.feeding import source_for
 from salient.inference.job import Job
-from salient.inference.layers import checked_rows, explaining_capture, with_aggregate
+from salient.inference.layers import checked_rows
 from salient.inference.readout import Readout, Request, plan_readout
 from salient.loader.capture import CapturedLoader, require_close
 from salient.loader.source import BatchSource, run_alone
@@ -30,9 +29,6 @@ from salient.nn.backends import triton_on_cpu
 from salient.pipeline.options import DeviceOptions, OrderOptions, WorkerOptions
 from salient.sampling.engine import Engine
 from salient.sampling.seeding import NodeSeeding
-
-# One for each end of a link, so that an epoch's score finds the loaders of the last.
-_KEPT_LOADERS = 2
 
 
 @dataclass(frozen=True)
@@ -48,7 +44,7 @@ class Sampling:
 class SampledInference:
     """The model must be in evaluation mode. Any number of threads may ask for rows.
 
-    It keeps its latest loaders, and with them what the device holds of the graph, until `close`.
+    It keeps a loader for each node type until `close`, and with it what the device holds.
     """
 
     def __init__(
@@ -58,7 +54,7 @@ class SampledInference:
         self._aggregating = request.model if aggregating is None else aggregating
         self._request, self._graph, self._sampling = request, graph, sampling
         self._readouts: dict[NodeType, Readout] = {}
-        self._loaders: dict[Any, BatchSource] = {}
+        self._loaders: dict[NodeType, BatchSource] = {}
         self._batch_makers: dict[Any, Callable[[Array, Array | None], Any]] = {}
         self._lock = threading.RLock()
 
@@ -125,21 +121,16 @@ class SampledInference:
     def _loader(
         self, job: Job, readout: Readout, node_type: NodeType, nodes: Array, times: Array | None
     ) -> BatchSource:
-        given = (array.tobytes() for array in (nodes, times) if array is not None)
-        key, sampling = (node_type, *map(xxhash.xxh3_128_digest, given)), self._sampling
-        if key not in self._loaders:
-            device = sampling.device
+        sampling, loader = self._sampling, self._loaders.get(node_type)
+        if loader is None:
             workers = WorkerOptions(job.num_workers, sampling.prefetch_factor)
-            device = replace(device, sample_on="device") if sampling.capture else device
-            with explaining_capture("capture") if sampling.capture else contextlib.nullcontext():
-                self._loaders[key] = self._new_source(
-                    readout, node_type, nodes, times, job.batch_size, device, workers
-                )
-            # Only now, so that what the device holds passes from one loader to the next.
-            for oldest in list(self._loaders)[:-_KEPT_LOADERS]:
-                self._loaders.pop(oldest).close()
-        self._loaders[key].plan.set_epoch(0)  # The same call draws the same samples.
-        return self._loaders[key]
+            options = job.batch_size, sampling.device, workers, sampling.capture
+            loader = self._new_source(readout, node_type, nodes, times, *options)
+            self._loaders[node_type] = loader
+        else:
+            engine: Any = loader.spec.seeding.engine
+            loader.reseed(NodeSeeding.of(engine, node_type, nodes, times))
+        return loader
 
     def _new_source(
         self,
@@ -150,13 +141,14 @@ class SampledInference:
         batch_size: int,
         device: DeviceOptions,
         workers: WorkerOptions,
+        capture: bool = False,
     ) -> BatchSource:
         graph, neighbors = self._graph, self._request.neighbors
         engine = Engine.of(graph, replace(neighbors, num_neighbors=readout.num_neighbors))
         order = OrderOptions(self._sampling.seed, batch_size=batch_size)
-        device = with_aggregate(device, self._aggregating, graph)
         seeding = NodeSeeding.of(engine, node_type, nodes, times)
-        return BatchSource.of_graph(graph, seeding, order, workers, device)
+        option = "capture" if capture else None
+        return source_for(self._aggregating, graph, seeding, order, workers, device, option)
 
     def _replayed(self, loader: BatchSource, readout: Readout) -> Iterator[Tensor]:
         def work(batch: PaddedBatch) -> Any:

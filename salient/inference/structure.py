@@ -21,13 +21,13 @@ from salient.features.stored import StoredFeatures
 from salient.graph.graph import Graph
 from salient.graph.topology import NodeType
 from salient.inference.calling import Inputs, rows_of
+from salient.inference.feeding import source_for
 from salient.inference.layers import checked_rows
 from salient.lazy.indexes import Index
 from salient.lazy.nodes import Gather, Known, Node, Scatter
 from salient.lazy.operation import is_deferred, plain
 from salient.lazy.rows import Rows
 from salient.lazy.trace import Trace, open_trace
-from salient.loader.source import BatchSource
 from salient.pipeline.options import DeviceOptions, OrderOptions, WorkerOptions
 from salient.sampling.engine import Engine
 from salient.sampling.options import UNIFORM, SamplingOptions
@@ -132,7 +132,7 @@ class Probe:
         times = None if self.times is None else np.full(len(nodes), self.times.max())
         options = OrderOptions(seed=0, batch_size=_PROBED_SEEDS), WorkerOptions(num_workers=0)
         seeding = NodeSeeding.of(engine, node_type, nodes, times)
-        source = BatchSource.of_graph(graph, seeding, *options, DeviceOptions(self.device))
+        source = source_for(None, graph, seeding, *options, DeviceOptions(self.device))
         with contextlib.closing(source):
             return next(iter(source))
 

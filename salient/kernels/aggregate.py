@@ -4,8 +4,11 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from salient.kernels import tile_rows
+from salient.kernels import ARE_INTERPRETED, tile_rows
 from salient.kernels.dropout import Dropout, factor
+from salient.kernels.rows import alignment_of, empty_pieces, row_start, start_sums
+
+_IS_COMPILED = tl.constexpr(not ARE_INTERPRETED)
 
 
 def aggregate(
@@ -20,27 +23,49 @@ def aggregate(
     gate: Tensor | None = None,
 ) -> None:
     """`neighbors` is (sources, bounds). The rows of all matrices but `x` are contiguous."""
-    count, width = out.shape
     if out.numel() == 0:
         return
+    pieces = None if neighbors is None else empty_pieces(neighbors[0], out.size(1))
+    if pieces is not None:  # With a gate, the activation applies to a whole sum and not to a value.
+        _launch(x, neighbors, weights, activation if gate is None else None, pieces, True)
+    _launch(x, neighbors, weights, activation, out, False, pieces, mean, added, gate)
+
+
+def _launch(
+    x: Tensor,
+    neighbors: tuple[Tensor, Tensor] | None,
+    weights: Tensor | None,
+    activation: tuple[float, Dropout, Tensor | None] | None,
+    out: Tensor,
+    sums_pieces: bool,
+    pieces: Tensor | None = None,
+    mean: bool = False,
+    added: Tensor | None = None,
+    gate: Tensor | None = None,
+) -> None:
+    count, width = out.shape
     rows, columns = tile_rows(count, width)
     slope, dropout, row_ids = activation or (None, Dropout(None, 0, 1.0), None)
+    edges = (None, None, 0) if neighbors is None else (*neighbors, len(neighbors[1]) - 1)
     _aggregate[triton.cdiv(count, rows), triton.cdiv(width, columns)](
-        x, *x.stride(), *(neighbors or (None, None)), weights,
+        x, *x.stride(), *edges, weights, pieces,
         added, *((0, 0) if added is None else (len(added), added.stride(0))),
         gate, 0 if gate is None else gate.stride(0), *dropout, row_ids,
-        out, out.stride(0), count, width, mean, slope, rows, columns,
+        out, out.stride(0), count, width, mean, slope,
+        sums_pieces, alignment_of(x, added, gate, out), rows, columns,
     )  # fmt: skip
 
 
-@triton.jit(do_not_specialize=("added_rows", "threshold", "count"))
+@triton.jit(do_not_specialize=("num_targets", "added_rows", "threshold", "count"))
 def _aggregate(
     x: tl.tensor,
     x_stride: int,
     x_step: tl.tensor,  # As `int`, a 1 would not be compiled in, nor the loads vectorised.
     sources: tl.tensor,
     bounds: tl.tensor,
+    num_targets: int,
     weights: tl.tensor,
+    pieces: tl.tensor,
     added: tl.tensor,
     added_rows: int,
     added_stride: int,
@@ -56,6 +81,8 @@ def _aggregate(
     WIDTH: tl.constexpr,
     MEAN: tl.constexpr,
     SLOPE: tl.constexpr,
+    SUMS_PIECES: tl.constexpr,
+    ALIGNMENT: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
@@ -64,13 +91,16 @@ def _aggregate(
     is_row, is_column = row < count, column < WIDTH
     total = tl.zeros((ROWS, COLUMNS), tl.float32)
     if sources is not None:
-        first = tl.load(bounds + row, is_row, 0)
-        degree = tl.load(bounds + row + 1, is_row, 0) - first
-        most, step = tl.max(degree), 0
+        total, first, edges, degree = start_sums(
+            bounds, num_targets, pieces, row, is_row, column, is_column, WIDTH, SUMS_PIECES
+        )
+        if SUMS_PIECES:
+            is_row = edges > 0
+        most, step = tl.max(edges), 0
         while step < most:
-            is_edge = step < degree
+            is_edge = step < edges
             source = tl.load(sources + first + step, is_edge, 0).to(tl.int64)
-            place = x + source * x_stride + column * x_step
+            place = row_start(x, source, x_stride, ALIGNMENT) + column * x_step
             value = tl.load(place, is_edge & is_column, 0.0).to(tl.float32)
             if SLOPE is not None and gate is None:
                 key = _mask_row(row_ids, source, is_edge)
@@ -82,25 +112,34 @@ def _aggregate(
         if MEAN:
             total = divide(total, degree)
     if added is not None:
-        place = added + row * added_stride + column
-        own = tl.load(place, is_row & (row < added_rows) & is_column, 0.0).to(tl.float32)
+        own_place = row_start(added, row, added_stride, ALIGNMENT) + column
+        own = tl.load(own_place, is_row & (row < added_rows) & is_column, 0.0).to(tl.float32)
         if SLOPE is not None and gate is None:
             key = _mask_row(row_ids, row, is_row & (row < added_rows))
             own = _activate(own, seed, threshold, scale, key, column, SLOPE)
         total += own
     if gate is not None:
-        before = tl.load(gate + row * gate_stride + column, is_row & is_column, 0.0).to(tl.float32)
+        gate_place = row_start(gate, row, gate_stride, ALIGNMENT) + column
+        before = tl.load(gate_place, is_row & is_column, 0.0).to(tl.float32)
         total = tl.where(before <= 0, total * SLOPE, total)
         if seed is not None:
             total *= factor(seed, threshold, scale, _mask_row(row_ids, row, is_row), column)
-    tl.store(out + row * out_stride + column, total.to(out.dtype.element_ty), is_row & is_column)
+    target = row_start(out, row, out_stride, ALIGNMENT) + column
+    tl.store(target, total.to(out.dtype.element_ty), is_row & is_column)
 
 
 @triton.jit
 def divide(total: tl.tensor, degree: tl.tensor) -> tl.tensor:
     """Rounds as the host does, which `/` does not."""
     divisor = tl.broadcast_to(tl.maximum(degree, 1).to(tl.float32), total.shape)
-    return tl.div_rn(total, divisor)
+    if _IS_COMPILED:  # Before Triton 3.6, `div_rn` turns a subnormal number into zero.
+        operands = total, divisor
+        quotient = tl.inline_asm_elementwise(
+            "div.rn.f32 $0, $1, $2;", "=f,f,f", operands, tl.float32, is_pure=True, pack=1
+        )
+    else:
+        quotient = tl.div_rn(total, divisor)
+    return quotient
 
 
 @triton.jit

@@ -1,9 +1,10 @@
 """GAT's attention, as in `csrc/layers/attention.h`. A program takes some targets and one head.
 
-Step -1 of a target's loop is its attention to itself.
+Step -1 of a target's loop is its attention to itself. A piece of a long row is attended to like one
+source, whose value is the piece's own result and whose score is the logarithm of its divisor.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import triton
 import triton.language as tl
@@ -11,6 +12,7 @@ from torch import Tensor
 
 from salient.kernels import tile_rows
 from salient.kernels.dropout import Dropout, factor
+from salient.kernels.rows import PIECE, empty_pieces, find_piece, split_row
 
 
 class Attention(NamedTuple):
@@ -27,26 +29,45 @@ class Attention(NamedTuple):
 
 def attend(job: Attention, out: Tensor, log_totals: Tensor) -> None:
     (count, heads), width = log_totals.shape, job.x.size(1)
-    rows, columns = tile_rows(count, width)
-    if count > 0:
-        _attend[triton.cdiv(count, rows), heads, triton.cdiv(width, columns)](
-            *job[:-1], *job.dropout, out, log_totals, count, heads, width, rows, columns
-        )
+    if count == 0:
+        return
+    pieces = empty_pieces(job.sources, heads * width), empty_pieces(job.sources, heads)
+
+    def launch(attended: tuple[Tensor | None, ...], *results: Any) -> None:
+        size, takes_pieces = len(results[0]), results[0] is not out
+        rows, columns = tile_rows(size, width)
+        _attend[triton.cdiv(size, rows), heads, triton.cdiv(width, columns)](
+            *job[:-1], *job.dropout, *attended, *results, count, size,
+            heads, width, takes_pieces, rows, columns,
+        )  # fmt: skip
+
+    if pieces[0] is not None:
+        launch((None, None), *pieces)
+    launch(pieces, out, log_totals)
 
 
 def attend_backward(
     job: Attention, out: Tensor, log_totals: Tensor, of_out: Tensor, *gradients: Tensor
 ) -> None:
     (count, heads), width = log_totals.shape, job.x.size(1)
-    rows, columns = tile_rows(count, width)
-    if count > 0:
-        _attend_backward[triton.cdiv(count, rows), heads](
-            *job[:-1], *job.dropout, out, log_totals, of_out, *gradients,
-            len(job.sources), count, heads, width, rows, columns,
+    if count == 0:
+        return
+    *by_edge, by_target = gradients
+    pieces = empty_pieces(job.sources, heads)
+
+    def launch(summed: Tensor | None, result: Tensor) -> None:
+        rows, columns = tile_rows(len(result), width)
+        _attend_backward[triton.cdiv(len(result), rows), heads](
+            *job[:-1], *job.dropout, out, log_totals, of_out, *by_edge, summed, result,
+            len(job.sources), count, len(result), heads, width, result is pieces, rows, columns,
         )  # fmt: skip
 
+    if pieces is not None:
+        launch(None, pieces)
+    launch(pieces, by_target)
 
-@triton.jit(do_not_specialize=("threshold", "count"))
+
+@triton.jit(do_not_specialize=("threshold", "num_targets", "count"))
 def _attend(
     x: tl.tensor,
     sources: tl.tensor,
@@ -57,26 +78,31 @@ def _attend(
     seed: tl.tensor,
     threshold: int,
     scale: float,
+    piece_outs: tl.tensor,
+    piece_log_totals: tl.tensor,
     out: tl.tensor,
     log_totals: tl.tensor,
+    num_targets: int,
     count: int,
     HEADS: tl.constexpr,
     WIDTH: tl.constexpr,
+    TAKES_PIECES: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
-    row, head = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None], tl.program_id(1)
-    column = tl.program_id(2) * COLUMNS + tl.arange(0, COLUMNS)[None, :]
-    is_row, is_column = row < count, column < WIDTH
-    first = tl.load(bounds + row, is_row, 0)
-    degree = tl.load(bounds + row + 1, is_row, 0) - first
+    out_row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
+    head, column = tl.program_id(1), tl.program_id(2) * COLUMNS + tl.arange(0, COLUMNS)[None, :]
+    row, is_row, first, degree, first_piece, num_pieces = _edges_of(
+        bounds, out_row, out_row < count, num_targets, TAKES_PIECES
+    )
+    is_column = column < WIDTH
     own = tl.load(as_target + row * HEADS + head, is_row, 0.0)
 
     # One pass: the sums so far shrink whenever the largest score grows.
     peak = tl.full((ROWS, 1), -3.0e38, tl.float32)
     divisor = tl.zeros((ROWS, 1), tl.float32)
     total = tl.zeros((ROWS, COLUMNS), tl.float32)
-    most, step = tl.max(degree), -1
+    most, step = tl.max(degree), 0 if TAKES_PIECES else -1
     while step < most:
         is_used, source, key = _visit(sources, row, is_row, first, degree, step)
         score = tl.load(as_source + source * HEADS + head, is_used, 0.0) + own
@@ -90,14 +116,26 @@ def _attend(
         total = total * shrink + weight * value
         step += 1
 
-    divisor = tl.where(is_row, divisor, 1.0)
-    place = out + (row * HEADS + head) * WIDTH + column
+    if piece_outs is not None:
+        most_pieces, piece = tl.max(num_pieces), 0
+        while piece < most_pieces:
+            is_piece, entry = piece < num_pieces, (first_piece + piece) * HEADS + head
+            log_total = tl.load(piece_log_totals + entry, is_piece, -3.0e38)
+            new_peak = tl.maximum(peak, log_total)
+            kept, added = tl.exp(peak - new_peak), tl.exp(log_total - new_peak)
+            peak, divisor = new_peak, divisor * kept + added
+            result = tl.load(piece_outs + entry * WIDTH + column, is_piece & is_column, 0.0)
+            total = total * kept + added * result
+            piece += 1
+
+    divisor = tl.where(divisor == 0, 1.0, divisor)  # A piece may have nothing but self-loops.
+    place = out + (out_row * HEADS + head) * WIDTH + column
     tl.store(place, (total / divisor).to(out.dtype.element_ty), is_row & is_column)
     if tl.program_id(2) == 0:
-        tl.store(log_totals + row * HEADS + head, peak + tl.log(divisor), is_row)
+        tl.store(log_totals + out_row * HEADS + head, peak + tl.log(divisor), is_row)
 
 
-@triton.jit(do_not_specialize=("threshold", "num_edges", "count"))
+@triton.jit(do_not_specialize=("threshold", "num_edges", "num_targets", "count"))
 def _attend_backward(
     x: tl.tensor,
     sources: tl.tensor,
@@ -113,18 +151,23 @@ def _attend_backward(
     of_out: tl.tensor,
     weights: tl.tensor,
     of_scores: tl.tensor,
+    pieces: tl.tensor,
     of_targets: tl.tensor,
     num_edges: int,
+    num_targets: int,
     count: int,
     HEADS: tl.constexpr,
     WIDTH: tl.constexpr,
+    TAKES_PIECES: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
-    row, head = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None], tl.program_id(1)
-    is_row, entry = row < count, row * HEADS + head
-    first = tl.load(bounds + row, is_row, 0)
-    degree = tl.load(bounds + row + 1, is_row, 0) - first
+    out_row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
+    row, is_row, first, degree, first_piece, num_pieces = _edges_of(
+        bounds, out_row, out_row < count, num_targets, TAKES_PIECES
+    )
+    head = tl.program_id(1)
+    entry = row * HEADS + head
     own, log_total = (
         tl.load(as_target + entry, is_row, 0.0),
         tl.load(log_totals + entry, is_row, 0.0),
@@ -133,7 +176,7 @@ def _attend_backward(
     mean = dot(upstream, out + entry * WIDTH, is_row, WIDTH, COLUMNS)
 
     of_target = tl.zeros((ROWS, 1), tl.float32)
-    most, step = tl.max(degree), -1
+    most, step = tl.max(degree), 0 if TAKES_PIECES else -1
     while step < most:
         is_used, source, key = _visit(sources, row, is_row, first, degree, step)
         score = tl.load(as_source + source * HEADS + head, is_used, 0.0) + own
@@ -149,7 +192,34 @@ def _attend_backward(
         tl.store(of_scores + slot, of_score, is_row & (step < degree))
         of_target += of_score
         step += 1
-    tl.store(of_targets + entry, of_target, is_row)
+    if pieces is not None:
+        most_pieces, piece = tl.max(num_pieces), 0
+        while piece < most_pieces:
+            place = pieces + (first_piece + piece) * HEADS + head
+            of_target += tl.load(place, piece < num_pieces, 0.0)
+            piece += 1
+    tl.store(of_targets + out_row * HEADS + head, of_target, is_row)
+
+
+@triton.jit
+def _edges_of(
+    bounds: tl.tensor,
+    out_row: tl.tensor,
+    is_row: tl.tensor,
+    num_targets: int,
+    TAKES_PIECES: tl.constexpr,
+) -> tuple[tl.tensor, ...]:
+    """Returns a row's target, whether it has one, and the first and the number of its edges and of
+    its pieces."""
+    if TAKES_PIECES:
+        target, first, is_piece = find_piece(bounds, out_row, num_targets)
+        is_row = is_row & is_piece
+        degree = tl.where(is_row, PIECE, 0)
+        first_piece, num_pieces = degree * 0, degree * 0
+    else:
+        target = out_row
+        first_piece, num_pieces, first, degree = split_row(bounds, out_row, is_row)
+    return target, is_row, first, degree, first_piece, num_pieces
 
 
 @triton.jit

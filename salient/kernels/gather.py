@@ -1,5 +1,6 @@
 """Gathering rows, from a cache where it has them and otherwise from wherever they lie."""
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor
 
 from salient.kernels import ARE_INTERPRETED, tile_rows
 from salient.kernels.aggregate import divide
+from salient.kernels.rows import alignment_of, row_start
 
 # These keep a link to the host busy. More would only take the model's processors, and wait.
 _PROGRAMS_OVER_LINK = 128
@@ -47,7 +49,9 @@ def gather(
     """
     planes, count, width = out.shape
     programs, *tiling = _tiling(count, planes * width, is_over_link)
-    _gather[programs,](*table, ids, out, hits, limit, count, planes, width, *tiling)
+    _gather[programs,](
+        *table, ids, out, hits, limit, count, planes, width, _alignment(table), *tiling
+    )
 
 
 def gather_reduced(
@@ -55,14 +59,23 @@ def gather_reduced(
     dtype: torch.dtype,
     neighborhood: tuple[Tensor, Tensor],
     out: Tensor,
-    is_over_link: bool,
     is_mean: bool,
 ) -> None:
-    """Fills each float32 row of `out` from the rows that its bounds list. A word is one `dtype`."""
+    """Fills each float32 row of `out` from the rows that its bounds list. A word is one `dtype`.
+
+    It adds them one by one, in the host's order, so it is for neighbourhoods of a bounded fanout.
+    """
     count, width = out.shape
-    programs, *tiling = _tiling(count, width, is_over_link)
-    options = dtype == torch.bfloat16, is_mean
-    _gather_reduced[programs,](*table, *neighborhood, out, count, *options, width, *tiling)
+    programs, *tiling = _tiling(count, width, is_over_link=False)
+    options = dtype == torch.bfloat16, is_mean, width, _alignment(table)
+    _gather_reduced[programs,](*table, *neighborhood, out, count, *options, *tiling)
+
+
+def _alignment(table: RowTable) -> int:
+    """Returns the number of bytes of which the address of every row of `words` is a multiple."""
+    if (words := table.words) is None:
+        return 1
+    return math.gcd(alignment_of(words.as_strided((1,), (0,))), table.row_stride * words.itemsize)
 
 
 def _tiling(count: int, width: int, is_over_link: bool) -> tuple[int, int, int, int]:
@@ -89,6 +102,7 @@ def _gather(
     count: tl.tensor,
     PLANES: tl.constexpr,
     WIDTH: tl.constexpr,
+    ALIGNMENT: tl.constexpr,
     tiles: int,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
@@ -102,7 +116,7 @@ def _gather(
         is_real = (row < count) & (row < real)
         value, is_hit = _load(
             words, row_stride, columns, row_of, cache, slot_of, scales,
-            ids + row, is_real, column, PLANES * WIDTH,
+            ids + row, is_real, column, PLANES * WIDTH, ALIGNMENT,
         )  # fmt: skip
         if hits is not None:
             found = tl.sum(is_hit.to(tl.int64))
@@ -130,6 +144,7 @@ def _gather_reduced(
     BFLOAT16: tl.constexpr,
     MEAN: tl.constexpr,
     WIDTH: tl.constexpr,
+    ALIGNMENT: tl.constexpr,
     tiles: int,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
@@ -146,11 +161,11 @@ def _gather_reduced(
         while step < most:
             word, _is_hit = _load(
                 words, row_stride, columns, row_of, cache, slot_of, scales,
-                ids + first + step, step < degree, column, WIDTH,
+                ids + first + step, step < degree, column, WIDTH, ALIGNMENT,
             )  # fmt: skip
             if BFLOAT16:
                 value = (word.to(tl.int32) << 16).to(tl.float32, bitcast=True)
-            elif word.dtype.primitive_bitwidth == 16:
+            elif word.dtype == tl.int16 or word.dtype == tl.float16:
                 value = word.to(tl.float16, bitcast=True).to(tl.float32)
             else:
                 value = word.to(tl.float32, bitcast=True)
@@ -175,6 +190,7 @@ def _load(
     is_row: tl.tensor,
     column: tl.tensor,
     WIDTH: tl.constexpr,
+    ALIGNMENT: tl.constexpr,
 ) -> tuple[tl.tensor, tl.tensor]:
     """A tile of the rows that `ids` points to, and which of them the cache had."""
     is_column, is_hit = column < WIDTH, is_row
@@ -192,7 +208,8 @@ def _load(
         offset = column
         if columns is not None:
             offset = tl.load(columns + column, is_column, 0)
-        value = tl.load(words + wanted * row_stride + offset, is_miss & is_column, 0)
+        start = row_start(words, wanted, row_stride, ALIGNMENT)
+        value = tl.load(start + offset, is_miss & is_column, 0)
         if cache is not None:
             value = tl.where(is_miss, value, hit)
     if scales is not None:

@@ -6,6 +6,7 @@ from torch import Tensor
 
 from salient.kernels import tile_rows
 from salient.kernels.attention import dot
+from salient.kernels.rows import empty_pieces, start_sums
 
 
 def sum_by_head(
@@ -14,13 +15,20 @@ def sum_by_head(
     """`neighbors` is (sources, bounds), and all tensors are contiguous."""
     if out.numel() == 0:
         return
-    count, heads = len(out), weights.size(1)
+    heads, pieces = weights.size(1), empty_pieces(neighbors[0], out.size(1))
     width = max(x.size(1), out.size(1)) // heads
-    rows, columns = tile_rows(count, width)
-    _sum_by_head[triton.cdiv(count, rows), out.size(1) // width, triton.cdiv(width, columns)](
-        x, *neighbors, weights, order, out, count,
-        heads, width, x.size(1) // width, out.size(1) // width, rows, columns,
-    )  # fmt: skip
+    groups = x.size(1) // width, out.size(1) // width
+
+    def launch(summed: Tensor | None, result: Tensor) -> None:
+        rows, columns = tile_rows(len(result), width)
+        _sum_by_head[triton.cdiv(len(result), rows), groups[1], triton.cdiv(width, columns)](
+            x, *neighbors, len(out), weights, order, summed, result, len(result),
+            heads, width, *groups, result is pieces, rows, columns,
+        )  # fmt: skip
+
+    if pieces is not None:
+        launch(None, pieces)
+    launch(pieces, out)
 
 
 def dot_by_head(x: Tensor, sources: Tensor, y: Tensor, targets: Tensor, out: Tensor) -> None:
@@ -36,19 +44,22 @@ def dot_by_head(x: Tensor, sources: Tensor, y: Tensor, targets: Tensor, out: Ten
     )  # fmt: skip
 
 
-@triton.jit(do_not_specialize=("count",))
+@triton.jit(do_not_specialize=("num_targets", "count"))
 def _sum_by_head(
     x: tl.tensor,
     sources: tl.tensor,
     bounds: tl.tensor,
+    num_targets: int,
     weights: tl.tensor,
     order: tl.tensor,
+    pieces: tl.tensor,
     out: tl.tensor,
     count: int,
     HEADS: tl.constexpr,
     WIDTH: tl.constexpr,
     X_GROUPS: tl.constexpr,
     OUT_GROUPS: tl.constexpr,
+    SUMS_PIECES: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
@@ -56,12 +67,15 @@ def _sum_by_head(
     row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
     group, column = tl.program_id(1), tl.program_id(2) * COLUMNS + tl.arange(0, COLUMNS)[None, :]
     is_row, is_column = row < count, column < WIDTH
-    first = tl.load(bounds + row, is_row, 0).to(tl.int64)
-    degree = tl.load(bounds + row + 1, is_row, 0) - first
-    total = tl.zeros((ROWS, COLUMNS), tl.float32)
-    most, step = tl.max(degree), 0
+    total, first, edges, _degree = start_sums(
+        bounds, num_targets, pieces, row, is_row,
+        group * WIDTH + column, is_column, OUT_GROUPS * WIDTH, SUMS_PIECES,
+    )  # fmt: skip
+    if SUMS_PIECES:
+        is_row = edges > 0
+    most, step = tl.max(edges), 0
     while step < most:
-        is_edge, edge = step < degree, first + step
+        is_edge, edge = step < edges, first + step
         source = tl.load(sources + edge, is_edge, 0).to(tl.int64)
         if order is not None:
             edge = tl.load(order + edge, is_edge, 0).to(tl.int64)
@@ -71,8 +85,8 @@ def _sum_by_head(
             value = tl.load(place, is_edge & is_column, 0.0).to(tl.float32)
             total += value * tl.load(weights + edge * HEADS + head, is_edge, 0.0)
         step += 1
-    place = out + (row * OUT_GROUPS + group) * WIDTH + column
-    tl.store(place, total.to(out.dtype.element_ty), is_row & is_column)
+    target = out + (row * OUT_GROUPS + group) * WIDTH + column
+    tl.store(target, total.to(out.dtype.element_ty), is_row & is_column)
 
 
 @triton.jit(do_not_specialize=("count",))

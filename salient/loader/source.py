@@ -17,9 +17,7 @@ from salient.features.remote_cache import fill_remote_cache
 from salient.features.slicer import Slicer
 from salient.features.watching import WriteWatch
 from salient.graph.attributes import Key
-from salient.graph.graph import Graph
 from salient.graph.minibatch import MiniBatch
-from salient.graph.source import Source
 from salient.graph.staleness import check_sizes
 from salient.graph.topology import NodeType
 from salient.loader.hooks import HookRoute, HookUse, WorkerShare
@@ -27,9 +25,9 @@ from salient.loader.layout import Layout
 from salient.loader.seed_order import homes_of, order_by_rows
 from salient.loader.spec import BatchSpec
 from salient.loader.surprises import warn_of_graph
+from salient.pipeline.coverage import Coverage
 from salient.pipeline.epoch import Epoch, Route
 from salient.pipeline.fetching import FetchingSteps
-from salient.pipeline.offload import ON_DEVICE, NotCoveredError
 from salient.pipeline.options import DeviceOptions, OrderOptions, WorkerOptions
 from salient.pipeline.plan import EpochPlan, Order
 from salient.pipeline.resources import Resources
@@ -55,29 +53,21 @@ class BatchSource:
         self.spec = dataclasses.replace(spec, hooks=None)
         self.order, self.workers, self.device = order, workers, device
         self.stats = LoaderStats()
-        seeds = spec.seeding.seeds
-        batching = len(seeds), order.batch_size, order.shuffle, order.drop_last, order.batch_sampler
-        placing = self._block_shuffle(), homes_of(seeds, self._partition(spec))
-        self.plan = EpochPlan(Order(*batching, *placing), order.seed, order.generator, order.shard)
+        self.plan = self._new_plan()
         self._resources: Resources | None = None
 
-    @classmethod
-    def of_graph(
-        cls,
-        graph: Graph,
-        seeding: Seeding,
-        order: OrderOptions,
-        workers: WorkerOptions,
-        device: DeviceOptions,
-    ) -> "BatchSource":
-        """Makes a source for a graph that nothing changes meanwhile, and sets it up."""
-        spec = BatchSpec(Source(graph), graph._topology, seeding.engine, seeding, may_change=False)
-        source = cls(spec, order, workers, device)
-        source.set_up(spec)
-        return source
+    def reseed(self, seeding: Seeding) -> None:
+        """Gives it other seeds for the same sampler. What it holds on the device stays there."""
+        self.spec = dataclasses.replace(self.spec, seeding=seeding)
+        self.plan = self._new_plan()
+
+    def coverage(self, spec: BatchSpec, hook: str | None = None) -> Coverage:
+        return Coverage.of(spec.seeding, has_parts=find_partition(spec.data) is not None, hook=hook)
 
     def set_up(self, spec: BatchSpec) -> None:
         """Checks the arguments and takes the device's memory, before the model does."""
+        if self.device.sample_on == "device":
+            self.coverage(spec).require_sampling()
         if spec.sampler is not None:
             spec.seeding.choose  # noqa: B018
         warn_of_graph(spec.data, spec.topology, spec.seeding)
@@ -147,14 +137,24 @@ class BatchSource:
         if device is not None:
             transfer = Transfer(device, resources.stream, layout.constants)
         if device is not None and is_epoch:  # A lone batch is not worth the setting up.
-            most_seeds, hook = seeding.most_nodes(self.order.batch_size), hooks and hooks.reason
+            most_seeds = seeding.most_nodes(self.order.batch_size)
+            coverage = self.coverage(spec, None if hooks is None else hooks.reason)
             with device.use(resources.stream):
                 sampler, sources = resources.offload.choose(
-                    seeding.engine, hook, most_seeds, slicer.attributes, caches
+                    seeding.engine,
+                    coverage,
+                    most_seeds,
+                    slicer.attributes,
+                    caches,
+                    may_change=spec.may_change,
                 )
             slicer.aggregator = sources.pop(aggregation.KEY, slicer.aggregator)
             slicer.sources |= sources
-            gathers_all = len(sources) == len(slicer.sources)
+            is_host_aggregating = isinstance(slicer.aggregator, aggregation.HostAggregator)
+            gathers_all = len(sources) == len(slicer.sources) and not is_host_aggregating
+        threads = resources.workers.slicing_threads
+        if sampler is not None:  # The loop's thread then slices, and the workers' cores are idle.
+            threads = max(threads, self.workers.num_workers)
         is_seen_on_host = hooks is not None or layout.hands_ids_out
         make: Callable[..., Steps] = Steps
         if (partition := self._partition(spec)) is not None:
@@ -168,10 +168,10 @@ class BatchSource:
             layout.build,
             spec.transform,
             resources.allocator(is_reused=is_epoch, is_seen_on_host=is_seen_on_host),
-            resources.workers.slicing_threads,
+            threads,
             resources.pinned,
             transfer,
-            needs_host_ids=layout.needs_host_ids or not gathers_all,
+            needs_host_ids=sampler is not None and (layout.needs_host_ids or not gathers_all),
             watch=watch,
         )
         return steps, hooks
@@ -215,6 +215,12 @@ class BatchSource:
             resources.offload.require_kernels("aggregate, with x on the device,")
             resources.stream.wait_event(resources.device.current_stream().record_event())
 
+    def _new_plan(self) -> EpochPlan:
+        seeds, order = self.spec.seeding.seeds, self.order
+        batching = len(seeds), order.batch_size, order.shuffle, order.drop_last, order.batch_sampler
+        placing = self._block_shuffle(), homes_of(seeds, self._partition(self.spec))
+        return EpochPlan(Order(*batching, *placing), order.seed, order.generator, order.shard)
+
     def _block_shuffle(self) -> BlockShuffle | None:
         if self.order.shuffle_block is None:
             return None
@@ -231,9 +237,6 @@ class BatchSource:
                 "filter_per_worker=True finishes batches on the workers, but x is in parts, whose "
                 "rows only the loop's thread can fetch. Leave it out."
             )
-        if partition is not None and self.device.sample_on == "device":
-            remedy = "Use sample_on='auto' or 'host'."
-            raise NotCoveredError(ON_DEVICE, "does not cover an x in parts", remedy)
         return partition
 
 

@@ -11,6 +11,7 @@ from torch import Tensor
 from salient._checks import brief
 from salient.nn.aggregation import activate
 from salient.nn.backends import Activation, Dropout
+from salient.nn.padded_norm import normalize
 
 
 def draw_dropout(p: float, is_training: bool, device: torch.device) -> Dropout:
@@ -54,19 +55,16 @@ class BatchNorm(torch.nn.BatchNorm1d):
         return super().forward(x)
 
     def _forward_padded(self: Any, x: Tensor, real_rows: Tensor) -> Tensor:
-        is_real = (torch.arange(len(x), device=x.device) < real_rows).unsqueeze(1)
-        are_several, count = real_rows > 1, real_rows.clamp(min=2).float()
-        rows = torch.where(is_real, x.float(), 0)
-        mean = torch.where(are_several, rows.sum(0) / count, self.running_mean)
-        centred = torch.where(is_real, rows - mean, 0)
-        variance = torch.where(are_several, centred.square().sum(0) / count, self.running_var)
+        running = self.running_mean, self.running_var
+        out: Tensor
+        out, mean, variance = normalize(x, self.weight, self.bias, *running, real_rows, self.eps)
         with torch.no_grad():
+            are_several, count = real_rows > 1, real_rows.clamp(min=2).float()
             momentum = are_several * self.momentum
             self.running_mean.lerp_(mean, momentum)
             self.running_var.lerp_(variance * count / (count - 1), momentum)
             self.num_batches_tracked.add_(are_several)
-        scale = self.weight * (variance + self.eps).rsqrt()
-        return torch.addcmul(self.bias, centred, scale).to(x.dtype)
+        return out
 
 
 def apply_all(modules: Iterable[torch.nn.Module], x: Tensor, real_rows: Tensor | None) -> Tensor:

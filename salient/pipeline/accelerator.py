@@ -4,6 +4,7 @@ import contextlib
 import gc
 import math
 import os
+import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -18,6 +19,8 @@ _STREAMING_TYPES = ("cuda", "xpu")
 _LOCK_FLAGS = 0x1 | 0x2  # cudaHostRegisterPortable and cudaHostRegisterMapped
 _LOCK_READ_ONLY = 0x8
 _LEAST_CAPABILITY = 7, 0
+# torch allows one capture in a process, during which no thread may wait for the whole device.
+_capturing = threading.RLock()
 
 
 class Accelerator:
@@ -124,7 +127,7 @@ class Accelerator:
 
         def unlock() -> None:
             if os.getpid() == process:  # A forked child cannot use CUDA.
-                with self._as_current():
+                with _capturing, self._as_current():
                     torch.cuda.synchronize()
                     runtime.cudaHostUnregister(address)
 
@@ -132,17 +135,19 @@ class Accelerator:
 
     def capture(self, launches: Callable[[], None]) -> Callable[[], None]:
         launches()  # A kernel's first launch compiles and loads it, which a capture forbids.
-        graph, collects = torch.cuda.CUDAGraph(), gc.isenabled()
+        graph = torch.cuda.CUDAGraph()
         # Never a loader's stream, on which a worker that frees pinned memory records events. torch
         # hands its streams out in turn, from a pool for each priority.
         stream = torch.cuda.Stream(self.device, priority=-2)
-        gc.disable()  # A finalizer's CUDA call on this thread would spoil the capture.
-        try:
-            with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
-                launches()
-        finally:
-            if collects:
-                gc.enable()
+        with _capturing:
+            collects = gc.isenabled()
+            gc.disable()  # A finalizer's CUDA call on this thread would spoil the capture.
+            try:
+                with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
+                    launches()
+            finally:
+                if collects:
+                    gc.enable()
         return graph.replay
 
 

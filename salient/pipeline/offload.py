@@ -10,21 +10,9 @@ from salient.features.slicer import is_on_disk
 from salient.graph.attributes import Attribute, Key
 from salient.graph.topology import NodeType
 from salient.pipeline.accelerator import Accelerator
+from salient.pipeline.coverage import Coverage, has_bounded_fanout
 from salient.pipeline.options import DeviceOptions
 from salient.sampling.engine import Engine, SubgraphSampler
-
-ON_DEVICE = "sample_on='device'"
-
-
-class NotCoveredError(ValueError):
-    """The device cannot do what was asked. A caller may name the request in its own terms."""
-
-    def __init__(self, asked: str, reason: str, remedy: str = "") -> None:
-        super().__init__(asked, reason, remedy)
-        self.asked, self.reason, self._remedy = asked, reason, remedy
-
-    def __str__(self) -> str:
-        return f"{self.asked} {self.reason}. {self._remedy}".strip()
 
 
 class Offload:
@@ -44,10 +32,12 @@ class Offload:
     def choose(
         self,
         engine: Any,
-        hook: str | None,
+        coverage: Coverage,
         most_seeds: Mapping[NodeType, int],
         attributes: Sequence[Attribute],
         caches: Mapping[Key, FeatureCache],
+        *,
+        may_change: bool,
     ) -> tuple[SubgraphSampler | None, dict[Key, Any]]:
         """The device's sampler, row sources and aggregator for an epoch. The host does the rest."""
         if not self._is_asked_for:
@@ -56,22 +46,26 @@ class Offload:
         attributes = [each for each in attributes if not is_on_disk(each, caches.get(each.key))]
         for each in on_disk if self._gather_on == "device" else ():
             warn(f"gather_on='device' leaves {each.label} to the host, which reads its file.")
-        if self._sample_on == "auto" and on_disk:  # Only workers that sample can read ahead.
+        # Only workers that sample can read a file ahead.
+        if self._sample_on == "auto" and (on_disk or coverage.sampling is not None):
             self._sampler, self._is_refused = None, True
         if self._sample_on != "host" and not self._is_refused:
             try:
-                self._place_sampler(engine, hook, most_seeds)
-                if self._gather_on != "host":
-                    self._place_rows(attributes, caches)
+                coverage.require_sampling()
+                self._place_sampler(engine, most_seeds)
+                if self._gather_on != "host" and (may_change or not self._sources):
+                    self._place_rows(engine, attributes, caches)
                 return self._sampler, dict(self._sources)
-            except (ImportError, MemoryError, ValueError):
+            except Exception as error:
                 self.release()
                 if self._sample_on == "device":
                     raise
                 self._is_refused = True
-        if self._gather_on == "device":
+                if not isinstance(error, ImportError | MemoryError | ValueError):
+                    warn(f"sample_on='auto' uses the host, since a kernel failed: {error}")
+        if self._gather_on == "device" and (may_change or not self._sources):
             self.require_kernels("gather_on='device'")
-            self._place_rows(attributes, caches)
+            self._place_rows(engine, attributes, caches)
         return None, dict(self._sources)
 
     def release(self) -> None:
@@ -79,13 +73,8 @@ class Offload:
         self._sources: dict[Key, Any] = {}
         self._is_refused = False
 
-    def _place_sampler(
-        self, engine: Engine, hook: str | None, most_seeds: Mapping[NodeType, int]
-    ) -> None:
-        if (option := hook or engine.host_only_option()) is not None:
-            remedy = "Use sample_on='auto' or 'host', with gather_on='device' to gather there."
-            raise NotCoveredError(ON_DEVICE, f"does not cover {option}", remedy)
-        self.require_kernels(ON_DEVICE)
+    def _place_sampler(self, engine: Engine, most_seeds: Mapping[NodeType, int]) -> None:
+        self.require_kernels("sample_on='device'")
         from salient.sampling.device import DeviceSampler
 
         if self._sampler is None or self._sampler.engine is not engine:
@@ -99,7 +88,7 @@ class Offload:
             )
 
     def _place_rows(
-        self, attributes: Sequence[Attribute], caches: Mapping[Key, FeatureCache]
+        self, engine: Engine, attributes: Sequence[Attribute], caches: Mapping[Key, FeatureCache]
     ) -> None:
         from salient.features.device import DeviceAggregator, DeviceRows
 
@@ -108,15 +97,17 @@ class Offload:
             each.key: DeviceRows(each, caches.get(each.key), self._device, before.get(each.key))
             for each in attributes
         }
-        for x in attributes:
-            if self._aggregate is not None and x.key == (None, "x"):
-                self._sources[aggregation.KEY] = DeviceAggregator(
-                    x,
-                    caches.get(x.key),
-                    self._device,
-                    before.get(aggregation.KEY),
-                    self._aggregate == "mean",
-                )
+        x = next((attribute for attribute in attributes if attribute.key == (None, "x")), None)
+        # The device would read a row over the link for each edge, and add a hub's edges one by one.
+        is_near = x is not None and not self._sources[x.key].is_over_link
+        if x and self._aggregate is not None and is_near and has_bounded_fanout(engine):
+            earlier, is_mean = before.get(aggregation.KEY), self._aggregate == "mean"
+            self._sources[aggregation.KEY] = DeviceAggregator(
+                x, caches.get(x.key), self._device, earlier, is_mean
+            )
+        if self._sample_on == "auto" and not before:
+            for source in self._sources.values():
+                source.compile()
 
     def require_kernels(self, asked: str) -> None:
         try:
@@ -126,4 +117,4 @@ class Offload:
                 f"{asked} needs Triton, which comes with torch's CUDA builds: {error}."
             ) from error
         if (reason := self._device.why_no_kernels(ARE_INTERPRETED)) is not None:
-            raise NotCoveredError(asked, reason)
+            raise ValueError(f"{asked} {reason}.")

@@ -37,15 +37,18 @@ class Steps:
     pinned: PinnedMemory | None
     transfer: Transfer | None
     needs_host_ids: bool
-    """Whether some rows can be found only by the host."""
+    """Whether the device samples, but some rows can be found only by the host."""
     watch: WriteWatch | None = None
     in_lockstep: bool = False
     _sampling: MiniBatch | None = None
     """The batch that the device is sampling."""
+    _downloading: MiniBatch | None = None
+    """The batch whose ids are on their way to the host."""
 
     @property
     def batches_ahead(self) -> int:
-        return 0 if self.transfer is None else self.transfer.batches_ahead
+        ahead = 0 if self.transfer is None else self.transfer.batches_ahead
+        return ahead + 1 if ahead > 0 and self.needs_host_ids else ahead
 
     @property
     def is_stale(self) -> bool:
@@ -60,12 +63,11 @@ class Steps:
         self.pin(batch)
 
     def launch(self, batch: MiniBatch) -> None:
-        """The sizes of a subgraph take a while to come back from the device. So its rows are
-        gathered at the next batch's launch, and nothing waits."""
+        """The sizes and the ids of a subgraph take a while to come back from the device. So each
+        is used at the next batch's launch, and nothing waits."""
         if self.transfer is None:
             return
-        if self._sampling is not None:
-            self._gather(self._sampling, self.transfer)
+        self._advance(self.transfer)
         if batch.request is None:
             self._gather(batch, self.transfer)
             return
@@ -75,8 +77,8 @@ class Steps:
 
     def finish(self, batch: MiniBatch) -> Any:
         if self.transfer is not None:
-            if batch is self._sampling:
-                self._gather(batch, self.transfer)
+            while batch in (self._sampling, self._downloading):
+                self._advance(self.transfer)
             self.transfer.receive(batch)
         started = time.perf_counter()
         data = self.build(batch)
@@ -130,21 +132,31 @@ class Steps:
                 (batch.subgraph, batch.metadata), spared=self.transfer.constants
             )
 
+    def _advance(self, transfer: Transfer) -> None:
+        """Takes each batch that the device has sampled one step further."""
+        if (batch := self._downloading) is not None:
+            transfer.device.wait_for(batch.event)
+            self.slice(batch)
+            self._gather(batch, transfer)
+            self._downloading = None
+        if (batch := self._sampling) is not None and self.needs_host_ids:
+            with profiler_range("salient.transfer"), transfer.launching(batch):
+                self.sampler.collect(batch)
+                ids = batch.subgraph, batch.neighborhood
+                batch.subgraph, batch.neighborhood = map_leaves(ids, transfer.device.download_later)
+            self._downloading = batch
+        elif batch is not None:
+            self._gather(batch, transfer)
+        self._sampling = None
+
     def _gather(self, batch: MiniBatch, transfer: Transfer) -> None:
         with profiler_range("salient.transfer"), transfer.launching(batch) as upload:
             if batch is self._sampling:
                 self.sampler.collect(batch)
-                if self.needs_host_ids:
-                    batch.subgraph, batch.neighborhood = transfer.download(
-                        (batch.subgraph, batch.neighborhood)
-                    )
-                    self.slice(batch)
-                else:
-                    self.slicer.admit(batch)
+                self.slicer.admit(batch)
             batch.subgraph, batch.metadata = map_leaves((batch.subgraph, batch.metadata), upload)
             self._launch_rows(batch, upload)
             batch.neighborhood = None
-        self._sampling = None
 
     def _launch_rows(self, batch: MiniBatch, upload: Upload) -> None:
         self.slicer.launch(batch, upload)

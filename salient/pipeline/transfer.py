@@ -66,12 +66,6 @@ class Transfer:
             self._hold(batch.event, sources)
         costs["transfer_seconds"] += time.perf_counter() - started
 
-    def download(self, tensors: Any) -> Any:
-        """Within `launching`. The host waits for them."""
-        copies = map_leaves(tensors, self.device.download_later)
-        self._stream.synchronize()
-        return copies
-
     def receive(self, batch: MiniBatch) -> None:
         """Makes the batch's tensors safe to use on the current stream."""
         consumer = self.device.current_stream()

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from salient._checks import byte_size
-from salient._limits import MOST_DEVICE_FANOUT
 from salient.pipeline.options import DEFAULT_PREFETCH
 from salient.profiling.diagnosis import Bottleneck
 from salient.profiling.situation import Situation, setting_text, size_setting
@@ -60,31 +59,25 @@ def _faster_model(summary: Summary, situation: Situation) -> Iterator[Advice]:
     yield from _fewer_nodes(summary, situation)
 
 
-def _device_can_sample(situation: Situation) -> bool:
-    loader = situation.config.loader
-    is_covered = all(0 <= each <= MOST_DEVICE_FANOUT for each in loader.fanout)
-    return is_covered and loader.sampling == "neighbor" and _device_can_gather(situation)
-
-
-def _device_can_gather(situation: Situation) -> bool:
+def _is_in_reach_of_a_gpu(situation: Situation) -> bool:
+    """Features that the host must read, decompress or fetch leave a GPU little to gain."""
     is_compressed = situation.store is not None and situation.store.encoding.compress
     return situation.has_gpu and not (situation.is_streamed or is_compressed or situation.has_parts)
 
 
 def _capture(_: Summary, situation: Situation) -> Iterator[Advice]:
     config = situation.config
-    is_refused = (
-        config.train.compile or config.loader.gather_on == "host" or ":" in config.model.name
-    )
-    if _device_can_sample(situation) and not (config.train.capture or is_refused):
+    is_settled = config.train.capture or config.train.compile or config.loader.gather_on == "host"
+    if _is_in_reach_of_a_gpu(situation) and not (situation.coverage.capture or is_settled):
         yield Advice("train.capture=true", "replays each step as one CUDA graph, without Python")
 
 
 def _offload(summary: Summary, situation: Situation) -> Iterator[Advice]:
-    is_sampled_there = "device_sample" in summary.stages
-    if _device_can_sample(situation) and not is_sampled_there:
+    if not _is_in_reach_of_a_gpu(situation):
+        return
+    if situation.coverage.sampling is None and "device_sample" not in summary.stages:
         yield Advice("loader.sample_on=device", "gives the same batches, made by the GPU")
-    elif _device_can_gather(situation) and summary.bytes_sliced > 0:
+    elif summary.bytes_sliced > 0 and situation.config.loader.gather_on != "device":
         yield Advice("loader.gather_on=device", "lets the GPU fetch the rows by itself")
 
 

@@ -1,7 +1,7 @@
 """What a config, its data and this machine leave room to change."""
 
 import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import psutil
@@ -10,6 +10,7 @@ from salient._checks import user_path
 from salient._system import default_threads, memory_share
 from salient.convert.options import ConvertOptions
 from salient.graph.graph import Graph
+from salient.pipeline.coverage import Coverage
 from salient.store.manifest import DTYPES, FILE_NAME, Nodes, read_manifest
 from salient.store.parts import is_in_parts
 from salient.training.config import Config
@@ -62,6 +63,7 @@ class Situation:
     free_device_bytes: int | None
     """None on a CPU."""
     has_parts: bool = False
+    coverage: Coverage = field(default_factory=Coverage)
 
     @classmethod
     def of(

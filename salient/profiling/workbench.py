@@ -2,6 +2,7 @@
 
 import gc
 from collections.abc import Callable, Hashable
+from dataclasses import replace
 from typing import Any
 
 from salient._ranks import Ranks
@@ -59,7 +60,8 @@ class Workbench:
         device, free = self.trainer(config).training_loader.resources.device, None
         if device is not None and not isinstance(device, Host):
             free = device.free_bytes() + self.device_cache_bytes(config)
-        return Situation.of(config, self.graph(config), free, memory_bytes)
+        situation = Situation.of(config, self.graph(config), free, memory_bytes)
+        return replace(situation, coverage=self.trainer(config).coverage)
 
     def device_cache_bytes(self, config: Config) -> int:
         loader = self.trainer(config).training_loader

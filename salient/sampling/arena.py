@@ -27,7 +27,6 @@ class Arena:
         self.schedule = schedule
         self._topology, self._indexes, self._replace = topology, indexes, replace
         self._device = device
-        schedule.require_memory(device)
         targets, picks = schedule.most_targets, schedule.most_picks
 
         def longs(*shape: int) -> Tensor:

@@ -24,6 +24,8 @@ from salient.sampling.arena import Arena
 from salient.sampling.engine import Engine, SubgraphSampler
 from salient.sampling.schedule import Schedule
 
+# Unless the user insists on the device, its sampler leaves most of the memory to the model.
+_FRACTION_OF_FREE_MEMORY = 1 / 16
 _checked_indexes: weakref.WeakSet[CscIndex] = weakref.WeakSet()
 
 
@@ -42,6 +44,7 @@ class DeviceSampler(SubgraphSampler):
         """A batch with more seeds than `most_seeds` makes it grow, or else is left to the host."""
         self.engine = engine
         self._may_fall_back = may_fall_back
+        self._memory_fraction = _FRACTION_OF_FREE_MEMORY if may_fall_back else 1
         self._device = device
         self._residents: list[Resident] = []
         self._schedule = Schedule(engine, most_seeds, cuts_last_hop)
@@ -54,6 +57,7 @@ class DeviceSampler(SubgraphSampler):
         self._lock, self._growing = threading.RLock(), threading.Lock()
         self.arena: Any
         self._replay: Any
+        self._schedule.require_memory(device, self._memory_fraction)
         self._capture(self._schedule)
 
     def prepare(self, batch: MiniBatch, allocate: Allocator) -> None:
@@ -113,7 +117,7 @@ class DeviceSampler(SubgraphSampler):
                 needs = {key: len(seeds) * 5 // 4 for key, seeds in batch.seeds.items()}
                 most = {key: max(had, needs.get(key, 0)) for key, had in most.items()}
                 grown = Schedule(self.engine, most, self._schedule.cuts_last_hop)
-                grown.require_memory(self._device)
+                grown.require_memory(self._device, self._memory_fraction)
                 self._schedule = grown
             return self._schedule
 

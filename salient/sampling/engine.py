@@ -12,7 +12,7 @@ from torch_geometric.sampler.base import SubgraphType
 from salient import _native
 from salient._arrays import Allocator, Array
 from salient._device import Upload
-from salient._limits import BYTES_PER_BIDIRECTIONAL_EDGE, BYTES_PER_SAMPLED_EDGE, MOST_DEVICE_FANOUT
+from salient._limits import BYTES_PER_BIDIRECTIONAL_EDGE, BYTES_PER_SAMPLED_EDGE
 from salient._system import memory_share
 from salient.graph.minibatch import MiniBatch, Subgraph
 from salient.graph.source import Source
@@ -111,26 +111,6 @@ class Engine(SubgraphSampler):
         if self._partners is not None:
             make_bidirectional(subgraph, self._partners, allocate)
         batch.subgraph = subgraph
-
-    def host_only_option(self) -> str | None:
-        """The first option, as users spell it, that the device's sampler does not cover."""
-        options = self.options
-        fanouts = [count for hops in self.fanouts.values() for count in hops]
-        uses = {
-            "time_attr": options.is_temporal,
-            "weight_attr": options.weight_attr is not None,
-            "disjoint=True": options.disjoint,
-            "sampling='labor'": options.sampling == "labor",
-            f"subgraph_type={options.subgraph_type.value!r}": (
-                options.subgraph_type != SubgraphType.directional
-            ),
-            "sample_direction='backward'": self.relations.is_backward,
-            "exclude_seed_edges=True": options.exclude_seed_edges,
-            f"num_neighbors outside 0 to {MOST_DEVICE_FANOUT}": any(
-                not 0 <= count <= MOST_DEVICE_FANOUT for count in fanouts
-            ),
-        }
-        return next((option for option, is_used in uses.items() if is_used), None)
 
     def require_last_hop(self) -> None:
         """For `aggregate`, which cuts it."""

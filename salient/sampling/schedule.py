@@ -75,7 +75,7 @@ class Schedule:
 
         steps = [step for _, step in self.expansions]
         self.most_targets = max((step.most_targets for step in steps), default=0)
-        self.most_picks = max((step.most_edges for step in steps), default=0)
+        self.most_picks = max((step.most_edges for step in steps if not step.is_cut), default=0)
         self.seed_starts: dict[NodeType, int] = {}
         self.states_start = self.num_slots
         for key, count in self.most_seeds.items():
@@ -87,8 +87,8 @@ class Schedule:
     def num_draws(self) -> int:
         return sum(self.runs) * RUN_LENGTH
 
-    def require_memory(self, device: Device) -> None:
-        """For an `Arena`."""
+    def require_memory(self, device: Device, fraction: float) -> None:
+        """Raises unless an `Arena` fits in that fraction of the device's free memory."""
         (nodes, edges), advice = (
             self.capacities[-1],
             "Lower batch_size or num_neighbors, or use sample_on='host'.",
@@ -101,7 +101,7 @@ class Schedule:
         size = 8 * (self.request_size + self.num_draws + self.most_targets + nodes)
         size += 16 * self.most_picks + (24 if self.cuts_last_hop else 16) * edges
         size += 4 * sum(self._num_nodes[key] for key, most in self.most_nodes.items() if most)
-        if size > (free := device.free_bytes()):
+        if size > fraction * (free := device.free_bytes()):
             raise MemoryError(
                 f"Sampling on the device needs {size_text(size)} for the largest possible batch, "
                 f"but {device.device} has {size_text(free)} free. {advice}"

@@ -12,6 +12,8 @@ from torch import Tensor
 from salient import _native
 from salient._arrays import Array, as_output, storage_dtype
 from salient._system import total_memory
+from salient.graph import residency
+from salient.graph.file_pages import pair_mappings
 from salient.store.manifest import DTYPES, FILE_NAME, ArrayFile, read_manifest
 
 # Huge pages spare the TLB, but each miss reads 2 MB, which only a file that stays cached repays.
@@ -62,9 +64,15 @@ class StoredArray:
         is_cached = self.entry.size <= total_memory() * _MOST_SHARE_ON_HUGE_PAGES
         with self.path.open("rb") as file:
             self._require_size(os.fstat(file.fileno()).st_size)
-            pages = _native.map_file(file.fileno(), self.entry.size, is_writable, is_cached)
-        view = pages.data if is_writable else pages.data.toreadonly()
-        return np.frombuffer(view, dtype).reshape(self.entry.shape)
+
+            def map_file(is_writable: bool) -> Array:
+                pages = _native.map_file(file.fileno(), self.entry.size, is_writable, is_cached)
+                return np.frombuffer(pages.data if is_writable else pages.data.toreadonly(), dtype)
+
+            flat = map_file(is_writable)
+            if is_writable and self.entry.size > residency.MOST_COPIED_BYTES:
+                pair_mappings(flat, map_file(is_writable=False))
+        return flat.reshape(self.entry.shape)
 
 
 @functools.lru_cache(1)

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import threading
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,6 @@ from salient.graph.graph import Graph
 from salient.graph.topology import NodeType
 from salient.inference.exact import infer_exact
 from salient.inference.job import Job, Progress
-from salient.inference.layers import require_capturable
 from salient.inference.readout import DEFAULT_FANOUT, Request
 from salient.inference.sampled import SampledInference, Sampling
 from salient.nn import GIN
@@ -91,11 +91,10 @@ class TrainedModel:
             self._graph = network.with_embeddings(graph)
             self._decoder = network.decoder and network.decoder.to(self._device)
         self.model.eval()
-        if config.train.capture:
-            require_capturable(self.model, "capture")
         sizes = config.loader.batch_size, config.loader.num_workers
         self._job = Job.for_model(self.model, ranks, *sizes, spill, progress)
         self._inferences: dict[Any, SampledInference] = {}
+        self._lock = threading.Lock()
 
     @property
     def default_fanout(self) -> list[int]:
@@ -133,7 +132,8 @@ class TrainedModel:
         with torch.no_grad(), autocast(self._config.train, self._device):
             if fanout is None:
                 return self._infer_exact(request, node_type, nodes)
-            inference = self._sampled(request)
+            with self._lock:
+                inference = self._sampled(request)
             is_few = self._serves and len(nodes) <= self._job.batch_size
             return (inference.few_rows if is_few else inference.rows)(
                 self._job, node_type, nodes, times

@@ -16,8 +16,8 @@ from salient._ranks import Ranks
 from salient.graph.graph import Graph
 from salient.graph.topology import NodeType
 from salient.inference.calling import Inputs
+from salient.inference.feeding import coverage_with, source_for
 from salient.inference.job import Job, evaluating
-from salient.inference.layers import explaining_capture, require_capturable, with_aggregate
 from salient.inference.readout import Request, plan_readout
 from salient.inference.sampled import SampledInference, Sampling
 from salient.loader.source import BatchSource
@@ -84,12 +84,11 @@ class Trainer:
         self._forward = self.learner.forward
         if not isinstance(network, Network):
             self._forward = functools.partial(inputs.seed_rows, self.learner.forward)
-        if config.train.capture:
-            require_capturable(network, "train.capture")
         if calling is None or calling.samples_degrees:
             self._fanout = self._fanout_with_degrees(network)
         calling = Calling(inputs.optional, len(self._fanout) > len(config.loader.fanout))
         self.training_loader = self._training_loader(network)
+        self.coverage = coverage_with(_given_features(network), self.training_loader)
         self._scoring = self._scoring_inference(network, calling)
         self._scoring_job = Job.for_model(
             network, ranks, config.loader.batch_size, config.loader.num_workers
@@ -196,16 +195,13 @@ class Trainer:
 
     def _training_loader(self, network: torch.nn.Module) -> BatchSource:
         config, task, shard = self._config, self.task, (self._ranks.rank, self._ranks.count)
-        loader, is_captured = config.loader, config.train.capture
+        loader, capture = config.loader, "train.capture" if config.train.capture else None
         sampling = replace(task.neighbors, num_neighbors=self._fanout, sampling=loader.sampling)
         order = loader.options(OrderOptions, seed=config.seed, shard=shard, shuffle=True)
         workers = loader.options(WorkerOptions, num_workers=count_workers(loader.num_workers))
-        sample_on = "device" if is_captured else loader.sample_on
-        device = loader.options(DeviceOptions, device=self.device, sample_on=sample_on)
-        device = with_aggregate(device, _given_features(network), task.graph)
-        seeding = task.training_seeds(sampling, self.device)
-        with explaining_capture("train.capture") if is_captured else contextlib.nullcontext():
-            return BatchSource.of_graph(task.graph, seeding, order, workers, device)
+        device = loader.options(DeviceOptions, device=self.device)
+        model, seeding = _given_features(network), task.training_seeds(sampling, self.device)
+        return source_for(model, task.graph, seeding, order, workers, device, capture)
 
     def _run_epochs(self) -> None:
         while len(self.history.epochs) < self._config.train.epochs and not self.has_stalled:

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 
+from salient.convert import igb
 from tests.datasets.support import ogb_archive, run, sorted_pairs, write_csv
 
 PAIRS = np.array([[0, 1], [1, 2], [0, 1], [3, 0]])
@@ -54,6 +55,14 @@ def test_a_link_dataset(name, converted):
 def test_a_split_holds_only_arrays_of_nodes(edge, message, converted):
     with pytest.raises(ValueError, match=message):
         converted(str(link_folder("ppa", edge=edge)))
+
+
+def test_igbs_papers_without_a_fine_label_are_in_no_split(tmp_path):
+    (folder := tmp_path / "paper").mkdir()
+    for name in ("node_feat", "node_label_2K"):
+        with (folder / f"{name}.npy").open("wb") as sparse_file:
+            sparse_file.truncate(4 * 269_346_174)
+    assert igb._node_files(folder, False, "node_label_2K").split["test"].stop == 153_383_374
 
 
 @pytest.mark.parametrize("has_headers", [True, False])

@@ -1,4 +1,5 @@
-"""An accelerator made of threads, with the hazards of a real one.
+"""An accelerator made of threads, for the hazard that `tests/standin` cannot see: a pinned buffer
+that the host overwrites while it is being copied. It copies, but runs no kernels.
 
 Streams run their work later and in order. Queued work refers to memory but does not keep it
 allocated, and both allocators reuse freed memory by the rules of torch's own.
@@ -19,8 +20,6 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from salient._arrays import as_output, storage_dtype
 from salient.pipeline.accelerator import Accelerator
-
-_INTERPRETER = threading.Lock()  # Triton's has global state.
 
 
 class Event:
@@ -90,12 +89,6 @@ class Stream:
                 work()
             except Exception as error:
                 self._device.faults.append(error)
-
-
-class Capture(list):
-    """A stream that only notes its work. Waiting for it is an error, as on a GPU."""
-
-    enqueue = list.append
 
 
 class Block:
@@ -187,10 +180,6 @@ class SimulatedAccelerator(Accelerator):
         self.faults = []
         self.host_waits = 0
         self.pageable_copies = 0
-        self.replays = self.launches = 0
-        self.locked = {}
-        """The size of each page-locked range, by its address."""
-        self.lockable_bytes = math.inf
         self.bound_threads = set()
         self.pinned_memory = CachingAllocator()
         self._device_memory = defaultdict(CachingAllocator)  # For each stream.
@@ -207,9 +196,7 @@ class SimulatedAccelerator(Accelerator):
         return as_output(lease, dtype).tensor
 
     def is_pinned(self, tensor):
-        start = tensor.untyped_storage().data_ptr()
-        is_locked = any(0 <= start - at < size for at, size in self.locked.copy().items())
-        return is_locked or start in self._pinned_at
+        return tensor.untyped_storage().data_ptr() in self._pinned_at
 
     def holds(self, tensor):
         return isinstance(tensor, DeviceTensor)
@@ -234,57 +221,6 @@ class SimulatedAccelerator(Accelerator):
             staged = value.detach().clone()
             stream.enqueue(lambda: memory.copy_(staged))
         return out
-
-    def download_later(self, tensor):
-        stream, out = self.current_stream(), self.empty_pinned(tuple(tensor.shape), tensor.dtype)
-        self._pinned_at[out.untyped_storage().data_ptr()].users.add(stream)
-        memory, address, size = tensor.memory, out.data_ptr(), out.nbytes
-        stream.occupy(self.copy_seconds(size))
-        stream.enqueue(lambda: ctypes.memmove(address, memory.data_ptr(), size))
-        return out
-
-    def why_no_kernels(self, are_interpreted):
-        return None
-
-    def lock(self, address, size, *, is_writable):
-        if size > self.lockable_bytes:
-            raise OSError("out of memory")
-        if any(start < address + size and address < start + n for start, n in self.locked.items()):
-            raise OSError("part or all of the requested memory range is already mapped")
-        self.locked[address] = size
-
-        def unlock():
-            for stream in self.streams:
-                stream.synchronize()
-            del self.locked[address]
-
-        return unlock
-
-    def capture(self, launches):
-        with self.use(Capture()):
-            launches()
-            captured = self.current_stream()
-
-        def replay():
-            self.replays += 1
-            for work in captured:
-                self.current_stream().enqueue(work)
-
-        return replay
-
-    def launch(self, kernel, arguments):
-        """Queues a kernel, which may read the host's memory only while that is page-locked."""
-        self.launches += 1
-        on_host = [each for each in arguments if torch.is_tensor(each) and not self.holds(each)]
-        plain = [each.memory if self.holds(each) else each for each in arguments]
-
-        def run():
-            for tensor in on_host:
-                assert self.is_pinned(tensor)
-            with _INTERPRETER:
-                kernel(*plain)
-
-        self.current_stream().enqueue(run)
 
     def new_stream(self):
         self.streams.append(Stream(self))

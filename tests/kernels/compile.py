@@ -10,7 +10,7 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from salient.kernels import aggregate, attention, gather, heads, sample
+from salient.kernels import aggregate, attention, gather, heads, norm, sample
 from salient.kernels.dropout import Dropout
 
 
@@ -85,14 +85,14 @@ def launch_gathering():
         (gather.RowTable(codes, 100, None, ints, codes, ints, scales), torch.int8),
     ]:
         is_mean = dtype != torch.float16
-        gather.gather_reduced(table, dtype, (longs, ints), torch.zeros(9, 100), True, is_mean)
+        gather.gather_reduced(table, dtype, (longs, ints), torch.zeros(9, 100), is_mean)
 
 
 def launch_layers():
-    longs, ints = torch.zeros(10, dtype=torch.int64), torch.zeros(10, dtype=torch.int32)
+    longs, ints = torch.zeros(10, dtype=torch.int64), torch.zeros(200, dtype=torch.int32)
     for dtype, width, ids, dropout in [
         (torch.float32, 100, longs, Dropout(None, 0, 1.0)),
-        (torch.bfloat16, 1500, ints, Dropout(longs, 9, 2.0)),
+        (torch.bfloat16, 1500, ints[:10], Dropout(longs, 9, 2.0)),
         (torch.float16, 1, ints, Dropout(longs, 9, 2.0)),
     ]:
         x, scores = torch.zeros(9, width, dtype=dtype), torch.zeros(9, 1 if width == 1 else 4)
@@ -107,6 +107,9 @@ def launch_layers():
         heads.sum_by_head(x, (ids, ids), scores, None, by_head)
         heads.sum_by_head(by_head, (ids, ids), scores, longs, x)
         heads.dot_by_head(x, ids, by_head, ids, scores)
+    mean = norm.block_moments(x, ints)[0, 0]
+    norm.block_gradient_sums(x, mean, x, ints)
+    norm.combine(x, x, [mean] * 4, ints)
 
 
 def main():

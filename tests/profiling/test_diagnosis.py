@@ -1,7 +1,9 @@
 import itertools
+from dataclasses import replace
 
 import pytest
 
+from salient.pipeline.coverage import Coverage
 from salient.profiling.advice import advise
 from salient.profiling.diagnosis import Bottleneck, diagnose
 from salient.training.config_file import flatten, load_config
@@ -67,11 +69,10 @@ def test_the_device_is_advised_where_it_can_do_the_work():
         return changes(bottleneck, situation(*given, device=GB), **measured)[0]
 
     assert first(Bottleneck.SAMPLE) == "loader.sample_on=device"
-    assert (
-        first(Bottleneck.SLICE, "loader.fanout=[-1]", bytes_sliced=1) == "loader.gather_on=device"
-    )
+    uncovered = replace(situation(device=GB), coverage=Coverage("time_attr", "time_attr"))
+    assert changes(Bottleneck.SLICE, uncovered, bytes_sliced=1)[0] == "loader.gather_on=device"
     assert first(Bottleneck.MODEL) == first(Bottleneck.OVERHEAD) == "train.capture=true"
-    assert first(Bottleneck.MODEL, "model.name=mine.py:Net") == "train.compile=true"
+    assert changes(Bottleneck.MODEL, uncovered)[0] == "train.compile=true"
     assert changes(Bottleneck.MODEL, situation("train.capture=true", device=GB)) == []
     assert changes(Bottleneck.MODEL, situation()) == ["train.compile=true"]
 

@@ -20,7 +20,7 @@ from salient.cli.main import app
 ROOT = Path(__file__).parents[2]
 USER_MODELS = Path(__file__).with_name("user_models.py")
 JOB_ENVIRONMENT = {
-    "PYTHONPATH": str(ROOT),
+    "PYTHONPATH": os.pathsep.join([str(ROOT), *filter(None, [os.environ.get("PYTHONPATH")])]),
     "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
 }
 JOB_SECONDS = 240

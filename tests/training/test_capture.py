@@ -15,7 +15,7 @@ from torch.utils._pytree import tree_leaves
 import salient
 from salient._ranks import Ranks
 from salient.loader.padding import PaddedLoading
-from salient.nn import activation
+from salient.nn.activation import BatchNorm
 from salient.pipeline.accelerator import Host
 from salient.training.config import Config, LoaderConfig, ModelConfig, TrainConfig
 from salient.training.trainer import Hooks, Trainer
@@ -188,11 +188,11 @@ def test_steps_never_vary_and_read_nothing_back(interpreter, monkeypatch, name):
 
 def test_the_recorder_sees_a_step_that_reads_a_count(interpreter, monkeypatch):
     monkeypatch.setattr(
-        activation.BatchNorm,
+        BatchNorm,
         "_forward_padded",
         functools.partialmethod(
             lambda norm, padded, x, rows: padded(norm, x, rows * 0 + int(rows)),
-            activation.BatchNorm._forward_padded,
+            BatchNorm._forward_padded,
         ),
     )
     first, *others = record_replays(
@@ -203,7 +203,7 @@ def test_the_recorder_sees_a_step_that_reads_a_count(interpreter, monkeypatch):
 
 
 def test_a_first_step_that_differs_is_caught(device, monkeypatch):
-    monkeypatch.setattr(activation.BatchNorm, "_forward_padded", lambda norm, x, _: norm(x))
+    monkeypatch.setattr(BatchNorm, "_forward_padded", lambda norm, x, _: norm(x))
     with pytest.raises(RuntimeError, match="first captured step differs from an eager one"):
         next(steps_of(make_trainer(device, "GIN", capture=True)))
 
@@ -286,10 +286,10 @@ def test_two_ranks_take_the_eager_steps(interpreter, config):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (f"model.name={USER_MODELS}:PygLayers", "one of salient.nn's.* PygLayers"),
+        (f"model.name={USER_MODELS}:PygLayers", "does not cover this PygLayers"),
         ("train.compile=true", "cannot be combined with train.compile"),
         ("loader.gather_on=host", "loader.gather_on is host"),
-        ("loader.sampling=labor", "samples on the device, which does not cover sampling='labor'.$"),
+        ("loader.sampling=labor", "^train.capture does not cover sampling='labor'.$"),
         ("loader.fanout=[3,-1]", "does not cover num_neighbors"),
         ("data.host_cache=1KB", "cannot be on disk"),
     ],

@@ -31,7 +31,6 @@ class EdgeTask(Task):
 
     def __init__(self, graph: Graph, config: Config, record: dict[str, Any] | None) -> None:
         super().__init__(graph, config)
-        self._refuse("train.capture")
         named, time_attr = config.train.edge_type, config.loader.time_attr
         if record is not None:
             named, time_attr = record["edge_type"], record["time_attr"] or ""

@@ -37,7 +37,7 @@ class Ranker:
         device: torch.device,
     ) -> None:
         self._links, self._encode, self._decoder = links, encode, decoder
-        self._ranks, self._device = ranks, device
+        self._ranks, self._device = ranks, open_device(device)
         self._kept: dict[tuple[int, int | None], Tensor] = {}
 
     def outputs(self, pairs: Array, times: Array | None) -> Tensor:
@@ -77,8 +77,8 @@ class Ranker:
                 chosen = group[block]
                 places = row_of[np.column_stack([pairs[1, chosen], negatives[chosen]])]
                 rows = self._take(sources, at_source[chosen, None]), self._take(targets, places)
-                scores = checked(self._decoder(*rows).squeeze(2))
-                return measure(scores[:, 0], scores[:, 1:])
+                scores = self._decoder(*rows).squeeze(2)
+                return measure(scores[:, 0], scores[:, 1:]) + _nan_unless_finite(scores)
 
             size = _BLOCK_VALUES // (sources.size(1) * (negatives.shape[1] + 1))
             return self._in_blocks(len(group), size, of_block)
@@ -93,9 +93,9 @@ class Ranker:
             own = self._take(candidates, pairs[1 - end, chosen])
             total = queries.new_ones(len(queries), dtype=torch.float64)
             # In each block's own product, so that rounding cannot break a tie.
-            for _, scores in self._score_blocks(end, queries, candidates, hidden, own):
+            for _, scores, fault in self._score_blocks(end, queries, candidates, hidden, own):
                 others, positive = scores[:, : -len(own)], scores[:, -len(own) :].diagonal()
-                total += places_behind(positive, others)
+                total += places_behind(positive, others) + fault
             return total
 
         return self._against_all(end, pairs[end], times, rank)
@@ -111,12 +111,16 @@ class Ranker:
             scores = queries.new_empty((len(queries), 0))
             nodes = scores.long()
             hidden = self._links.partners(known, 0, sources[chosen])
-            for start, block in self._score_blocks(0, queries, candidates, hidden):
+            faults = queries.new_zeros((), dtype=torch.float64)
+            for start, block, fault in self._score_blocks(0, queries, candidates, hidden):
+                faults = faults + fault
                 top, places = block.topk(min(k, block.size(1)))
                 scores, nodes = torch.cat([scores, top], 1), torch.cat([nodes, places + start], 1)
                 scores, places = scores.topk(min(k, scores.size(1)))
                 nodes = nodes.gather(1, places)
-            return torch.stack([nodes.masked_fill(scores.isneginf(), -1).double(), scores], 1)
+            return torch.stack(
+                [nodes.masked_fill(scores.isneginf(), -1).double() + faults, scores], 1
+            )
 
         nodes, scores = self._against_all(0, sources, times, best).unbind(1)
         return nodes.long().numpy(), scores.float().numpy()
@@ -148,29 +152,28 @@ class Ranker:
         if (table := self._kept.get((end, moment))) is None:
             self._kept.clear()  # Two tables may not fit.
             table = self._rows_at(end, np.arange(self._links.size[end]), moment)
-            if (
-                self._device.type != "cpu"
-                and 2 * table.nbytes < open_device(self._device).free_bytes()
-            ):
-                table = table.to(self._device)
+            if self._device.pins and 2 * table.nbytes < self._device.free_bytes():
+                table = self._device.upload(table)
             self._kept[end, moment] = table
         return table
 
     def _score_blocks(
         self, end: int, queries: Tensor, candidates: Tensor, hidden: Array, *appended: Tensor
-    ) -> Iterator[tuple[int, Tensor]]:
-        """Each block's first candidate, and its scores, which are -inf for the `hidden` pairs."""
+    ) -> Iterator[tuple[int, Tensor, Tensor]]:
+        """Yields each block's first candidate, its scores, which are -inf for the `hidden` pairs,
+        and a number to add to the result, which is NaN unless all of the decoder's were finite."""
         hidden = hidden[:, hidden[1].argsort()]
         size = max(1, _BLOCK_VALUES // (len(queries) * self._decoder.cost))
         for start in range(0, len(candidates), size):
-            block = candidates[start : start + size].to(self._device, torch.float32)
+            block = self._upload(candidates[start : start + size]).float()
             block = torch.cat([block, *appended]) if appended else block
             pair = (queries, block) if end == 0 else (block, queries)
-            scores = checked(self._decoder.all_pairs(*pair))
-            scores = scores if end == 0 else scores.T
+            scores = self._decoder.all_pairs(*pair)
+            scores, fault = scores if end == 0 else scores.T, _nan_unless_finite(scores)
             rows, nodes = hidden[:, slice(*hidden[1].searchsorted([start, start + size]))]
-            scores[torch.from_numpy(rows), torch.from_numpy(nodes - start)] = -torch.inf
-            yield start, scores
+            places = self._upload(torch.from_numpy(np.stack([rows, nodes - start])))
+            scores.index_put_(tuple(places), scores.new_full((), -torch.inf))
+            yield start, scores, fault
 
     def _rows(self, end: int, nodes: Array, times: Array | None) -> tuple[Tensor, Array]:
         """A row for each distinct node and time, and which of them each entry has."""
@@ -185,22 +188,39 @@ class Ranker:
 
     def _take(self, table: Tensor, places: Array) -> Tensor:
         """In float32, since narrower scores would tie."""
-        return table[torch.from_numpy(places)].to(self._device, torch.float32)
+        index = torch.from_numpy(places)
+        return self._upload(table[index if table.is_cpu else self._upload(index)]).float()
+
+    def _upload(self, tensor: Tensor) -> Tensor:
+        """A copy from pageable memory may make the host wait."""
+        if not (self._device.pins and tensor.is_cpu):
+            return tensor
+        uploaded: Tensor = self._device.upload(tensor.pin_memory())
+        return uploaded
 
     def _by_period(
         self, times: Array | None, count: int, work: Callable[[Array, int | None], Tensor]
     ) -> Tensor:
         periods = self._links.periods(times, count)
         order = np.concatenate([group for group, _ in periods]).argsort()
-        return torch.cat([work(*period) for period in periods])[torch.from_numpy(order)]
+        results = torch.cat([work(*period) for period in periods])
+        checked(results.nan_to_num(torch.nan, neginf=0))
+        return results[torch.from_numpy(order)]
 
     def _in_blocks(self, count: int, size: int, work: Callable[[slice], Tensor]) -> Tensor:
         """The blocks are the same for any number of ranks, and so are the results."""
         size, ranks = max(size, 1), self._ranks
         blocks = [slice(start, start + size) for start in range(0, count, size)]
         first, last = (len(blocks) * rank // ranks.count for rank in (ranks.rank, ranks.rank + 1))
+
+        def own_results() -> list[Tensor]:
+            device = self._device
+            results = [device.download_later(work(block)) for block in blocks[first:last]]
+            device.current_stream().synchronize()
+            return results
+
         with torch.no_grad():
-            shares = ranks.from_each(lambda: [work(block).cpu() for block in blocks[first:last]])
+            shares = ranks.from_each(own_results)
         return torch.cat([each for share in shares for each in share])
 
 
@@ -208,6 +228,11 @@ def places_behind(positives: Tensor, negatives: Tensor) -> Tensor:
     """How many of its row of negatives score above each positive, a tie counting half."""
     positives = positives.unsqueeze(1)
     return ((negatives > positives).sum(1) + (negatives >= positives).sum(1)).double() / 2
+
+
+def _nan_unless_finite(scores: Tensor) -> Tensor:
+    """Added to a result, this lets the host check the scores without waiting for each block."""
+    return scores.sum(dtype=torch.float64) * 0
 
 
 def checked(scores: Tensor) -> Tensor:
