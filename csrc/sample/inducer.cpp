@@ -11,6 +11,17 @@ namespace {
 
 constexpr int64_t kLookahead = 8;
 
+// Writes the positions in `range` whose sources are members, and returns how many there are. Every
+// position is written to the next free place, which only one that is kept then takes.
+int64_t keep_members(const Csc& csc, Range range, const TakenFlags& members, int64_t* out) {
+  int64_t size = 0;
+  for (int64_t position = range.begin; position < range.end; ++position) {
+    out[size] = position;
+    size += members.test(csc.source_at(position));
+  }
+  return size;
+}
+
 }  // namespace
 
 Inducer::Inducer(const Csc& csc, int64_t max_size) : csc_(csc), max_size_(max_size) {
@@ -53,7 +64,7 @@ void Inducer::add_subgraph(Ids nodes, Range rows) {
   for (int64_t row = rows.begin; row < rows.end; ++row) {
     if (row + kLookahead < rows.end) {
       const Range ahead = candidates_[row + kLookahead];
-      for (int64_t at = ahead.begin; at < std::min(ahead.end, ahead.begin + 64); at += 8) {
+      for (int64_t at = ahead.begin; at < std::min(ahead.end, ahead.begin + 256); at += 16) {
         csc.sources.prefetch(at);
       }
     }
@@ -61,19 +72,20 @@ void Inducer::add_subgraph(Ids nodes, Range rows) {
     edges_.ids.resize(size + range.size());
     int64_t* const positions = edges_.ids.data();
     const int64_t before = size;
-    // Every position is written to the next free place, which only one that is kept then takes.
-    for (int64_t position = range.begin; position < range.end; ++position) {
-      positions[size] = position;
-      size += members_.test(csc.source_at(position));
-    }
+    size += keep_members(csc, range, members_, positions + size);
     edges_.ids.resize(size);
     if (size > max_size_ - nodes.size()) throw BatchTooLarge(max_size_);
     std::fill_n(edges_.targets.extend(size - before), size - before, static_cast<Row>(row));
     Row* sources = edges_.sources.extend(size - before);
     for (int64_t i = before; i < size; ++i) {
       *sources++ = rows_.find(static_cast<uint64_t>(csc.sources[positions[i]]));
-      positions[i] = csc.edge_id_at(positions[i]);
     }
+  }
+  // In a loop of their own, many of these scattered reads are under way at once.
+  int64_t* const positions = edges_.ids.data();
+  for (int64_t i = first; i < size && !csc.edge_ids.empty(); ++i) {
+    csc.edge_ids.prefetch(positions[std::min(i + 8 * kLookahead, size - 1)]);
+    positions[i] = csc.edge_id_at(positions[i]);
   }
   for (int64_t row = rows.begin; row < rows.end; ++row) members_.clear_around(nodes[row]);
 }

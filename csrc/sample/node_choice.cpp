@@ -55,9 +55,15 @@ std::vector<int64_t> walk_nodes(const Csc& outgoing, int64_t count, int64_t leng
 std::vector<int64_t> edge_sources(const Csc& outgoing, int64_t count, Random random) {
   std::vector<int64_t> nodes;
   const auto starts = outgoing.offsets.first(outgoing.offsets.size() - 1);
-  for (int64_t i = 0; i < count && !outgoing.sources.empty() && !starts.empty(); ++i) {
-    const auto after = std::ranges::upper_bound(starts, random.below(outgoing.sources.size()));
-    nodes.push_back(std::max<int64_t>(after - starts.begin() - 1, 0));
+  if (outgoing.sources.empty() || starts.empty()) return nodes;
+  std::vector<int64_t> positions;
+  for (int64_t i = 0; i < count; ++i) positions.push_back(random.below(outgoing.sources.size()));
+  // All the binary searches advance together, so that the reads of one wait for no other's.
+  nodes.resize(positions.size());
+  for (int64_t span = std::ssize(starts); span > 1; span -= span / 2) {
+    for (size_t i = 0; i < nodes.size(); ++i) {
+      nodes[i] += starts.data()[nodes[i] + span / 2] <= positions[i] ? span / 2 : 0;
+    }
   }
   make_distinct(nodes, outgoing.num_targets());
   return nodes;
