@@ -20,9 +20,9 @@ from benchmarks.convert_scale import watch_conversion
 from benchmarks.harness import Settings, in_new_process, print_table, require_peer
 from salient._checks import size_text
 from salient.convert.options import ConvertOptions
-from salient.convert.tables.conversion import convert_tables
-from salient.convert.tables.options import Schema, TableOptions
-from salient.convert.tables.schema import read_schema
+from salient.convert.from_tables import convert_schema
+from salient.convert.guess.options import Schema, TableOptions
+from salient.convert.guess.schema import read_schema
 
 _NODES = {"user": 8_000_000, "item": 2_000_000}
 _EDGES = {
@@ -66,8 +66,8 @@ def _rows(settings: Settings) -> Iterator[list[str]]:
 def _convert(folder: Path, store: Path) -> float:
     """This also keeps the ids, and writes everything through to the disk."""
     started = time.perf_counter()
-    schema = Schema(*read_schema(folder / "graph.yaml"), TableOptions())
-    convert_tables(schema, store, ConvertOptions(max_memory="2GB"))
+    schema = read_schema(folder / "graph.yaml", TableOptions())
+    convert_schema(schema, store, ConvertOptions(max_memory="2GB"))
     return time.perf_counter() - started
 
 

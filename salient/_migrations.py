@@ -30,3 +30,41 @@ def loader_pickle(state: dict[str, Any]) -> dict[str, Any]:
         "plan": plan.state_for_copy(),
         "stats": vars(stats),
     }
+
+
+def store_manifest(document: dict[str, Any]) -> dict[str, Any]:
+    """Before version 5, nodes had a `split` and edges `held_out`, and names were the store's."""
+    if document["version"] >= 5:
+        return document
+    try:
+        made = dict(document["made"])
+        nodes, edges = ([dict(entry) for entry in document[key]] for key in ("nodes", "edges"))
+        for entry in nodes:
+            split = entry.pop("split").items()
+            entry["seeds"] = {name: {"ids": ids, "attributes": {}} for name, ids in split}
+        for entry in edges:
+            held_out = (entry.pop("held_out", None) or {}).items()
+            entry["seeds"] = {name: {"ids": links["links"], **links} for name, links in held_out}
+        _give_names_to_their_type(made, nodes)
+    except (KeyError, TypeError, AttributeError) as error:
+        raise ValueError(f"an entry is missing or has the wrong form ({error})") from None
+    return document | {"made": made, "nodes": nodes, "edges": edges}
+
+
+def _give_names_to_their_type(made: dict[str, Any], nodes: list[dict[str, Any]]) -> None:
+    """The first stores had one table of nodes, and recorded no columns for it."""
+    classes, features = made.pop("class_names", None), made.pop("feature_names", None)
+    if any(entry.get("columns") for entry in nodes):
+        return
+    for entry in nodes:
+        x, has_y = entry["attributes"].get("x"), "y" in entry["attributes"]
+        width = x["shape"][-1] if x else (entry.get("features") or {}).get("width")
+        labels = {"kind": "class", "class_names": classes} if classes and has_y else None
+        recipes = []
+        if features and width == len(features):
+            kinds, widths = ["number"] * width, [1] * width
+            recipes = [{"columns": features, "kinds": kinds, "widths": widths, "categories": []}]
+            recipes[0] |= dict.fromkeys(("separator", "fill", "scale"))
+        if labels or recipes:
+            entry["columns"] = {"labels": labels, "features": recipes}
+            entry["columns"] |= {"roles": {}, "splitting": {}, "dropped": 0}

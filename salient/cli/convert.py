@@ -1,6 +1,5 @@
 """`salient convert`."""
 
-import dataclasses
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,7 +11,7 @@ from salient.cli.info import describe
 from salient.convert.ogb.registry import NAMES
 from salient.convert.options import FEATURE_DTYPES, ConvertOptions
 from salient.convert.reporting import Reporter
-from salient.convert.tables.options import CHOICES, REPEATED, Schema, TableOptions, flag_of
+from salient.convert.guess.options import CHOICES, flag_of
 from salient.store.inspecting import summarise
 from salient.store.manifest import FILE_NAME
 from salient.store.parts import any_part, parts_in
@@ -20,6 +19,7 @@ from salient.store.parts import any_part, parts_in
 _FEATURES, _OGB = "How the features are stored", "OGB datasets"
 _FILES, _TEXT = "Your own files", "Text that cannot be worked out"
 _PREPARING = "Preparing columns"
+_NOT_OF_TABLES = "paths", "overwrite", "download", "url", "plan"
 _FOR_CORA = "hold_out", "per_source", "seed", "scale"
 
 
@@ -38,14 +38,14 @@ def _choice(key: str, about: str, panel: str = _FILES) -> Any:
 def convert(
     context: typer.Context,
     paths: Annotated[
-        list[str],
+        list[str] | None,
         typer.Argument(
             metavar="[SOURCE] DEST",
             help="A store, an OGB name or archive, or an OGB, IGB or Cora folder. Not for tables.",
         ),
-    ],
+    ] = None,
     undirected: Annotated[
-        bool, _switch("--undirected", "Add each edge's reverse, and merge duplicates.")
+        bool, _switch("--undirected", "Add each edge's reverse, unless it is listed.")
     ] = False,
     self_loops: Annotated[
         bool, _switch("--self-loops", "Give a loop to each node that has none.")
@@ -102,6 +102,26 @@ def convert(
     comment: Annotated[str | None, _value("TEXT", "What starts a comment line.", _TEXT)] = None,
     date_format: Annotated[str | None, _value("FORMAT", "Such as %d/%m/%Y.", _TEXT)] = None,
     schema: Annotated[Path | None, _value("FILE", "Several tables, described in YAML.")] = None,
+    plan: Annotated[
+        bool, _switch("--plan", "Print all that was decided as a schema, and stop.", _FILES)
+    ] = False,
+    labels: Annotated[
+        str | None, _value("FILE", "A row per example: a node's id, a time and a label.")
+    ] = None,
+    label_type: Annotated[str | None, _value("TYPE", "Which nodes --labels is about.")] = None,
+    no_label: Annotated[str | None, _value("VALUES", "These cells mean no label, too.")] = None,
+    valid_edges: Annotated[list[str] | None, _value("FILE", "The validation links.")] = None,
+    test_edges: Annotated[list[str] | None, _value("FILE", "The test links.")] = None,
+    edge_id: Annotated[str | None, _value("COLUMN", "Each edge's own id.")] = None,
+    time_unit: Annotated[str | None, _choice("time_unit", "Of times that are numbers.", _TEXT)] = None,
+    skip_lines: Annotated[int | None, _value("COUNT", "The lines above the table.", _TEXT)] = None,
+    footer: Annotated[
+        bool | None, _switch("--footer/--no-footer", "Whether to skip the last row.", _TEXT)
+    ] = None,
+    adjacency: Annotated[
+        bool | None,
+        _switch("--adjacency/--no-adjacency", "Whether a line lists a node's targets.", _TEXT),
+    ] = None,
     relation: Annotated[
         list[str] | None, _value("COLUMN", "Makes an edge type of each value.")
     ] = None,
@@ -129,22 +149,29 @@ def convert(
     hold_out: Annotated[
         str | None, _value("SHARES", "Links for validation and test, as in 0.05,0.1.", _PREPARING)
     ] = None,
+    split_at: Annotated[
+        str | None, _value("DATE,DATE", "When validation and test begin.", _PREPARING)
+    ] = None,
     per_source: Annotated[
         bool, _switch("--per-source", "Hold them out of each source's own.", _PREPARING)
     ] = False,
     seed: Annotated[int | None, _value("NUMBER", "For another random split.", _PREPARING)] = None,
     like: Annotated[
-        Path | None, _value("STORE", "Take its columns, statistics and classes.", _PREPARING)
+        Path | None, _value("STORE", "Take its columns, options, statistics and classes.", _PREPARING)
     ] = None,
 ) -> None:
     """Convert your own tables, a dataset or a store into a store, which opens at once."""
     # Imported here so that other commands do not wait for pyarrow.
+    from salient.convert.from_tables import convert_schema, planned_schema
+    from salient.convert.guess.flags import schema_of_flags
     from salient.convert.igb import convert_igb, is_igb
     from salient.convert.ogb.conversion import convert_ogb
     from salient.convert.recoding import recode
-    from salient.convert.tables.conversion import convert_tables
 
     has_tables = bool(edges) or schema is not None
+    if plan and not has_tables:
+        raise ValueError("--plan is for your own files, so it needs --edges or --schema.")
+    paths = paths or (["."] if plan else [])
     if len(paths) != (1 if has_tables else 2) or not all(paths):
         raise ValueError(
             "convert takes SOURCE DEST, or --edges FILE or --schema FILE and DEST, but got "
@@ -154,13 +181,12 @@ def convert(
     options = ConvertOptions(
         undirected, self_loops, dtype, max_memory, reorder, compress, keep_parallel, parts
     )
-    keys = {f.name for f in dataclasses.fields(TableOptions)} - vars(options).keys()
     given = {
         key: value
         for key, value in context.params.items()
-        if key in (*keys, *REPEATED, "like")
+        if key not in (*vars(options), *_NOT_OF_TABLES)
         and value not in (None, (), [])
-        and (value is not False or key == "header")
+        and (value is not False or key in ("header", "footer", "adjacency"))
     }
     # A store that is named after its dataset must not hide that dataset.
     is_store = (any_part(source) / FILE_NAME).is_file() and paths[0] not in NAMES
@@ -178,7 +204,11 @@ def convert(
         )
         raise ValueError(f"--download and --url are for OGB datasets, not for {other}.")
     if has_tables:
-        convert_tables(_describe_tables(schema, given), destination, options, overwrite=overwrite)
+        described = schema_of_flags(given, Reporter().note)
+        if plan:
+            print(planned_schema(described, options), end="")
+            return
+        convert_schema(described, destination, options, overwrite=overwrite)
     elif is_store:
         recode(source, destination, options, overwrite=overwrite)
     elif is_local:
@@ -187,17 +217,3 @@ def convert(
         convert_ogb(paths[0], destination, options, overwrite=overwrite, download=download, url=url)
     stores = parts_in(destination.resolve()) or [destination]
     print(*describe(destination, [summarise(each) for each in stores]), sep="\n")
-
-
-def _describe_tables(schema: Path | None, given: dict[str, Any]) -> Schema:
-    from salient.convert.tables.schema import entries_of_flags, read_schema
-
-    like = user_path(given.pop("like")) if "like" in given else None
-    repeated = {key: list(given.pop(key, ())) for key in REPEATED}
-    if schema is None:
-        return Schema(*entries_of_flags(repeated, TableOptions(**given), Reporter().note), like)
-    for key, values in repeated.items():
-        if len(values) > (key not in REPEATED[:4]):
-            raise ValueError(f"With --schema, what {flag_of(key)} says belongs in its entries.")
-        given |= {key: values[0]} if values else {}
-    return Schema(*read_schema(user_path(schema)), TableOptions(**given), like)

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from salient._checks import size_text, user_path
+from salient._text import printable
 from salient.convert.reporting import Reporter
 from salient.store import inspecting
 from salient.store.columns import Columns, parse_columns
@@ -54,7 +55,11 @@ def _inspect(path: Path, verify: bool) -> dict[str, Any]:
 
 
 def describe(path: Path, summaries: list[dict[str, Any]]) -> Iterator[str]:
-    """Of a store, or of some of its parts."""
+    """Yields the lines that describe a store, or some of its parts."""
+    return map(printable, _lines(path, summaries))
+
+
+def _lines(path: Path, summaries: list[dict[str, Any]]) -> Iterator[str]:
     summary = summaries[0]
     size = "" if "part" in summary else f", {size_text(summary['bytes'])}"
     yield (
@@ -88,10 +93,15 @@ def describe(path: Path, summaries: list[dict[str, Any]]) -> Iterator[str]:
         )
     if summary["extras"]:
         yield "Other attributes: " + ", ".join(extra["name"] for extra in summary["extras"])
-    made = {
-        key: _few(each) if key.endswith("_names") else each for key, each in summary["made"].items()
-    }
-    yield f"Made with {json.dumps(made)}"
+    made, source = summary["made"], summary["made"].get("source")
+    if unit := made.get("time_unit"):
+        yield f"Times count in {unit} since 1970."
+    if source:
+        yield f"Made from {', '.join(map(str, _few(source))) if isinstance(source, list) else source}."
+    options = made.get("options")
+    for key, value in options.items() if isinstance(options, dict) else ():
+        if value and value != "float32":
+            yield f"  --{key.replace('_', '-')}" + ("" if value is True else f" {value}")
 
 
 def _describe_columns(columns: Columns) -> Iterator[str]:

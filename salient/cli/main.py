@@ -51,7 +51,7 @@ def main() -> None:
             raise
     except (ValueError, OSError, MemoryError) as error:
         # These name a cause that the user can mend; any other keeps its traceback.
-        print(f"Error: {error}", file=sys.stderr)
+        print("Error:", "\n".join(map(printable, str(error).split("\n"))), file=sys.stderr)
         sys.exit(1)
     except RuntimeError as error:
         if not is_out_of_memory(error):

@@ -27,14 +27,13 @@ from salient.convert.sorting import ExternalSorter
 from salient.convert.workspace import Workspace, require_disk, working_memory
 from salient.graph.topology import EdgeType, NodeType
 from salient.store.columns import Columns
-from salient.store.manifest import DTYPES, ArrayFile, Manifest, Nodes
+from salient.store.manifest import DTYPES, ArrayFile, Manifest, Nodes, Seeds
 from salient.store.publishing import publish
 from salient.store.scanning import FeatureScan
 from salient.store.writing import StoreWriter, provenance
 
 # A label, a year or time, and a place in a split.
 _OTHER_BYTES_PER_NODE = 24
-_LEAST_UNIT_RATIO = 300
 
 
 @contextlib.contextmanager
@@ -73,7 +72,6 @@ class Builder:
         self._read_dtype = quantising.ROUNDED_DTYPE if self._dtype == "int8" else self._dtype
         self._unencoded: dict[NodeType, FeatureScan] = {}
         self._edge_types: set[EdgeType] = set()
-        self._time_scales: dict[str, float] = {}
         self._held: dict[object, int] = {}
 
     def record(self, **details: Any) -> None:
@@ -167,24 +165,27 @@ class Builder:
         split: Mapping[str, Iterable[Array]],
         original_ids: tuple[Array, Array | None] | None = None,
         columns: Columns | None = None,
+        split_attributes: Mapping[str, Mapping[str, Array]] | None = None,
     ) -> None:
         if count > MOST_NODES:
             raise ValueError(f"The graph has {count} nodes, but at most {MOST_NODES} convert.")
         prefix = self._node_prefix
-        parts = {
-            part: self.writer.write(f"{prefix}.split.{part}", "int64", blocks)
-            for part, blocks in split.items()
-        }
+        seeds = {}
+        for part, blocks in split.items():
+            name, known = f"{prefix}.split.{part}", (split_attributes or {}).get(part, {})
+            attributes = {
+                key: self.writer.write(f"{name}.{key}", rows.dtype.name, [rows], rows.shape[1:])
+                for key, rows in known.items()
+            }
+            seeds[part] = Seeds(self.writer.write(name, "int64", blocks), attributes)
         ids = None if original_ids is None else self.writer.write_ids(prefix, *original_ids)
         if self.options.encodes and (x := self._attributes.pop("x", None)) is not None:
             self._unencoded[node_type] = FeatureScan.of_plain(self.workspace.scratch, x)
         record = None if columns is None else dataclasses.asdict(columns)
         self.manifest.nodes.append(
-            Nodes(node_type, count, self._attributes, parts, ids, None, record)
+            Nodes(node_type, count, self._attributes, seeds, ids, None, record)
         )
         self._attributes = {}
-        if columns is not None:
-            self._record_names(columns)
 
     def add_edges(
         self,
@@ -208,25 +209,12 @@ class Builder:
                 blocks = (EdgeBlock(b.targets, b.sources, b.attributes) for b in blocks)
             else:
                 extras["columns"] = columns and dataclasses.asdict(columns)
-                extras["held_out"] = held_out and {
+                extras["seeds"] = {
                     part: write_held_out(links, shape.dtypes, f"{prefix}.{part}", self.writer)
-                    for part, links in held_out.items()
+                    for part, links in (held_out or {}).items()
                 }
             written = write_edges(each, blocks, prefix, options, self.writer, self.workspace)
             edges.append(dataclasses.replace(written, **extras))
-
-    def note_times(self, origin: str, times: Array) -> None:
-        """Warns if the tables' times seem to count in different units."""
-        if len(times) > 0:
-            self._time_scales.setdefault(origin, abs(float(np.median(times))) + 1)
-            least, most = (
-                f(self._time_scales.items(), key=lambda each: each[1]) for f in (min, max)
-            )
-            if most[1] > _LEAST_UNIT_RATIO * least[1] and most[1] > 10**8:
-                self.workspace.report.note(
-                    f"Warning: times are near {least[1]:.2g} in {least[0]}, but {most[1]:.2g} in "
-                    f"{most[0]}. Give them one unit. Dates become seconds since 1970."
-                )
 
     def encode_features(self) -> None:
         """They wait in scratch until now, since scales need every row and an order every edge."""
@@ -235,14 +223,6 @@ class Builder:
             encoding.encode_features(
                 self.manifest, self._unencoded, self.options, self.writer, self.workspace
             )
-
-    def _record_names(self, columns: Columns) -> None:
-        """Of the first node type that has them."""
-        names = [name for recipe in columns.features for name in recipe.feature_names]
-        if names and not all(name.isdecimal() for name in names):
-            self.manifest.made.setdefault("feature_names", names)
-        if columns.labels is not None and columns.labels.class_names is not None:
-            self.manifest.made.setdefault("class_names", columns.labels.class_names)
 
     @property
     def _node_prefix(self) -> str:

@@ -9,15 +9,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from salient._arrays import Array
+from salient.convert.mirrors import IS_ADDED, without_mirrored
 from salient.convert.options import ConvertOptions
 from salient.convert.sorting import KEY, Columns, ExternalSorter
 from salient.convert.workspace import Workspace
 from salient.graph.index import id_dtype
 from salient.graph.topology import REVERSE_PREFIX, EdgeType, ends
-from salient.store.manifest import Edges, HeldOut
+from salient.store.manifest import Edges, Seeds
 from salient.store.writing import ArrayWriter, StoreWriter
 
-WEIGHT, TIME, LABEL, FEATURES = "edge_weight", "edge_time", "edge_label", "edge_attr"
+WEIGHT, TIME, LABEL, FEATURES, ID = "edge_weight", "edge_time", "edge_label", "edge_attr", "edge_id"
 MOST_NODES = 2**32 - 1
 """Of one type, so that an edge's two ends make one 64-bit sort key."""
 
@@ -31,6 +32,8 @@ class EdgeBlock(NamedTuple):
     sources: Array
     targets: Array
     attributes: Columns
+    is_one_way: Array | None = None
+    """These edges get no reverse."""
 
 
 class Reverses(enum.Enum):
@@ -52,6 +55,8 @@ class EdgeShape:
     dtypes: Mapping[str, Any] = field(default_factory=dict)
     """Of the attributes' rows."""
     reverses: Reverses = Reverses.NONE
+    has_reverse_type: bool = False
+    """Whether its reverses are a type of their own even if it joins a type to itself."""
 
     @property
     def joins_one_type(self) -> bool:
@@ -66,14 +71,13 @@ class EdgeShape:
         """The types that it becomes. As in PyG, the reverses of `rel` are `rev_rel`."""
         if not options.undirected:
             return [self]
-        if self.type is None or self.joins_one_type:
+        if self.type is None or (self.joins_one_type and not self.has_reverse_type):
             return [replace(self, reverses=Reverses.ALL_BUT_LOOPS)]
         source, relation, target = self.type
         reverse = target, REVERSE_PREFIX + relation, source
-        return [
-            self,
-            EdgeShape(reverse, self.count, self.num_targets, self.num_sources, self.dtypes),
-        ]
+        # A reverse carries messages, and is never a labelled example.
+        dtypes = {name: dtype for name, dtype in self.dtypes.items() if name != LABEL}
+        return [self, EdgeShape(reverse, self.count, self.num_targets, self.num_sources, dtypes)]
 
     def most_stored(self, options: ConvertOptions) -> int:
         loops = self.num_targets if options.self_loops and self.joins_one_type else 0
@@ -93,17 +97,15 @@ def write_edges(
 ) -> Edges:
     """Orders the edges by target and then source. `e_id` is then a position in the index."""
     name = "edges" if shape.type is None else f"{' '.join(shape.type)} edges"
-    reducers = {key: np.add if key == WEIGHT else np.minimum for key in shape.dtypes}
-    # Merging would lose all but one of the labels and features.
-    merges = options.undirected and not (
-        options.keep_parallel or {LABEL, FEATURES} & reducers.keys()
-    )
+    tidies = options.undirected and not options.keep_parallel
+    # Rows that have attributes are never merged, but one that is listed both ways is not doubled.
+    cancels = tidies and bool(shape.dtypes) and shape.reverses is not Reverses.NONE
     sorter = ExternalSorter(
-        shape.dtypes,
+        {**shape.dtypes, IS_ADDED: "bool"} if cancels else shape.dtypes,
         shape.most_stored(options),
         workspace.sort_bytes,
         workspace.scratch,
-        reducers if merges else None,
+        {} if tidies and not shape.dtypes else None,
     )
     loops = _MissingLoops(shape) if options.self_loops and shape.joins_one_type else None
     added = 0
@@ -123,7 +125,8 @@ def write_edges(
         dtypes = {"offsets": "int64", "sources": shape.source_dtype, **shape.dtypes}
         files = _open_arrays(writer, prefix, dtypes, stack)
         offsets, sources = files.pop("offsets"), files.pop("sources")
-        for rows in sorter.sorted_blocks():
+        ordered = sorter.sorted_blocks()
+        for rows in without_mirrored(ordered, ignored=(LABEL, ID)) if cancels else ordered:
             keys = rows[KEY]
             _append_offsets(offsets, int(keys[-1] >> _SHIFT), keys, sources.rows)
             sources.append(keys.view("<u4")[::2])
@@ -132,19 +135,19 @@ def write_edges(
             advance(len(keys))
         _append_offsets(offsets, shape.num_targets, np.empty(0, np.uint64), sources.rows)
     if sources.rows < added:
-        workspace.report.note(f"Merged {added - sources.rows:,} duplicate {name}.")
-        if TIME in shape.dtypes:
-            workspace.report.note(
-                "Warning: --undirected merged edges that have times, and kept only the earliest of "
-                "each pair of nodes. To keep every event, pass --keep-parallel."
-            )
+        count = added - sources.rows
+        workspace.report.note(
+            f"{count:,} {name} have their reverses listed already."
+            if cancels
+            else f"Merged {count:,} duplicate {name}."
+        )
     attributes = {key: file.entry for key, file in files.items()}
     return Edges(shape.type, sources.rows, offsets.entry, sources.entry, None, attributes)
 
 
 def write_held_out(
     read: ReadEdges, dtypes: Mapping[str, Any], prefix: str, writer: StoreWriter
-) -> HeldOut:
+) -> Seeds:
     """In the order in which they come."""
     with contextlib.ExitStack() as stack:
         files = _open_arrays(writer, prefix, {"links": "int64", **dtypes}, stack)
@@ -156,7 +159,7 @@ def write_held_out(
         for block in read():
             links.append(block.targets)
     pairs = replace(links.entry, shape=[2, links.rows // 2])
-    return HeldOut(pairs, {key: file.entry for key, file in files.items()})
+    return Seeds(pairs, {key: file.entry for key, file in files.items()})
 
 
 def _open_arrays(
@@ -183,19 +186,27 @@ def _keyed(block: EdgeBlock) -> Columns:
 
 
 def _with_reverses(block: EdgeBlock, reverses: Reverses) -> EdgeBlock:
-    sources, targets, attributes = block
     if reverses is Reverses.NONE:
         return block
     # Each follows its edge, so that the order of parallel edges does not depend on the blocks.
-    sources, targets = (
-        np.stack(pair, 1).ravel() for pair in ((sources, targets), (targets, sources))
-    )
-    attributes = {name: column.repeat(2, axis=0) for name, column in attributes.items()}
-    if reverses is Reverses.ALL_BUT_LOOPS and not (kept := sources != targets).all():
-        kept[::2] = True
-        sources, targets = sources[kept], targets[kept]
-        attributes = {name: column[kept] for name, column in attributes.items()}
-    return EdgeBlock(sources, targets, attributes)
+    pairs = (block.sources, block.targets), (block.targets, block.sources)
+    sources, targets = (np.stack(pair, 1).ravel() for pair in pairs)
+    attributes = {name: column.repeat(2, axis=0) for name, column in block.attributes.items()}
+    if attributes:
+        attributes[IS_ADDED] = np.tile([False, True], len(block.sources))
+    if LABEL in attributes:
+        attributes[LABEL][1::2] = _no_label(attributes[LABEL].dtype)
+    kept = (sources != targets) | (reverses is Reverses.ALL)
+    if block.is_one_way is not None:
+        kept[1::2] &= ~block.is_one_way
+    kept[::2] = True
+    if kept.all():
+        return EdgeBlock(sources, targets, attributes)
+    return EdgeBlock(sources[kept], targets[kept], {k: v[kept] for k, v in attributes.items()})
+
+
+def _no_label(dtype: Any) -> float:
+    return -1 if np.dtype(dtype) == np.int64 else np.nan
 
 
 class _MissingLoops:
@@ -210,18 +221,19 @@ class _MissingLoops:
         nodes = block.sources[block.sources == block.targets]
         np.bitwise_or.at(self._has_loop, nodes >> 3, (1 << (nodes & 7)).astype(np.uint8))
         for name, column in block.attributes.items():
-            if len(column) > 0 and name not in (LABEL, FEATURES):
+            if len(column) > 0 and name not in (LABEL, FEATURES, ID):
                 self._least[name] = min(column.min(), self._least.get(name, column[0]))
 
     def blocks(self) -> Iterator[EdgeBlock]:
-        is_class = np.dtype(self._shape.dtypes.get(LABEL)) == np.int64
-        fills = self._least | {WEIGHT: 1, LABEL: -1 if is_class else np.nan}
+        dtypes = {**self._shape.dtypes, IS_ADDED: "bool"}
+        fills = self._least | {WEIGHT: 1, LABEL: _no_label(dtypes.get(LABEL))}
+        fills[ID] = -1 if np.dtype(dtypes.get(ID)) == np.int64 else 0
         for start in range(0, self._shape.num_targets, _NODES_PER_BLOCK):
             count = min(_NODES_PER_BLOCK, self._shape.num_targets - start)
             bits = np.unpackbits(self._has_loop[start // 8 :], count=count, bitorder="little")
             nodes = start + np.flatnonzero(bits == 0)
             attributes = {
                 name: np.full(len(nodes), fills.get(name, 0), dtype)
-                for name, dtype in self._shape.dtypes.items()
+                for name, dtype in dtypes.items()
             }
             yield EdgeBlock(nodes, nodes, attributes)

@@ -1,7 +1,7 @@
 """Setting links aside for validation and test.
 
-A link is a pair of nodes, in either order if they are of one type, with all the rows that join it.
-The rows are records with a source, a target and a part, and perhaps a time and a relation.
+Rows that have times are cut at a moment. Otherwise a link is a pair of nodes with all the rows that
+join it. The rows are records with a source, a target and a part, and perhaps a time and a relation.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,10 +13,12 @@ from salient._arrays import Array
 from salient.convert.builder import Builder
 from salient.convert.edges import TIME
 from salient.convert.sorting import KEY, Columns, ExternalSorter
+from salient.convert.splitting import find_moments
 from salient.convert.spooling import Spool
 
 PARTS = ("train", "valid", "test")
 TRAIN, VALID, TEST, DROPPED = range(4)
+_SIGN = np.uint64(1 << 63)
 _LINK, _SOURCE, _PART = "link", "source", "part"
 
 
@@ -24,20 +26,48 @@ _LINK, _SOURCE, _PART = "link", "source", "part"
 class LinkKeys:
     """Gives each link 64 bits of its own. Their order is a random one."""
 
-    is_one_type: bool
-    seed: int
-    families: Array
-    """For each relation, the one that it is the reverse of, or else itself."""
+    is_unordered: bool
+    """Whether (a, b) and (b, a) are one link."""
+    by_relation: bool
+    """Whether each relation between two nodes is a link of its own."""
+    seed: int = 0
     is_reversed: bool = False
 
     def of(self, records: Array) -> Array:
         a, b = (records[end].astype(np.uint64) for end in (_SOURCE, "target"))
         a, b = (b, a) if self.is_reversed else (a, b)
-        a, b = (np.minimum(a, b), np.maximum(a, b)) if self.is_one_type else (a, b)
+        a, b = (np.minimum(a, b), np.maximum(a, b)) if self.is_unordered else (a, b)
         salt = _mix(np.full(1, self.seed + 1, np.uint64))
-        if len(self.families) > 0 and "relation" in (records.dtype.names or ()):
-            salt = _mix(salt + self.families.take(records["relation"], mode="clip"))
+        if self.by_relation and "relation" in (records.dtype.names or ()):
+            salt = _mix(salt + records["relation"])
         return _mix((a << np.uint64(32) | b) ^ salt)
+
+
+@dataclass(frozen=True)
+class Cut:
+    """Validation and test begin at these moments, of which each source may have its own."""
+
+    valid: Array | int
+    test: Array | int
+
+    def parts_of(self, records: Array, times: Array) -> Array:
+        moments = [a if isinstance(a, int) else a[records[_SOURCE]] for a in (self.test, self.valid)]
+        return np.select([times >= moment for moment in moments], [TEST, VALID], TRAIN)
+
+
+def cut_by_fractions(
+    times: Iterable[Array], count: int, fractions: tuple[float, float], builder: Builder
+) -> Cut:
+    """`count` is at least the number of the `times`."""
+    workspace, total = builder.workspace, 0
+    reducers = {"rows": np.add}
+    sorter = ExternalSorter({"rows": "int64"}, count, workspace.sort_bytes, workspace.scratch, reducers)
+    for block in times:
+        distinct, rows = np.unique(block, return_counts=True)
+        sorter.add({KEY: distinct.astype(np.uint64) ^ _SIGN, "rows": rows})
+        total += len(block)
+    blocks = (((a[KEY] ^ _SIGN).astype(np.int64), a["rows"]) for a in sorter.sorted_blocks())
+    return Cut(*find_moments("--hold-out", blocks, total, fractions))
 
 
 @dataclass(frozen=True)
@@ -81,11 +111,11 @@ def chosen(
     blocks: Iterable[Array],
     spool: Spool,
     keys: LinkKeys,
-    shares: Sequence[float],
+    fractions: Sequence[float],
     num_sources: int | None,
     builder: Builder,
 ) -> HeldLinks:
-    """The links that appear last, or random ones. With `num_sources`, those of each source."""
+    """Returns random links, or with `num_sources`, the latest or random ones of each source."""
     workspace, has_times = builder.workspace, TIME in (spool.record.names or ())
     dtypes = {TIME: "int64"} if has_times else {}
     dtypes |= {} if num_sources is None else {_SOURCE: "uint32"}
@@ -111,25 +141,27 @@ def chosen(
         for name in list(dtypes)[1:]:
             stage = sorter(dtypes, None)
             for block in ordered:
-                stage.add(block | {KEY: block[name].astype(np.uint64) ^ np.uint64(1 << 63)})
+                stage.add(block | {KEY: block[name].astype(np.uint64) ^ _SIGN})
             ordered = stage.sorted_blocks()
-        held = _collect(_last_of_groups(ordered, sizes, shares), keys, builder)
+        held = _collect(_last_of_groups(ordered, sizes, fractions), keys, builder)
         links.delete()
     return held
 
 
 def _last_of_groups(
-    ordered: Iterable[Columns], sizes: Array, shares: Sequence[float]
+    ordered: Iterable[Columns], sizes: Array, fractions: Sequence[float]
 ) -> Iterator[Columns]:
     ends, done = np.cumsum(sizes), 0
     for block in ordered:
         groups = _groups(block)
         size, later = sizes[groups], ends[groups] - 1 - np.arange(done, done := done + len(groups))
         # Each group keeps a link to train on.
-        valid, test = (np.floor(share * size + 0.5) for share in shares)
+        valid, test = (np.floor(fraction * size + 0.5) for fraction in fractions)
         is_held = later < np.minimum(valid + test, size - 1)
         parts = np.where(later < test, TEST, VALID).astype(np.uint8)
-        yield {_LINK: block[_LINK][is_held], _PART: parts[is_held]}
+        # Of a source's own, these tell when it began to be held out.
+        others = {name: block[name][is_held] for name in (_SOURCE, TIME) if name in block}
+        yield {_LINK: block[_LINK][is_held], _PART: parts[is_held], **others}
 
 
 def _groups(block: Columns) -> Array:

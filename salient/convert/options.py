@@ -8,6 +8,7 @@ from salient._checks import brief, byte_size, choice, integer
 from salient.store.manifest import MOST_PARTS
 
 FEATURE_DTYPES = ("float32", "float16", "bfloat16", "int8")
+EDGE_OPTIONS = ("undirected", "self_loops", "keep_parallel")
 CODEC = "zstd"
 _USUAL_LEVEL, _HIGHEST_LEVEL = 3, 22
 

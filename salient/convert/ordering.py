@@ -83,8 +83,8 @@ def seed_masks(folder: Path, manifest: Manifest) -> dict[NodeType, Array]:
     """The training nodes, or all if there are none."""
     is_seed = {nodes.type: np.zeros(nodes.count, bool) for nodes in manifest.nodes}
     for nodes in manifest.nodes:
-        if "train" in nodes.split:
-            train = StoredArray(folder, nodes.split["train"])
+        if "train" in nodes.seeds:
+            train = StoredArray(folder, nodes.seeds["train"].ids)
             is_seed[nodes.type][values.node_ids(str(train.path), train.array(), nodes.count)] = True
     if not any(mask.any() for mask in is_seed.values()):
         return {key: ~mask for key, mask in is_seed.items()}

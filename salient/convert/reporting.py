@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
+from salient._text import printable
+
 Advance = Callable[[int], None]
 
 
@@ -21,7 +23,7 @@ class Reporter:
         """Says something once, however many blocks of a file give cause."""
         if message not in self._said:
             self._said.add(message)
-            self._console.print(message, emoji=False)
+            self._console.print(printable(message), emoji=False)
 
     @contextlib.contextmanager
     def step(self, title: str, total: int | None) -> Iterator[Advance]:
@@ -33,7 +35,7 @@ class Reporter:
         columns = BarColumn(), TaskProgressColumn(), TimeRemainingColumn(elapsed_when_finished=True)
         label = TextColumn("{task.description}", markup=False)
         with Progress(label, *columns, console=self._console) as progress:
-            task = progress.add_task(title, total=total)
+            task = progress.add_task(printable(title), total=total)
             yield lambda amount: progress.advance(task, amount)
             progress.update(task, total=1, completed=1)
 

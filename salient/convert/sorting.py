@@ -71,7 +71,7 @@ class ExternalSorter:
     def sorted_blocks(self) -> Iterator[Columns]:
         """Ends the sorter. No block is empty."""
         if len(self._run_ends) == 1:
-            yield from self._in_order(_slice(self._buffer, 0, self._filled))
+            yield from self._in_order(slice_rows(self._buffer, 0, self._filled))
             self._buffer.clear()
             return
         self._spill()
@@ -84,7 +84,7 @@ class ExternalSorter:
         end = self._run_ends[-1]
         with contextlib.ExitStack() as stack:
             files = {name: stack.enter_context(p.open("ab")) for name, p in self._paths.items()}
-            for block in self._in_order(_slice(self._buffer, 0, self._filled)):
+            for block in self._in_order(slice_rows(self._buffer, 0, self._filled)):
                 end += len(block[KEY])
                 for name, column in block.items():
                     files[name].write(column.data)
@@ -115,11 +115,11 @@ class ExternalSorter:
             for run, head in enumerate(heads):
                 count = min(step - len(head[KEY]), ends[run] - cursors[run])
                 if count > 0:
-                    heads[run] = _join([head, self._read(cursors[run], count)])
+                    heads[run] = join_rows([head, self._read(cursors[run], count)])
                     cursors[run] += count
             unfinished = [run for run, end in enumerate(ends) if cursors[run] < end]
             if not unfinished:
-                yield from self._in_order(_join(heads), has_runs=True)
+                yield from self._in_order(join_rows(heads), has_runs=True)
                 return
             # Nothing that is still on disk can come before the end of this run's head.
             bound, limiting = min((heads[run][KEY][-1], run) for run in unfinished)
@@ -127,9 +127,9 @@ class ExternalSorter:
             for run, head in enumerate(heads):
                 takes_ties = run <= limiting or self._reducers is not None
                 cut = int(np.searchsorted(head[KEY], bound, "right" if takes_ties else "left"))
-                taken.append(_slice(head, 0, cut))
-                heads[run] = _slice(head, cut, None)
-            yield from self._in_order(_join(taken), has_runs=True)
+                taken.append(slice_rows(head, 0, cut))
+                heads[run] = slice_rows(head, cut, None)
+            yield from self._in_order(join_rows(taken), has_runs=True)
 
     def _read(self, start: int, count: int) -> Columns:
         return {
@@ -155,11 +155,11 @@ def _stable_order(keys: Array) -> Array:
     return packed.view(np.int64)
 
 
-def _slice(rows: Columns, start: int, stop: int | None) -> Columns:
+def slice_rows(rows: Columns, start: int, stop: int | None) -> Columns:
     return {name: column[start:stop] for name, column in rows.items()}
 
 
-def _join(blocks: list[Columns]) -> Columns:
+def join_rows(blocks: list[Columns]) -> Columns:
     return {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
 
 
@@ -168,9 +168,5 @@ def _reduce(rows: Columns, reducers: Mapping[str, np.ufunc]) -> Columns:
     is_first = np.append(True, keys[1:] != keys[:-1])
     reduced = {KEY: keys[is_first]}
     for name, reducer in reducers.items():
-        try:
-            with np.errstate(over="raise"):
-                reduced[name] = reducer.reduceat(rows[name], np.flatnonzero(is_first))
-        except FloatingPointError:
-            raise ValueError(f"Merging duplicate edges overflows {name}. Scale it down.") from None
+        reduced[name] = reducer.reduceat(rows[name], np.flatnonzero(is_first))
     return reduced

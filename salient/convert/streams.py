@@ -22,6 +22,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 GZIP_MAGIC = b"\x1f\x8b"
+_OTHER_CODECS = {".bz2": "bz2", ".lz4": "lz4", ".zst": "zstd"}
 _MOST_INFLATION = 1032  # Of the deflate format.
 # zipfile raises NotImplementedError for a compression method that it lacks.
 _DAMAGE: tuple[Any, ...] = (
@@ -40,14 +41,34 @@ def naming_damage(location: object) -> Iterator[None]:
 
 @contextlib.contextmanager
 def open_bytes(location: Location) -> Iterator[IO[bytes]]:
-    """The file's content, which is inflated if it is gzipped."""
+    """Yields the file's content, decompressed."""
     if not location.is_file():
         raise FileNotFoundError(f"{location} does not exist, or is not a file.")
     with naming_damage(location), _open(location) as file:
         source: Any = file
         if source.peek(2)[:2] == GZIP_MAGIC:
             source = igzip.IGzipFile(fileobj=source)
+        elif codec := _OTHER_CODECS.get(Path(location.name).suffix):
+            source = io.BufferedReader(_Decompressed(file, codec))
         yield source
+
+
+class _Decompressed(io.RawIOBase):
+    """Arrow reports damage as an OSError, which would pass for a fault of the disk."""
+
+    def __init__(self, file: IO[bytes], codec: str) -> None:
+        import pyarrow as pa  # It is slow to import, and OGB's datasets do without it.
+
+        self._stream = pa.CompressedInputStream(file, codec)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        try:
+            return int(self._stream.readinto(buffer))
+        except OSError as error:
+            raise EOFError(str(error)) from error
 
 
 def _open(location: Location) -> IO[bytes]:

@@ -24,7 +24,7 @@ _AS_IN_PYG = (
     *("num_features", "num_node_features", "num_edge_features"),
 )
 """What PyG's object can answer without its edges."""
-LATER_PARTS = ("link_split", "link_attributes", "_record")
+LATER_PARTS = ("split_attributes", "link_split", "link_attributes", "_record")
 """Of a graph. Released pickles lack them."""
 
 
@@ -58,6 +58,9 @@ class Graph:
     Attributes:
         split: The node ids of `"train"`, `"valid"` and `"test"`, where known. In a heterogeneous
             graph each is a dict by node type.
+        split_attributes: Where the labels came as a table of examples, a node may occur in `split`
+            many times. This is then laid out like `split`, with a dict of each example's `y` and
+            `time`.
         original_ids: The id that each node had in the files that it was converted from, as in
             `graph.original_ids[batch.n_id]`, or None if those are the graph's own ids. In a
             heterogeneous graph it is a dict by node type.
@@ -68,6 +71,7 @@ class Graph:
     """
 
     split: dict[str, Any]
+    split_attributes: dict[str, Any]
     link_split: dict[str, Any]
     link_attributes: dict[str, Any]
     original_ids: Any
@@ -162,7 +166,7 @@ class Graph:
         raise AttributeError(f"The graph has no attribute {name!r}{hint}.")
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in ("split", "original_ids", "link_split", "link_attributes"):
+        if name in ("split", "split_attributes", "original_ids", "link_split", "link_attributes"):
             vars(self)[name] = value
         else:
             setattr(self._attributes, self._changeable(name), value)
@@ -199,7 +203,7 @@ class Graph:
         )
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update({"link_split": {}, "link_attributes": {}, "_record": None} | state)
+        vars(self).update({name: {} for name in LATER_PARTS} | {"_record": None} | state)
 
     def __repr__(self) -> str:
         return (

@@ -133,3 +133,8 @@ def share_reversed(index: CscIndex, within: CscIndex) -> float:
     return float(
         within.has_links(targets, index.sources_at(positions)).sum() / max(len(positions), 1)
     )
+
+
+def title_of(kind: NodeType | EdgeType) -> str:
+    """Returns what messages call a type."""
+    return "the graph" if kind is None else kind if isinstance(kind, str) else " ".join(kind)

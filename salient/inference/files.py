@@ -1,6 +1,5 @@
 """Writing rows to `.npy`, Parquet or CSV, a piece at a time, under the user's ids."""
 
-import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,12 +10,11 @@ from torch import Tensor
 
 from salient._arrays import Array
 from salient._atomic import replacing
+from salient._text import to_cell
 
 _SUFFIXES = (".csv", ".parquet", ".npy")
 _PIECE_BYTES = 32 << 20
 _BYTES_PER_ID = 64
-# A spreadsheet runs a cell that starts like this, even in quotes. It leaves a number alone.
-_FORMULA = re.compile(r"(?![-+]?[0-9.]+\Z)(?:\s*[-=+@\uff0d\uff1d\uff0b\uff20]|[\t\r\n])")
 
 
 class Key(NamedTuple):
@@ -83,7 +81,7 @@ def _write_table(file: IO[bytes], rows: Rows, *, is_csv: bool) -> None:
 
     def cells(array: Array) -> Array:
         is_text = array.dtype.kind in "OU"
-        return np.array(list(map(_inert, array.tolist())), object) if is_csv and is_text else array
+        return np.array(list(map(to_cell, array.tolist())), object) if is_csv and is_text else array
 
     def tables() -> Iterator[Any]:
         for keys, values in rows.pieces():
@@ -104,8 +102,3 @@ def _write_table(file: IO[bytes], rows: Rows, *, is_csv: bool) -> None:
         writer.write_table(first)
         for table in remaining:
             writer.write_table(table)
-
-
-def _inert(text: str) -> str:
-    """Text that starts with an apostrophe gets one too, so that removing one restores any text."""
-    return f"'{text}" if text.startswith("'") or _FORMULA.match(text) else text

@@ -10,7 +10,7 @@ from salient.store.parsing import parse
 @dataclass(frozen=True)
 class Labels:
     kind: str
-    """`class` or `number`."""
+    """It is `class`, `number`, or `several` for any number of the classes in each row."""
     class_names: list[str] | None
     num_classes: int | None = None
 
@@ -98,16 +98,8 @@ class Columns:
     """The options that made its split or held out its links."""
     dropped: int
     """How many edges had an empty or unknown end."""
-
-
-def is_prepared(record: dict[str, Any]) -> bool:
-    """Whether a `Columns`, as JSON, holds statistics or a split that a conversion made."""
-    recipes = record.get("features")
-    return bool(record.get("splitting")) or any(
-        isinstance(recipe, dict) and recipe.get(key)
-        for recipe in (recipes if isinstance(recipes, list) else ())
-        for key in ("categories", "fill", "scale")
-    )
+    settings: dict[str, Any] | None = None
+    """These options said how to read the table, or changed its edges."""
 
 
 def parse_columns(record: dict[str, Any], store: Path) -> Columns:

@@ -30,7 +30,7 @@ def summarise(folder: Path) -> dict[str, Any]:
     for array in manifest.arrays():
         StoredArray(folder, array).check_size()
     return {
-        "version": manifest.version,
+        "version": read_document(folder)["version"],
         "num_nodes": graph.num_nodes,
         "num_edges": graph.num_edges,
         "bytes": manifest.size,
@@ -40,7 +40,7 @@ def summarise(folder: Path) -> dict[str, Any]:
                 "type": nodes.type,
                 "count": nodes.count,
                 "attributes": _describe_encoded(nodes) | _describe(nodes.attributes),
-                "split": {part: array.shape[0] for part, array in nodes.split.items()},
+                "split": {name: seeds.ids.shape[0] for name, seeds in nodes.seeds.items()},
                 "original_ids": _kind_of_ids(nodes),
                 "columns": nodes.columns,
                 **({"owned": nodes.share.count} if nodes.share else {}),
@@ -52,7 +52,7 @@ def summarise(folder: Path) -> dict[str, Any]:
                 "type": edges.type,
                 "count": edges.count,
                 "attributes": _describe(edges.attributes),
-                "held_out": {k: each.links.shape[1] for k, each in (edges.held_out or {}).items()},
+                "held_out": {name: seeds.ids.shape[1] for name, seeds in edges.seeds.items()},
                 "columns": edges.columns,
             }
             for edges in manifest.edges

@@ -3,7 +3,7 @@
 import functools
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,7 @@ from salient.graph.attributes import ensure_store
 from salient.graph.graph import Graph
 from salient.graph.topology import Topology, ends
 from salient.store.features import open_features, open_part_features
-from salient.store.manifest import MOST_PARTS, Manifest, Nodes, Record, read_manifest
+from salient.store.manifest import MOST_PARTS, Edges, Manifest, Nodes, Record, read_manifest
 from salient.store.mapping import StoredArray
 from salient.store.original_ids import OriginalIds
 from salient.store.parts import choose_parts, is_in_parts, list_parts
@@ -132,20 +132,21 @@ def as_path(path: Any) -> Path:
     return user_path(path)
 
 
-def _held_out(folder: Path, manifest: Manifest) -> dict[str, Any]:
-    links: dict[str, Any] = {}
+def _map_seeds(folder: Path, sections: Sequence[Nodes | Edges]) -> tuple[Any, Any]:
+    """Returns the ids and the attributes of the seeds, by split and, among several types, by type."""
+    ids: dict[str, Any] = {}
     known: dict[str, Any] = {}
-    for edges in manifest.edges:
-        for part, held in (edges.held_out or {}).items():
-            links.setdefault(part, {})[edges.type] = map_tensor(StoredArray(folder, held.links))
-            known.setdefault(part, {})[edges.type] = {
-                name: map_tensor(StoredArray(folder, each))
-                for name, each in held.attributes.items()
-            }
-    if len(manifest.edges) == 1:
-        only = manifest.edges[0].type
-        links, known = ({part: each[only] for part, each in d.items()} for d in (links, known))
-    return {"link_split": links, "link_attributes": known}
+    for section in sections:
+        for split, seeds in section.seeds.items():
+            ids.setdefault(split, {})[section.type] = map_tensor(StoredArray(folder, seeds.ids))
+            if seeds.attributes or isinstance(section, Edges):
+                known.setdefault(split, {})[section.type] = {
+                    name: map_tensor(StoredArray(folder, array))
+                    for name, array in seeds.attributes.items()
+                }
+    if len(sections) == 1 and (isinstance(only := sections[0], Edges) or only.type is None):
+        ids, known = ({k: by_type[only.type] for k, by_type in a.items()} for a in (ids, known))
+    return ids, known
 
 
 def map_graph(folder: Path, manifest: Manifest, open_x: Callable[[Nodes], Tensor | None]) -> Graph:
@@ -156,7 +157,6 @@ def map_graph(folder: Path, manifest: Manifest, open_x: Callable[[Nodes], Tensor
     def stored(entry: Any) -> Any:
         return None if entry is None else StoredArray(folder, entry)
 
-    split: dict[str, Any] = {}
     ids: dict[Any, OriginalIds] = {}
     for nodes in manifest.nodes:
         store = ensure_store(data, nodes.type)
@@ -165,8 +165,6 @@ def map_graph(folder: Path, manifest: Manifest, open_x: Callable[[Nodes], Tensor
             store[name] = opened[name] if name in opened else map_tensor(stored(entry))
         if "x" not in store:
             store.num_nodes = nodes.count
-        for part, entry in nodes.split.items():
-            split.setdefault(part, {})[nodes.type] = map_tensor(stored(entry))
         if (files := nodes.original_ids) is not None:
             ids[nodes.type] = OriginalIds(*map(stored, (files.values, files.offsets, files.lookup)))
     indexes = {}
@@ -183,8 +181,10 @@ def map_graph(folder: Path, manifest: Manifest, open_x: Callable[[Nodes], Tensor
         value = extra.value if extra.array is None else map_tensor(stored(extra.array))
         ensure_store(data, extra.owner)[extra.name] = value
 
-    split = {part: by_type.get(None, by_type) for part, by_type in split.items()}
-    others = _held_out(folder, manifest) | {"_record": Record.of(manifest)}
+    split, split_attributes = _map_seeds(folder, manifest.nodes)
+    link_split, link_attributes = _map_seeds(folder, manifest.edges)
+    others = {"split_attributes": split_attributes, "_record": Record.of(manifest)}
+    others |= {"link_split": link_split, "link_attributes": link_attributes}
     return MappedGraph._from_parts(
         Topology(counts, indexes), data, split, ids.get(None, ids or None), others
     )

@@ -1,7 +1,6 @@
 """A store's table of contents."""
 
 import dataclasses
-import itertools
 import json
 import math
 import re
@@ -13,14 +12,14 @@ from typing import Any
 import torch
 import xxhash
 
+from salient import _migrations
 from salient._checks import brief
 from salient.graph.topology import NodeType, ends
-from salient.store.columns import is_prepared
 from salient.store.parsing import parse
 
 FILE_NAME = "manifest.json"
 FORMAT = "salient-store"
-VERSION = 4
+VERSION = 5
 MOST_PARTS = 256
 
 DTYPES: dict[str, torch.dtype] = {
@@ -107,14 +106,23 @@ class Part:
 
 
 @dataclass(frozen=True)
+class Seeds:
+    """The examples of one split: nodes, which may repeat, or links that are not among the edges."""
+
+    ids: ArrayFile
+    """Nodes are `[n]`, and links `[2, n]`."""
+    attributes: dict[str, ArrayFile]
+
+
+@dataclass(frozen=True)
 class Nodes:
     type: str | None
     count: int
     attributes: dict[str, ArrayFile]
-    split: dict[str, ArrayFile]
+    seeds: dict[str, Seeds]
+    """They are listed by split."""
     original_ids: IdFiles | None
     features: Features | None = None
-    """Since version 2."""
     columns: dict[str, Any] | None = None
     """A `Columns`, if the type was converted from tables."""
     share: Share | None = None
@@ -126,15 +134,6 @@ class Nodes:
 
 
 @dataclass(frozen=True)
-class HeldOut:
-    """Links that are not among the edges."""
-
-    links: ArrayFile
-    """`[2, n]`: their sources, and their targets."""
-    attributes: dict[str, ArrayFile]
-
-
-@dataclass(frozen=True)
 class Edges:
     type: tuple[str, str, str] | None
     count: int
@@ -142,8 +141,7 @@ class Edges:
     sources: ArrayFile
     edge_ids: ArrayFile | None
     attributes: dict[str, ArrayFile]
-    held_out: dict[str, HeldOut] | None = None
-    """By part. Since version 3."""
+    seeds: dict[str, Seeds] = field(default_factory=dict)
     columns: dict[str, Any] | None = None
 
 
@@ -164,11 +162,10 @@ class Manifest:
     edges: list[Edges]
     extras: list[Extra] = field(default_factory=list)
     part: Part | None = None
-    """Since version 4."""
 
     def arrays(self) -> Iterator[ArrayFile]:
         for nodes in self.nodes:
-            yield from (*nodes.attributes.values(), *nodes.split.values())
+            yield from (*nodes.attributes.values(), *_arrays_of(nodes.seeds))
             if (ids := nodes.original_ids) is not None:
                 yield from filter(None, (ids.values, ids.offsets, ids.lookup))
             if nodes.features is not None:
@@ -177,32 +174,15 @@ class Manifest:
                 yield nodes.share.owners
         for edges in self.edges:
             yield from filter(None, (edges.offsets, edges.sources, edges.edge_ids))
-            yield from edges.attributes.values()
-            for held in (edges.held_out or {}).values():
-                yield from (held.links, *held.attributes.values())
+            yield from (*edges.attributes.values(), *_arrays_of(edges.seeds))
         yield from filter(None, (extra.array for extra in self.extras))
 
     @property
     def size(self) -> int:
         return sum(array.size for array in self.arrays())
 
-    @property
-    def version(self) -> int:
-        """The earliest that can describe the store, so that the most releases open it."""
-        if self.part is not None:
-            return 4
-        records = filter(None, [n.columns for n in self.nodes] + [e.columns for e in self.edges])
-        if any(edges.held_out for edges in self.edges) or any(map(is_prepared, records)):
-            return 3
-        return 2 if any(nodes.features is not None for nodes in self.nodes) else 1
-
     def to_text(self) -> str:
-        document = {"format": FORMAT, "version": self.version, **dataclasses.asdict(self)}
-        later_keys = ["held_out", "columns", "part", "share", *["features"] * (self.version == 1)]
-        sections = document, *document["nodes"], *document["edges"]
-        for section, key in itertools.product(sections, later_keys):
-            if section.get(key) is None:
-                section.pop(key, None)
+        document = {"format": FORMAT, "version": VERSION, **dataclasses.asdict(self)}
         return json.dumps(document | {"checksum": checksum_of(document)}, indent=1) + "\n"
 
 
@@ -218,6 +198,10 @@ class Record:
     def of(cls, manifest: Manifest) -> "Record":
         nodes = {each.type: each.columns for each in manifest.nodes}
         return cls(manifest.made, nodes, {each.type: each.columns for each in manifest.edges})
+
+
+def _arrays_of(seeds: dict[str, Seeds]) -> list[ArrayFile]:
+    return [array for own in seeds.values() for array in (own.ids, *own.attributes.values())]
 
 
 def checksum_of(document: dict[str, Any]) -> str:
@@ -256,7 +240,7 @@ def read_manifest(folder: Path) -> Manifest:
             f"{path} has version {brief(version)}, but this release reads 1 to {VERSION}." + advice
         )
     try:
-        manifest: Manifest = parse(Manifest, document)
+        manifest: Manifest = parse(Manifest, _migrations.store_manifest(document))
         _check(manifest)
     except ValueError as error:
         raise ValueError(f"{path} is damaged: {error}.") from None
@@ -297,8 +281,9 @@ def _check_nodes(nodes: Nodes) -> None:
         _check_features(nodes.features, nodes.stored_rows)
     if nodes.share is not None:
         _check_vector(nodes.share.owners, ("uint8",), nodes.count)
-    for array in nodes.split.values():
-        _check_vector(array, ("int64",))
+    for seeds in nodes.seeds.values():
+        _check_vector(seeds.ids, ("int64",))
+        _check_rows(seeds.attributes, seeds.ids.shape[0])
     if (ids := nodes.original_ids) is not None and ids.offsets is not None:
         _check_vector(ids.values, ("uint8",))
         _check_vector(ids.offsets, ("int64",), nodes.count + 1)
@@ -315,8 +300,8 @@ def _check_edges(edges: Edges, counts: dict[NodeType, int]) -> None:
     for array in filter(None, (edges.sources, edges.edge_ids)):
         _check_vector(array, _ID_DTYPES, edges.count)
     _check_rows(edges.attributes, edges.count)
-    for held in (edges.held_out or {}).values():
-        _check_matrix(held.links, "int64", [2, *held.links.shape[-1:]])
+    for seeds in edges.seeds.values():
+        _check_matrix(seeds.ids, "int64", [2, *seeds.ids.shape[-1:]])
 
 
 def _check_features(features: Features, count: int) -> None:

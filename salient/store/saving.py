@@ -13,13 +13,13 @@ from torch_geometric.data import Data, HeteroData
 
 from salient._arrays import Array, as_array
 from salient._checks import brief, flag
-from salient.graph import values
+from salient.graph import overlaps, values
 from salient.graph.attributes import classify, stores_of
 from salient.graph.graph import Graph
 from salient.graph.index import CscIndex
-from salient.graph.topology import EdgeType, NodeType, Topology, ends, store_label
+from salient.graph.topology import EdgeType, NodeType, Topology, ends, store_label, title_of
 from salient.store.loading import as_path
-from salient.store.manifest import DTYPES, ArrayFile, Edges, Extra, HeldOut, Manifest, Nodes, Record
+from salient.store.manifest import DTYPES, ArrayFile, Edges, Extra, Manifest, Nodes, Record, Seeds
 from salient.store.original_ids import encode_ids
 from salient.store.publishing import publish
 from salient.store.references import is_as_stored
@@ -60,15 +60,28 @@ def _write_graph(writer: StoreWriter, graph: Graph) -> Manifest:
         part: _by_node_type(f"split[{part!r}]", ids, topology) for part, ids in graph.split.items()
     }
     original_ids = _by_node_type("original_ids", graph.original_ids, topology)
+    examples = {
+        part: _by_node_type(f"split_attributes[{part!r}]", known, topology)
+        for part, known in graph.split_attributes.items()
+    }
     held_links = {part: _held_links(graph, part) for part in graph.link_split}
     sections: dict[tuple[str, Any], tuple[str, dict[str, ArrayFile]]] = {}
 
     for number, (node_type, count) in enumerate(topology.num_nodes.items()):
-        prefix, split, ids = f"nodes{number}", {}, None
-        for part, by_type in splits.items():
-            if node_type in by_type:
-                members = _split_ids(f"split[{part!r}]", by_type[node_type], count)
-                split[part] = writer.write(f"{prefix}.split.{part}", "int64", [members])
+        prefix, ids = f"nodes{number}", None
+        members = {
+            part: (
+                _split_ids(f"split[{part!r}]", by_type[node_type], count),
+                examples.get(part, {}).get(node_type, {}),
+            )
+            for part, by_type in splits.items()
+            if node_type in by_type
+        }
+        overlaps.refuse_shared_nodes(title_of(node_type), members)
+        split = {
+            part: _write_seeds(writer, f"{prefix}.split.{part}", "", *seeds)
+            for part, seeds in members.items()
+        }
         if node_type in original_ids:
             encoded = encode_ids("original_ids", original_ids[node_type], count)
             ids = writer.write_ids(prefix, *encoded)
@@ -80,13 +93,15 @@ def _write_graph(writer: StoreWriter, graph: Graph) -> Manifest:
     for number, (edge_type, index) in enumerate(topology.indexes.items()):
         prefix = f"edges{number}"
         edges = _write_index(writer, prefix, edge_type, index)
+        links = {part: own[edge_type] for part, own in held_links.items() if edge_type in own}
+        times = stores_of(graph._attributes)[edge_type].get("edge_time")
+        overlaps.refuse_shared_links(title_of(edge_type), links, index, times)
         held_out = {
-            part: _write_held_out(writer, f"{prefix}.{part}", *by_type[edge_type])
-            for part, by_type in held_links.items()
-            if edge_type in by_type
-        } or None
+            part: _write_seeds(writer, f"{prefix}.{part}", ".links", *seeds)
+            for part, seeds in links.items()
+        }
         manifest.edges.append(
-            dataclasses.replace(edges, held_out=held_out, columns=record.edges.get(edge_type))
+            dataclasses.replace(edges, seeds=held_out, columns=record.edges.get(edge_type))
         )
         sections["edge", edge_type] = prefix, manifest.edges[-1].attributes
 
@@ -128,8 +143,6 @@ def _still_true(graph: Graph) -> Record:
         made["options"] = {
             k: options[k] for k in ("undirected", "self_loops", "keep_parallel") if k in options
         }
-    if not all(is_as_stored(store["x"]) for store in stores.values() if "x" in store):
-        made.pop("feature_names", None)
     return Record(made, kept(record.nodes, "x"), kept(record.edges, "edge_attr"))
 
 
@@ -148,15 +161,17 @@ def _held_links(graph: Graph, part: str) -> dict[EdgeType, tuple[Array, dict[str
         for row, end in zip(links, ends(edge_type), strict=True):
             values.node_ids(label, row, topology.num_nodes[end])
         held[edge_type] = links, known.get(key, {})
-        for name, rows in held[edge_type][1].items():
-            if name != "negative_links" and len(rows) != links.shape[1]:
-                raise ValueError(f"{name} in link_attributes must have a row per link of {label}.")
     return held
 
 
-def _write_held_out(writer: StoreWriter, name: str, links: Array, known: dict[str, Any]) -> HeldOut:
+def _write_seeds(
+    writer: StoreWriter, name: str, suffix: str, ids: Array, known: dict[str, Any]
+) -> Seeds:
+    for key, rows in known.items():
+        if key != "negative_links" and len(rows) != ids.shape[-1]:
+            raise ValueError(f"{key} has {len(rows)} rows, but its split has {ids.shape[-1]} seeds.")
     attributes = {key: _write_array(writer, f"{name}.{key}", key, v) for key, v in known.items()}
-    return HeldOut(writer.write(f"{name}.links", "int64", [links], links.shape[1:]), attributes)
+    return Seeds(writer.write(name + suffix, "int64", [ids], ids.shape[1:]), attributes)
 
 
 def _write_index(writer: StoreWriter, prefix: str, edge_type: EdgeType, index: CscIndex) -> Edges:

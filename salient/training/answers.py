@@ -139,7 +139,7 @@ def _key(task: Task, node_type: NodeType, nodes: Array) -> Key:
 
 
 def _read(task: Task, path: Path, *node_types: NodeType) -> Array:
-    from salient.convert.tables.id_lists import read_nodes  # It imports pyarrow.
+    from salient.convert.id_lists import read_nodes  # It imports pyarrow.
 
     if not isinstance(task, EdgeTask):
         return read_nodes(path, [Names(task.graph, key) for key in node_types])

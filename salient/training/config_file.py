@@ -12,6 +12,7 @@ import pydantic
 import yaml
 
 from salient._checks import brief, user_path
+from salient._yaml import parse_yaml, read_yaml, refuse_repeated_keys
 from salient.training.config import VERSION, Config
 
 _SCHEMA = pydantic.TypeAdapter(Config)
@@ -38,21 +39,13 @@ _OTHER_NAMES = {
     "gradient_clip_val": "train.clip_norm",
     "scheduler": "train.schedule",
 }
-# Text pasted from a web page has no-break spaces where YAML needs plain ones.
-_PASTED_SPACES = re.compile(r"(?:^|(?<=[:,-]))[ \xa0]+", re.MULTILINE)
 
 
 class _Yaml(yaml.SafeLoader):
     """Refuses a repeated key, which YAML libraries would let overwrite the first."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode):
-                if key.value in seen:
-                    problem = f"the key {key.value!r} is repeated"
-                    raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
-                seen.add(key.value)
+        refuse_repeated_keys(node)
         return super().construct_mapping(node, deep)
 
 
@@ -88,7 +81,7 @@ def load_config(
             section = section[part]
             if not isinstance(section, dict):
                 raise ValueError(f"--set names {key}, but {part} is not a section.")
-        section[name] = _parse(text, f"--set {key}")
+        section[name] = parse_yaml(text, _Yaml, f"--set {key}")
     version = settings.get("version", VERSION)
     if str(version) != str(VERSION):
         raise ValueError(
@@ -136,27 +129,10 @@ def _absolute(path: str) -> str:
 
 
 def _read_file(path: Path) -> dict[str, Any]:
-    raw = path.read_bytes()
-    try:
-        # Windows editors write UTF-16 with a byte-order mark, or the ANSI code page without one.
-        text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = raw.decode("cp1252", errors="replace")
-    settings = _parse(_PASTED_SPACES.sub(lambda run: " " * len(run[0]), text), str(path))
+    settings = read_yaml(path, _Yaml)
     if not isinstance(settings, dict):
         raise ValueError(f"{path} must hold lines of 'key: value', but holds {brief(settings)}.")
     return settings
-
-
-def _parse(text: str, origin: str) -> Any:
-    try:
-        return yaml.load(text, _Yaml)
-    except yaml.YAMLError as error:
-        mark = getattr(error, "problem_mark", None)
-        place = origin if mark is None else f"{origin}, line {mark.line + 1},"
-        raise ValueError(
-            f"{place} is not valid YAML: {getattr(error, 'problem', error)}."
-        ) from None
 
 
 def _explain(faults: list[Any]) -> str:

@@ -10,7 +10,9 @@ import xxhash
 from salient._arrays import Array
 from salient._checks import brief
 from salient.graph.graph import Graph
+from salient.store.columns import Recipe
 from salient.store.original_ids import OriginalIds
+from salient.store.parsing import parse
 from salient.training.network import Network, model_of
 from salient.training.tasks.task import Task, store_of
 
@@ -59,6 +61,16 @@ def meaning_of(graph: Graph, network: torch.nn.Module | None = None) -> dict[str
     return meaning
 
 
+def feature_names(graph: Graph) -> list[str] | None:
+    """Returns the names of the features of the first node type that has them."""
+    for node_type in graph._topology.num_nodes:
+        records = graph._columns("nodes", node_type).get("features", ())
+        names = [name for record in records for name in parse(Recipe, record).feature_names]
+        if not all(map(str.isdecimal, names)):
+            return names
+    return None
+
+
 def check_meaning(checkpoint: dict[str, Any], graph: Graph) -> list[str]:
     """Refuses a graph on which the model would give nonsense, and lists lesser differences."""
     then, now = checkpoint.get("meaning", {}), meaning_of(graph)
@@ -78,7 +90,7 @@ def check_meaning(checkpoint: dict[str, Any], graph: Graph) -> list[str]:
                 f"{changed[0]} did differs. Convert it with --like and the store that trained it."
             )
     # All that released checkpoints know of a graph.
-    _check_names(checkpoint.get("feature_names"), graph._made("feature_names"))
+    _check_names(checkpoint.get("feature_names"), feature_names(graph))
     for node_type in then.get("embedded", ()):
         if any(then[key][node_type] != now[key][node_type] for key in ("ids", "counts")):
             raise ValueError(

@@ -1,7 +1,6 @@
 """The folder in which a run keeps its config, its metrics and its checkpoints."""
 
 import contextlib
-import fcntl
 import io
 import json
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,7 +10,7 @@ from typing import Any, Literal
 
 import torch
 
-from salient._atomic import replacing
+from salient._atomic import exclusive, replacing
 from salient.training.config import Config
 from salient.training.config_file import dump_config, load_config
 from salient.training.history import EpochResult
@@ -21,7 +20,6 @@ VERSION = 1
 CheckpointName = Literal["best", "last"]
 
 _MANIFEST = "run.json"
-_LOCK = ".lock"
 
 
 class RunFolder:
@@ -37,21 +35,18 @@ class RunFolder:
     @property
     def is_vacant(self) -> bool:
         """Whether it is missing or empty, apart from what a killed start leaves."""
-        litter = _LOCK, f".{_MANIFEST}."
+        litter = ".lock", ".training.lock", f".{_MANIFEST}."
         return not self.path.exists() or (
             self.path.is_dir() and all(each.name.startswith(litter) for each in self.path.iterdir())
         )
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
+        def refuse() -> None:
+            raise ValueError(f"Another job is training in {self.path}.")
+
         self.path.mkdir(parents=True, exist_ok=True)
-        with (self.path / _LOCK).open("w") as file:
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise ValueError(f"Another job is training in {self.path}.") from None
-            except OSError:
-                pass  # Some cluster file systems have no locks.
+        with exclusive(self.path / "training", on_wait=refuse):
             yield
 
     def start(self, config: Config, launchers: Iterable[str]) -> None:

@@ -28,6 +28,7 @@ from salient.training.config import Config
 from salient.training.history import EpochResult, History, Tally
 from salient.training.launch import choose_device
 from salient.training.learner import Learner, autocast, load_weights
+from salient.training.meaning import feature_names
 from salient.training.meaning import (
     Calling,
     check_labels,
@@ -305,7 +306,7 @@ class Trainer:
             checkpoint = self.learner.state_dict() | {
                 "best_model": self._best_weights,
                 "task": self.task.record,
-                "feature_names": self.task.graph._made("feature_names"),
+                "feature_names": feature_names(self.task.graph),
                 "meaning": self._meaning,
                 "history": self.history.state_dict(),
                 "loader": self.training_loader.plan.state_dict(),

@@ -290,7 +290,7 @@ def test_ascii_is_not_remarked_on(convert, capsys):
 
 
 def test_json_keys_and_fractions_may_come_late(convert, monkeypatch):
-    monkeypatch.setattr("salient.convert.tables.json_lines._BLOCK_BYTES", 1)
+    monkeypatch.setattr("salient.convert.formats.json_lines._BLOCK_BYTES", 1)
     graph = convert("1,2\n", nodes='{"id": 1, "f": 1}\n{"id": 2, "f": 1.5, "label": "elm"}\n')
     assert (graph.x.tolist(), graph.y.tolist()) == ([[1], [1.5]], [-1, 0])
 

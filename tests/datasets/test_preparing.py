@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import salient
-from salient.convert import statistics
+from salient.convert.columns import statistics
 from tests.datasets.support import edge_rows, in_ids, typed_rows, write
 
 pytestmark = pytest.mark.slow

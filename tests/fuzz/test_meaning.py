@@ -15,9 +15,9 @@ import yaml
 
 import salient
 from salient.convert.options import ConvertOptions
-from salient.convert.tables.conversion import convert_tables
-from salient.convert.tables.options import Schema, TableOptions
-from salient.convert.tables.schema import read_schema
+from salient.convert.from_tables import convert_schema
+from salient.convert.guess.options import Schema, TableOptions
+from salient.convert.guess.schema import read_schema
 from tests.fuzz.cases import Case, damaged
 from tests.fuzz.test_stores import JSON_VALUES, places
 
@@ -71,8 +71,8 @@ def write_graph(random):
 
 
 def converted():
-    schema = Schema(*read_schema(Path("schema.yaml")), TableOptions())
-    convert_tables(schema, Path("store"), ConvertOptions(), overwrite=True)
+    schema = read_schema(Path("schema.yaml"), TableOptions())
+    convert_schema(schema, Path("store"), ConvertOptions(), overwrite=True)
     return salient.load("store")
 
 

@@ -14,9 +14,9 @@ import scipy.sparse
 
 import salient
 from salient.convert.options import ConvertOptions
-from salient.convert.tables.conversion import convert_tables
-from salient.convert.tables.options import CHOICES, REPEATED, Schema, TableOptions
-from salient.convert.tables.schema import entries_of_flags
+from salient.convert.from_tables import convert_schema
+from salient.convert.guess.options import CHOICES, REPEATED, Schema, TableOptions
+from salient.convert.guess.schema import entries_of_flags
 from salient.store.inspecting import compare_checksums
 from tests.fuzz.cases import EXTREMES, Case, damaged
 
@@ -164,7 +164,7 @@ def test_a_table_converts_or_its_fault_is_named(write, fuzz, tmp_path, monkeypat
             given = flags[1] | flags[2] | {"edges": edges} | ({"nodes": nodes} if is_nodes else {})
             repeated = {key: [given.pop(key)] if key in given else [] for key in REPEATED}
             schema = Schema(*entries_of_flags(repeated, TableOptions(**given), print))
-            convert_tables(schema, store, ConvertOptions(**flags[0]), overwrite=True)
+            convert_schema(schema, store, ConvertOptions(**flags[0]), overwrite=True)
             try:
                 compare_checksums(store, lambda _: None)
                 salient.load(store).to_pyg().validate()

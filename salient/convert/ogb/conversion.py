@@ -89,7 +89,8 @@ def _locate(dataset: Dataset, destination: Path, options: ConvertOptions, downlo
     """The dataset's folder or archive, or where its archive is to be downloaded to."""
     roots = destination.absolute().parent, _OGB_ROOT.absolute()
     for root in roots:
-        if (root / dataset.folder / "split").is_dir():  # An interrupted ogb leaves only raw/.
+        # A download that failed leaves an empty folder, or only raw/.
+        if any(path.is_file() for path in (root / dataset.folder / "split").rglob("*")):
             return root / dataset.folder
         if (root / dataset.archive).is_file():
             return root / dataset.archive

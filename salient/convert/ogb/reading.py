@@ -34,7 +34,7 @@ def read_dataset(layout: Layout, builder: Builder) -> None:
         held_out = each.split and write_link_split(each.split, each.shape.num_sources, builder)
         builder.add_edges(each.shape, functools.partial(_edges, each, builder.workspace))
         if held_out:
-            builder.manifest.edges[-1] = replace(builder.manifest.edges[-1], held_out=held_out)
+            builder.manifest.edges[-1] = replace(builder.manifest.edges[-1], seeds=held_out)
 
 
 def _add_nodes(files: NodeFiles, builder: Builder) -> None:

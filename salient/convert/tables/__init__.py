@@ -1,1 +1,1 @@
-"""Graphs from users' own files: a table of edges, and perhaps one of nodes."""
+"""From a `Plan` to a store. Nothing here guesses."""

@@ -4,130 +4,93 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import pyarrow.compute as pc
+import pyarrow as pa
 
 from salient._arrays import Array
-from salient.convert.edges import LABEL, TIME, WEIGHT
-from salient.convert.holding_out import DROPPED, TEST, TRAIN, VALID
+from salient.convert.columns import numbers, splits
+from salient.convert.columns.edge_ids import id_dtype, read_edge_ids
+from salient.convert.columns.labels import LabelReader
+from salient.convert.columns.times import read_times
+from salient.convert.edges import ID, LABEL, TIME, WEIGHT
+from salient.convert.formats.table import Cells, Table
+from salient.convert.holding_out import DROPPED, PARTS, TEST, TRAIN, VALID
+from salient.convert.plan import EdgePlan
 from salient.convert.reporting import Reporter
-from salient.convert.tables import numbers, splits
-from salient.convert.tables.ends import RELATION_NAMES, find_ends
-from salient.convert.tables.features import pick_features
 from salient.convert.tables.id_map import IdMap
-from salient.convert.tables.labels import LabelReader
-from salient.convert.tables.layout import refuse_lists
-from salient.convert.tables.names import ColumnPicker
-from salient.convert.tables.numbering import Numbering
-from salient.convert.tables.options import TableOptions
-from salient.convert.tables.times import TimeReader
-from salient.graph.topology import EdgeType
+from salient.convert.tables.numbering import Ends, Numbering
 
 
 class EdgeFile:
-    def __init__(self, picker: ColumnPicker, options: TableOptions, edge_type: EdgeType) -> None:
-        self.picker, self.table, self.options = picker, picker.table, options
-        given = {"--src": options.src, "--dst": options.dst}
-        given |= {"--weight": options.weight, "--time": options.time}
-        found = {option: picker.one(option, name) for option, name in given.items()}
-        self.relation = picker.one("--relation", options.relation)
-        self.split = picker.one("--split", options.split)
-        self.labels = picker.named("--edge-label", options.edge_label)
-        found |= {option: picker.usual(option) for option, name in given.items() if name is None}
-        self.features = pick_features(
-            picker, "--edge-features", options.edge_features or (), options
-        )
-        if options.split is None and any(map(splits.names_parts, self._head({"split"}))):
-            self.split = picker.usual("--split")
-        unnamed = [option for option in ("--src", "--dst") if found[option] is None]
-        picker.skip_row_numbers(len(unnamed))
-        if len(picker.free) > 2:
-            picker.usual("edge ids", {"edgeid"})
-        if len(unnamed) == 1 < len(picker.free) and options.src is options.dst is None:
-            raise ValueError(  # `target` may be a label, and `source` where a row came from.
-                f"{self.table.path}: {unnamed[0]} could be among the "
-                f"{picker.listing(picker.free)}. Pass --src and --dst."
-            )
-        are_given = options.src is not None or options.dst is not None
-        self._ends = find_ends(
-            picker, [found["--src"], found["--dst"]], edge_type, are_given=are_given
-        )
-        self._weight, self._time = found["--weight"], found["--time"]
-        if not (options.text_ids or self.table.is_array) and (head := self.table.head(self._ends)):
-            refuse_lists(*head)
+    def __init__(self, plan: EdgePlan, table: Table, time_factor: int) -> None:
+        self.plan, self.table, self._time_factor = plan, table, time_factor
+        self._labels = None if plan.labels is None else LabelReader(plan.labels)
+        # A key may be empty, and a node of an adjacency list may have no targets.
+        self._may_lack_target = plan.is_key or plan.files[0].format == "adjacency list"
+        self.num_unknown = 0
+        """So many rows were dropped for an end that is in no table, or that must not be empty."""
 
     @property
     def dtypes(self) -> dict[str, Any]:
-        """Of the attributes that need no second reading."""
-        columns = {(WEIGHT, "float32"): self._weight, (TIME, "int64"): self._time}
-        return dict(key for key, column in columns.items() if column is not None)
-
-    @property
-    def end_names(self) -> list[str]:
-        return [self.table.names[column] for column in self._ends]
-
-    def advise(self, report: Reporter) -> None:
-        """Of columns that say something that no option asked for."""
-        for cells in self._head(RELATION_NAMES):
-            values = set(pc.utf8_lower(cells.values).to_pylist()) if cells.is_text else set()
-            start = f"column {self.table.title(cells.column)} of {self.table.path}"
-            if "undirected" in values and not self.options.undirected:
-                report.note(
-                    f"Warning: {start} says Undirected, but each row makes an edge one way. "
-                    "Pass --undirected."
-                )
-            elif self.relation is None and values - {"directed", "undirected"}:
-                report.note(f"To make an edge type of each value in {start}, pass --relation.")
+        """These are the attributes that need no second reading."""
+        plan = self.plan
+        columns = {WEIGHT: plan.weight, TIME: plan.time, LABEL: plan.labels, ID: plan.edge_id}
+        dtypes = {WEIGHT: "float32", TIME: "int64", ID: id_dtype(plan.edge_id_bytes)}
+        dtypes[LABEL] = self._labels and self._labels.dtype
+        return {name: dtypes[name] for name, column in columns.items() if column is not None}
 
     def rows(
-        self,
-        record: np.dtype[Any],
-        numberings: list[Numbering],
-        relations: IdMap,
-        labels: LabelReader | None,
-        times: TimeReader,
+        self, record: np.dtype[Any], numberings: list[Numbering], relations: IdMap, report: Reporter
     ) -> Iterator[Array]:
-        """A record for every row, with provisional numbers and the codes of labels."""
-        others = self._weight, self._time, self.relation, self.split
-        wanted = [*self._ends, *self.labels, *(column for column in others if column is not None)]
-        subject = f"The ids in {self.table.path}"
-        for batch in self.table.batches(wanted):
-            ends = [
-                numbering.find(batch[column], self.options.unknown_ends)
-                for numbering, column in zip(numberings, self._ends, strict=True)
-            ]
-            is_kept = ends[0].is_valid & ends[1].is_valid
-            records = np.zeros(len(is_kept), record)
-            for name, numbering, end in zip(("source", "target"), numberings, ends, strict=True):
-                records[name] = numbering.admit(end, is_kept, subject)
+        """Yields a record for every row, with provisional numbers."""
+        plan, subject, done = self.plan, f"The ids in {self.table.path}", 0
+        wanted = [plan.source, plan.target, plan.weight, plan.relation, plan.split.column]
+        wanted += [plan.edge_id, plan.time and plan.time.column, *(plan.labels.columns if plan.labels else ())]
+        for batch in self.table.batches([column for column in wanted if column is not None]):
+            targets = batch[plan.target]
+            if plan.source is None:
+                rows = np.arange(done, done := done + len(targets))
+                source = Ends(rows, rows[:0], pa.array([], pa.int64()))
+            else:
+                source = numberings[0].find(batch[plan.source], plan.unknown_ends)
+            target = numberings[1].find(targets, plan.unknown_ends, may_be_empty=self._may_lack_target)
+            is_kept, records = source.is_valid & target.is_valid, np.zeros(len(targets), record)
+            is_fine = is_kept
+            if self._may_lack_target and not is_kept.all():
+                is_fine = is_kept | (source.is_valid & numberings[1].is_absent(targets))
+            records["source"] = numberings[0].admit(source, is_fine, subject)
+            records["target"] = numberings[1].admit(target, is_kept, subject)
             kept: Any = slice(None)
             if not is_kept.all():
                 records[~is_kept], kept = 0, np.flatnonzero(is_kept)
                 records["part"][~is_kept] = DROPPED
                 batch = {column: cells.take(kept) for column, cells in batch.items()}
+                self.num_unknown += np.count_nonzero(~is_fine)
             if is_kept.any():
-                for name, values in self._values(batch, relations, labels, times):
+                for name, values in self._values(batch, relations, report):
                     records[name][kept] = values
             yield records
 
     def _values(
-        self, batch: dict[int, Any], relations: IdMap, labels: LabelReader | None, times: TimeReader
-    ) -> Iterator[tuple[str, Array]]:
-        if self._weight is not None:
-            weights = numbers.read_numbers(cells := batch[self._weight])
+        self, batch: dict[int, Cells], relations: IdMap, report: Reporter
+    ) -> Iterator[tuple[str, Any]]:
+        plan = self.plan
+        if plan.weight is not None:
+            weights = numbers.read_numbers(cells := batch[plan.weight])
             fits = np.abs(weights) <= np.finfo(np.float32).max
             cells.require(fits, "but a weight must be a finite number.")
             yield WEIGHT, weights
-        if self._time is not None:
-            yield TIME, times.read(batch[self._time])
-        if self.relation is not None:
-            names = (cells := batch[self.relation]).as_text()
+        if (time := plan.time) is not None and not time.is_key:
+            yield TIME, read_times(batch[time.column], time.date_format, report, self._time_factor)
+        if plan.relation is not None:
+            names = (cells := batch[plan.relation]).as_text()
             cells.require(~numbers.is_null(names), "but a relation is needed.")
             yield "relation", relations.add(names)
-        if self.split is not None:
-            masks = splits.read_split(batch[self.split])
+        if plan.split.column is not None:
+            masks = splits.read_split(batch[plan.split.column])
             yield "part", np.select([masks["valid"], masks["test"]], [VALID, TEST], TRAIN)
-        if labels is not None:
-            yield LABEL, labels.read([batch[column] for column in self.labels])
-
-    def _head(self, names: set[str]) -> list[Any]:
-        return self.table.head(self.picker.called(names))
+        if plan.split.whole is not None:
+            yield "part", PARTS.index(plan.split.whole)
+        if plan.edge_id is not None:
+            yield ID, read_edge_ids(batch[plan.edge_id], plan.edge_id_bytes)
+        if self._labels is not None:
+            yield LABEL, self._labels.read(batch)

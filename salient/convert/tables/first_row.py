@@ -3,17 +3,17 @@
 import numpy as np
 
 from salient.convert.spooling import Spool
-from salient.convert.tables.text import TextTable
+from salient.convert.formats.table import Table
 
 
-def check_first_row(table: TextTable, spool: Spool, rows: range, nodes: int) -> None:
+def check_first_row(table: Table, is_spaced: bool, spool: Spool, rows: range, nodes: int) -> None:
     """The table's edges are those `rows` of the spool, and join so many `nodes`."""
     head = table.head(range(min(3, len(table.names))))
     others = len(rows) - 1
     cells = [each.values[0].as_py() for each in head]
     if others < 3 or not all(cell.isdecimal() and len(cell) < 20 for cell in cells[:2]):
         return
-    is_numbering = cells[:2] == ["0", "1"] and not table.is_spaced and nodes < 2 * len(rows)
+    is_numbering = cells[:2] == ["0", "1"] and not is_spaced and nodes < 2 * len(rows)
     if str(others) in cells[1:] and (nodes - 2) / (len(cells) - 1) <= int(cells[0]) <= 2 * others:
         meaning = "the numbers of nodes and edges"
     elif is_numbering and not _recurs(spool, rows):

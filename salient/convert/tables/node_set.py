@@ -2,148 +2,171 @@
 
 import dataclasses
 import itertools
-from collections import defaultdict
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from pathlib import Path
 
 import numpy as np
 
 from salient._arrays import Array
-from salient.convert import permuting, preparing, splitting
+from salient.convert import permuting, splitting
 from salient.convert.builder import Builder
+from salient.convert.columns import preparing
+from salient.convert.columns.features import FeatureReader
 from salient.convert.spooling import aligned
-from salient.convert.tables.features import FeatureReader
+from salient.convert.tables.examples import split_examples
 from salient.convert.tables.node_file import NodeFile
 from salient.convert.tables.numbering import Numbering
-from salient.convert.tables.options import title_of
-from salient.convert.tables.splits import PART_NAMES
-from salient.graph.topology import NodeType
+from salient.graph.overlaps import SPLITS, refuse_shared_nodes
+from salient.graph.topology import NodeType, title_of
 from salient.store.columns import Columns, Recipe
-
-_ROLES = "--id", "--label", "--time", "--split"
 
 
 class NodeSet:
+    """Its steps are `read`, `read_examples`, `find_times`, `finish` and `write`."""
+
     def __init__(
         self,
         node_type: NodeType,
         files: list[NodeFile],
+        examples: NodeFile | None,
         numbering: Numbering,
-        like: Columns | None,
         builder: Builder,
     ) -> None:
         self.type, self.files, self.numbering = node_type, files, numbering
-        self._builder, self._is_fitted, report = builder, like is not None, builder.workspace.report
-        self.features: list[tuple[NodeFile, FeatureReader]] = []
-        for recipe in like.features if like else ():
-            file = next((f for f in files if all(map(f.picker.has, recipe.columns))), None)
-            if not files:
-                raise ValueError(
-                    f"--like has features for {title_of(node_type)}, but no table has them."
-                )
-            file = file or files[0]
-            columns = file.picker.find("The store of --like", tuple(recipe.columns))
-            file.picker.purposes |= dict.fromkeys(columns, "--features") | file.picker.purposes
-            self.features += [
-                (file, FeatureReader(file.picker, columns, file.options, recipe, report))
-            ]
-        for file in files:
-            if file.features:
-                reader = FeatureReader(file.picker, file.features, file.options, None, report)
-                self.features.append((file, reader))
-        owners = defaultdict(list)
-        for file, reader in self.features:
-            named = set(file.table.names)
-            for name in filter(named.__contains__, reader.recipe.columns):
-                owners[name].append(file)
-        for name, sharing in owners.items() if len(files) > 1 else ():
-            self._only(f"the column {name!r}", sharing)
-        self._only("labels", [file for file in files if file.labels])
-        self._only("times", [file for file in files if file.time is not None])
-        self._only("a split", [file for file in files if file.has_split])
-
-    @property
-    def may_be_split(self) -> bool:
-        return any(f.labels for f in self.files) and not any(f.has_split for f in self.files)
+        self._examples, self._builder, report = examples, builder, builder.workspace.report
+        readers = [(a, FeatureReader(a.table, plan, report)) for a in files for plan in a.plan.features]
+        self.features = sorted(readers, key=lambda pair: pair[1].plan.position)
+        self.times: Array | None = None
+        self._y: Array | None = None
+        self._seeds: dict[str, tuple[Array, dict[str, Array]]] = {}
+        self._ids: tuple[Array, Array | None] | None = None
 
     @property
     def num_values(self) -> int:
-        """About how many its features are."""
+        """Its features are about this many."""
         return sum(f.table.estimated_rows * sum(r.recipe.widths) for f, r in self.features)
+
+    @property
+    def first_held_out(self) -> int | None:
+        """This is the time of the earliest example for validation or test."""
+        held = [self._seeds[name] for name in SPLITS[1:] if name in self._seeds]
+        times = [known.get("time", None if self.times is None else self.times[ids]) for ids, known in held]
+        return min((int(a.min()) for a in times if a is not None and len(a) > 0), default=None)
 
     def read(self) -> None:
         numbering = self.numbering
-        for file in sorted(self.files, key=lambda file: file.id is None):
+        for file in sorted(self.files, key=lambda file: file.plan.id is None):
             with self._builder.workspace.report.step(f"Reading {file.table.path}", None):
-                file.read(numbering, self._builder)
-            if file.id is None and not numbering.is_listed:
+                file.read_nodes(numbering, self._builder)
+            if file.plan.id is None and not numbering.is_listed:
                 whose = f"{file.table.path} has no column of ids (see --id), so its"
                 numbering.count_from(0, file.count, whose)
-            elif file.id is None and file.count != numbering.count:
+            elif file.plan.id is None and file.count != numbering.count:
                 raise ValueError(
                     f"{file.table.path} has {file.count} rows and no ids, but there are "
                     f"{numbering.count} nodes."
                 )
 
-    def write(self) -> None:
-        builder, ids = self._builder, self.numbering.finish()
-        count, labels, y, times = self.numbering.count, None, None, None
-        split: dict[str, Array] = {}
+    def read_examples(self) -> None:
+        if (file := self._examples) is not None:
+            with self._builder.workspace.report.step(f"Reading {file.table.path}", None):
+                file.read_examples(self.numbering, self._builder)
+
+    def find_times(self, look_up: Callable[[NodeType], tuple[Numbering, Array | None]]) -> None:
+        """`look_up` gives the numbering and the times of a type that a key names."""
         for file in self.files:
-            values = file.values
+            if (time := file.plan.time) is None or self.times is not None:
+                continue
+            self._require_all(file, "a time. Mend the tables, or pass --time ''.")
+            if time.is_key:
+                numbering, times = look_up(other := dict(file.plan.keys)[time.column])
+                if times is None:
+                    raise _no_times(file.table.path, other)
+                file.values["time"] = file.times_by_key(time.column, numbering, times)
+            self.times = self._by_node(file, file.values.pop("time"), 0)
+
+    def lend_times(self, borrower: Path) -> Array:
+        if self.times is None:
+            raise _no_times(borrower, self.type)
+        return self.times
+
+    def finish(self) -> None:
+        """Gives the nodes their final numbers, and makes the split."""
+        self._ids, split = self.numbering.finish(), {}
+        for file in self.files:
+            for name in [name for name in SPLITS if name in file.values]:
+                split[name] = np.flatnonzero(self._by_node(file, file.values.pop(name), False))
             if file.labels is not None:
-                labels = file.labels.finish(builder.workspace.report.note)
-                y = file.labels.encode(self._by_node(file, values.pop("y"), np.nan), labels)
-            if file.time is not None:
-                self._require_all(file, "a time. Mend the tables, or pass --time ''.")
-                times = self._by_node(file, values.pop("node_time"), 0)
-                builder.note_times(str(file.table.path), times[:1000])
-            for part in PART_NAMES.keys() & values.keys():
-                split[part] = np.flatnonzero(self._by_node(file, values.pop(part), False))
-            builder.hold(file, 0, "")
-        made: dict[str, Any] = {}
-        options = next((file.options for file in self.files if file.options.make_split), None)
-        if options is not None and self.may_be_split and y is not None:
-            split = splitting.split_nodes(y, times, options.node_shares, options.seed or 0)
-            made = {"make_split": options.make_split, "by": "chance" if times is None else "time"}
-            made |= {"seed": options.seed} if options.seed else {}
-        recipes = self._write_features(split)
-        for name, attribute in (("y", y), ("node_time", times)):
+                self._y = self._by_node(file, file.values.pop("y"), file.labels.no_label)
+                if file.plan.split.is_made:
+                    split = splitting.split_rows(self._y, self.times, file.plan.split)
+        self._seeds = {name: (ids, {}) for name, ids in split.items()}
+        if (examples := self._examples) is not None and examples.nodes is not None:
+            nodes, time = self.numbering.final(examples.nodes).astype(np.int64), examples.plan.time
+            if time is not None and time.is_key:
+                examples.values["time"] = self.lend_times(examples.table.path)[nodes]
+            self._seeds = split_examples(nodes, examples.values, self.times, examples.plan.split)
+        refuse_shared_nodes(title_of(self.type), self._seeds)
+
+    def write(self, horizon: int | None) -> None:
+        """Statistics come from the training nodes, or without a split, from those before then."""
+        builder, recipes = self._builder, self._write_features(horizon)
+        for name, attribute in (("y", self._y), ("node_time", self.times)):
             if attribute is not None:
                 builder.add_attribute(name, attribute.dtype.name, [attribute])
-        roles = {k: v for f in self.files[::-1] for k, v in f.picker.names_for(*_ROLES).items()}
-        columns = Columns(roles, labels, recipes, made, 0) if self.files else None
-        parts = {part: [split[part]] for part in PART_NAMES if part in split}
-        builder.add_nodes(self.type, count, parts, ids, columns)
+        plans = [file.plan for file in filter(None, (*self.files, self._examples))]
+        labelled = next((plan for plan in plans if plan.labels is not None), None)
+        columns = Columns(
+            roles={key: names for file in self.files[::-1] for key, names in file.plan.roles.items()},
+            labels=None if labelled is None or labelled.labels is None else labelled.labels.labels,
+            features=recipes,
+            splitting={} if labelled is None else labelled.split.record,
+            dropped=0,
+            settings={key: a for file in self.files for key, a in file.plan.settings.items()},
+        )
+        ids = {name: [nodes] for name, (nodes, _) in self._seeds.items()}
+        known = {name: attributes for name, (_, attributes) in self._seeds.items()}
+        builder.add_nodes(self.type, self.numbering.count, ids, self._ids, columns if plans else None, known)
+        self._y, self._ids, self._seeds = None, None, {}
+        for file in self.files:
+            builder.hold(file, 0 if self.times is None else self.times.nbytes, "The times")
 
-    def _write_features(self, split: dict[str, Array]) -> list[Recipe]:
-        builder, count = self._builder, self.numbering.count
-        builder.expect(count, has_features=True)
-        is_training = np.full(count, "train" not in split)
-        for part in ("valid", "test", "train"):
-            is_training[split.get(part, [])] = part == "train"
-        recipes, streams = [], []
-        for file, reader in self.features:
-            recipe = reader.recipe
-            if any(recipe.widths) and not (recipe.fill if self._is_fitted else file.options.fill):
-                self._require_all(file, "features. To fill them in, pass --fill.")
-            places = self._places(file)
+    def _training_nodes(self, horizon: int | None) -> Array:
+        count = self.numbering.count
+        if self._seeds and self._examples is None:
+            is_training = np.full(count, "train" not in self._seeds)
+            for name, (nodes, _) in self._seeds.items():
+                is_training[nodes] = name == "train"
+            return is_training
+        return np.ones(count, bool) if self.times is None or horizon is None else self.times < horizon
 
-            def blocks(file: NodeFile = file, reader: FeatureReader = reader) -> Iterator[Any]:
-                yield from reader.blocks()
-                yield from preparing.gaps(reader.recipe, count - file.count, builder.workspace)
-
-            if not self._is_fitted:
-                by_row = is_training if places is None else is_training[places]
-                rows = lambda blocks=blocks, by_row=by_row: aligned(blocks(), [by_row])  # noqa: E731
-                recipe = preparing.fit(recipe, rows, file.options, builder)
-            recipes.append(recipe)
-            stream = preparing.prepared(recipe, blocks(), str(file.table.path), builder.workspace)
-            streams.append(stream if places is None else self._in_order(stream, places, recipe))
-        if streams:
+    def _write_features(self, horizon: int | None) -> list[Recipe]:
+        self._builder.expect(self.numbering.count, has_features=True)
+        is_training = self._training_nodes(horizon)
+        prepared = [self._prepare(file, reader, is_training) for file, reader in self.features]
+        if prepared:
             origin = " and ".join(str(file.table.path) for file, _ in self.features)
-            builder.add_features(f"the features in {origin}", _side_by_side(streams), count)
-        return recipes
+            blocks = _side_by_side([stream for _, stream in prepared])
+            self._builder.add_features(f"the features in {origin}", blocks, self.numbering.count)
+        return [recipe for recipe, _ in prepared]
+
+    def _prepare(
+        self, file: NodeFile, reader: FeatureReader, is_training: Array
+    ) -> tuple[Recipe, Iterator[Array]]:
+        """Returns the fitted recipe, and the features in the order of the nodes."""
+        recipe, places, workspace = reader.recipe, self._places(file), self._builder.workspace
+        if any(recipe.widths) and reader.plan.fill is None:
+            self._require_all(file, "features. To fill them in, pass --fill.")
+
+        def blocks() -> Iterator[preparing.RawRows]:
+            yield from reader.blocks()
+            yield from preparing.gaps(reader.recipe, self.numbering.count - file.count, workspace)
+
+        if reader.plan.fitted is None:
+            by_row = is_training if places is None else is_training[places]
+            recipe = preparing.fit(recipe, lambda: aligned(blocks(), [by_row]), reader.plan, self._builder)
+        stream = preparing.prepared(recipe, blocks(), str(file.table.path), workspace)
+        return recipe, stream if places is None else self._in_order(stream, places, recipe)
 
     def _places(self, file: NodeFile) -> Array | None:
         """The nodes of its rows, and then those that it lacks. None if that is their order."""
@@ -173,13 +196,9 @@ class NodeSet:
                 f"{file.table.path} has no row for {lacking:,} nodes, which need {need}"
             )
 
-    def _only(self, what: str, files: list[NodeFile]) -> None:
-        if len(files) > 1:
-            raise ValueError(
-                f"{files[0].table.path} and {files[1].table.path} both have {what} for "
-                f"{title_of(self.type)}. Tables with other columns are joined by id, so only one "
-                "may. If they list different nodes, give them the same columns."
-            )
+
+def _no_times(borrower: Path, node_type: NodeType) -> ValueError:
+    return ValueError(f"time_from gives {borrower} the times of {title_of(node_type)}, which has none.")
 
 
 def _side_by_side(streams: list[Iterator[Array]]) -> Iterator[Array]:

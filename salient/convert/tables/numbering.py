@@ -8,13 +8,13 @@ import pyarrow as pa
 from salient._arrays import Array
 from salient.convert.builder import Builder
 from salient.convert.edges import MOST_NODES
-from salient.convert.lookalikes import warn_of_lookalikes
+from salient.convert.columns.lookalikes import find_lookalikes
 from salient.convert.tables.id_map import IdMap, sort_from, text_buffers
-from salient.convert.tables.ids import IdReader
-from salient.convert.tables.table import Cells
+from salient.convert.columns.ids import IdReader
+from salient.convert.formats.table import Cells
 
 _BYTES_PER_COUNTED_NODE = 48
-_DROP = "To leave such edges out, pass --unknown-ends drop"
+_DROP = "To leave such rows out, pass --unknown-ends drop"
 
 
 class Ends(NamedTuple):
@@ -66,13 +66,13 @@ class Numbering:
         self._listed = self.count
         return nodes
 
-    def find(self, cells: Cells, unknown_ends: str | None) -> Ends:
+    def find(self, cells: Cells, unknown_ends: str | None, *, may_be_empty: bool = False) -> Ends:
         nodes, rows = np.full(len(cells), -1), np.arange(len(cells))
         if cells.is_text and self._map.keeps_text:  # An id that is known needs no checks.
             nodes = self._map.find(cells.values)
             cells = cells.take(rows := np.flatnonzero(nodes < 0))
         if (is_absent := self._reader.is_absent(cells, allows_na=False)).any():
-            if unknown_ends is None:
+            if unknown_ends is None and not may_be_empty:
                 row = int(is_absent.argmax())
                 is_word = cells.is_text and cells.values[row].as_py()
                 other = " If that is an id, pass --text-ids." if is_word else ""
@@ -83,9 +83,12 @@ class Numbering:
             return Ends(nodes, rows, ids)
         nodes[rows] = found = self._map.find(ids)
         if unknown_ends is None:
-            advice = f"{_DROP}, or to make their ends nodes, --unknown-ends add."
+            advice = f"{_DROP}, or to make nodes of such ids, --unknown-ends add."
             cells.require(found >= 0, f"but {self._origin} {advice}")
         return Ends(nodes, rows[:0], ids[:0])
+
+    def is_absent(self, cells: Cells) -> Array:
+        return self._reader.is_absent(cells, allows_na=False)
 
     def admit(self, ends: Ends, is_kept: Array, subject: str) -> Array:
         """The provisional numbers, with those of the new nodes on the edges that are kept."""
@@ -104,7 +107,8 @@ class Numbering:
             self._reader.check(ids)
             ids, self._final = sort_from(ids, self._listed)
         if ids.type != pa.int64():
-            warn_of_lookalikes(ids, "the graph", "ids", self._builder.workspace.report.note)
+            if pair := find_lookalikes(ids):
+                self._builder.workspace.report.note(f"The ids {pair[0]!r} and {pair[1]!r} are kept apart.")
             return text_buffers(ids)
         numbers = np.asarray(ids)
         return None if np.array_equal(numbers, np.arange(len(numbers))) else (numbers, None)

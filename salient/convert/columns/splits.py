@@ -1,0 +1,45 @@
+"""Reading which rows are for training, validation and test."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from salient._arrays import Array
+from salient.convert.columns import numbers
+from salient.convert.formats.table import Cells
+
+PART_NAMES = {
+    "train": ("train", "training"),
+    "valid": ("valid", "val", "validation", "dev"),
+    "test": ("test", "testing"),
+}
+_TRUE, _FALSE = pa.array(["t", "y", "yes"]), pa.array(["f", "n", "no"])
+
+
+def names_parts(cells: Cells) -> bool:
+    return cells.is_text and any(mask.any() for mask in _masks(cells).values())
+
+
+def read_split(cells: Cells) -> dict[str, Array]:
+    """A mask for each part. A row whose cell is empty is in none."""
+    problem = "but a split must be train, valid, test or empty."
+    if not cells.is_text:
+        raise cells.fault(0, problem)
+    masks = _masks(cells)
+    cells.require(np.any([numbers.is_missing(cells.values), *masks.values()], axis=0), problem)
+    return masks
+
+
+def read_mask(cells: Cells) -> Array:
+    if cells.is_text:
+        text = pc.utf8_lower(cells.values)
+        text = pc.if_else(pc.is_in(text, _TRUE), "1", pc.if_else(pc.is_in(text, _FALSE), "0", text))
+        cells = Cells(cells.table, cells.column, cells.places, text)
+    values = numbers.read_numbers(cells)
+    cells.require((values == 0) | (values == 1), "but a mask must be true or false.")
+    return np.asarray(values == 1)
+
+
+def _masks(cells: Cells) -> dict[str, Array]:
+    text = pc.utf8_lower(cells.values)
+    return {part: np.asarray(pc.is_in(text, pa.array(names))) for part, names in PART_NAMES.items()}

@@ -1,0 +1,57 @@
+"""Text whose lines are no rows of cells: adjacency lists, and NetworkX's edges with attributes."""
+
+import ast
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from salient._checks import brief
+from salient.convert.formats.records import Record
+from salient.convert.formats.text import TextTable
+
+_BETWEEN_NODES = re.compile(r":?[\s,;]+|:$")
+WITH_ATTRIBUTES = re.compile(r"\s*([^\s,;]+)[\s,;]+([^\s,;]+)[\s,;]+(\{.*\})\s*")
+
+
+def nodes_in(line: str) -> list[str]:
+    return list(filter(None, _BETWEEN_NODES.split(line)))
+
+
+def attributes_in(line: str) -> tuple[str, str, dict[str, Any]] | None:
+    """Returns None unless the line has two nodes and a dict."""
+    if (match := WITH_ATTRIBUTES.fullmatch(line)) is None:
+        return None
+    try:
+        attributes = ast.literal_eval(match[3])
+        return match[1], match[2], {str(key): value for key, value in attributes.items()}
+    except (ValueError, SyntaxError, TypeError, AttributeError, RecursionError, MemoryError):
+        return None
+
+
+class _ListTable(TextTable):
+    is_regular = False
+
+    def _lines(self, lines: list[str], first: int) -> Iterator[tuple[int, str]]:
+        for number, line in enumerate(lines, first):
+            if line.strip() and not line.lstrip().startswith(self._splitter.markers):
+                yield number, line
+
+
+class AdjacencyList(_ListTable):
+    """A line has a source and then all its targets. One without any gets an empty target."""
+
+    def _records(self, lines: list[str], first: int) -> Iterator[Record]:
+        for number, line in self._lines(lines, first):
+            source, *targets = nodes_in(line) or [""]
+            yield from (Record(number, [source, target]) for target in targets or [""])
+
+
+class AttributeList(_ListTable):
+    """As in NetworkX, an edge without a weight weighs 1."""
+
+    def _records(self, lines: list[str], first: int) -> Iterator[Record]:
+        for number, line in self._lines(lines, first):
+            if (edge := attributes_in(line)) is None:
+                raise self.fault(number, f"expected two nodes and a dict, but found {brief(line)}.")
+            attributes = {"weight": 1} | edge[2]
+            yield Record(number, [*edge[:2], *(str(attributes.get(a, "")) for a in self.names[2:])])

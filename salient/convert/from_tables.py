@@ -1,0 +1,46 @@
+"""Converting a user's tables: `guess/` decides, and then `tables/` converts."""
+
+import dataclasses
+import tempfile
+from pathlib import Path
+
+from salient.convert.builder import build_store
+from salient.convert.guess.like import EarlierStore
+from salient.convert.guess.options import Schema
+from salient.convert.guess.planning import make_plan
+from salient.convert.guess.printing import as_schema
+from salient.convert.options import EDGE_OPTIONS, ConvertOptions
+from salient.convert.plan import Plan
+from salient.convert.reporting import Reporter
+from salient.convert.tables.conversion import convert_tables
+from salient.convert.workspace import Workspace, working_memory
+
+
+def convert_schema(
+    schema: Schema, destination: Path, options: ConvertOptions, *, overwrite: bool = False
+) -> None:
+    if schema.like is not None:
+        options = EarlierStore(schema.like).with_encoding(options)
+    with build_store(destination, options, overwrite) as builder:
+        plan = _plan(schema, options, builder.workspace)
+        tables = *plan.edges, *plan.nodes, *filter(None, [plan.labels])
+        names = [path.name for table in tables for path in table.sources]
+        used = {key: True for key in EDGE_OPTIONS if any(getattr(a, key) for a in plan.edges)}
+        builder.record(source=list(dict.fromkeys(names)), options=options.outcome | used)
+        if plan.time_unit is not None:
+            builder.record(time_unit=plan.time_unit)
+        if schema.like is not None:
+            builder.record(like=schema.like.name)
+        convert_tables(plan, builder)
+
+
+def planned_schema(schema: Schema, options: ConvertOptions) -> str:
+    """Returns what `--plan` prints."""
+    with tempfile.TemporaryDirectory() as scratch:
+        workspace = Workspace(Path(scratch), working_memory(options.max_memory), Reporter())
+        return as_schema(_plan(schema, options, workspace), schema.like)
+
+
+def _plan(schema: Schema, options: ConvertOptions, workspace: Workspace) -> Plan:
+    flags = {key: True for key in EDGE_OPTIONS if getattr(options, key)}
+    return make_plan(dataclasses.replace(schema, shared=schema.shared.but(**flags)), workspace)

@@ -1,0 +1,129 @@
+"""`--like`: taking the columns, options, statistics and classes that another store records."""
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from salient._checks import user_path
+from salient.convert.guess.options import TableOptions
+from salient.convert.guess.sources import Source
+from salient.convert.options import ConvertOptions
+from salient.convert.plan import LabelPlan, TimePlan
+from salient.graph.topology import ends
+from salient.store.columns import Columns, Recipe, parse_columns
+from salient.store.manifest import Edges, Nodes, read_manifest
+from salient.store.parts import any_part
+
+# These say how to read a table. Those that make a split are not taken over.
+_INHERITED = (
+    *("text_ids", "unknown_ends", "undirected", "self_loops", "keep_parallel", "adjacency"),
+    *("header", "skip_lines", "footer", "delimiter", "decimal", "encoding", "comment"),
+    *("date_format", "time_unit", "no_label", "separator", "keys", "time_from"),
+)
+
+
+def settings_of(source: Source, time: TimePlan | None, labels: LabelPlan | None) -> dict[str, Any]:
+    """Returns what a store records of how the table was read."""
+    settings = {key: value for key, value in source.options.given.items() if key in _INHERITED}
+    if time is not None and time.date_format is not None:
+        settings["dates"] = time.date_format
+    if labels is not None:
+        settings["no_label"] = labels.markers
+        settings |= {"separator": labels.separator} if labels.separator else {}
+    return settings
+
+
+class EarlierStore:
+    """The store that new data is to be like."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = user_path(path)
+        self._manifest = read_manifest(any_part(self._path))
+        self.time_unit: str | None = self._manifest.made.get("time_unit")
+
+    def with_encoding(self, options: ConvertOptions) -> ConvertOptions:
+        """Returns the options with this store's encoding of the features, where they have none."""
+        made = self._manifest.made.get("options", {})
+        dtype = None if made.get("dtype") == "float32" else made.get("dtype")
+        return dataclasses.replace(
+            options,
+            dtype=options.dtype or dtype,
+            reorder=options.reorder or bool(made.get("reorder")),
+            compress=options.compress or made.get("compress"),
+        )
+
+    def of_nodes(self, node_type: Any) -> Columns:
+        return self._columns([a for a in self._manifest.nodes if a.type == node_type], node_type)
+
+    def of_edges(self, edge_type: Any) -> Columns:
+        """A table of triples made a type of each relation."""
+        own = [a for a in self._manifest.edges if a.type == edge_type]
+        alike = [a for a in self._manifest.edges if ends(a.type) == ends(edge_type)]
+        of_triples = [a for a in alike if "relation" in (a.columns or {}).get("roles", ())]
+        return self._columns(own or of_triples, edge_type)
+
+    @property
+    def triples_type(self) -> str | None:
+        """This is the type of the nodes, if one table of triples made all the edges."""
+        roles = [(edges.columns or {}).get("roles", ()) for edges in self._manifest.edges]
+        is_one_type = len(self._manifest.nodes) == 1 and any("relation" in a for a in roles)
+        return self._manifest.nodes[0].type if is_one_type else None
+
+    def options_for(self, like: Columns) -> TableOptions:
+        """Stores before version 5 record their options only for all tables together."""
+        made = self._manifest.made
+        earlier = made.get("reading", {}) | made.get("options", {})
+        recorded = earlier if like.settings is None else like.settings
+        return TableOptions.parse({key: recorded[key] for key in _INHERITED if key in recorded})
+
+    def _columns(self, sections: Sequence[Nodes | Edges], kind: Any) -> Columns:
+        if not sections:
+            known = [edges.type for edges in self._manifest.edges][:20]
+            raise ValueError(f"--like {self._path} has no type {kind!r}. Its edges are {known}.")
+        section = sections[0]
+        record = section.columns
+        columns = Columns({}, None, [], {}, 0) if record is None else parse_columns(record, self._path)
+        encoded, plain = getattr(section, "features", None), section.attributes.get("x")
+        width = encoded.width if encoded else plain.shape[-1] if plain else None
+        if width not in (None, sum(recipe.width for recipe in columns.features)):
+            raise ValueError(f"--like {self._path} does not record how its x was made.")
+        return columns
+
+
+def take_roles(source: Source, like: Columns) -> None:
+    """Gives the source the recorded columns that it has, where its options leave them open."""
+    recorded: dict[str, Any] = {
+        key: tuple(names)
+        for key, names in like.roles.items()
+        if key != "split" and hasattr(source.options, key) and all(map(source.picker.has, names))
+    }
+    absent = [key for key in ("time", "weight") if key not in like.roles]
+    recorded |= dict.fromkeys(absent if like.roles else (), ())
+    if like.labels is None:
+        recorded["label"] = ()
+    source.options, source.like = source.options.over(TableOptions(**recorded)), like
+
+
+def check_features(source: Source, option: str, recipes: Sequence[Recipe]) -> None:
+    """An option about features may repeat what made the earlier store, but not differ from it."""
+    options, picker = source.options, source.picker
+
+    def names(flag: str, given: Any) -> set[str]:
+        return {source.table.name_of(column) for column in picker.find(flag, given)}
+
+    given = options.features if option == "--features" else options.edge_features
+    numeric = [recipe for recipe in recipes if any(recipe.widths)]
+    differs = {
+        option: names(option, given) - {name for a in recipes for name in a.columns},
+        "--categorical": names("--categorical", options.categorical)
+        - {name for recipe in recipes for name in recipe.categorical},
+        "--fill": options.fill and any(options.fill != (a.fill and a.fill.method) for a in numeric),
+        "--scale": options.scale
+        and any(options.scale != (a.scale and a.scale.method) for a in numeric),
+    }
+    if flag := next((flag for flag, is_other in differs.items() if is_other), None):
+        raise ValueError(
+            f"--like decides what {flag} would, and the two differ for {source.table.path}. Leave "
+            "one of them out."
+        )

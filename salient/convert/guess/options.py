@@ -1,0 +1,221 @@
+"""What a user may say about their tables, as flags or in a schema."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import pydantic
+
+from salient._checks import brief, choice
+from salient.graph.moments import TICKS_PER_DAY
+from salient.graph.topology import EdgeType
+
+Names: TypeAlias = str | tuple[str, ...]
+"""Columns, as a list or with commas between them. Empty, it says that there are none."""
+
+DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
+CHOICES = {
+    "decimal": (".", ","),
+    "label_kind": ("class", "numbered", "number", "several"),
+    "unknown_ends": ("drop", "add"),
+    "fill": ("mean", "median", "zero"),
+    "scale": ("standard", "minmax", "quantile"),
+    "time_unit": tuple(TICKS_PER_DAY),
+    "whole_split": ("train", "valid", "test"),
+}
+NODE_KEYS = ("id", "label", "features", "keys", "make_split")
+EDGE_KEYS = (
+    *("src", "dst", "weight", "relation", "edge_id", "edge_label", "edge_features", "adjacency"),
+    *("hold_out", "per_source", "whole_split", "undirected", "self_loops", "keep_parallel"),
+)
+COLUMN_KEYS = (
+    *("src", "dst", "weight", "relation", "edge_id", "edge_label", "edge_features"),
+    *("id", "label", "features", "time", "split", "categorical"),
+)
+_MAY_BE_EMPTY = (*COLUMN_KEYS, "no_label", "comment", "separator", "make_split", "hold_out", "split_at")
+_EXPECTED = {"bool": "true or false", "int": "a whole number", "string": "text"}
+
+
+@dataclass(frozen=True)
+class TableOptions:
+    """Each field is the flag of the same name. None leaves it to be worked out from the file."""
+
+    src: Names | None = None
+    dst: Names | None = None
+    weight: Names | None = None
+    relation: Names | None = None
+    edge_id: Names | None = None
+    edge_label: Names | None = None
+    edge_features: Names | None = None
+    id: Names | None = None
+    label: Names | None = None
+    features: Names | None = None
+    time: Names | None = None
+    split: Names | None = None
+    categorical: Names | None = None
+    keys: tuple[tuple[str, str], ...] | None = None
+    """Each of these columns names a node of that type. Only a schema has this key and the next."""
+    time_from: Names | None = None
+
+    text_ids: bool | None = None
+    label_kind: str | None = None
+    no_label: Names | None = None
+    unknown_ends: str | None = None
+    undirected: bool | None = None
+    self_loops: bool | None = None
+    keep_parallel: bool | None = None
+
+    max_categories: int | None = None
+    separator: str | None = None
+    fill: str | None = None
+    scale: str | None = None
+    make_split: Names | None = None
+    hold_out: Names | None = None
+    split_at: Names | None = None
+    whole_split: str | None = None
+    """All of the table's rows are in this split, as those of `--test-edges` are."""
+    per_source: bool | None = None
+    seed: int | None = None
+
+    header: bool | None = None
+    delimiter: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+    comment: str | None = None
+    date_format: str | None = None
+    time_unit: str | None = None
+    skip_lines: int | None = None
+    footer: bool | None = None
+    adjacency: bool | None = None
+
+    @classmethod
+    def parse(cls, given: Mapping[str, Any]) -> "TableOptions":
+        """Reads the keys of a schema's entry, whose values may all be text."""
+        values = dict(given)
+        if isinstance(keys := values.get("keys"), Mapping):
+            values["keys"] = tuple(keys.items())
+        for key, value in given.items():
+            if key in ("make_split", "hold_out", "split_at") and str(value).lower() == "false":
+                values[key] = ""
+            elif value == "" and key not in _MAY_BE_EMPTY:
+                del values[key]
+        try:
+            return pydantic.TypeAdapter(cls).validate_python(values)
+        except pydantic.ValidationError as error:
+            fault = error.errors()[0]
+        if fault["type"] == "value_error":
+            raise ValueError(str(fault["ctx"]["error"]))
+        key, expected = str(fault["loc"][0]), _EXPECTED.get(fault["type"].partition("_")[0])
+        if key == "keys":
+            expected = "columns with their node types, as in {userId: user}"
+        raise ValueError(f"{key} must be {expected or 'text'}, but is {brief(given[key])}.")
+
+    def __post_init__(self) -> None:
+        for key, allowed in CHOICES.items():
+            if (value := getattr(self, key)) is not None:
+                choice(flag_of(key), value, allowed)
+        for key, least in (("max_categories", 1), ("seed", 0), ("skip_lines", 0)):
+            if (value := getattr(self, key)) is not None and not least <= value < 2**63:
+                raise ValueError(f"{flag_of(key)} must be from {least} to 2^63, but is {value}.")
+        _ = self.node_fractions, self.link_fractions  # Reading them checks them.
+        if (mark := self.delimiter) is not None and mark not in DELIMITER_NAMES:
+            is_word = len(mark) > 1 and any(map(str.isalnum, mark))
+            if not mark or is_word or not mark.isascii() or set(mark) & set('"\r\n\0'):
+                raise ValueError(
+                    f"--delimiter must be one character, marks such as '::', 'tab' or 'space', "
+                    f"but is {mark!r}."
+                )
+        try:
+            "".encode(self.encoding or "utf-8")
+        except (LookupError, ValueError):
+            raise ValueError(f"--encoding {self.encoding!r} is not a known encoding.") from None
+
+    @property
+    def given(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if value is not None}
+
+    @property
+    def column_names(self) -> list[str]:
+        named = [name for key in COLUMN_KEYS for name in self.listed(key)]
+        return named + [column for column, _ in self.keys or ()]
+
+    @property
+    def node_fractions(self) -> tuple[float, float] | None:
+        """Returns the fractions of the labels that are for validation and for test."""
+        if not self.make_split:
+            return None
+        train, valid, test = _fractions("--make-split", self.listed("make_split"), "0.8,0.1,0.1")
+        if not math.isclose(train + valid + test, 1, abs_tol=1e-6):
+            raise ValueError(f"--make-split must add up to 1, but is {train:g},{valid:g},{test:g}.")
+        return valid, test
+
+    @property
+    def link_fractions(self) -> tuple[float, float] | None:
+        if not self.hold_out:
+            return None
+        valid, test = _fractions("--hold-out", self.listed("hold_out"), "0.05,0.1")
+        if not 0 < valid + test < 1:
+            raise ValueError(f"--hold-out must add up to between 0 and 1, but is {valid:g},{test:g}.")
+        return valid, test
+
+    def listed(self, key: str) -> list[str]:
+        value = getattr(self, key) or ()
+        return [item.strip() for item in (value.split(",") if isinstance(value, str) else value)]
+
+    def but(self, **changes: Any) -> "TableOptions":
+        return dataclasses.replace(self, **changes)
+
+    def over(self, defaults: "TableOptions") -> "TableOptions":
+        return defaults.but(**self.given)
+
+
+KEYS = tuple(field.name for field in dataclasses.fields(TableOptions))
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One table, of nodes or of edges."""
+
+    type: Any
+    """A `NodeType` or an `EdgeType`."""
+    files: tuple[Path, ...]
+    """Its rows are in these files, folders and patterns. A node type may have none."""
+    options: TableOptions = TableOptions()
+
+    def holding_out(self, split: str, files: tuple[Path, ...]) -> "Entry":
+        """Returns the entry of files that are laid out like its own, and hold that split's links."""
+        return Entry(self.type, files, self.options.but(whole_split=split))
+
+
+@dataclass(frozen=True)
+class Schema:
+    nodes: list[Entry]
+    edges: list[Entry]
+    shared: TableOptions
+    """For every table that they fit."""
+    like: Path | None = None
+    labels: Entry | None = None
+
+
+def flag_of(key: str) -> str:
+    return f"--{key.replace('_', '-')}"
+
+
+def edge_type_of(parts: list[str]) -> EdgeType:
+    names = [part.strip() for part in parts]
+    if len(names) != 3 or not all(names):
+        raise ValueError(f"--edge-type must be like user,rates,movie, but is {','.join(parts)!r}.")
+    return names[0], names[1], names[2]
+
+
+def _fractions(flag: str, texts: list[str], example: str) -> list[float]:
+    try:
+        fractions = list(map(float, texts))
+    except ValueError:
+        fractions = []
+    if len(fractions) != example.count(",") + 1 or not all(0 <= value <= 1 for value in fractions):
+        raise ValueError(f"{flag} must be fractions such as {example}, but is {','.join(texts)!r}.")
+    return fractions

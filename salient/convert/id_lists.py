@@ -1,0 +1,129 @@
+"""Reading a table of nodes or of pairs, by the ids of a store that exists."""
+
+import contextlib
+import re
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from salient._arrays import Array
+from salient._text import from_cell
+from salient.convert.columns.ids import IdReader
+from salient.convert.formats.decoding import TextFile
+from salient.convert.formats.opening import open_table
+from salient.convert.formats.records import USUAL_MARKERS
+from salient.convert.formats.table import Cells, Table
+from salient.convert.guess.files import find_encoding, plan_files
+from salient.convert.guess.header import UnclearHeaderError
+from salient.convert.guess.options import TableOptions
+from salient.convert.guess.picker import ColumnPicker
+from salient.convert.names import USUAL_NAMES, simplify
+from salient.convert.plan import Dialect, FilePlan, Rows
+from salient.convert.reporting import Reporter
+from salient.convert.workspace import Workspace, working_memory
+from salient.store.naming import Names
+
+_NO_DELIMITER = "\x1f"
+
+
+def read_nodes(path: Path, ends: Sequence[Names]) -> Array:
+    """Returns a row of nodes for each of the one or two `ends`."""
+    if path.suffix == ".npy" and (beside := path.with_suffix(".ids.npy")).is_file():
+        path = beside
+    with contextlib.ExitStack() as stack:
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        workspace = Workspace(scratch, working_memory(None), Reporter())
+        table = open_table(path, _plan(path, ends, workspace.report), workspace, stack)
+        columns = _columns(table, ends, workspace.report)
+        blocks = [
+            [_nodes(batch[column], names) for column, names in zip(columns, ends, strict=True)]
+            for batch in table.batches(columns)
+        ]
+    if not blocks:
+        raise ValueError(f"{path} has no rows.")
+    return np.hstack(blocks)
+
+
+def _plan(path: Path, ends: Sequence[Names], report: Reporter) -> tuple[FilePlan, ...]:
+    """The store's ids settle what a converter would have to ask."""
+    lines, encoding = [], None
+    with contextlib.suppress(ValueError, OSError):  # It may be no text, or not one file.
+        encoding = find_encoding(path, report)
+        lines = [line.strip() for line in TextFile(path, encoding).first_lines()]
+    marked = [line for line in lines if line.startswith(USUAL_MARKERS)]
+    starts = [a for line in marked for a in (line, *re.split(r"[,;|\t ]", line, maxsplit=1)[:1])]
+    comment = "" if (ends[0].find(starts) >= 0).any() else None
+    body = [line for line in lines if line and (comment == "" or line not in marked)]
+    if encoding is not None and len(ends) == 1 and body:
+        is_id = ends[0].find(body) >= 0
+        has_header = not is_id[0] and simplify(body[0]) in _headers(ends)[0]
+        if 2 * is_id[1:].sum() >= len(body) - 1 and (is_id.any() or has_header):
+            first_line = lines.index(body[0]) + 1 if has_header else 0
+            dialect = Dialect(encoding, _NO_DELIMITER, comment, None, ("",), 0, first_line + 1)
+            return (FilePlan(path, "text", "nodes", dialect),)
+
+    rows: Rows = "nodes" if len(ends) == 1 else "edges"
+    known = set().union(*_headers(ends))
+
+    def planned(header: bool | None) -> tuple[FilePlan, ...]:
+        options = TableOptions(header=header, comment=comment, adjacency=False)
+        return plan_files([path], rows, options, report, known)
+
+    try:
+        files = planned(None)
+    except UnclearHeaderError:
+        files = planned(True)
+    dialect = files[0].dialect
+    return files if dialect is None or _is_header(dialect.names, ends) else planned(False)
+
+
+def _headers(ends: Sequence[Names]) -> list[set[str]]:
+    """Returns, for each end, the simplified names that its column may have."""
+    usual = [USUAL_NAMES["--id"]] if len(ends) == 1 else [USUAL_NAMES["--src"], USUAL_NAMES["--dst"]]
+    return [names | set(map(simplify, end.columns)) for names, end in zip(usual, ends, strict=True)]
+
+
+def _is_header(cells: Sequence[str], ends: Sequence[Names]) -> bool:
+    """It needs a known name, since a mistyped id must not pass for one."""
+    is_named = not set().union(*_headers(ends), {"id"}).isdisjoint(map(simplify, cells))
+    pairs = zip(ends, cells, strict=False)
+    return is_named and not all(end.find([cell])[0] >= 0 for end, cell in pairs)
+
+
+def _columns(table: Table, ends: Sequence[Names], report: Reporter) -> list[int]:
+    picker = ColumnPicker(table)
+    # `salient infer` writes these names, whatever the store's columns were called.
+    written = [[{"id"}]] if len(ends) == 1 else [[{"id"}, {"candidate"}], [{"src"}, {"dst"}]]
+    for names in (*written, _headers(ends)):
+        found = list(map(picker.called, names))
+        columns = [matches[0] for matches in found if len(matches) == 1]
+        if len(set(columns)) == len(ends):
+            break
+    else:
+        is_ordered = not any(table.names) or (len(table.names) == len(ends) and not any(found))
+        if len(table.names) < len(ends) or not is_ordered:
+            wanted = "one column named id" if len(ends) == 1 else "the columns src and dst"
+            raise ValueError(f"The ids need {wanted}, but {picker.contents()}.")
+        columns = list(range(len(ends)))
+    picker.take("ids", columns)
+    if picker.free:
+        report.note(picker.summary(()))
+    return columns
+
+
+def _nodes(cells: Cells, names: Names) -> Array:
+    reader = IdReader(as_text=names.are_text)
+    cells.require(~reader.is_absent(cells, allows_na=True), "but must hold an id.")
+    texts = reader.read(cells).cast(pa.string()).to_pylist()
+    nodes = names.find(list(map(from_cell, texts)))
+    if len(missing := np.flatnonzero(nodes < 0)) > 0:  # The apostrophe may be the id's own.
+        nodes[missing] = names.find([texts[row] for row in missing])
+    if (nodes < 0).any():
+        row, advice = int((nodes < 0).argmax()), ""
+        if cells.places[row] == 1:
+            advice = " If it is a header, name its columns id, or src and dst."
+        raise cells.fault(row, f"but {names.owners(nodes[row])} has that id.{advice}")
+    return nodes
