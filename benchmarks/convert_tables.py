@@ -19,10 +19,10 @@ import salient
 from benchmarks.convert_scale import watch_conversion
 from benchmarks.harness import Settings, in_new_process, print_table, require_peer
 from salient._checks import size_text
-from salient.convert.options import ConvertOptions
 from salient.convert.from_tables import convert_schema
-from salient.convert.guess.options import Schema, TableOptions
+from salient.convert.guess.options import TableOptions
 from salient.convert.guess.schema import read_schema
+from salient.convert.options import ConvertOptions
 
 _NODES = {"user": 8_000_000, "item": 2_000_000}
 _EDGES = {

@@ -47,8 +47,8 @@ def main(store: str) -> None:
     logits = salient.infer(model, graph, input_nodes=test, exact=True, shard=True)
     if dist.get_rank() == 0:
         print(f"Test accuracy: {(logits.argmax(1) == graph.y[test]).float().mean():.2%}")
-    dist.destroy_process_group()
 
 
 if __name__ == "__main__":
     main(sys.argv[1])
+    dist.destroy_process_group()  # Freeing DDP after its group can hang, so this comes last.

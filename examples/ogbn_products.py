@@ -128,9 +128,9 @@ def main() -> None:
     test = evaluate("test")
     if rank == 0:
         print(f"Test score: {test:.4f}")
-    if ranks > 1:
-        dist.destroy_process_group()
 
 
 if __name__ == "__main__":
     main()
+    if dist.is_initialized():  # Freeing DDP after its group can hang, so this comes last.
+        dist.destroy_process_group()

@@ -65,4 +65,6 @@ def _check_limits(text: str, origin: str) -> None:
         if len(open_collections) > MOST_DEPTH:
             raise ValueError(f"{origin} nests its values more than {MOST_DEPTH} deep.")
         if aliased > MOST_ALIASED_VALUES:
-            raise ValueError(f"The aliases in {origin} stand for over {MOST_ALIASED_VALUES:,} values.")
+            raise ValueError(
+                f"The aliases in {origin} stand for over {MOST_ALIASED_VALUES:,} values."
+            )

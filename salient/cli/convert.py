@@ -8,10 +8,10 @@ import typer
 from salient._checks import user_path
 from salient.catalogue.small import cora_as_npz, is_cora
 from salient.cli.info import describe
+from salient.convert.guess.options import CHOICES, flag_of
 from salient.convert.ogb.registry import NAMES
 from salient.convert.options import FEATURE_DTYPES, ConvertOptions
 from salient.convert.reporting import Reporter
-from salient.convert.guess.options import CHOICES, flag_of
 from salient.store.inspecting import summarise
 from salient.store.manifest import FILE_NAME
 from salient.store.parts import any_part, parts_in
@@ -113,7 +113,9 @@ def convert(
     valid_edges: Annotated[list[str] | None, _value("FILE", "The validation links.")] = None,
     test_edges: Annotated[list[str] | None, _value("FILE", "The test links.")] = None,
     edge_id: Annotated[str | None, _value("COLUMN", "Each edge's own id.")] = None,
-    time_unit: Annotated[str | None, _choice("time_unit", "Of times that are numbers.", _TEXT)] = None,
+    time_unit: Annotated[
+        str | None, _choice("time_unit", "Of times that are numbers.", _TEXT)
+    ] = None,
     skip_lines: Annotated[int | None, _value("COUNT", "The lines above the table.", _TEXT)] = None,
     footer: Annotated[
         bool | None, _switch("--footer/--no-footer", "Whether to skip the last row.", _TEXT)
@@ -157,7 +159,8 @@ def convert(
     ] = False,
     seed: Annotated[int | None, _value("NUMBER", "For another random split.", _PREPARING)] = None,
     like: Annotated[
-        Path | None, _value("STORE", "Take its columns, options, statistics and classes.", _PREPARING)
+        Path | None,
+        _value("STORE", "Take its columns, options, statistics and classes.", _PREPARING),
     ] = None,
 ) -> None:
     """Convert your own tables, a dataset or a store into a store, which opens at once."""

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from salient._text import printable
 from salient.cli.convert import convert
 from salient.cli.infer import infer
 from salient.cli.info import info

@@ -51,7 +51,9 @@ class Cut:
     test: Array | int
 
     def parts_of(self, records: Array, times: Array) -> Array:
-        moments = [a if isinstance(a, int) else a[records[_SOURCE]] for a in (self.test, self.valid)]
+        moments = [
+            a if isinstance(a, int) else a[records[_SOURCE]] for a in (self.test, self.valid)
+        ]
         return np.select([times >= moment for moment in moments], [TEST, VALID], TRAIN)
 
 
@@ -61,7 +63,9 @@ def cut_by_fractions(
     """`count` is at least the number of the `times`."""
     workspace, total = builder.workspace, 0
     reducers = {"rows": np.add}
-    sorter = ExternalSorter({"rows": "int64"}, count, workspace.sort_bytes, workspace.scratch, reducers)
+    sorter = ExternalSorter(
+        {"rows": "int64"}, count, workspace.sort_bytes, workspace.scratch, reducers
+    )
     for block in times:
         distinct, rows = np.unique(block, return_counts=True)
         sorter.add({KEY: distinct.astype(np.uint64) ^ _SIGN, "rows": rows})

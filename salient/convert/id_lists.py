@@ -82,7 +82,9 @@ def _plan(path: Path, ends: Sequence[Names], report: Reporter) -> tuple[FilePlan
 
 def _headers(ends: Sequence[Names]) -> list[set[str]]:
     """Returns, for each end, the simplified names that its column may have."""
-    usual = [USUAL_NAMES["--id"]] if len(ends) == 1 else [USUAL_NAMES["--src"], USUAL_NAMES["--dst"]]
+    usual = (
+        [USUAL_NAMES["--id"]] if len(ends) == 1 else [USUAL_NAMES["--src"], USUAL_NAMES["--dst"]]
+    )
     return [names | set(map(simplify, end.columns)) for names, end in zip(usual, ends, strict=True)]
 
 

@@ -35,7 +35,9 @@ def split_rows(y: Array, times: Array | None, plan: SplitPlan) -> dict[str, Arra
         members = np.split(_shuffled(rows, y, plan.seed), sizes)
         for name, own, fraction in zip(SPLITS, members, _all_three(fractions), strict=True):
             if fraction > 0 and len(own) == 0:
-                raise ValueError(f"--make-split leaves {name} none of the {len(rows)} labelled nodes.")
+                raise ValueError(
+                    f"--make-split leaves {name} none of the {len(rows)} labelled nodes."
+                )
     return {name: np.sort(own) for name, own in zip(SPLITS, members, strict=True) if len(own) > 0}
 
 
@@ -54,9 +56,11 @@ def find_moments(
             near = slice(max(place - 3, 0), place + 3)
             moments |= zip(before[near].tolist(), times[near].tolist(), strict=True)
         done += int(counts.sum())
-    nearest = [sorted(moments, key=lambda rows: abs(rows - size))[:6] for size in wanted]  # noqa: B023
+    nearest = [sorted(moments, key=lambda rows: abs(rows - size))[:6] for size in wanted]
     signs = [int(fraction > 0) for fraction in _all_three(fractions)]
-    pairs = [a for a in itertools.product(*nearest) if np.sign(np.diff([0, *a, total])).tolist() == signs]
+    pairs = [
+        a for a in itertools.product(*nearest) if np.sign(np.diff([0, *a, total])).tolist() == signs
+    ]
     if not pairs:
         raise ValueError(
             f"{flag} cuts at two moments, but the {total:,} rows have too few different times to "

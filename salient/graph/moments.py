@@ -18,7 +18,9 @@ _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.timezone.utc)
 
 def read_moment(name: str, value: Any, unit: str | None) -> int:
     """A whole number is in the store's `unit` already. A date without a zone is in UTC."""
-    is_date = isinstance(value, datetime.date) or getattr(getattr(value, "dtype", 0), "kind", 0) == "M"
+    is_date = (
+        isinstance(value, datetime.date) or getattr(getattr(value, "dtype", 0), "kind", 0) == "M"
+    )
     if not (is_date or isinstance(value, str)):
         return integer(name, value)
     if re.fullmatch(r"-?\d+", text := str(value).strip()):
@@ -31,7 +33,9 @@ def read_moment(name: str, value: Any, unit: str | None) -> int:
             f"the unit of the times, but is {brief(value)}."
         ) from None
     if unit is None:
-        raise ValueError(f"{name} is a date, but the times are numbers of no known unit. Pass a number.")
+        raise ValueError(
+            f"{name} is a date, but the times are numbers of no known unit. Pass a number."
+        )
     elapsed = moment.replace(tzinfo=moment.tzinfo or datetime.timezone.utc) - _EPOCH
     microseconds = elapsed // datetime.timedelta(microseconds=1)
     return microseconds * TICKS_PER_DAY[unit] // TICKS_PER_DAY["us"]

@@ -18,7 +18,9 @@ SPLITS = ("train", "valid", "test")
 def refuse_shared_nodes(subject: str, splits: Splits) -> None:
     """A node at two different times is two examples."""
     for first, second in itertools.combinations([name for name in SPLITS if name in splits], 2):
-        ids, times = zip(*((splits[a][0], splits[a][1].get("time")) for a in (first, second)), strict=True)
+        ids, times = zip(
+            *((splits[a][0], splits[a][1].get("time")) for a in (first, second)), strict=True
+        )
         if count := _count_shared(ids[0], times[0], ids[1], times[1]):
             raise ValueError(
                 f"The {first} and {second} splits of {subject} share {count:,} nodes, so a score "
@@ -38,7 +40,9 @@ def refuse_shared_links(subject: str, splits: Splits, index: CscIndex, times: An
             others["the valid split"] = splits["valid"][0], _time_of(splits["valid"][1])
         for where, (pairs, other_times) in others.items():
             is_comparable = (when is None) or other_times is not None
-            if is_comparable and (count := _count_shared(_keys(links), when, _keys(pairs), other_times)):
+            if is_comparable and (
+                count := _count_shared(_keys(links), when, _keys(pairs), other_times)
+            ):
                 raise ValueError(
                     f"In link_split, {count:,} {name} links of {subject} are also among {where}, so "
                     "a score would come from data that the model has seen. Remove them from one."
@@ -65,5 +69,8 @@ def _count_shared(keys: Array, times: Any, others: Array, other_times: Any) -> i
     is_shared = np.isin(keys, others)
     if times is None or other_times is None or not is_shared.any():
         return int(is_shared.sum())
-    own, theirs = (np.rec.fromarrays([a, np.asarray(b, np.int64).ravel()]) for a, b in ((keys, times), (others, other_times)))
+    own, theirs = (
+        np.rec.fromarrays([a, np.asarray(b, np.int64).ravel()])
+        for a, b in ((keys, times), (others, other_times))
+    )
     return int(np.isin(own[is_shared], theirs[np.isin(others, keys)]).sum())

@@ -28,11 +28,11 @@ from salient.training.config import Config
 from salient.training.history import EpochResult, History, Tally
 from salient.training.launch import choose_device
 from salient.training.learner import Learner, autocast, load_weights
-from salient.training.meaning import feature_names
 from salient.training.meaning import (
     Calling,
     check_labels,
     check_meaning,
+    feature_names,
     label_form,
     meaning_of,
     split_digest,

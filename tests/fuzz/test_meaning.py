@@ -14,10 +14,10 @@ import pytest
 import yaml
 
 import salient
-from salient.convert.options import ConvertOptions
 from salient.convert.from_tables import convert_schema
-from salient.convert.guess.options import Schema, TableOptions
+from salient.convert.guess.options import TableOptions
 from salient.convert.guess.schema import read_schema
+from salient.convert.options import ConvertOptions
 from tests.fuzz.cases import Case, damaged
 from tests.fuzz.test_stores import JSON_VALUES, places
 

@@ -13,10 +13,10 @@ import pytest
 import scipy.sparse
 
 import salient
-from salient.convert.options import ConvertOptions
 from salient.convert.from_tables import convert_schema
-from salient.convert.guess.options import CHOICES, REPEATED, Schema, TableOptions
-from salient.convert.guess.schema import entries_of_flags
+from salient.convert.guess.flags import REPEATED, schema_of_flags
+from salient.convert.guess.options import CHOICES
+from salient.convert.options import ConvertOptions
 from salient.store.inspecting import compare_checksums
 from tests.fuzz.cases import EXTREMES, Case, damaged
 
@@ -163,7 +163,7 @@ def test_a_table_converts_or_its_fault_is_named(write, fuzz, tmp_path, monkeypat
         def attempt():
             given = flags[1] | flags[2] | {"edges": edges} | ({"nodes": nodes} if is_nodes else {})
             repeated = {key: [given.pop(key)] if key in given else [] for key in REPEATED}
-            schema = Schema(*entries_of_flags(repeated, TableOptions(**given), print))
+            schema = schema_of_flags(given | repeated, print)
             convert_schema(schema, store, ConvertOptions(**flags[0]), overwrite=True)
             try:
                 compare_checksums(store, lambda _: None)

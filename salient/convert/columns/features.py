@@ -51,14 +51,18 @@ class FeatureReader:
                 pieces = list(map(self._read_numbers, numeric, cells))
                 nothing = np.empty((len(batch[columns[0]]), 0))
                 values = pieces[0] if len(pieces) == 1 else np.hstack([nothing, *pieces])
-            yield RawRows(values, [encoder.read(batch[encoder.column.column]) for encoder in listed])
+            yield RawRows(
+                values, [encoder.read(batch[encoder.column.column]) for encoder in listed]
+            )
 
     def _read_numbers(self, encoder: Encoder, cells: Cells) -> Array:
         values: Array = encoder.read(cells)
         if not np.isfinite(values).all():
             cells.require(~np.isinf(values).any(1), "but features must be finite numbers.")
             if self.plan.fill is None:
-                advice = "The store of --like was made without --fill." if self.plan.fitted else _FILL
+                advice = (
+                    "The store of --like was made without --fill." if self.plan.fitted else _FILL
+                )
                 cells.require(~np.isnan(values).any(1), f"but features must be numbers. {advice}")
         return values
 

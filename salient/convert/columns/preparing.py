@@ -15,8 +15,8 @@ from salient._arrays import Array
 from salient.convert.builder import Builder
 from salient.convert.columns import category
 from salient.convert.columns.lookalikes import find_lookalikes
-from salient.convert.plan import FeaturePlan
 from salient.convert.columns.statistics import Statistics
+from salient.convert.plan import FeaturePlan
 from salient.convert.workspace import Workspace
 from salient.store.columns import Fill, Recipe, Scale
 
@@ -123,7 +123,10 @@ def _fit_gaps_and_categories(
         for counter, lists in zip(counters, block.categories, strict=True):
             category.count(lists, is_training, counter)
         builder.require_memory(_BYTES_PER_CATEGORY * sum(map(len, counters)), "The categories")
-    limit, note = plan.max_categories or category.USUAL_MAX_CATEGORIES, builder.workspace.report.note
+    limit, note = (
+        plan.max_categories or category.USUAL_MAX_CATEGORIES,
+        builder.workspace.report.note,
+    )
     categories = [category.fit(counter, limit) for counter in counters]
     for column, counter in zip(recipe.categorical, counters, strict=True):
         if not counter:

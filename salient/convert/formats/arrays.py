@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 
 from salient._arrays import Array
-from salient.convert.npy import NpyFile
-from salient.convert.names import USUAL_NAMES, simplify
 from salient.convert.formats.table import Blocks, Table
+from salient.convert.names import USUAL_NAMES, simplify
+from salient.convert.npy import NpyFile
 from salient.convert.workspace import Workspace
 
 _EDGE_NAMES = ("edgeindex", "edges", "edgelist")

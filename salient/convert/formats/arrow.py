@@ -14,9 +14,9 @@ import pyarrow.compute as pc
 import pyarrow.dataset
 import pyarrow.parquet
 
-from salient.convert.streams import read_ahead
 from salient.convert.formats.json_lines import JsonLines
 from salient.convert.formats.table import Blocks, Table
+from salient.convert.streams import read_ahead
 from salient.convert.workspace import Workspace
 
 PANDAS_INDEX = "__index_level_0__"

@@ -14,11 +14,11 @@ import pyarrow.csv
 from salient._arrays import Array
 from salient._checks import brief
 from salient.convert.csv_blocks import parse_block
-from salient.convert.streams import expansion, map_in_threads
 from salient.convert.formats.decoding import TextFile
 from salient.convert.formats.records import SPACE, Record, Splitter, markers_for
-from salient.convert.plan import Dialect
 from salient.convert.formats.table import Blocks, Table
+from salient.convert.plan import Dialect
+from salient.convert.streams import expansion, map_in_threads
 from salient.convert.workspace import Workspace
 
 _WIDE = 256

@@ -23,7 +23,11 @@ _SPACED_NUMBERS = re.compile(r"\s*[^\s,]+\s+[^\s,]+(\s+[-+]?[\d.]+(,\d+)?([eE][-
 
 
 def sniff(
-    file: TextFile, lines: list[str], options: TableOptions, known: Collection[str], report: Reporter
+    file: TextFile,
+    lines: list[str],
+    options: TableOptions,
+    known: Collection[str],
+    report: Reporter,
 ) -> Dialect:
     """`known` holds simplified names that would mark a row as the header."""
     path, markers, skipped = file.path, markers_for(options.comment), options.skip_lines or 0
@@ -48,7 +52,9 @@ def sniff(
     if decimal is None and splitter.delimiter == ";":
         _refuse_unclear_points(path, body)
     for title in heading.titles:
-        report.note(f"{path}, line {title.line}: skipped the title {brief(' '.join(title.cells).strip())}.")
+        report.note(
+            f"{path}, line {title.line}: skipped the title {brief(' '.join(title.cells).strip())}."
+        )
         skipped = title.line
     return Dialect(
         encoding=file.encoding,

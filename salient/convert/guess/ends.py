@@ -8,11 +8,11 @@ import re
 import shlex
 
 from salient._checks import brief
+from salient.convert.formats.table import Table
 from salient.convert.guess.layout import check_layout
 from salient.convert.guess.picker import ColumnPicker
-from salient.convert.names import PAIRED_NAMES, simplify
 from salient.convert.guess.profiles import Profile, profile
-from salient.convert.formats.table import Table
+from salient.convert.names import PAIRED_NAMES, simplify
 from salient.graph.topology import EdgeType, ends
 
 RELATION_NAMES = {"relation", "rel", "relationship", "predicate", "type", "edgetype", "etype"}

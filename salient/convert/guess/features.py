@@ -53,7 +53,9 @@ def plan_features(
     )
     separator = options.separator
     if separator is None:
-        texts = {a: heads[a].values.to_pylist() for a in categorical if a in heads and heads[a].is_text}
+        texts = {
+            a: heads[a].values.to_pylist() for a in categorical if a in heads and heads[a].is_text
+        }
         found = {a: find_separator(cells) for a, cells in texts.items()}
         separator = next(filter(None, found.values()), None)
         named = [a for a in texts if not found[a] and _with_commas(texts[a])]
@@ -98,7 +100,9 @@ def _with_commas(cells: Collection[str]) -> list[str]:
     return [cell for cell in cells if "," in cell and not cell.startswith("[")]
 
 
-def _recognise(table: Table, column: int, head: Cells | None, options: TableOptions) -> FeatureColumn:
+def _recognise(
+    table: Table, column: int, head: Cells | None, options: TableOptions
+) -> FeatureColumn:
     if head is not None and (filled := numbers.first_filled(table, [head])) is not None:
         for kind, encoder in ENCODERS.items():
             if (width := encoder.width_of(filled)) is not None:

@@ -25,7 +25,9 @@ _ARROW_FORMATS: dict[Format, bytes] = {
     "JSON lines": rb'(...)?\s*\{\s*"',
 }
 _JSON_ARRAY = re.compile(r'\s*\[\s*([\[{]|[-\d"][^\]\n]*,[^\n]*\]\s*($|\n)|$)')
-_XML = re.compile(r"\s*<(\?xml|!DOCTYPE|!--|graphml|gexf|\w+\s+\w+=|\w+>\s*<\w+(>[^\s<]|\s+\w+=|>\s*\n))")
+_XML = re.compile(
+    r"\s*<(\?xml|!DOCTYPE|!--|graphml|gexf|\w+\s+\w+=|\w+>\s*<\w+(>[^\s<]|\s+\w+=|>\s*\n))"
+)
 _ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
 _SAMPLE_BYTES = 1 << 17
 

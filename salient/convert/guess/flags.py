@@ -34,7 +34,9 @@ def schema_of_flags(flags: Mapping[str, Any], note: Callable[[str], None]) -> Sc
 
     edges = _entries("edge", ("src", "dst", "weight", "relation"), repeated, given, note)
     edges = [replace(a, type=a.type and edge_type_of(a.type.split(","))) for a in edges]
-    nodes = _entries("node", ("id",), repeated, given, note) if repeated["nodes"] or not labels else []
+    nodes = (
+        _entries("node", ("id",), repeated, given, note) if repeated["nodes"] or not labels else []
+    )
     if labels is not None and not nodes and repeated["id"]:
         given["id"] = repeated["id"][-1]
     known = list(dict.fromkeys(end for entry in edges for end in ends(entry.type) if end))
@@ -51,7 +53,9 @@ def schema_of_flags(flags: Mapping[str, Any], note: Callable[[str], None]) -> Sc
         if files and len(files) != len(edges) > 1:
             raise ValueError(f"--{split}-edges must be given once for each of --edges.")
         owners = edges * len(files) if len(edges) == 1 else edges
-        held += [entry.holding_out(split, (file,)) for entry, file in zip(owners, files, strict=False)]
+        held += [
+            entry.holding_out(split, (file,)) for entry, file in zip(owners, files, strict=False)
+        ]
     return Schema(nodes, edges + held, TableOptions(**given), like, labels)
 
 

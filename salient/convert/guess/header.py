@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Collection
 from typing import NamedTuple
 
-from salient.convert.names import USUAL_NAMES, role_in
 from salient.convert.columns.numbers import MISSING
 from salient.convert.formats.records import Record, Splitter
+from salient.convert.names import USUAL_NAMES, role_in
 
 # Numbers and most dates, however they are spelt.
 _NUMERIC = re.compile(r"[-+\u2212]?[.,]?\d[-+\d\s.,:/'eETZ]*")

@@ -3,8 +3,8 @@
 import re
 
 from salient._checks import brief
-from salient.convert.guess.profiles import Profile, profile
 from salient.convert.formats.table import Cells, Table
+from salient.convert.guess.profiles import Profile, profile
 
 # Enough to know a matrix by.
 _MOST_COLUMNS = 64

@@ -83,7 +83,9 @@ class EarlierStore:
             raise ValueError(f"--like {self._path} has no type {kind!r}. Its edges are {known}.")
         section = sections[0]
         record = section.columns
-        columns = Columns({}, None, [], {}, 0) if record is None else parse_columns(record, self._path)
+        columns = (
+            Columns({}, None, [], {}, 0) if record is None else parse_columns(record, self._path)
+        )
         encoded, plain = getattr(section, "features", None), section.attributes.get("x")
         width = encoded.width if encoded else plain.shape[-1] if plain else None
         if width not in (None, sum(recipe.width for recipe in columns.features)):

@@ -35,7 +35,15 @@ COLUMN_KEYS = (
     *("src", "dst", "weight", "relation", "edge_id", "edge_label", "edge_features"),
     *("id", "label", "features", "time", "split", "categorical"),
 )
-_MAY_BE_EMPTY = (*COLUMN_KEYS, "no_label", "comment", "separator", "make_split", "hold_out", "split_at")
+_MAY_BE_EMPTY = (
+    *COLUMN_KEYS,
+    "no_label",
+    "comment",
+    "separator",
+    "make_split",
+    "hold_out",
+    "split_at",
+)
 _EXPECTED = {"bool": "true or false", "int": "a whole number", "string": "text"}
 
 
@@ -158,7 +166,9 @@ class TableOptions:
             return None
         valid, test = _fractions("--hold-out", self.listed("hold_out"), "0.05,0.1")
         if not 0 < valid + test < 1:
-            raise ValueError(f"--hold-out must add up to between 0 and 1, but is {valid:g},{test:g}.")
+            raise ValueError(
+                f"--hold-out must add up to between 0 and 1, but is {valid:g},{test:g}."
+            )
         return valid, test
 
     def listed(self, key: str) -> list[str]:

@@ -39,7 +39,9 @@ class _Planner:
         if not entries:  # Neo4j's export holds the nodes too.
             exports = [a.entry for a in self._edges if isinstance(a.table, Neo4jRows)]
             entries = [Entry(ends(entry.type)[0], entry.files) for entry in exports[:1]]
-        self._nodes = opener.open_nodes([(entry, self._options(entry, "nodes")) for entry in entries])
+        self._nodes = opener.open_nodes(
+            [(entry, self._options(entry, "nodes")) for entry in entries]
+        )
         self._labels = [self._open(entry, "labels") for entry in filter(None, [schema.labels])]
         self._plans: dict[int, Any] = {}
 
@@ -86,7 +88,9 @@ class _Planner:
         return options.over(self._earlier.options_for(like))
 
     def _open(self, entry: Entry, rows: str) -> Source:
-        return self._opener.open(entry, "edges" if rows == "edges" else "nodes", self._options(entry, rows))
+        return self._opener.open(
+            entry, "edges" if rows == "edges" else "nodes", self._options(entry, rows)
+        )
 
     def _note_left_out(self, sources: list[Source]) -> None:
         """This comes before columns are chosen, since it may explain why one is missing."""
@@ -109,7 +113,9 @@ class _Planner:
             if (like := self._like(source.entry, "edges")) is not None:
                 take_roles(source, like)
             if plans:  # A later table of a type has its ends where the first has them.
-                named = [sources[0].table.name_of(end or 0) for end in (plans[0].source, plans[0].target)]
+                named = [
+                    sources[0].table.name_of(end or 0) for end in (plans[0].source, plans[0].target)
+                ]
                 is_same = any(plans[0].names) or plans[0].names == tuple(source.table.names)
                 if is_same and all(map(source.picker.has, named)):
                     source.options = source.options.over(TableOptions(src=named[:1], dst=named[1:]))
@@ -130,7 +136,9 @@ class _Planner:
         recipes: dict[int, dict[int, Recipe]] = {id(source): {} for source in sources}
         for position, recipe in enumerate(like.features if like else ()):
             if not sources:
-                raise ValueError(f"--like has features for {title_of(node_type)}, but no table has them.")
+                raise ValueError(
+                    f"--like has features for {title_of(node_type)}, but no table has them."
+                )
             owner = next((a for a in sources if all(map(a.picker.has, recipe.columns))), sources[0])
             recipes[id(owner)][position] = recipe
         has_label_rows = any(source.entry.type == node_type for source in self._labels)

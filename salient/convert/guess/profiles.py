@@ -7,9 +7,9 @@ from functools import cached_property
 
 import pyarrow as pa
 
-from salient.convert.names import is_named_as_ids, role_in
-from salient.convert.formats.table import Table
 from salient.convert.columns.times import DATE
+from salient.convert.formats.table import Table
+from salient.convert.names import is_named_as_ids, role_in
 
 _PATTERNS = {
     "dates": re.compile(DATE),

@@ -36,7 +36,10 @@ def plan_edges(source: Source, report: Reporter, *, has_node_rows: bool) -> Edge
     picker, options, table = source.picker, source.options, source.table
     found = [picker.one("--src", options.src), picker.one("--dst", options.dst)]
     weight, time = picker.one("--weight", options.weight), picker.one("--time", options.time)
-    relation, split = picker.one("--relation", options.relation), picker.one("--split", options.split)
+    relation, split = (
+        picker.one("--relation", options.relation),
+        picker.one("--split", options.split),
+    )
     edge_id = picker.one("--edge-id", options.edge_id)
     picker.named("--edge-label", options.edge_label)
     for end, (option, given) in enumerate((("--src", options.src), ("--dst", options.dst))):
@@ -98,7 +101,9 @@ def plan_nodes(
         columns, planned = features.named_features(picker, "--features", options), []
     else:
         columns = []
-        planned = [features.plan_fitted(picker, "--features", a, options, n) for n, a in recipes.items()]
+        planned = [
+            features.plan_fitted(picker, "--features", a, options, n) for n, a in recipes.items()
+        ]
     if options.label is None:
         label_columns = _find_labels(source)
     if options.id is None:
@@ -136,7 +141,9 @@ def plan_label_rows(source: Source, node_type: Any, id_names: Sequence[str]) -> 
         id_column = picker.take("--id", picker.free[:1] or [0])[0]
     planned_time = _plan_time(source, time, [id_column])
     if options.label is None:
-        columns = _find_labels(source) or picker.take("--label", picker.free if len(picker.free) == 1 else [])
+        columns = _find_labels(source) or picker.take(
+            "--label", picker.free if len(picker.free) == 1 else []
+        )
     if not columns:
         raise ValueError(f"{picker.contents()}. Name the one with the labels as --label.")
     labels = plan_labels([(table, columns)], options, source.like and source.like.labels)
@@ -156,12 +163,18 @@ def with_edge_labels(sources: Sequence[Source], plans: Sequence[EdgePlan]) -> li
     like = first.like and first.like.labels
     labels: Any = plan_labels(list(zip(tables, columns, strict=True)), first.options, like)
     return [
-        replace(plan, labels=replace(labels, columns=tuple(own)), settings=settings_of(source, plan.time, labels))
+        replace(
+            plan,
+            labels=replace(labels, columns=tuple(own)),
+            settings=settings_of(source, plan.time, labels),
+        )
         for source, plan, own in zip(sources, plans, columns, strict=True)
     ]
 
 
-def _common(source: Source, time: TimePlan | None, labels: LabelPlan | None = None) -> dict[str, Any]:
+def _common(
+    source: Source, time: TimePlan | None, labels: LabelPlan | None = None
+) -> dict[str, Any]:
     return {
         "sources": source.entry.files,
         "files": source.files,
@@ -190,7 +203,7 @@ def _plan_time(source: Source, column: int | None, keys: Sequence[int]) -> TimeP
                 del picker.purposes[column]
                 column = None
         column = find_time_column(picker) if column is None else column
-    earlier = (source.like and source.like.settings or {}).get("dates")
+    earlier = ((source.like and source.like.settings) or {}).get("dates")
     return None if column is None else plan_time(source.table, column, options, earlier)
 
 
@@ -212,7 +225,8 @@ def _given_split(source: Source) -> SplitPlan:
 def _find_labels(source: Source) -> list[int]:
     picker, table = source.picker, source.table
     has_coordinate = not table.is_array and any(
-        name in ("x", "X") and table.width_of(column) == 1 for column, name in enumerate(table.names)
+        name in ("x", "X") and table.width_of(column) == 1
+        for column, name in enumerate(table.names)
     )
     names = USUAL_NAMES["--label"] - ({"y"} if has_coordinate else set())
     for usual in (names, {"target", "targets"}):

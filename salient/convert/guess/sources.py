@@ -121,7 +121,9 @@ class Opener:
                     "--no-footer.",
                 )
         self.workspace.report.note(f"{table.where(line)}: skipped the footer {word!r}.")
-        return dataclasses.replace(file, dialect=dataclasses.replace(file.dialect, footer_line=line))
+        return dataclasses.replace(
+            file, dialect=dataclasses.replace(file.dialect, footer_line=line)
+        )
 
 
 def _ends_with_sums(table: Table) -> bool:

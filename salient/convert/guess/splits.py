@@ -3,9 +3,9 @@
 from dataclasses import replace
 from typing import TypeVar
 
-from salient.graph.moments import read_moment
 from salient.convert.guess.options import TableOptions
 from salient.convert.plan import SplitPlan, TablePlan
+from salient.graph.moments import read_moment
 
 Table = TypeVar("Table", bound=TablePlan)
 

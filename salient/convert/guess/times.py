@@ -64,7 +64,10 @@ def plan_time(table: Table, column: int, options: TableOptions, earlier: str | N
 
 def find_date_format(first: Cells, earlier: str | None = None) -> str:
     """`first` has the first filled cells of a column of dates."""
-    if not first.is_text or not pc.match_substring_regex(first.values[:1], _DAY_AND_MONTH)[0].as_py():
+    if (
+        not first.is_text
+        or not pc.match_substring_regex(first.values[:1], _DAY_AND_MONTH)[0].as_py()
+    ):
         return ISO
     order = _find_order(first, earlier)
     import pandas as pd  # It is slow to import.
@@ -77,7 +80,9 @@ def find_date_format(first: Cells, earlier: str | None = None) -> str:
         return order
     shape = f"^{re.sub(r'[0-9]+', '[0-9]+', re.escape(first.values[0].as_py()))}$"
     shape = shape.replace("\\ ", " ").replace("AM", "[AP]M").replace("PM", "[AP]M")
-    is_uniform = all(pc.all(pc.match_substring_regex(a.values, shape)).as_py() for a in _filled(first))
+    is_uniform = all(
+        pc.all(pc.match_substring_regex(a.values, shape)).as_py() for a in _filled(first)
+    )
     return str(exact) if is_uniform else order
 
 
@@ -125,7 +130,9 @@ def _find_order(first: Cells, earlier: str | None) -> str:
         a, b = (np.asarray(found.field(name).cast(pa.int64())) for name in ("first", "second"))
         marks, years = np.asarray(found.field("mark")), pc.utf8_length(found.field("year"))
         may_start_with_year = (marks == "-") & (np.asarray(years) == 2)
-        cells.require(~may_start_with_year, f"which could have the year first or last. {FORMAT_ADVICE}")
+        cells.require(
+            ~may_start_with_year, f"which could have the year first or last. {FORMAT_ADVICE}"
+        )
         if order is None and (is_clear := np.maximum(a, b) > 12).any():
             order = DAY_FIRST if a[is_clear.argmax()] > 12 else MONTH_FIRST
         if order is not None:
@@ -157,4 +164,6 @@ def _magnitude(cells: Cells) -> float:
 def _unix_unit(cells: Cells) -> str | None:
     if pa.types.is_nested(cells.values.type) or not np.isfinite(size := _magnitude(cells)):
         return None
-    return next((unit for unit, powers in _UNIX_UNITS.items() if int(np.log10(size)) in powers), None)
+    return next(
+        (unit for unit, powers in _UNIX_UNITS.items() if int(np.log10(size)) in powers), None
+    )

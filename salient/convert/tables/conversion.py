@@ -35,8 +35,14 @@ class _Conversion:
             self._nodes[node_type] = NodeSet(node_type, files, examples, numbering, builder)
         self._edges = []
         for edge_type in dict.fromkeys(table.type for table in plan.edges):
-            tables = [EdgeFile(a, self._open(a), self._factor(a)) for a in plan.edges if a.type == edge_type]
-            self._edges.append(EdgeSet(tables, [self._nodes[end] for end in ends(edge_type)], builder))
+            tables = [
+                EdgeFile(a, self._open(a), self._factor(a))
+                for a in plan.edges
+                if a.type == edge_type
+            ]
+            self._edges.append(
+                EdgeSet(tables, [self._nodes[end] for end in ends(edge_type)], builder)
+            )
 
     def run(self) -> None:
         node_sets = self._nodes.values()

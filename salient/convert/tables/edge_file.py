@@ -44,7 +44,11 @@ class EdgeFile:
         """Yields a record for every row, with provisional numbers."""
         plan, subject, done = self.plan, f"The ids in {self.table.path}", 0
         wanted = [plan.source, plan.target, plan.weight, plan.relation, plan.split.column]
-        wanted += [plan.edge_id, plan.time and plan.time.column, *(plan.labels.columns if plan.labels else ())]
+        wanted += [
+            plan.edge_id,
+            plan.time and plan.time.column,
+            *(plan.labels.columns if plan.labels else ()),
+        ]
         for batch in self.table.batches([column for column in wanted if column is not None]):
             targets = batch[plan.target]
             if plan.source is None:
@@ -52,7 +56,9 @@ class EdgeFile:
                 source = Ends(rows, rows[:0], pa.array([], pa.int64()))
             else:
                 source = numberings[0].find(batch[plan.source], plan.unknown_ends)
-            target = numberings[1].find(targets, plan.unknown_ends, may_be_empty=self._may_lack_target)
+            target = numberings[1].find(
+                targets, plan.unknown_ends, may_be_empty=self._may_lack_target
+            )
             is_kept, records = source.is_valid & target.is_valid, np.zeros(len(targets), record)
             is_fine = is_kept
             if self._may_lack_target and not is_kept.all():

@@ -35,7 +35,12 @@ class EdgeSet:
     """`link_splits` sets `cut`, `held` and `one_way` between reading and writing."""
 
     def __init__(self, files: list[EdgeFile], ends: list[NodeSet], builder: Builder) -> None:
-        self.files, self.ends, self._builder, self._workspace = files, ends, builder, builder.workspace
+        self.files, self.ends, self._builder, self._workspace = (
+            files,
+            ends,
+            builder,
+            builder.workspace,
+        )
         self.plan, self.type, self.origin = files[0].plan, files[0].plan.type, files[0].table.path
         self.joins_one_type = ends[0] is ends[1]
         self.has_given_split = any(file.plan.split.is_given for file in files)
@@ -85,7 +90,9 @@ class EdgeSet:
             self._rows.append(rows := range(start, self.spool.count))
             self._dropped += dropped
             if unknown := file.num_unknown:
-                report.note(f"{table.path}: dropped {unknown:,} edges with an empty or unknown end.")
+                report.note(
+                    f"{table.path}: dropped {unknown:,} edges with an empty or unknown end."
+                )
             if len(rows) == dropped and (unknown or not all(a.is_listed for a in numberings)):
                 raise ValueError(f"{table.path} has no rows of edges{' left' if unknown else ''}.")
             dialect = file.plan.files[0].dialect
@@ -115,7 +122,9 @@ class EdgeSet:
         if TIME in self.dtypes:
             return records[TIME]
         pairs = zip(_ENDS, self.ends, strict=True)
-        return np.asarray(np.max([a.times[records[end]] for end, a in pairs if a.times is not None], 0))
+        return np.asarray(
+            np.max([a.times[records[end]] for end, a in pairs if a.times is not None], 0)
+        )
 
     def write(self, horizon: int | None) -> None:
         """Statistics come from the training rows, which without a split are those before then."""
@@ -128,7 +137,9 @@ class EdgeSet:
             self.spool.delete()
             return
         fields = [("source", "u4"), ("target", "u4"), *dtypes.items()]
-        spools = self._deal(np.dtype([*fields, ("one_way", "?")] if self.one_way else fields), columns)
+        spools = self._deal(
+            np.dtype([*fields, ("one_way", "?")] if self.one_way else fields), columns
+        )
         self.spool.delete()
         types = {0: self.type}
         if self.type is not None and has_relations:
@@ -161,7 +172,9 @@ class EdgeSet:
         sources, targets = (nodes.numbering.count for nodes in self.ends)
         shape = EdgeShape(edge_type, count, sources, targets, dtypes, reverses, plan.is_key)
         train, *held = (functools.partial(_as_blocks, part, dtypes) for part in parts)
-        self._builder.add_edges(shape, train, options, dict(zip(PARTS[1:], held, strict=False)), columns)
+        self._builder.add_edges(
+            shape, train, options, dict(zip(PARTS[1:], held, strict=False)), columns
+        )
 
     def _raw_features(self) -> Iterator[preparing.RawRows]:
         for reader, rows in zip(self._features, self._rows, strict=True):

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from salient.convert.spooling import Spool
 from salient.convert.formats.table import Table
+from salient.convert.spooling import Spool
 
 
 def check_first_row(table: Table, is_spaced: bool, spool: Spool, rows: range, nodes: int) -> None:

@@ -29,7 +29,9 @@ def split_links(sets: Sequence[EdgeSet], builder: Builder) -> int | None:
             _keep_given(edges, builder)
         elif plan.moments is not None:
             if not edges.has_times:
-                raise ValueError(f"--split-at needs times, but {edges.origin} has none. See --time.")
+                raise ValueError(
+                    f"--split-at needs times, but {edges.origin} has none. See --time."
+                )
             edges.cut = Cut(*plan.moments)
         elif plan.fractions is not None and edges.has_times and not plan.per_source:
             if plan not in cuts:  # All such types are cut at the same moments.
@@ -42,7 +44,9 @@ def split_links(sets: Sequence[EdgeSet], builder: Builder) -> int | None:
             _choose(edges, builder)
         starts.append(_check_sizes(edges))
         others = [a for a in sets if a is not edges and not (a.is_split or a in followers)]
-        followers += _lead(edges, [a for a in others if ends(a.type) == ends(edges.type)[::-1]], builder)
+        followers += _lead(
+            edges, [a for a in others if ends(a.type) == ends(edges.type)[::-1]], builder
+        )
     return min((start for start in starts if start is not None), default=None)
 
 
@@ -100,7 +104,9 @@ def _check_sizes(edges: EdgeSet) -> int | None:
     for part, fraction in zip((VALID, TEST), plan.fractions or (), strict=False):
         # One of several types may have ended before the moments that they share.
         if fraction > 0 and sizes[part] == 0 and (edges.held or edges.cut is None):
-            raise ValueError(f"--hold-out leaves {PARTS[part]} none of the links in {edges.origin}.")
+            raise ValueError(
+                f"--hold-out leaves {PARTS[part]} none of the links in {edges.origin}."
+            )
     return None if start == _NEVER or plan.per_source else start
 
 
@@ -113,7 +119,9 @@ def _lead(leader: EdgeSet, opposites: Sequence[EdgeSet], builder: Builder) -> li
     mirrors = [edges for edges in opposites if _mirrors(edges, leader, held)]
     for edges in mirrors:
         is_one_moment = leader.cut is not None and leader.held is None
-        edges.cut, edges.held = (leader.cut, None) if is_one_moment and edges.has_times else (None, held)
+        edges.cut, edges.held = (
+            (leader.cut, None) if is_one_moment and edges.has_times else (None, held)
+        )
         builder.workspace.report.note(
             f"{title_of(edges.type)} mirrors {title_of(leader.type)}, so it loses the same links."
         )

@@ -44,7 +44,9 @@ class NodeFile:
         if not (is_kept := self.values["nodes"] != np.iinfo(np.uint32).max).all():
             self.values = {name: column[is_kept] for name, column in self.values.items()}
             dropped = np.count_nonzero(~is_kept)
-            builder.workspace.report.note(f"{self.table.path}: dropped {dropped:,} rows with an unknown id.")
+            builder.workspace.report.note(
+                f"{self.table.path}: dropped {dropped:,} rows with an unknown id."
+            )
         self.nodes = self.values.pop("nodes")
 
     def times_by_key(self, column: int, numbering: Numbering, times: Array) -> Array:
@@ -60,7 +62,9 @@ class NodeFile:
         plan, table, split = self.plan, self.table, self.plan.split
         time = None if plan.time is None or plan.time.is_key else plan.time
         used = [plan.id, split.column, time and time.column, *(column for _, column in split.masks)]
-        wanted = [a for a in (*used, *(plan.labels.columns if plan.labels else ())) if a is not None]
+        wanted = [
+            a for a in (*used, *(plan.labels.columns if plan.labels else ())) if a is not None
+        ]
         if not wanted and table.is_array and table.estimated_rows > 0:
             self.count = table.estimated_rows
             return

@@ -34,7 +34,9 @@ class NodeSet:
     ) -> None:
         self.type, self.files, self.numbering = node_type, files, numbering
         self._examples, self._builder, report = examples, builder, builder.workspace.report
-        readers = [(a, FeatureReader(a.table, plan, report)) for a in files for plan in a.plan.features]
+        readers = [
+            (a, FeatureReader(a.table, plan, report)) for a in files for plan in a.plan.features
+        ]
         self.features = sorted(readers, key=lambda pair: pair[1].plan.position)
         self.times: Array | None = None
         self._y: Array | None = None
@@ -50,7 +52,10 @@ class NodeSet:
     def first_held_out(self) -> int | None:
         """This is the time of the earliest example for validation or test."""
         held = [self._seeds[name] for name in SPLITS[1:] if name in self._seeds]
-        times = [known.get("time", None if self.times is None else self.times[ids]) for ids, known in held]
+        times = [
+            known.get("time", None if self.times is None else self.times[ids])
+            for ids, known in held
+        ]
         return min((int(a.min()) for a in times if a is not None and len(a) > 0), default=None)
 
     def read(self) -> None:
@@ -117,7 +122,9 @@ class NodeSet:
         plans = [file.plan for file in filter(None, (*self.files, self._examples))]
         labelled = next((plan for plan in plans if plan.labels is not None), None)
         columns = Columns(
-            roles={key: names for file in self.files[::-1] for key, names in file.plan.roles.items()},
+            roles={
+                key: names for file in self.files[::-1] for key, names in file.plan.roles.items()
+            },
             labels=None if labelled is None or labelled.labels is None else labelled.labels.labels,
             features=recipes,
             splitting={} if labelled is None else labelled.split.record,
@@ -126,7 +133,9 @@ class NodeSet:
         )
         ids = {name: [nodes] for name, (nodes, _) in self._seeds.items()}
         known = {name: attributes for name, (_, attributes) in self._seeds.items()}
-        builder.add_nodes(self.type, self.numbering.count, ids, self._ids, columns if plans else None, known)
+        builder.add_nodes(
+            self.type, self.numbering.count, ids, self._ids, columns if plans else None, known
+        )
         self._y, self._ids, self._seeds = None, None, {}
         for file in self.files:
             builder.hold(file, 0 if self.times is None else self.times.nbytes, "The times")
@@ -138,7 +147,9 @@ class NodeSet:
             for name, (nodes, _) in self._seeds.items():
                 is_training[nodes] = name == "train"
             return is_training
-        return np.ones(count, bool) if self.times is None or horizon is None else self.times < horizon
+        return (
+            np.ones(count, bool) if self.times is None or horizon is None else self.times < horizon
+        )
 
     def _write_features(self, horizon: int | None) -> list[Recipe]:
         self._builder.expect(self.numbering.count, has_features=True)
@@ -164,7 +175,9 @@ class NodeSet:
 
         if reader.plan.fitted is None:
             by_row = is_training if places is None else is_training[places]
-            recipe = preparing.fit(recipe, lambda: aligned(blocks(), [by_row]), reader.plan, self._builder)
+            recipe = preparing.fit(
+                recipe, lambda: aligned(blocks(), [by_row]), reader.plan, self._builder
+            )
         stream = preparing.prepared(recipe, blocks(), str(file.table.path), workspace)
         return recipe, stream if places is None else self._in_order(stream, places, recipe)
 
@@ -198,7 +211,9 @@ class NodeSet:
 
 
 def _no_times(borrower: Path, node_type: NodeType) -> ValueError:
-    return ValueError(f"time_from gives {borrower} the times of {title_of(node_type)}, which has none.")
+    return ValueError(
+        f"time_from gives {borrower} the times of {title_of(node_type)}, which has none."
+    )
 
 
 def _side_by_side(streams: list[Iterator[Array]]) -> Iterator[Array]:

@@ -7,11 +7,11 @@ import pyarrow as pa
 
 from salient._arrays import Array
 from salient.convert.builder import Builder
-from salient.convert.edges import MOST_NODES
-from salient.convert.columns.lookalikes import find_lookalikes
-from salient.convert.tables.id_map import IdMap, sort_from, text_buffers
 from salient.convert.columns.ids import IdReader
+from salient.convert.columns.lookalikes import find_lookalikes
+from salient.convert.edges import MOST_NODES
 from salient.convert.formats.table import Cells
+from salient.convert.tables.id_map import IdMap, sort_from, text_buffers
 
 _BYTES_PER_COUNTED_NODE = 48
 _DROP = "To leave such rows out, pass --unknown-ends drop"
@@ -108,7 +108,9 @@ class Numbering:
             ids, self._final = sort_from(ids, self._listed)
         if ids.type != pa.int64():
             if pair := find_lookalikes(ids):
-                self._builder.workspace.report.note(f"The ids {pair[0]!r} and {pair[1]!r} are kept apart.")
+                self._builder.workspace.report.note(
+                    f"The ids {pair[0]!r} and {pair[1]!r} are kept apart."
+                )
             return text_buffers(ids)
         numbers = np.asarray(ids)
         return None if np.array_equal(numbers, np.arange(len(numbers))) else (numbers, None)

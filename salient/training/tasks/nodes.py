@@ -37,7 +37,9 @@ class NodeTask(Task):
         super().__init__(graph, config)
         fields = dict(record or {})
         self.node_type = fields.pop("node_type", None) or _supervised_type(graph)
-        self._class_names = (graph._columns("nodes", self.node_type).get("labels") or {}).get("class_names")
+        self._class_names = (graph._columns("nodes", self.node_type).get("labels") or {}).get(
+            "class_names"
+        )
         self.stored_labels = graph._columns("nodes", self.node_type).get("labels")
         if record is None:
             self.targets = Targets.of("y", self.y, config.train.task, self._class_names)
