@@ -7,8 +7,8 @@ from pathlib import Path
 from benchmarks.harness import Settings, print_table, torch_threads
 from salient._ranks import Ranks
 from salient.catalogue.named import open_dataset
+from salient.serving.trained import TrainedModel
 from salient.training.config_file import load_config
-from salient.training.trained import TrainedModel
 from salient.training.trainer import Hooks, Trainer
 
 _CONFIGS = Path(__file__).parents[1] / "configs"

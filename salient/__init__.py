@@ -19,7 +19,7 @@ from salient.store.loading import load
 from salient.store.saving import save
 
 if TYPE_CHECKING:
-    from salient.training.run import load_run
+    from salient.serving.run import load_run
 
 __all__ = [
     "Graph",
@@ -43,6 +43,6 @@ def __getattr__(name: str) -> Any:
     """Training's modules are imported late, since the loaders need none of them."""
     if name != "load_run":
         raise AttributeError(f"module 'salient' has no attribute {name!r}")
-    from salient.training.run import load_run
+    from salient.serving.run import load_run
 
     return load_run

@@ -69,3 +69,18 @@ def spans(starts: Array, counts: Array) -> Array:
     """The runs of `counts` consecutive positions from `starts`, one after another."""
     positions: Array = np.repeat(starts - np.cumsum(counts) + counts, counts)
     return positions + np.arange(len(positions))
+
+
+def mixed_bits(*columns: Array) -> Array:
+    """Returns a hash of each row of these columns of integers, as int64."""
+    bits = np.zeros(len(columns[0]), np.uint64)
+    for column in columns:
+        bits = scrambled(bits + np.uint64(0x9E3779B97F4A7C15) ^ column.astype(np.uint64))
+    return bits.view(np.int64)
+
+
+def scrambled(bits: Array) -> Array:
+    """This is SplitMix64's finaliser, which maps uint64 one to one."""
+    bits = (bits ^ bits >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ bits >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+    return np.asarray(bits ^ bits >> np.uint64(31))

@@ -4,6 +4,7 @@ from rich.console import Console
 from rich.progress import Progress
 
 from salient._ranks import Ranks
+from salient._text import printable
 
 
 class Display:
@@ -27,7 +28,7 @@ class Display:
             self._bar.stop()
 
     def say(self, text: str) -> None:
-        self._console.print(text)
+        self._console.print(printable(text))
 
     def progress(self, name: str, done: int, total: int) -> None:
         if not self._has_bar:

@@ -1,5 +1,6 @@
 """`salient infer`."""
 
+import dataclasses
 import enum
 import os
 import time
@@ -14,13 +15,12 @@ from salient.catalogue.named import open_together
 from salient.cli.display import Display
 from salient.cli.train import Overrides
 from salient.inference.files import files_for, write_rows
-from salient.training.answers import Question, answer
+from salient.serving.answers import Question, answer
+from salient.serving.trained import TrainedModel, answering_checkpoint, inference_config
 from salient.training.launch import join_job
 from salient.training.run_folder import RunFolder
 from salient.training.tasks.metrics import Score
-from salient.training.tasks.nodes import NodeTask
 from salient.training.tasks.task import Task
-from salient.training.trained import TrainedModel, inference_config
 
 
 class NodeSet(str, enum.Enum):
@@ -43,7 +43,7 @@ def infer(
         str | None,
         typer.Option(
             metavar="N,N,N",
-            help="Neighbours for each layer. By default 20 each, or for GIN and links as scored.",
+            help="Neighbours for each layer. By default, as the run was validated.",
         ),
     ] = None,
     exact: Annotated[
@@ -78,9 +78,12 @@ def infer(
     node_type: Annotated[
         str | None, typer.Option(metavar="TYPE", help="Whose embeddings to write.")
     ] = None,
+    at: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Answer from what was known before then.")
+    ] = None,
 ) -> None:
     """Apply a run's best model to its graph. Under torchrun, ranks split the nodes."""
-    asking = {"top_k": top_k, "pairs": pairs, "ids": ids, "embeddings": embeddings}
+    asking = {"top_k": top_k, "pairs": pairs, "ids": ids, "embeddings": embeddings, "at": at}
     _refuse_beside(
         "sweep", sweep, fanout=fanout, exact=exact, out=out, overwrite=overwrite, **asking
     )
@@ -94,8 +97,9 @@ def infer(
         integer("--top-k", top_k, least=1)
     swept = None if sweep is None else _integers("sweep", sweep)
     hops = None if fanout is None else _integers("fanout", fanout)
-    part = None if nodes in (None, NodeSet.ALL) else NodeSet(nodes).value
-    question = Question(part, ids, pairs, top_k, embeddings, node_type)
+    split = None if nodes in (None, NodeSet.ALL) else NodeSet(nodes).value
+    _refuse_beside("at", at, nodes=split)
+    question = Question(split, ids, pairs, top_k, embeddings, node_type, at)
     with join_job() as ranks, Display(ranks) as display:
         folder = RunFolder(run)
         config = ranks.from_first(lambda: inference_config(folder, overrides or [], exact))
@@ -105,16 +109,25 @@ def infer(
         layers = len(config.loader.fanout)
         if hops is not None and len(hops) != layers:
             raise ValueError(f"--fanout needs a number for each of {layers} layers, not {fanout}.")
-        task_name = checkpoint["task"]["name"]
-        if task_name == "edge_label" and nodes is NodeSet.ALL and not (top_k or embeddings):
-            raise ValueError("Training links would see themselves. Pass --nodes valid or test.")
-        path = _output(run, out, question, task_name)
+        if checkpoint["task"]["name"] == "edge_label" and not (
+            split or top_k or embeddings or pairs
+        ):
+            if nodes is NodeSet.ALL or at is not None:
+                raise ValueError("Training links would see themselves. Pass --nodes valid or test.")
+            question = dataclasses.replace(question, split=(split := "test"))
+        if knows_all := split is None and swept is None:
+            checkpoint = ranks.from_first(lambda: answering_checkpoint(folder, knows_all=True))
+        graph = open_together(config.data, ranks)
+        trained = TrainedModel(
+            config, checkpoint, graph, ranks, spill, display.progress, knows_all=knows_all
+        )
+        path = _output(run, out, question, trained.task)
         if swept is None:
             ranks.from_first(lambda: _prepare_output(path, overwrite))
-        graph = open_together(config.data, ranks)
-        trained = TrainedModel(config, checkpoint, graph, ranks, spill, display.progress)
-        for caution in trained.cautions:
-            display.say(f"Warning: {caution}")
+        if exact:
+            trained.check_exact()
+        for note in trained.notes:
+            display.say(note)
         if swept is not None:
             _sweep(trained, nodes or NodeSet.TEST, [[each] * layers for each in swept], display)
             return
@@ -127,9 +140,15 @@ def infer(
             f"Computed {result.subject} in {seconds:.1f} s (fanout {_describe(hops)}), and wrote "
             f"{' and '.join(map(str, files_for(path)))}"
         )
-        if part is not None and result.score is not None:
+        if result.seen:
+            display.say(_no_score(trained.task, str(split), result.seen))
+        if split is not None and result.score is not None:
             score, remark = _score(trained.task, result.score)
-            display.say(f"{part.capitalize()} {trained.task.metric.name}: {score}{remark}")
+            display.say(f"{split.capitalize()} {trained.task.metric.name}: {score}{remark}")
+
+
+def _no_score(task: Task, split: str, seen: int) -> str:
+    return f"There is no score: the run may have trained on {seen:,} {task.noun} of this {split} split."
 
 
 def _refuse_beside(name: str, value: Any, **others: Any) -> None:
@@ -145,12 +164,12 @@ def _integers(name: str, text: str) -> list[int]:
         raise ValueError(f"--{name} takes integers, as in 5,10,20, but got {text!r}.") from None
 
 
-def _output(run: Path, out: Path | None, question: Question, task_name: str) -> Path:
+def _output(run: Path, out: Path | None, question: Question, task: Task) -> Path:
     if question.embeddings:
         return out or run / "embeddings.csv"
-    if out is not None and out.suffix.lower() == ".npy" and task_name in ("link", "edge_label"):
+    if out is not None and out.suffix.lower() == ".npy" and len(task.seed_types) == 2:
         raise ValueError("A row about a link has two ids, so --out must be .csv or .parquet.")
-    return out or run / ("top_k.csv" if question.is_for_lists(task_name) else "predictions.csv")
+    return out or run / ("top_k.csv" if question.is_for_lists(task) else "predictions.csv")
 
 
 def _prepare_output(path: Path, overwrite: bool) -> None:
@@ -178,11 +197,13 @@ def _sweep(
     trained: TrainedModel, part: NodeSet, fanouts: list[list[int]], display: Display
 ) -> None:
     task = trained.task
-    if not isinstance(task, NodeTask) and part not in (NodeSet.VALID, NodeSet.TEST):
+    if len(task.seed_types) == 2 and part not in (NodeSet.VALID, NodeSet.TEST):
         raise ValueError("Only held-out links have a score. Pass --nodes valid or test.")
-    node_type = task.embedded_type("", None)
+    if part is not NodeSet.ALL and (seen := trained.count_seen(part.value)):
+        raise ValueError(_no_score(task, part.value, seen))
     # Or the first row would pay for starting torch.
-    trained.outputs(node_type, np.arange(1), fanouts[0])
+    node_type, first = task.seed_types[0], np.arange(1)
+    trained.scorer(fanouts[0]).encode(node_type, first, task.times(node_type, first))
     display.say(f"{'Fanout':<14}{f'{part.value} {task.metric.name}':>16}{'Seconds':>10}")
     for fanout in [*fanouts, None] if trained.has_exact else fanouts:
         started = time.perf_counter()

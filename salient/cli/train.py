@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import shlex
+import shutil
 import signal
 from pathlib import Path
 from typing import Annotated, Any
@@ -15,8 +16,7 @@ from salient._ranks import Ranks
 from salient.catalogue.named import open_together
 from salient.cli.display import Display
 from salient.graph.graph import Graph
-from salient.training.baseline import features_only_accuracy
-from salient.training.config import Config
+from salient.training.config import OF_THE_NETWORK
 from salient.training.config_file import load_config
 from salient.training.history import EpochResult
 from salient.training.launch import join_job, launcher_id
@@ -26,7 +26,7 @@ from salient.training.placement import Placement, Request, check_untrained, new_
 from salient.training.recorder import Recorder
 from salient.training.run_folder import RunFolder
 from salient.training.stopping import StopRequest
-from salient.training.tasks.task import Task
+from salient.training.tasks.messages import with_all_for_training
 from salient.training.tensorboard import TensorBoard
 from salient.training.trainer import Hooks, Trainer
 
@@ -55,7 +55,8 @@ def train(
         request = Request(config, overrides or (), out, resume, launchers)
         placement = ranks.from_first(lambda: place(request))
         if config is not None and not ranks.is_first:  # Its paths may differ on this machine.
-            own = load_config(config, request.overrides, placement.config)
+            own = load_config(config, request.overrides)
+            own = own.with_choices_of(placement.config) if placement.resumes else own
             placement = dataclasses.replace(placement, config=own)
         status = _run(request, placement, ranks)
     raise typer.Exit(status)
@@ -67,75 +68,125 @@ def _run(request: Request, placement: Placement, ranks: Ranks) -> int:
     if config.train.tensorboard:
         TensorBoard.require()
     graph = open_together(config.data, ranks)
-    calling = None
-    if placement.resumes and (resumed := placement.folder) is not None:
-        calling = ranks.from_first(lambda: Calling.recorded_in(resumed.load_checkpoint("last")))
-    trainer = Trainer(graph, config, ranks, calling)
-    if config.train.warm_start is not None and not placement.resumes:
-        earlier = RunFolder(user_path(config.train.warm_start))
-        trainer.start_from(ranks.from_first(lambda: earlier.load_checkpoint("best")))
+    warm = (
+        None if config.train.warm_start is None else RunFolder(user_path(config.train.warm_start))
+    )
+    if warm is not None and ranks.from_first(lambda: warm.holds_run):
+        config = config.with_choices_of(ranks.from_first(warm.config), OF_THE_NETWORK)
+    job = _Job(request, ranks, display)
+    trainer = job.trainer(graph, dataclasses.replace(placement, config=config), warm)
+    baselines = trainer.baselines()
     folder = placement.folder or ranks.from_first(lambda: new_folder(request.name))
-    recorder = Recorder(folder, has_tensorboard=config.train.tensorboard)
     with contextlib.ExitStack() as stack:
         ranks.from_first(lambda: stack.enter_context(folder.locked()))
-        if placement.resumes:
+        stop = stack.enter_context(StopRequest())
+        job.fit(trainer, folder, baselines, stop, resumes=placement.resumes)
+        if config.train.refit and not trainer.was_stopped:
+            trainer = job.refit(trainer, folder, warm, stop)
+    if trainer.was_stopped:
+        command = shlex.join(["salient", "train", "--resume", "--out", str(folder.path)])
+        how = f"under torchrun, on {ranks.count} ranks" if ranks.count > 1 else "from there"
+        display.say(f"Stopped and saved {_position(trainer)}. To carry on {how}: {command}")
+        return 128 + (stop.signal or signal.SIGTERM)
+    return 0
+
+
+@dataclasses.dataclass(frozen=True)
+class _Job:
+    request: Request
+    ranks: Ranks
+    display: Display
+
+    def trainer(self, graph: Graph, placement: Placement, warm: RunFolder | None) -> Trainer:
+        ranks, calling = self.ranks, None
+        if placement.resumes and (resumed := placement.folder) is not None:
+            calling = ranks.from_first(lambda: Calling.recorded_in(resumed.load_checkpoint("last")))
+        trainer = Trainer(graph, placement.config, ranks, calling)
+        if warm is not None and not placement.resumes:
+            trainer.start_from(ranks.from_first(lambda: warm.load_checkpoint("best")))
+        return trainer
+
+    def fit(
+        self,
+        trainer: Trainer,
+        folder: RunFolder,
+        baselines: dict[str, float],
+        stop: StopRequest,
+        *,
+        resumes: bool,
+    ) -> None:
+        ranks, display, config = self.ranks, self.display, trainer.config
+        recorder = Recorder(folder, has_tensorboard=config.train.tensorboard)
+        if resumes:
             checkpoint = ranks.from_first(lambda: folder.load_checkpoint("last"))
             trainer.load_checkpoint(checkpoint)
             ranks.from_first(lambda: recorder.derive(checkpoint))
         else:  # Another job may have trained there while this one opened its data.
             ranks.from_first(lambda: check_untrained(folder))
-        ranks.from_first(lambda: folder.start(config, request.launchers))
-        stop = stack.enter_context(StopRequest())
-        _announce(display, trainer, graph, config, folder, ranks)
-        if placement.resumes:
+        ranks.from_first(lambda: folder.start(config, self.request.launchers))
+        _announce(display, trainer, folder, ranks)
+        if resumes:
             display.say(f"Resuming {_position(trainer)}")
-        elif request.resume:
+        elif self.request.resume:
             display.say("There is no checkpoint to resume, so this starts from the beginning")
-        report = functools.partial(_report_epoch, display, trainer, config)
+        report = functools.partial(_report_epoch, display, trainer)
         with display:
-            score = trainer.run(
+            trainer.run(
                 Hooks(lambda: stop.signal is not None, recorder.save, display.progress, report)
             )
-        outcome = None if score is None else _outcome(trainer.task, score, ranks)
+        outcome = None if trainer.was_stopped else _outcome(trainer, baselines, ranks)
         ranks.from_first(lambda: recorder.finish(trainer.history, outcome))
-    if outcome is None:
-        command = shlex.join(["salient", "train", "--resume", "--out", str(folder.path)])
-        how = f"under torchrun, on {ranks.count} ranks" if ranks.count > 1 else "from there"
-        display.say(f"Stopped and saved {_position(trainer)}. To carry on {how}: {command}")
-        return 128 + (stop.signal or signal.SIGTERM)
-    if ranks.is_first:
-        _report_result(display, trainer, graph, config, outcome)
-    return 0
+        if outcome is not None:
+            _report_result(display, trainer, outcome)
+
+    def refit(
+        self, validated: Trainer, folder: RunFolder, warm: RunFolder | None, stop: StopRequest
+    ) -> Trainer:
+        """Trains anew on all the data, for as many epochs as validation chose."""
+        ranks, own, epochs = self.ranks, folder.refitted, validated.history.best_epoch
+        config = validated.config.but({"train.epochs": epochs, "train.refit": False})
+
+        def prepare() -> bool:
+            if own.has_checkpoint("last") and own.config().train.epochs != epochs:
+                shutil.rmtree(own.path)  # Further epochs have changed what validation chose.
+            own.path.mkdir(exist_ok=True)
+            return own.has_checkpoint("last")
+
+        placement = Placement(config, own, ranks.from_first(prepare))
+        self.display.say(f"Refitting on all the data for {epochs} epochs")
+        trainer = self.trainer(with_all_for_training(validated.task.graph), placement, warm)
+        trainer.take_validated(ranks.from_first(lambda: folder.load_checkpoint("best")))
+        self.fit(trainer, own, {}, stop, resumes=placement.resumes)
+        return trainer
 
 
-def _outcome(task: Task, score: float, ranks: Ranks) -> dict[str, Any]:
+def _outcome(trainer: Trainer, baselines: dict[str, float], ranks: Ranks) -> dict[str, Any]:
+    task, score = trainer.task, trainer.test_score
+    if score is None:
+        return {"test_score": None}
     return {
-        "test_score": score,
+        "test_score": score.value,
+        "other_scores": {metric.name: value for metric, value in score.others},
         "baseline": task.baseline_name,
-        "baseline_score": task.baseline("test", ranks),
+        "baseline_score": baselines["test"],
+        "other_baselines": task.strong_baselines("test", ranks),
         "protocol": task.protocol(),
     }
 
 
-def _announce(
-    display: Display,
-    trainer: Trainer,
-    graph: Graph,
-    config: Config,
-    folder: RunFolder,
-    ranks: Ranks,
-) -> None:
+def _announce(display: Display, trainer: Trainer, folder: RunFolder, ranks: Ranks) -> None:
+    config, graph = trainer.config, trainer.task.graph
     where = f"{ranks.count} {trainer.device.type} ranks" if ranks.count > 1 else trainer.device
     display.say(
         f"Training {config.model.name} on {config.data.name} ({graph.num_nodes:,} nodes, "
         f"{graph.num_edges:,} edges, {trainer.task.name}), on {where}"
     )
-    counts = ", ".join(f"{count:,} {part}" for part, count in trainer.seed_counts.items())
+    counts = ", ".join(f"{count:,} {split}" for split, count in trainer.seed_counts.items())
     display.say(f"Labelled {trainer.task.noun}: {counts}")
+    for choice in trainer.choices:
+        display.say(str(choice))
     if config.loader.sample_on == "auto":
         display.say(f"Sampling on the {trainer.training_loader.stats.sampled_on}")
-    for caution in trainer.cautions:
-        display.say(f"Warning: {caution}")
     display.say(f"Run folder: {folder.path}")
 
 
@@ -144,25 +195,28 @@ def _position(trainer: Trainer) -> str:
     return f"after step {steps} of epoch {done + 1}" if steps else f"after epoch {done}"
 
 
-def _report_epoch(display: Display, trainer: Trainer, config: Config, result: EpochResult) -> None:
-    score = trainer.task.metric.text(result.valid_score)
+def _report_epoch(display: Display, trainer: Trainer, result: EpochResult) -> None:
+    score = result.valid_score
+    valid = "" if score is None else f"valid {result.metric} {trainer.task.metric.text(score)}, "
     display.say(
-        f"Epoch {result.epoch}/{config.train.epochs}: loss {result.loss:.4f}, "
-        f"valid {result.metric} {score}, {result.seconds:.1f} s"
+        f"Epoch {result.epoch}/{trainer.config.train.epochs}: loss {result.loss:.4f}, "
+        f"{valid}{result.seconds:.1f} s"
     )
 
 
-def _report_result(
-    display: Display, trainer: Trainer, graph: Graph, config: Config, outcome: dict[str, Any]
-) -> None:
-    metric, history = trainer.task.metric, trainer.history
+def _report_result(display: Display, trainer: Trainer, outcome: dict[str, Any]) -> None:
+    metric, history, patience = trainer.task.metric, trainer.history, trainer.config.train.patience
     if trainer.has_stalled:
-        display.say(f"Stopped early, after {config.train.patience} epochs without a better score")
-    if config.data.name == "generated" and metric.name == "accuracy":
-        display.say(f"Test accuracy from the features alone: {features_only_accuracy(graph):.2%}")
-    score, baseline = (metric.text(outcome[key]) for key in ("test_score", "baseline_score"))
-    if outcome["protocol"] is not None:
-        display.say(f"Scoring: {outcome['protocol']}")
-    display.say(f"Baseline, from {outcome['baseline']}: {baseline}")
-    display.say(f"Test {metric.name}: {score} (epoch {history.best_epoch})")
+        display.say(f"Stopped early, after {patience} epochs without a better score")
+    if (score := trainer.test_score) is None:
+        display.say("There is no test score, since nothing is held out for one.")
+    else:
+        if outcome["protocol"] is not None:
+            display.say(f"Scoring: {outcome['protocol']}")
+        baselines = {outcome["baseline"]: outcome["baseline_score"], **outcome["other_baselines"]}
+        for name, value in baselines.items():
+            display.say(f"Baseline, from {name}: {metric.text(value)}")
+        display.say(f"Test {metric.name}: {metric.text(score.value)} (epoch {history.best_epoch})")
+        if others := [f"{other.name} {other.text(value)}" for other, value in score.others]:
+            display.say(f"By other metrics: {', '.join(others)}")
     display.say(f"Time spent waiting for data: {history.wait_share:.1%}")

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from salient._arrays import Array
+from salient._arrays import Array, scrambled
 from salient.convert.builder import Builder
 from salient.convert.edges import TIME
 from salient.convert.sorting import KEY, Columns, ExternalSorter
@@ -37,10 +37,10 @@ class LinkKeys:
         a, b = (records[end].astype(np.uint64) for end in (_SOURCE, "target"))
         a, b = (b, a) if self.is_reversed else (a, b)
         a, b = (np.minimum(a, b), np.maximum(a, b)) if self.is_unordered else (a, b)
-        salt = _mix(np.full(1, self.seed + 1, np.uint64))
+        salt = scrambled(np.full(1, self.seed + 1, np.uint64))
         if self.by_relation and "relation" in (records.dtype.names or ()):
-            salt = _mix(salt + records["relation"])
-        return _mix((a << np.uint64(32) | b) ^ salt)
+            salt = scrambled(salt + records["relation"])
+        return scrambled((a << np.uint64(32) | b) ^ salt)
 
 
 @dataclass(frozen=True)
@@ -184,10 +184,3 @@ def _collect(blocks: Iterable[Columns], keys: LinkKeys, builder: Builder) -> Hel
     links = {name: np.concatenate([each.pop(name) for each in pieces]) for name in [*pieces[0]]}
     order = np.lexsort((links.get(TIME, links[_PART]), links[_LINK]))
     return HeldLinks(keys, {name: column[order] for name, column in links.items()})
-
-
-def _mix(bits: Array) -> Array:
-    """SplitMix64's finaliser, which is one to one."""
-    bits = (bits ^ bits >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ bits >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-    return np.asarray(bits ^ bits >> np.uint64(31))

@@ -21,6 +21,7 @@ from salient.inference.layers import has_own_layers, unwrap
 from salient.inference.locality import is_local
 from salient.inference.readout import Request
 from salient.inference.sampled import SampledInference, Sampling
+from salient.nn import LightGCN, TemporalSAGE
 from salient.nn.hetero import HeteroModel
 from salient.pipeline.options import DeviceOptions
 from salient.sampling.nodes import read_input_nodes
@@ -123,7 +124,7 @@ def infer(
         request = Request(model, Inputs.of(model, graph), num_neighbors, embeddings)
         request = dataclasses.replace(request, neighbors=neighbors)
         is_settled = exact or capture or num_neighbors is not None or time_attr or weight_attr
-        if not (is_settled or has_own_layers(model)):
+        if not (is_settled or has_own_layers(model) or isinstance(model, TemporalSAGE | LightGCN)):
             exact = not is_local(request, graph, node_type, nodes, job.accelerator.device)
         if exact:
             return infer_exact(job, request, graph, node_type, nodes)

@@ -1,5 +1,6 @@
 """Writing rows to `.npy`, Parquet or CSV, a piece at a time, under the user's ids."""
 
+import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -34,6 +35,8 @@ class Rows:
     """What that matrix's columns are called, before their numbers or classes."""
     classes: Array | None = None
     """Names for the columns. A table then also gets the name of each row's largest."""
+    names: list[str] | None = None
+    """These name the columns where a row may have several labels."""
 
     def pieces(self) -> Iterator[tuple[dict[str, Array], Array]]:
         """Keys and values. Without rows there is one piece, for the columns' names."""
@@ -59,6 +62,8 @@ def write_rows(path: Path, rows: Rows) -> None:
             return
         with replacing(paths[1]) as id_file:
             _write_arrays(file, id_file, rows)
+            file.flush()  # A full disk must show before the ids are replaced.
+            os.fsync(file.fileno())
 
 
 def _write_arrays(file: IO[bytes], id_file: IO[bytes], rows: Rows) -> None:
@@ -91,7 +96,11 @@ def _write_table(file: IO[bytes], rows: Rows, *, is_csv: bool) -> None:
                 classes, is_unknown = cells(rows.classes), np.isnan(values).any(1)
                 kind = pa.array(classes[:1]).type
                 columns["prediction"] = pa.array(classes[values.argmax(1)], kind, mask=is_unknown)
-            ends = range(values.shape[1]) if rows.classes is None else rows.classes.tolist()
+            ends = (
+                (rows.names or range(values.shape[1]))
+                if rows.classes is None
+                else rows.classes.tolist()
+            )
             names = [f"{rows.column}_{end}" for end in ends] if len(ends) > 1 else [rows.column]
             yield pa.table(columns | dict(zip(names, values.T, strict=True)))
 

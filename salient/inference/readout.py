@@ -9,14 +9,14 @@ import torch
 from torch_geometric.nn import MessagePassing
 
 from salient._arrays import Array
-from salient._checks import brief, warn
+from salient._checks import brief
 from salient.graph.graph import Graph
 from salient.graph.topology import NodeType
 from salient.inference.calling import Inputs, rows_of_seeds
 from salient.inference.layers import embedding_depth, has_own_layers
 from salient.inference.structure import LayerCall, Probe, Structure, hidden_state
 from salient.lazy.api import computes_own_rows, deferring
-from salient.nn import GIN
+from salient.nn import GIN, LightGCN, TemporalSAGE
 from salient.nn.hetero import HeteroModel
 from salient.nn.layer_blocks import blocks
 from salient.nn.layered import is_built_in
@@ -57,6 +57,9 @@ def plan_readout(
     model, inputs, given = request.model, request.inputs, request.num_neighbors
     if has_own_layers(model):
         return _by_own_layers(request)
+    if isinstance(model, TemporalSAGE | LightGCN):
+        fanout = [DEFAULT_FANOUT] * model.num_layers if given is None else given
+        return Readout(fanout, getattr(model, "embed", model) if request.embeddings else model)
     # A compiler should see the model as it is, and the built-in models have nothing to defer.
     is_deferred = not hasattr(model, "_orig_mod") and not any(
         map(computes_own_rows, model.modules())
@@ -131,7 +134,9 @@ def _by_own_layers(request: Request) -> Readout:
     model: Any = request.model
     given, layers = request.num_neighbors, model.num_layers
     if given is None and isinstance(model, GIN):
-        warn("GIN's sums grow with the fanout, so pass the one that trained it as num_neighbors.")
+        raise ValueError(
+            "GIN's sums grow with the fanout, so pass the one that trained it as num_neighbors."
+        )
     fanout = [DEFAULT_FANOUT] * layers if given is None else given
     if not request.embeddings:
         return Readout(fanout, functools.partial(request.inputs.seed_rows, model))

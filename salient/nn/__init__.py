@@ -1,8 +1,0 @@
-"""Models that compute each layer only for the nodes that the next one needs."""
-
-from salient.nn.gat import GAT
-from salient.nn.gin import GIN
-from salient.nn.sage import GraphSAGE
-from salient.nn.sage_ri import SAGERI
-
-__all__ = ["GAT", "GIN", "SAGERI", "GraphSAGE"]

@@ -1,5 +1,6 @@
 """Drawing negative links."""
 
+import itertools
 import math
 import numbers
 from collections.abc import Sequence
@@ -77,12 +78,14 @@ class _Endpoints:
             drawn = np.minimum(np.searchsorted(self._totals, points, "right"), limits - 1)
         return drawn if self._nodes is None else self._nodes[drawn]
 
-    def draw_except(self, barred: Array, limit: int, random: np.random.Generator) -> int | None:
-        """One draw that avoids the `barred` nodes, at the cost of listing all the others."""
+    def draw_except(
+        self, barred: Array, limit: int, count: int, random: np.random.Generator
+    ) -> Array | None:
+        """Avoids the `barred` nodes, at the cost of listing all the others. There may be none."""
         nodes = np.arange(limit) if self._nodes is None else self._nodes[:limit]
         allowed = ~np.isin(nodes, barred)
         odds = allowed * (1.0 if self._weights is None else self._weights[:limit])
-        return int(random.choice(nodes, p=odds / odds.sum())) if odds.any() else None
+        return random.choice(nodes, count, p=odds / odds.sum()) if odds.any() else None
 
 
 class Negatives:
@@ -100,9 +103,15 @@ class Negatives:
             warn("neg_sampling's src_weight has no effect, as in PyG: triplets draw only targets.")
 
     def draw(
-        self, positives: Array, times: Array | None, real: Sequence[CscIndex], random_key: int
+        self,
+        positives: Array,
+        times: Array | None,
+        real: Sequence[CscIndex],
+        random_key: int,
+        *,
+        must_exist: bool = False,
     ) -> tuple[Array, Array]:
-        """`[2, N]` negatives that are edges of no `real` index, and each one's positive."""
+        """Returns `[2, N]` negatives that are edges of no `real` index, and each one's positive."""
         count = math.ceil(positives.shape[1] * self.amount)
         require_memory(
             count * BYTES_PER_NEGATIVE,
@@ -129,6 +138,11 @@ class Negatives:
         stuck = self._draw_exactly(links, pending, target_limits, real, random)
         if not stuck:
             return links, owners
+        if must_exist:
+            raise ValueError(
+                "A source is linked to every target, so its links have no negative to be ranked "
+                "against. Score them with train.eval_negatives=all, which counts such a link first."
+            )
         if self.is_triplet:
             warn(
                 "filter_negatives found a source that is linked to every destination. Its "
@@ -151,15 +165,15 @@ class Negatives:
         random: np.random.Generator,
     ) -> list[int]:
         """Gives each pending link a target that its source lacks. Returns those that have none."""
-        stuck = []
+        stuck: list[int] = []
         for source in np.unique(links[0, pending]):
             barred = np.concatenate([index.targets_of(source) for index in real])
-            for link in pending[links[0, pending] == source]:
-                target = self._targets.draw_except(barred, limits[link], random)
-                if target is None:
-                    stuck.append(link)
+            for limit, run in itertools.groupby(pending[links[0, pending] == source], limits.item):
+                own = list(run)
+                if (targets := self._targets.draw_except(barred, limit, len(own), random)) is None:
+                    stuck += own
                 else:
-                    links[1, link] = target
+                    links[1, own] = targets
         return stuck
 
 

@@ -26,7 +26,7 @@ class SamplingOptions:
     replace: bool = False
     disjoint: bool = False
     temporal_strategy: str = "uniform"
-    time_attr: str | None = None
+    time_attr: str | tuple[str, ...] | None = None
     weight_attr: str | None = None
     sampling: str = "neighbor"
     strict_time: bool = False
@@ -50,6 +50,12 @@ class SamplingOptions:
     @property
     def is_temporal(self) -> bool:
         return self.time_attr is not None
+
+    @property
+    def time_names(self) -> tuple[str, ...]:
+        """With several, an edge is as late as the latest of its own times and its source's."""
+        name = self.time_attr
+        return () if name is None else name if isinstance(name, tuple) and name else (name,)  # type: ignore[return-value]
 
     @property
     def is_disjoint(self) -> bool:

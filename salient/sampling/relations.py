@@ -39,14 +39,15 @@ class Relations:
     @classmethod
     def read(cls, source: Source, options: SamplingOptions, is_sorted: bool) -> "Relations":
         topology, is_backward = source.topology(), options.sample_direction == "backward"
-        time_attr, weight_attr = options.time_attr, options.weight_attr
+        weight_attr = options.weight_attr
         by_type = {
             key: Relation(index.transposed() if is_backward else index)
             for key, index in topology.indexes.items()
         }
         relations = cls(topology, by_type, {}, is_backward)
-        if time_attr is not None:
-            relations._add_times(source.named("time_attr", time_attr, topology))
+        if names := options.time_names:
+            named = [a for name in names for a in source.named("time_attr", name, topology)]
+            relations._add_times(named, may_mix=isinstance(options.time_attr, tuple))
         if is_sorted and not source.is_remote:
             relations._check_sorted()
         if weight_attr is not None:
@@ -63,24 +64,28 @@ class Relations:
         source, target = ends(edge_type)
         return (target, source) if self.is_backward else (source, target)
 
-    def _add_times(self, attributes: list[Attribute]) -> None:
+    def _add_times(self, attributes: list[Attribute], *, may_mix: bool) -> None:
         levels = {attribute.level: attribute.label for attribute in attributes}
-        if len(levels) > 1:
+        if len(levels) > 1 and not may_mix:
             raise ValueError(
                 f"time_attr must name node times or edge times, but names both {levels['node']} "
                 f"and {levels['edge']}."
             )
-        for attribute in attributes:
+        of_edges = {attribute.store for attribute in attributes if attribute.level == "edge"}
+        for attribute in sorted(attributes, key=lambda attribute: attribute.level == "edge"):
             key: Any = attribute.store
             name = f"time_attr ({attribute.label})"
             if attribute.level == "edge":
-                count = self.topology.indexes[key].num_edges
-                self._order(key, attribute, values.times(name, attribute.value, count, "edge"))
+                index = self.topology.indexes[key]
+                times = values.times(name, attribute.value, index.num_edges, "edge")
+                if (of_found := self.node_times.get(self.ends(key)[0])) is not None:
+                    times = np.maximum(times, of_found[index.to_edges()[int(self.is_backward)]])
+                self._order(key, attribute, times)
                 continue
             times = values.times(name, attribute.value, self.topology.num_nodes[key], "node")
             self.node_times[key] = times.copy()
             for edge_type in self.by_type:
-                if self.ends(edge_type)[0] == key:
+                if self.ends(edge_type)[0] == key and edge_type not in of_edges:
                     self._order(edge_type, attribute, times)
 
     def _order(self, edge_type: EdgeType, attribute: Attribute, times: Array) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import xxhash
 from torch import Tensor
 
 from salient._arrays import Array
@@ -28,6 +29,16 @@ class Names:
 
     def ids_of(self, nodes: Array) -> Array:
         return nodes if self._ids is None else np.asarray(self._ids[nodes])
+
+    def fingerprints(self, nodes: Array) -> Array:
+        """Returns an int64 for each node, which is its id if that is an integer."""
+        if not self.are_text:
+            return self.ids_of(nodes).astype(np.int64)
+        distinct, places = np.unique(nodes, return_inverse=True)
+        texts = self.ids_of(distinct).tolist()
+        numbers, is_number = as_integers(texts)
+        hashes = np.array([xxhash.xxh3_64_intdigest(text.encode()) for text in texts], np.uint64)
+        return np.asarray(np.where(is_number, numbers, hashes.view(np.int64))[places])
 
     def find(self, texts: Sequence[str]) -> Array:
         """Negative where an id does not name one node."""

@@ -1,6 +1,8 @@
-"""What a training run is. The defaults are the demo."""
+"""What a training run is. The defaults are the demo, and `choosing.py` fits some to a store."""
 
-from dataclasses import dataclass, field, fields
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
+from operator import attrgetter
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BeforeValidator, ConfigDict, Field, StrictBool, with_config
@@ -10,6 +12,17 @@ from salient.catalogue.named import DataConfig
 from salient.sampling.options import SamplingOptions
 
 VERSION = 1
+OF_THE_NETWORK = (
+    *("model.name", "model.hidden_channels", "model.embed", "model.standardize", "model.item_knn"),
+    *("model.edge_features", "loader.fanout", "train.add_reverses", "train.label_history"),
+    "train.standardize",
+)
+"""The weights depend on these keys, so a warm start takes them over."""
+CHOOSABLE = frozenset(OF_THE_NETWORK) | {
+    *("model.dropout", "loader.batch_size", "loader.time_attr", "loader.strict_time"),
+    *("loader.temporal_strategy", "train.task", "train.edge_type", "train.metric", "train.loss"),
+    *("train.epochs", "train.learning_rate", "train.schedule", "train.negatives", "train.history"),
+}
 Options = TypeVar("Options")
 
 
@@ -41,6 +54,12 @@ class ModelConfig:
     """The node types that get learned embeddings. By default, those without features."""
     embedding_channels: _Size | None = None
     decoder: Literal["dot", "distmult", "mlp"] | None = None
+    standardize: bool = False
+    """Whether the features are standardised by the statistics of the training rows."""
+    edge_features: bool = False
+    """Whether the model must read `edge_attr` and `edge_weight`, or else ignores them."""
+    item_knn: bool = False
+    """Whether a link's score includes that of item-kNN, with a weight that validation sets."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +78,7 @@ class LoaderConfig:
     sample_on: Literal["host", "device", "auto"] = "host"
     gather_on: Literal["host", "device"] | None = None
     time_attr: str | None = None
-    """Empty, it says that a graph's times do not matter."""
+    """Commas divide several names. Empty, it says that a graph's times do not matter."""
     strict_time: bool | None = None
     time_window: _Count | None = None
     temporal_strategy: Literal["uniform", "last"] = "uniform"
@@ -67,7 +86,9 @@ class LoaderConfig:
 
     def neighbors(self, usual_time: str | None = None) -> SamplingOptions:
         """Which neighbours are drawn, in training and after it. Only training uses `sampling`."""
-        time_attr = usual_time if self.time_attr is None else self.time_attr or None
+        time_attr: Any = usual_time if self.time_attr is None else self.time_attr or None
+        if time_attr is not None and "," in time_attr:
+            time_attr = tuple(name.strip() for name in time_attr.split(","))
         changes = {"num_neighbors": self.fanout, "time_attr": time_attr, "sampling": "neighbor"}
         return self.options(SamplingOptions, **changes)
 
@@ -121,6 +142,19 @@ class TrainConfig:
     warm_start: str | None = None
     """The run whose best weights this one starts from."""
     tensorboard: bool = False
+    refit: bool = False
+    """Whether a second model then trains on all the data, for the epochs that validation chose."""
+    loss: Literal["mse", "mae"] = "mse"
+    standardize: bool = False
+    """This and `loss` are about the labels of a regression."""
+    add_reverses: bool = False
+    history: bool = False
+    """Whether what is held out carries messages too, once its time has passed."""
+    label_history: bool = False
+    """Whether TemporalSAGE reads earlier labels."""
+    label_delay: _Count = 0
+    """A node's label is known this long after its time, in the store's unit."""
+    node_type: str | None = None
     edge_type: str | list[str] | None = None
     negatives: Literal["uniform", "degree", "in_batch"] = "uniform"
     num_negatives: _Size = 1
@@ -146,8 +180,31 @@ class Config:
     model: Annotated[ModelConfig, _Section] = field(default_factory=ModelConfig)
     loader: Annotated[LoaderConfig, _Section] = field(default_factory=LoaderConfig)
     train: Annotated[TrainConfig, _Section] = field(default_factory=TrainConfig)
+    unset: frozenset[str] = field(default=frozenset(), compare=False, repr=False)
+    """These keys were not given, and are still to be chosen. It is no key itself."""
+
+    def but(self, settings: Mapping[str, Any]) -> "Config":
+        """Returns it with the values of those dotted keys."""
+        sections: dict[str, dict[str, Any]] = {}
+        for key, value in settings.items():
+            section, _, name = key.partition(".")
+            sections.setdefault(section, {})[name] = value
+        changed = {name: replace(getattr(self, name), **own) for name, own in sections.items()}
+        return replace(self, **changed, unset=self.unset - settings.keys())
+
+    def with_choices_of(self, other: "Config", keys: Any = CHOOSABLE) -> "Config":
+        return self.but({key: attrgetter(key)(other) for key in self.unset.intersection(keys)})
+
+    def settled(self) -> "Config":
+        return replace(self, unset=frozenset())
 
     def __post_init__(self) -> None:
+        if self.train.label_history and self.model.name != "TemporalSAGE" and not self.unset:
+            raise ValueError("train.label_history needs model.name=TemporalSAGE.")
+        if self.train.label_history and not self.loader.strict_time and not self.unset:
+            raise ValueError(
+                "train.label_history needs loader.strict_time, or a seed sees its own."
+            )
         if self.train.capture and self.train.compile:
             raise ValueError("train.capture cannot be combined with train.compile.")
         if self.train.capture and self.loader.gather_on == "host":

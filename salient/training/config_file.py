@@ -13,7 +13,7 @@ import yaml
 
 from salient._checks import brief, user_path
 from salient._yaml import parse_yaml, read_yaml, refuse_repeated_keys
-from salient.training.config import VERSION, Config
+from salient.training.config import CHOOSABLE, VERSION, Config
 
 _SCHEMA = pydantic.TypeAdapter(Config)
 # By the start of pydantic's name for a fault, since its own messages speak of Python's types.
@@ -62,10 +62,7 @@ for _side in (_Yaml, _Dumper):
     )
 
 
-def load_config(
-    path: Path | None, overrides: Iterable[str] = (), resumed: Config | None = None
-) -> Config:
-    """`resumed` is the config of the run that this one carries on."""
+def load_config(path: Path | None, overrides: Iterable[str] = ()) -> Config:
     settings = {} if path is None else _read_file(path)
     for override in overrides:
         key, equals, text = override.partition("=")
@@ -87,18 +84,22 @@ def load_config(
         raise ValueError(
             f"The config has version {brief(version)}, but this release reads version {VERSION}."
         )
-    if isinstance(model := settings.get("model"), dict) and model.get("name") == "SAGERI":
-        # The class's own default. Runs from before that was so keep theirs.
-        model.setdefault("dropout", 0.2 if resumed and resumed.model.dropout == 0.2 else 0.1)
+    if "unset" in settings:
+        raise ValueError("The config has the unknown key unset.")
     try:
-        return _SCHEMA.validate_python(settings)
+        config = _SCHEMA.validate_python(settings | {"unset": CHOOSABLE})
     except pydantic.ValidationError as error:
         raise ValueError(_explain(error.errors())) from None
+    pairs = (key.split(".") for key in CHOOSABLE)
+    unset = (f"{a}.{b}" for a, b in pairs if (settings.get(a) or {}).get(b) is None)
+    return dataclasses.replace(config, unset=frozenset(unset))
 
 
 def dump_config(config: Config) -> str:
     """With absolute paths, so that it means the same from any folder."""
     settings = dataclasses.asdict(_with_absolute_paths(config))
+    for section, name in (key.split(".") for key in settings.pop("unset")):
+        del settings[section][name]
     return yaml.dump(settings, Dumper=_Dumper, sort_keys=False)
 
 
@@ -159,6 +160,8 @@ def _explain(faults: list[Any]) -> str:
 
 def _keys(section: Any, prefix: str = "") -> Iterator[str]:
     for name, value in vars(section).items():
+        if name == "unset":
+            continue
         yield prefix + name
         if dataclasses.is_dataclass(value):
             yield from _keys(value, f"{prefix}{name}.")

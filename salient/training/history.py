@@ -11,7 +11,8 @@ class EpochResult:
     epoch: int
     loss: float
     metric: str
-    valid_score: float
+    valid_score: float | None
+    """It is None if the graph has no validation split."""
     seeds: int
     """How many the ranks trained on together."""
     seconds: float

@@ -1,22 +1,22 @@
 """What a model's inputs meant when it was trained, and whether they mean the same in a graph."""
 
 import json
-from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import torch
 import xxhash
 
-from salient._arrays import Array
 from salient._checks import brief
 from salient.graph.graph import Graph
 from salient.store.columns import Recipe
 from salient.store.original_ids import OriginalIds
 from salient.store.parsing import parse
+from salient.training.identity import matched_rows, node_fingerprints
 from salient.training.network import Network, model_of
 from salient.training.tasks.task import Task, store_of
 
 _PREPARATIONS = {"categories": "--categorical", "fill": "--fill", "scale": "--scale"}
+_LIKE = "Convert it with --like and the store that trained it."
 _EDGE_OPTIONS = "undirected", "self_loops", "keep_parallel"
 
 
@@ -47,6 +47,12 @@ def meaning_of(graph: Graph, network: torch.nn.Module | None = None) -> dict[str
     modules = model_of(network).modules() if network is not None else ()
     meaning["types"] = [str(key) for key in (*topology.num_nodes, *topology.indexes) if key]
     meaning["featured"] = {key: "x" in store_of(graph, key) for key in topology.num_nodes}
+    meaning["time_unit"] = graph._made("time_unit")
+    meaning["edge_features"] = {
+        str(key): _digest(recipes)
+        for key in topology.indexes
+        if (recipes := graph._columns("edges", key).get("features"))
+    }
     meaning["counts"] = dict(topology.num_nodes)
     rows = [each.num_embeddings for each in modules if isinstance(each, torch.nn.Embedding)]
     ids = graph.original_ids if isinstance(graph.original_ids, dict) else {None: graph.original_ids}
@@ -57,8 +63,20 @@ def meaning_of(graph: Graph, network: torch.nn.Module | None = None) -> dict[str
     }
     counts = topology.num_nodes.items()
     meaning["embedded"] = [key for key, count in counts if count <= max(rows, default=-1)]
-    meaning["embedded"] += network.embedded_types if isinstance(network, Network) else []
+    if isinstance(network, Network):
+        meaning["tables"] = [
+            (key, torch.from_numpy(node_fingerprints(graph, key))) for key in network.embedded_types
+        ]
     return meaning
+
+
+def weights_for(checkpoint: dict[str, Any], graph: Graph) -> dict[str, Any]:
+    """Returns the weights with each embedding at its node's place in this graph."""
+    weights = dict(checkpoint["model"])
+    for number, (node_type, ids) in enumerate(checkpoint.get("meaning", {}).get("tables", ())):
+        name = f"embeddings.{number}.weight"
+        weights[name] = matched_rows(weights[name], ids, node_fingerprints(graph, node_type))
+    return weights
 
 
 def feature_names(graph: Graph) -> list[str] | None:
@@ -71,8 +89,8 @@ def feature_names(graph: Graph) -> list[str] | None:
     return None
 
 
-def check_meaning(checkpoint: dict[str, Any], graph: Graph) -> list[str]:
-    """Refuses a graph on which the model would give nonsense, and lists lesser differences."""
+def check_meaning(checkpoint: dict[str, Any], graph: Graph) -> None:
+    """Refuses a graph that differs in a way that changes the model's results."""
     then, now = checkpoint.get("meaning", {}), meaning_of(graph)
     if others := sorted(set(then.get("types", now["types"])) ^ set(now["types"])):
         owner = "this graph" if others[0] in now["types"] else "the training graph"
@@ -94,17 +112,23 @@ def check_meaning(checkpoint: dict[str, Any], graph: Graph) -> list[str]:
     for node_type in then.get("embedded", ()):
         if any(then[key][node_type] != now[key][node_type] for key in ("ids", "counts")):
             raise ValueError(
-                f"The model has an embedding for each {node_type or 'node'}, but this graph's ids "
+                f"The model knows each {node_type or 'node'} by its number, but this graph's ids "
                 "differ from those that it was trained on, or are in another order."
             )
-    differing = (
-        set(then["edges"]) ^ set(now["edges"]) if "edges" in then.keys() & now.keys() else ()
-    )
-    return [
-        f"Only {'the training graph' if key in then['edges'] else 'this graph'} was converted with "
-        f"--{key.replace('_', '-')}, so the model now sees other neighbours."
-        for key in sorted(differing)
-    ]
+    if "edges" in then.keys() & now.keys():
+        for key in sorted(set(then["edges"]) ^ set(now["edges"])):
+            owner = "the training graph" if key in then["edges"] else "this graph"
+            raise ValueError(
+                f"Only {owner} was converted with --{key.replace('_', '-')}, so the model would see "
+                f"other neighbours. {_LIKE}"
+            )
+    if (unit := then.get("time_unit")) and now["time_unit"] not in (None, unit):
+        raise ValueError(
+            f"The model's times were in {unit}, but these are in {now['time_unit']}. {_LIKE}"
+        )
+    for key, digest in then.get("edge_features", {}).items():
+        if now["edge_features"].get(key) != digest:
+            raise ValueError(f"This graph's edge features differ from the model's. {_LIKE}")
 
 
 def label_form(task: Task) -> str | None:
@@ -116,7 +140,7 @@ def label_form(task: Task) -> str | None:
 
 
 def check_labels(checkpoint: dict[str, Any], task: Task) -> list[str]:
-    """As `check_meaning`. Classes that have names may be in any order."""
+    """Refuses labels of another form, and returns notes on the classes that the model lacks."""
     then, now = checkpoint.get("meaning", {}).get("labels"), label_form(task)
     if then and now and then != now:
         raise ValueError(
@@ -126,11 +150,13 @@ def check_labels(checkpoint: dict[str, Any], task: Task) -> list[str]:
     known = task.targets and task.targets.class_names
     given = (task.stored_labels or {}).get("class_names") or ()
     unseen = [name for name in given if name not in known] if known else []
-    return [f"The model never predicts this graph's classes {brief(unseen)}."] * bool(unseen)
+    return [f"The model never predicts this graph's classes {brief(unseen)}."] if unseen else []
 
 
-def split_digest(seeds: Iterable[Array]) -> str:
-    return _digest([xxhash.xxh3_64_hexdigest(each.tobytes()) for each in seeds])
+def split_digest(task: Task) -> str:
+    """It changes with the seeds that are held out."""
+    held_out = (task.seeds(split).nodes for split in ("valid", "test") if task.has(split))
+    return _digest([xxhash.xxh3_64_hexdigest(nodes.tobytes()) for nodes in held_out])
 
 
 def _check_names(trained: list[str] | None, given: list[str] | None) -> None:

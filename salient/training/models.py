@@ -4,6 +4,7 @@ import difflib
 import importlib
 import importlib.util
 import inspect
+import math
 import sys
 from collections.abc import Sequence
 from types import ModuleType
@@ -15,13 +16,17 @@ from torch_geometric.nn.models.basic_gnn import BasicGNN
 from salient import nn
 from salient._checks import brief, size_text, user_path
 from salient._system import memory_share
+from salient.graph.moments import TICKS_PER_DAY
 from salient.graph.topology import NodeType
 from salient.inference.calling import Inputs
 from salient.inference.job import stop_caching
 from salient.lazy.api import accelerate, computes_own_rows
 from salient.nn.hetero import HeteroGAT, HeteroSAGE
+from salient.nn.temporal_sage import EDGE_INPUTS
 from salient.training.config import ModelConfig
 from salient.training.network import Network
+from salient.training.standardizing import Standardizer
+from salient.training.tasks.messages import EARLIEST
 from salient.training.tasks.task import Task, store_of
 
 # No batch of wider rows fits in memory, and counting the bytes of such weights may overflow.
@@ -29,6 +34,8 @@ _WIDEST = 2**26
 _FOR_SEVERAL_TYPES: dict[type, type[torch.nn.Module]] = {
     nn.GraphSAGE: HeteroSAGE,
     nn.GAT: HeteroGAT,
+    nn.TemporalSAGE: nn.TemporalSAGE,
+    nn.LightGCN: nn.LightGCN,
 }
 
 
@@ -58,11 +65,12 @@ def build_network(
 ) -> tuple[torch.nn.Module, Inputs]:
     """The network, and what its model is given. `optional_inputs` is as for `Inputs.of`. The host
     must have the memory for `host_copies` of the weights."""
-    options, counts = task.config.model, task.graph._topology.num_nodes
+    options, graph = task.config.model, task.training_graph
+    counts = graph._topology.num_nodes
     kind = find_model_class(options.name)
-    stores = {key: store_of(task.graph, key) for key in counts}
-    # Such classes have always been left to make their own inputs.
-    is_left_alone = task.noun == "nodes" and None not in counts and not _is_ours(kind)
+    stores = {key: store_of(graph, key) for key in counts}
+    # A user's class for several types of nodes makes its own inputs where a type has no `x`.
+    is_left_alone = len(task.seed_types) == 1 and None not in counts and not _is_ours(kind)
     embedded = _embedded_types(options, stores, is_left_alone)
     added = options.embedding_channels or options.hidden_channels
     size = 4 * added * sum(counts[key] for key in embedded)
@@ -73,18 +81,57 @@ def build_network(
         )
     widths = dict.fromkeys(embedded, added)
     for key, store in stores.items():
-        if "x" in store or not (key in embedded or is_left_alone):
+        if kind is nn.TemporalSAGE and "x" not in store:
+            widths.setdefault(key, 0)
+        elif "x" in store or not (key in embedded or is_left_alone):
             widths[key] = widths.get(key, 0) + _feature_width(key, store)
     model = _build_model(
         kind, task, {key: widths[key] for key in counts if key in widths}, host_copies
     )
     stop_caching(model)
-    if not computes_own_rows(model):
+    if not (computes_own_rows(model) or _is_ours(kind)):
         accelerate(model)
-    inputs, decoder = Inputs.of(model, task.graph, optional_inputs), task.decoder()
-    if decoder is None and not embedded:
+    inputs, decoder = Inputs.of(model, graph, optional_inputs), task.decoder()
+    read = _edge_inputs(task, model, inputs)
+    # Other models may need their weights to stay positive.
+    scaled = tuple(name for name in read if kind is nn.TemporalSAGE or name == "edge_attr")
+    standardizer = Standardizer(task, scaled) if options.standardize else None
+    if decoder is None and standardizer is None and not embedded:
         return model, inputs
-    return Network(model, inputs, {key: (counts[key], added) for key in embedded}, decoder), inputs
+    tables = {key: (counts[key], added) for key in embedded}
+    return Network(model, inputs, tables, decoder, standardizer), inputs
+
+
+def _edge_inputs(task: Task, model: torch.nn.Module, inputs: Inputs) -> list[str]:
+    """Returns the features of the edges that the model reads. It must not ignore any."""
+    config, names = task.config, [name for name in EDGE_INPUTS[:2] if name in task.training_graph]
+    if not config.model.edge_features:
+        return []
+    if isinstance(model, nn.TemporalSAGE) or (inputs.takes_batch and not _is_ours(type(model))):
+        return names
+    taken = {name.removesuffix("_dict") for name in (*inputs.positional, *inputs.keywords)}
+    if isinstance(model, BasicGNN):  # These take both, whether they use them or not.
+        taken = {name for name in taken if getattr(model, f"supports_{name}", True)}
+    taken |= {config.loader.weight_attr or "", "edge_weight" if "adj_t" in taken else ""}
+    if ignored := [name for name in names if name not in taken]:
+        raise ValueError(
+            f"The graph has {ignored[0]}, which {config.model.name} would ignore. Choose "
+            "model.name=TemporalSAGE, or to leave it out, set model.edge_features=false."
+        )
+    return names
+
+
+def _event_arguments(task: Task) -> dict[str, Any]:
+    """Returns what TemporalSAGE needs to know of the graph."""
+    graph, widths = task.training_graph, {}
+    for key in graph._topology.indexes:
+        store = store_of(graph, key)
+        widths[key] = sum(math.prod(store[name].shape[1:]) for name in EDGE_INPUTS if name in store)
+    times = [own[own > EARLIEST] for own in task.all_times(graph)]
+    span = max((float(own.max()) - float(own.min()) for own in times if len(own) > 0), default=0)
+    # A day suits events that span years, but shorter ones need a finer scale.
+    day = TICKS_PER_DAY.get(graph._made("time_unit"), math.inf)
+    return {"edge_channels": widths, "time_scale": max(min(day, span / 1000), 1e-3)}
 
 
 def _embedded_types(
@@ -114,7 +161,7 @@ def _is_ours(kind: type) -> bool:
 def _build_model(
     kind: type[torch.nn.Module], task: Task, widths: dict[NodeType, int], host_copies: int
 ) -> torch.nn.Module:
-    config, topology = task.config, task.graph._topology
+    config, topology = task.config, task.training_graph._topology
     arguments: dict[str, Any] = {
         "hidden_channels": config.model.hidden_channels,
         "num_layers": len(config.loader.fanout),
@@ -136,6 +183,8 @@ def _build_model(
     extra = config.model.args or {}
     if repeated := sorted(extra.keys() & arguments.keys()):
         raise ValueError(f"model.args has {repeated[0]}, which the data or another key decides.")
+    if kind is nn.TemporalSAGE:
+        extra = _event_arguments(task) | extra
     _check_arguments(kind, arguments, extra)
     if not _is_ours(kind):
         return kind(**arguments, **extra)

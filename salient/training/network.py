@@ -1,17 +1,16 @@
-"""A model between what a task adds to it: learned embeddings before, and a decoder after."""
+"""A model between what a task adds to it: standardising and learned embeddings before, and a decoder after."""
 
 import copy
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from salient.features.stored import StoredFeatures, take_together
 from salient.graph.graph import Graph
 from salient.graph.topology import NodeType
 from salient.inference.calling import Inputs
+from salient.training.standardizing import Standardizer, in_memory
 from salient.training.tasks.decoders import Decoder
 from salient.training.tasks.task import store_of
 
@@ -25,9 +24,11 @@ class Network(torch.nn.Module):
         inputs: Inputs,
         table_shapes: Mapping[NodeType, tuple[int, int]],
         decoder: Decoder | None,
+        standardizer: Standardizer | None = None,
     ) -> None:
         super().__init__()
         self.model, self.inputs, self.decoder = model, inputs, decoder
+        self.standardizer = standardizer
         self.embedded_types = sorted(table_shapes, key=str)
         self.embeddings = torch.nn.ModuleList(
             torch.nn.Embedding(*table_shapes[key], sparse=True) for key in self.embedded_types
@@ -38,12 +39,14 @@ class Network(torch.nn.Module):
     def forward(self, batch: Any, decode: Callable[[Any, Any, Any], Any] | None = None) -> Any:
         """The model's output, or what `decode` makes of the decoder, that and the batch. DDP must
         see all weights used within one call."""
-        out = self.inputs.seed_rows(self.model, self._prepared(batch))
+        out = self.inputs.seed_rows(self.model, self.prepared_batch(batch))
         return out if decode is None else decode(self.decoder, out, batch)
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]  # It cannot compile sparse gradients.
-    def _prepared(self, batch: Any) -> Any:
+    def prepared_batch(self, batch: Any) -> Any:
         batch = copy.copy(batch)
+        if self.standardizer is not None:
+            self.standardizer(batch)
         for store in batch.node_stores:
             store.batch_size = store.num_sampled_nodes[0]  # As a node loader has it.
         for node_type, table in zip(self.embedded_types, self.embeddings, strict=True):
@@ -51,9 +54,11 @@ class Network(torch.nn.Module):
             store.x = _joined(store, table(store.n_id))
         return batch
 
-    def with_embeddings(self, graph: Graph) -> Graph:
-        """A graph whose `x` is what the model takes, for inference."""
+    def prepared_graph(self, graph: Graph) -> Graph:
+        """Returns a graph whose features are what the model takes, for inference."""
         graph = copy.copy(graph)
+        if self.standardizer is not None:
+            self.standardizer(graph)
         for node_type, table in zip(self.embedded_types, self.embeddings.parameters(), strict=True):
             store = store_of(graph, node_type)
             store.x = _joined(store, table.detach())
@@ -68,6 +73,4 @@ def model_of(network: torch.nn.Module) -> torch.nn.Module:
 def _joined(store: Any, rows: Tensor) -> Tensor:
     if "x" not in store:
         return rows
-    x = store.x
-    x = take_together(x, np.arange(len(x))) if isinstance(x, StoredFeatures) else torch.as_tensor(x)
-    return torch.cat([x.to(rows.dtype), rows], 1)
+    return torch.cat([in_memory(store.x).to(rows.dtype), rows], 1)

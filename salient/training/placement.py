@@ -21,7 +21,7 @@ _FREE_ON_RESUME = (
     *("data.remote_cache", "loader.num_workers", "loader.prefetch_factor", "loader.feature_cache"),
     *("loader.sample_on", "loader.gather_on"),
     *("train.epochs", "train.compile", "train.capture", "train.checkpoint_steps"),
-    *("train.patience", "train.tensorboard"),
+    *("train.patience", "train.tensorboard", "train.refit"),
 )
 
 
@@ -72,8 +72,7 @@ def place(request: Request) -> Placement:
     if not chosen.has_checkpoint("last"):
         check_untrained(chosen)
         return Placement(config, chosen)
-    if not is_own:
-        config = load_config(request.config_path, request.overrides, chosen.config())
+    config = config.with_choices_of(chosen.config())
     if change := _first_change(chosen.config(), config):
         raise ValueError(
             f"{change} in {chosen.path}. A resumed run can change only {list(_FREE_ON_RESUME)}."
@@ -144,6 +143,6 @@ def _is_restart(folder: RunFolder, config: Config, launchers: frozenset[str]) ->
 
 
 def _first_change(saved: Config, given: Config) -> str | None:
-    before, now = flatten(saved), flatten(given)
+    before, now = flatten(saved), flatten(given.with_choices_of(saved))
     changed = (key for key in now if key not in _FREE_ON_RESUME and now[key] != before[key])
     return next((f"{key} is {now[key]}, but was {before[key]}" for key in changed), None)

@@ -60,8 +60,18 @@ class RunFolder:
         return set(self._manifest().get("launchers", ()))
 
     def config(self, overrides: Iterable[str] = ()) -> Config:
+        """A run keeps the settings that it recorded, so nothing is left to choose."""
         self._manifest()
-        return load_config(self.path / "config.yaml", overrides)
+        return load_config(self.path / "config.yaml", overrides).settled()
+
+    @property
+    def refitted(self) -> "RunFolder":
+        """This holds the run on all the data that `train.refit` asks for."""
+        return RunFolder(self.path / "refit")
+
+    @property
+    def is_finished(self) -> bool:
+        return (self.path / "result.json").is_file()
 
     def has_checkpoint(self, name: CheckpointName) -> bool:
         return (self.path / f"{name}.pt").exists()

@@ -27,7 +27,8 @@ class TensorBoard:
         for each in epochs[self._logged :]:
             scalars = {"loss": each.loss, f"valid/{each.metric}": each.valid_score}
             for name, value in (scalars | {"wait_share": each.wait_share}).items():
-                self._writer.add_scalar(name, value, each.epoch)
+                if value is not None:
+                    self._writer.add_scalar(name, value, each.epoch)
         self._logged = len(epochs)
         self._writer.flush()
 

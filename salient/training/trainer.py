@@ -14,6 +14,7 @@ from salient._arrays import Array
 from salient._checks import brief
 from salient._ranks import Ranks
 from salient.graph.graph import Graph
+from salient.graph.overlaps import SPLITS
 from salient.graph.topology import NodeType
 from salient.inference.calling import Inputs
 from salient.inference.feeding import coverage_with, source_for
@@ -24,8 +25,10 @@ from salient.loader.source import BatchSource
 from salient.pipeline.options import DeviceOptions, OrderOptions, WorkerOptions, count_workers
 from salient.training import randomness
 from salient.training.capturing import CapturedSteps
+from salient.training.choosing import choose_settings
 from salient.training.config import Config
 from salient.training.history import EpochResult, History, Tally
+from salient.training.identity import count_seen, seen_in_training
 from salient.training.launch import choose_device
 from salient.training.learner import Learner, autocast, load_weights
 from salient.training.meaning import (
@@ -36,14 +39,17 @@ from salient.training.meaning import (
     label_form,
     meaning_of,
     split_digest,
+    weights_for,
 )
 from salient.training.meter import Meter
 from salient.training.models import build_network
 from salient.training.network import Network, model_of
+from salient.training.probing import reads_node_numbers
 from salient.training.stopping import StoppedError, StopVote
-from salient.training.tasks.choosing import make_task
+from salient.training.tasks.making import make_task
+from salient.training.tasks.metrics import Score
 from salient.training.tasks.nodes import NodeTask
-from salient.training.tasks.task import PARTS, Scorer, rows_for
+from salient.training.tasks.task import Scorer, rows_for
 
 
 def _ignore(*_: Any) -> None:
@@ -66,17 +72,20 @@ class Trainer:
         self, graph: Graph, config: Config, ranks: Ranks, calling: Calling | None = None
     ) -> None:
         """A run that is resumed gives the `calling` with which it began."""
-        self._config = config
+        config, self.choices = choose_settings(config, graph)
+        self.config = config
         self._ranks = ranks
         self.device = choose_device(config.device)
         self.task = task = make_task(graph, config)
         # Before the model, whose errors are less telling.
-        self.seed_counts = {part: task.seeds_of(part).shape[-1] for part in PARTS}
+        self.seed_counts = {a: len(task.seeds(a)) for a in SPLITS if a == "train" or task.has(a)}
         torch.manual_seed(config.seed)
         # The weights, their gradients and Adam's two averages.
         copies = 4 if self.device.type == "cpu" else 1
         optional = None if calling is None else calling.optional_inputs
         network, inputs = build_network(task, optional, host_copies=copies)
+        if isinstance(network, Network) and network.standardizer is not None:
+            network.standardizer.fit(task)
         self._inputs = Inputs() if isinstance(network, Network) else inputs
         self._fanout = config.loader.fanout
         if any(map(torch.nn.parameter.is_lazy, network.parameters())):
@@ -97,30 +106,45 @@ class Trainer:
         self._meaning = meaning_of(graph, network) | {
             "calling": calling._asdict(),
             "labels": label_form(task),
-            "split": split_digest(map(task.seeds_of, PARTS[1:])),
+            "split": split_digest(task),
+            "seen": seen_in_training(task),
         }
-        self.cautions = list(task.cautions())
+        if reads_node_numbers(network, inputs, lambda: self._first_batch(network)):
+            self._meaning["embedded"] = list(graph._topology.num_nodes)
         self._captured = None
         if config.train.capture and isinstance(task, NodeTask):
+            if graph.split_attributes:
+                raise ValueError(
+                    "train.capture needs the labels as y, but they are a table of examples."
+                )
             self._captured = CapturedSteps(self.training_loader, self.learner, task.losses_of)
         self.history = History()
         self._best_weights: dict[str, Any] = {}
         self._resumed_generators: dict[str, Tensor] = {}
         self._hooks = Hooks()
+        self.test_score: Score | None = None
+        self.was_stopped = False
 
     @property
     def training_batches(self) -> Any:
         """What `step` takes."""
         return self.training_loader if self._captured is None else self._captured.batches
 
+    def baselines(self) -> dict[str, float]:
+        """Scores a plain rule on each held-out split, and so refuses a score that means nothing."""
+        held_out = [split for split in self.seed_counts if split != "train"]
+        return {split: self.task.baseline(split, self._ranks) for split in held_out}
+
     def run(self, hooks: Hooks) -> float | None:
-        """The best epoch's test score, or None if the run was asked to stop."""
+        """Returns the best epoch's test score, or None if it has none or the run `was_stopped`."""
         self._hooks = hooks
         try:
             self._run_epochs()
             self.learner.model.load_state_dict(self._best_weights)
-            return self._score("test")
+            self.test_score = self._score("test") if "test" in self.seed_counts else None
+            return None if self.test_score is None else self.test_score.value
         except StoppedError:
+            self.was_stopped = True
             return None
         finally:
             if self._captured is not None:
@@ -128,17 +152,35 @@ class Trainer:
 
     @property
     def has_stalled(self) -> bool:
-        patience, history = self._config.train.patience, self.history
+        patience, history = self.config.train.patience, self.history
         return patience is not None and len(history.epochs) - history.best_epoch >= patience
 
     def start_from(self, best: dict[str, Any]) -> None:
         """Takes another run's weights, and nothing else of it."""
-        self.cautions += check_meaning(best, self.task.graph)
+        task, earlier = self.task, best.get("meaning", {})
+        check_meaning(best, task.graph)
         self._check_task(best, "train.warm_start")
-        load_weights(self.learner.model, best["model"])
+        for split in list(self.seed_counts)[1:]:
+            if count := count_seen(earlier, task, split, self._meaning["split"]):
+                raise ValueError(
+                    f"The run of train.warm_start may have trained on {count:,} {task.noun} of this "
+                    f"graph's {split} split. Keep its split, split by time, or start afresh."
+                )
+        load_weights(self.learner.model, weights_for(best, task.graph))
+        seen = [earlier["seen"]] if "seen" in earlier else []
+        self._meaning |= {"seen": seen_in_training(task, seen), "is_warm": True}
+
+    def take_validated(self, best: dict[str, Any]) -> None:
+        """Takes from the run that a refit follows what only validation can set."""
+        tuned = {
+            name: value for name, value in best["model"].items() if name.endswith("knn_weight")
+        }
+        self.learner.model.load_state_dict(tuned, strict=False)
 
     def load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        self.cautions += check_meaning(checkpoint, self.task.graph)
+        check_meaning(checkpoint, self.task.graph)
+        recorded = checkpoint.get("meaning", {})
+        self._meaning |= {key: recorded[key] for key in ("seen", "is_warm") if key in recorded}
         self._check_task(checkpoint, "The run")
         if checkpoint.get("meaning", {}).get("split") not in (None, self._meaning["split"]):
             raise ValueError(
@@ -146,11 +188,16 @@ class Trainer:
                 "trained on them. Start a new run."
             )
         self.training_loader.plan.load_state_dict(checkpoint["loader"])
+        tables = zip(recorded.get("tables", ()), self._meaning.get("tables", ()), strict=False)
+        if not all(torch.equal(then, now) for (_, then), (_, now) in tables):
+            raise ValueError(
+                "This graph's ids differ from the run's. Start a new run with train.warm_start."
+            )
         self.learner.load_state_dict(checkpoint)
         self.history = History.from_state_dict(checkpoint["history"])
-        if (done := len(self.history.epochs)) > self._config.train.epochs:
+        if (done := len(self.history.epochs)) > self.config.train.epochs:
             raise ValueError(
-                f"train.epochs is {self._config.train.epochs}, but the run has finished {done}. "
+                f"train.epochs is {self.config.train.epochs}, but the run has finished {done}. "
                 f"Set it to {done} or more."
             )
         self._best_weights = checkpoint["best_model"]
@@ -173,43 +220,48 @@ class Trainer:
 
     def _shape_lazy_layers(self, network: torch.nn.Module) -> None:
         """They take their sizes from a batch, and DDP needs those beforehand."""
-        with contextlib.closing(self._training_loader(network)) as loader, evaluating(network):
-            self._inputs.seed_rows(network.to(self.device), next(iter(loader)))
+        with evaluating(network):
+            self._inputs.seed_rows(network.to(self.device), self._first_batch(network))
+
+    def _first_batch(self, network: torch.nn.Module) -> Any:
+        with contextlib.closing(self._training_loader(network)) as loader:
+            return next(iter(loader))
 
     def _fanout_with_degrees(self, network: torch.nn.Module) -> Any:
         """GCN divides by the degrees of a batch's furthest nodes, which one more hop samples."""
-        task, seeds = self.task, self.task.seeds_of("train")
-        node_type, nodes = task.embedded_type("", None), seeds if seeds.ndim == 1 else seeds[0]
+        task, seeds = self.task, self.task.seeds("train")
         request = Request(network, self._inputs, self._fanout, neighbors=task.neighbors)
         with evaluating(network):
-            times = task.times(node_type, nodes)
-            readout = plan_readout(request, task.graph, node_type, nodes, times, self.device)
+            first_ends = task.seed_types[0], seeds.nodes[0], seeds.times
+            readout = plan_readout(request, task.training_graph, *first_ends, self.device)
         return readout.num_neighbors
 
     def _scoring_inference(self, network: torch.nn.Module, calling: Calling) -> SampledInference:
-        loader, task = self._config.loader, self.task
+        loader, task = self.config.loader, self.task
         fanout, samples_degrees = loader.scoring_fanout, calling.samples_degrees
         request = Request(network, self._inputs, fanout, False, samples_degrees, task.neighbors)
         device = loader.options(DeviceOptions, device=self.device, sample_on=loader.eval_sample_on)
-        sampling = Sampling(self._config.seed, device, loader.prefetch_factor)
-        return SampledInference(request, task.graph, sampling, _given_features(network))
+        sampling = Sampling(self.config.seed, device, loader.prefetch_factor)
+        return SampledInference(request, task.scoring_graph, sampling, _given_features(network))
 
     def _training_loader(self, network: torch.nn.Module) -> BatchSource:
-        config, task, shard = self._config, self.task, (self._ranks.rank, self._ranks.count)
+        config, task, shard = self.config, self.task, (self._ranks.rank, self._ranks.count)
         loader, capture = config.loader, "train.capture" if config.train.capture else None
         sampling = replace(task.neighbors, num_neighbors=self._fanout, sampling=loader.sampling)
         order = loader.options(OrderOptions, seed=config.seed, shard=shard, shuffle=True)
         workers = loader.options(WorkerOptions, num_workers=count_workers(loader.num_workers))
         device = loader.options(DeviceOptions, device=self.device)
         model, seeding = _given_features(network), task.training_seeds(sampling, self.device)
-        return source_for(model, task.graph, seeding, order, workers, device, capture)
+        return source_for(model, task.training_graph, seeding, order, workers, device, capture)
 
     def _run_epochs(self) -> None:
-        while len(self.history.epochs) < self._config.train.epochs and not self.has_stalled:
+        while len(self.history.epochs) < self.config.train.epochs and not self.has_stalled:
             try:
                 if not self.history.current.is_trained:
                     self._train()
-                self._close_epoch(self._score("valid"))
+                self._close_epoch(
+                    self._score("valid").value if "valid" in self.seed_counts else None
+                )
             except StoppedError:
                 self._save()
                 raise
@@ -220,7 +272,7 @@ class Trainer:
         """What remains of the current epoch."""
         loader, tally = self.training_loader, self.history.current
         number = len(self.history.epochs) + 1
-        randomness.seed_epoch(self._config.seed, number, self._ranks.rank)
+        randomness.seed_epoch(self.config.seed, number, self._ranks.rank)
         if tally.steps > 0:
             randomness.restore_generators(self._resumed_generators, self.device)
         self.learner.model.train()
@@ -233,7 +285,7 @@ class Trainer:
             tally.seeds += seeds
             tally.is_trained = tally.steps == len(loader)
             self._hooks.progress(f"Epoch {number}", tally.steps, len(loader))
-            is_due = tally.steps % self._config.train.checkpoint_steps == 0
+            is_due = tally.steps % self.config.train.checkpoint_steps == 0
             stops = vote.has_passed(is_last=tally.is_trained)
             if stops or is_due or tally.is_trained:
                 meter.add_to(tally, self._ranks)
@@ -248,7 +300,7 @@ class Trainer:
         own = self.count_seeds(batch)
         # Gradients are averaged over ranks, which this makes an average over seeds.
         weight = self._ranks.count / all_seeds
-        self.learner.set_rate(self._config.train.epochs * len(self.training_loader))
+        self.learner.set_rate(self.config.train.epochs * len(self.training_loader))
         if self._captured is not None:
             loss_sum = self._captured.step(own, weight)
         else:
@@ -260,36 +312,38 @@ class Trainer:
     def count_seeds(self, batch: Any) -> int:
         return 0 if batch.is_padding else self.task.count_seeds(batch)
 
-    def _score(self, part: str) -> float:
+    def _score(self, split: str) -> Score:
         self.learner.take_first_ranks_buffers()
         network = self.learner.model.eval()
         vote = StopVote(self._ranks, self._hooks.wants_stop)
 
         def after_step(step: int, steps: int) -> None:
             vote.cast()
-            self._hooks.progress(f"Scoring {part}", step, steps)
+            self._hooks.progress(f"Scoring {split}", step, steps)
             if vote.has_passed(is_last=step == steps):
                 raise StoppedError
 
         def encode(node_type: NodeType, nodes: Array, times: Array | None) -> Tensor:
-            with torch.no_grad(), autocast(self._config.train, self.device):
+            with torch.no_grad(), autocast(self.config.train, self.device):
                 rows = self._scoring.rows(self._scoring_job, node_type, nodes, times, after_step)
             return rows_for(rows, len(nodes), self.task.out_channels).float()
 
         decoder = network.decoder if isinstance(network, Network) else None
-        score = self.task.score(part, Scorer(encode, decoder, self._ranks, self.device))
+        scorer = Scorer(encode, decoder, self._ranks, self.device)
+        score = self.task.validate(scorer) if split == "valid" else self.task.score(split, scorer)
         if score.missing:
             raise ValueError(
-                f"The model gave NaN for {score.missing} {part} {self.task.noun}. Look for NaN or "
+                f"The model gave NaN for {score.missing} {split} {self.task.noun}. Look for NaN or "
                 "huge values in x, or lower train.learning_rate."
             )
-        return score.value
+        return score
 
-    def _close_epoch(self, score: float) -> None:
+    def _close_epoch(self, score: float | None) -> None:
         history, tally = self.history, self.history.current
         number = len(history.epochs) + 1
-        _check_finite(score, number)
-        if not history.epochs or self.task.metric.improves(score, on=history.best.valid_score):
+        _check_finite(score or 0, number)
+        best = history.best.valid_score if history.epochs else None
+        if score is None or best is None or self.task.metric.improves(score, on=best):
             history.best_epoch, self._best_weights = number, self.learner.weights()
         loss, wait_share = tally.loss_sum / tally.seeds, tally.wait_seconds / tally.seconds
         history.epochs.append(
@@ -319,8 +373,8 @@ class Trainer:
 
 def _given_features(network: torch.nn.Module) -> torch.nn.Module:
     """The module that gets a batch's `x` as the loader made it."""
-    is_embedded = isinstance(network, Network) and network.embedded_types
-    return network if is_embedded else model_of(network)
+    changes_x = isinstance(network, Network) and (network.embedded_types or network.standardizer)
+    return network if changes_x else model_of(network)
 
 
 def _check_finite(value: float, epoch: int) -> None:

@@ -7,7 +7,7 @@ import re
 import pytest
 
 import salient
-from salient.training.run import Run
+from salient.serving.run import Run
 from tests.training.runs import cli
 
 NAMES = [

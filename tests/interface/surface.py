@@ -11,9 +11,9 @@ from salient.cli.main import app
 from salient.nn.layer_blocks import Block
 from salient.patching.api import Patch
 from salient.pipeline.stats import LoaderStats
+from salient.serving.run import Run
 from salient.training.config import Config
 from salient.training.config_file import flatten
-from salient.training.run import Run
 
 PINNED = Path(__file__).with_name("pinned.txt")
 COMMANDS = typer.main.get_command(app).commands

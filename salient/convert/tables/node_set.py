@@ -121,6 +121,9 @@ class NodeSet:
                 builder.add_attribute(name, attribute.dtype.name, [attribute])
         plans = [file.plan for file in filter(None, (*self.files, self._examples))]
         labelled = next((plan for plan in plans if plan.labels is not None), None)
+        dates = {
+            "dates": plan.settings["dates"] for plan in plans[::-1] if "dates" in plan.settings
+        }
         columns = Columns(
             roles={
                 key: names for file in self.files[::-1] for key, names in file.plan.roles.items()
@@ -129,7 +132,8 @@ class NodeSet:
             features=recipes,
             splitting={} if labelled is None else labelled.split.record,
             dropped=0,
-            settings={key: a for file in self.files for key, a in file.plan.settings.items()},
+            settings={key: a for file in self.files for key, a in file.plan.settings.items()}
+            | dates,
         )
         ids = {name: [nodes] for name, (nodes, _) in self._seeds.items()}
         known = {name: attributes for name, (_, attributes) in self._seeds.items()}

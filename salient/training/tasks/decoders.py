@@ -39,14 +39,19 @@ class DistMult(Decoder):
 class Perceptron(Decoder):
     """One hidden layer over both rows and their product, so it can tell a link from its reverse."""
 
-    def __init__(self, channels: int, width: int) -> None:
+    def __init__(self, channels: int, width: int, edge_channels: int = 0) -> None:
         super().__init__()
         self.cost = 3 * channels
         self.of_product, self.output = Linear(channels, channels), Linear(channels, width)
         self.of_source, self.of_target = (Linear(channels, channels, bias=False) for _ in range(2))
+        if edge_channels > 0:
+            self.of_edge = Linear(edge_channels, channels, bias=False)
 
-    def forward(self, sources: Tensor, targets: Tensor) -> Tensor:
+    def forward(self, sources: Tensor, targets: Tensor, features: Tensor | None = None) -> Tensor:
+        """`features` are the links' own."""
         hidden = self.of_product(sources * targets)
+        if features is not None:
+            hidden += self.of_edge(features)
         hidden += self.of_source(sources)
         hidden += self.of_target(targets)
         out: Tensor = self.output(hidden.relu())
@@ -56,9 +61,16 @@ class Perceptron(Decoder):
         return self.forward(sources.unsqueeze(1), targets).squeeze(2)
 
 
-def make_decoder(name: str, channels: int, width: int) -> Decoder:
-    if name != "dot":
-        return (DistMult if name == "distmult" else Perceptron)(channels, width)
+def make_decoder(name: str, channels: int, width: int, edge_channels: int = 0) -> Decoder:
+    if name == "mlp":
+        return Perceptron(channels, width, edge_channels)
+    if edge_channels > 0:
+        raise ValueError(
+            f"model.decoder {name} cannot read an edge's own features. Choose mlp, or to ignore "
+            "them, set model.edge_features=false."
+        )
+    if name == "distmult":
+        return DistMult(channels, width)
     if width > 1:
         raise ValueError(f"model.decoder dot gives one number, but the labels need {width}.")
     return Decoder()

@@ -1,90 +1,140 @@
 """Classes or numbers on the edges of one type, such as ratings."""
 
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from salient._arrays import Array
-from salient._ranks import Ranks
 from salient.graph.graph import Graph
+from salient.graph.overlaps import SPLITS
+from salient.graph.topology import ends
 from salient.sampling.options import SamplingOptions
 from salient.sampling.seeding import Seeding
 from salient.training.config import Config
+from salient.training.tasks.decoders import Decoder, make_decoder
 from salient.training.tasks.edges import EdgeTask
-from salient.training.tasks.metrics import LabelMetric, Score
+from salient.training.tasks.labelled import LabelledTask
+from salient.training.tasks.messages import HISTORY, MessageGraph
+from salient.training.tasks.scaling import Scaling, fit_scaling, standardized
+from salient.training.tasks.seeds import Seeds
 from salient.training.tasks.targets import Targets
-from salient.training.tasks.task import LINK_KEYS, PARTS, Scorer, store_of
+from salient.training.tasks.task import LINK_KEYS, Scorer, store_of
 
 
-class EdgeLabelTask(EdgeTask):
+class EdgeLabelTask(LabelledTask, EdgeTask):
     name = "edge_label"
-    targets: Targets
-    metric: LabelMetric
-    _usual_decoder = "mlp"
 
     def __init__(self, graph: Graph, config: Config, record: dict[str, Any] | None) -> None:
-        super().__init__(graph, config, record)
+        EdgeTask.__init__(self, graph, config, record)
         self._refuse(*LINK_KEYS)
         self.stored_labels = graph._columns("edges", self.links.type).get("labels")
-        self._class_names = (self.stored_labels or {}).get("class_names")
-        if record is None:
-            y = torch.cat([self._labels(part) for part in PARTS])
-            self.targets = Targets.of("edge_label", y, None, self._class_names)
-        else:
-            self.targets = Targets(**record["targets"])
-        self.width, self.baseline_name = self.targets.width, self.targets.baseline_name
-        self.metric = self.targets.metric(config.train.metric)
+        self._feature_scaling: Scaling | None = None
+        if record is not None:
+            self._adopt(Targets(**record["targets"]))
+            self._feature_scaling = record.get("feature_scaling")
+            return
+        labels = [self._labels(split) for split in SPLITS if self.has(split)]
+        targets = Targets.of("edge_label", torch.cat(labels), None, self._class_names)
+        self._adopt(targets.fitted(labels[0], config.train))
+        if config.model.edge_features and (features := self.seeds("train").features) is not None:
+            self._feature_scaling = fit_scaling(features)
 
     @property
     def record(self) -> dict[str, Any]:
-        return super().record | {"targets": asdict(self.targets)}
+        return super().record | {
+            "targets": asdict(self.targets),
+            "feature_scaling": self._feature_scaling,
+        }
 
-    def seeds_of(self, part: str) -> Array:
-        return self._labelled(part)[0]
+    def examples(self, split: str) -> Seeds:
+        seeds, names = super().examples(split), ("edge_attr", "edge_weight")
+        given = [self.links.attribute(split, name) for name in names]
+        columns = [
+            torch.as_tensor(a).reshape(len(seeds), -1).float() for a in given if a is not None
+        ]
+        features = torch.cat(columns, 1) if columns and self.config.model.edge_features else None
+        has_labels = self.links.attribute(split, "edge_label") is not None
+        return replace(seeds, labels=self._labels(split) if has_labels else None, features=features)
+
+    def seeds(self, split: str) -> Seeds:
+        self._labels(split)
+        return super().seeds(split)
+
+    def decoder(self) -> Decoder:
+        own = 0 if self._feature_scaling is None else len(self._feature_scaling[0])
+        return make_decoder(self.config.model.decoder or "mlp", self.out_channels, self.width, own)
 
     def training_seeds(self, sampling: SamplingOptions, device: torch.device) -> Seeding:
-        links, times, y = self._labelled("train")
-        given = self.config.train.class_weights
-        self._weights = self.targets.class_weights(given, y, device)
-        return self._seeding(links, times, sampling, labels=y)
+        seeds: Any = self.seeds("train")
+        self._weights = self.targets.class_weights(
+            self.config.train.class_weights, seeds.labels, device
+        )
+        features = self._decoded_features(seeds)
+        self._features = None if features is None else features.to(device)
+        return self._seeding(seeds, sampling)
 
     def losses(self, forward: Callable[..., Any], batch: Any) -> Tensor:
         y = store_of(batch, self.links.type).edge_label
         return self.targets.losses(forward(batch, self._decode), y, self._weights)
 
-    def score(self, part: str, scorer: Scorer) -> Score:
-        links, times, y = self._labelled(part)
-        outputs = self.ranker(scorer).outputs(links, times)
-        return scorer.ranks.from_first(lambda: self._judge(outputs, y))
+    def outputs(self, seeds: Seeds, scorer: Scorer) -> Tensor:
+        return self.ranker(scorer).outputs(seeds.nodes, seeds.times, self._decoded_features(seeds))
 
-    def baseline(self, part: str, ranks: Ranks) -> float:
-        y, constant = self._labels(part), self.targets.constant(self._labels("train"))
-        return self._judge(constant.expand(len(y), -1), y).value
+    def _check_ranks_targets(self) -> None:
+        self._decoded_features(Seeds(np.empty((2, 0), np.int64)))
+        if (self.targets.name, self.width) != ("regression", 1):
+            raise ValueError(
+                f"Ranking needs one number for each link, but the labels are {self.targets.name} "
+                f"with {self.width} outputs."
+            )
+
+    def _decoded_features(self, seeds: Seeds) -> Tensor | None:
+        if self._feature_scaling is None:
+            return None
+        if seeds.features is None:
+            raise ValueError(
+                "The model reads each edge's own features, which a pair of ids lacks. Convert the "
+                "new edges with --like and --test-edges, and pass --nodes test."
+            )
+        return standardized(seeds.features, self._feature_scaling)
 
     def _decode(self, decoder: Any, out: Any, batch: Any) -> Any:
-        places = store_of(batch, self.links.type).edge_label_index
-        return decoder(*(self._rows_at(out, batch, end, places[end]) for end in (0, 1)))
+        store = store_of(batch, self.links.type)
+        rows = [self._rows_at(out, batch, end, store.edge_label_index[end]) for end in (0, 1)]
+        return (
+            decoder(*rows)
+            if self._features is None
+            else decoder(*rows, self._features[store.input_id])
+        )
 
-    def _judge(self, outputs: Tensor, y: Tensor) -> Score:
-        return self.targets.judge(self.metric, outputs, y, self._class_names)
+    def _add_label_history(self, messages: MessageGraph, splits: tuple[str, ...]) -> None:
+        """An edge carries its own label, and that of the edge whose reverse it is."""
+        own = messages.edges(self.links.type)
+        history = torch.zeros(own.links.shape[1], self.width + 1)
+        if "edge_label" in own.attributes:
+            history = self.targets.as_history(own.attributes["edge_label"], self._class_names)
+        keys = own.flipped().keys()
+        order = np.lexsort(
+            (1 - history[:, -1].numpy(), keys)
+        )  # Of equals, a labelled one is first.
+        for edge_type in messages.edge_types:
+            columns = [history] if edge_type == self.links.type else []
+            if ends(edge_type) == self.links.ends[::-1]:
+                wanted = messages.edges(edge_type).keys()
+                rows = order[np.minimum(keys.searchsorted(wanted, sorter=order), len(keys) - 1)]
+                columns.append(history[rows] * torch.from_numpy(keys[rows] == wanted).unsqueeze(1))
+            if columns:
+                messages.set_attribute(edge_type, HISTORY, torch.cat(columns, 1))
 
-    def _labels(self, part: str) -> Tensor:
-        count = self.links.index.num_edges if part == "train" else self.links.links(part).shape[1]
-        y = self.links.attribute(part, "edge_label")
+    def _labels(self, split: str) -> Tensor:
+        count = self.links.index.num_edges if split == "train" else self.links.links(split).shape[1]
+        y = self.links.attribute(split, "edge_label")
         if y is None or y.shape[:1] != (count,):
             raise ValueError(
-                f"The task edge_label needs an edge_label for each of the {part} links. Convert "
+                f"The task edge_label needs an edge_label for each of the {split} links. Convert "
                 "the graph with --edge-label COLUMN."
             )
         return torch.as_tensor(y)
-
-    def _labelled(self, part: str) -> tuple[Array, Array | None, Tensor]:
-        links, y = self.links.links(part), self._labels(part)
-        is_labelled = self.targets.is_labelled(y)
-        if not is_labelled.any():
-            raise ValueError(f"None of the {len(is_labelled)} {part} links has a label.")
-        times, kept = self.links.times(part, links), is_labelled.numpy()
-        return links[:, kept], None if times is None else times[kept], y[kept]

@@ -1,6 +1,6 @@
 """What the tasks whose seeds are links share."""
 
-from collections.abc import Iterator
+import functools
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +10,7 @@ from torch import Tensor
 from salient._arrays import Array
 from salient._checks import brief
 from salient.graph.graph import Graph
+from salient.graph.overlaps import SPLITS
 from salient.graph.topology import NodeType
 from salient.inference.calling import rows_of
 from salient.sampling.engine import Engine
@@ -17,36 +18,44 @@ from salient.sampling.links import LinkSeeds
 from salient.sampling.options import SamplingOptions
 from salient.sampling.seeding import LinkSeeding, Seeding
 from salient.training.config import Config
-from salient.training.tasks.decoders import Decoder, make_decoder
+from salient.training.tasks.item_knn import KnnTerm
+from salient.training.tasks.periods import Periods
 from salient.training.tasks.ranking import Ranker
 from salient.training.tasks.seed_links import SeedLinks
-from salient.training.tasks.task import PARTS, Scorer, Task, rows_for, store_of
+from salient.training.tasks.seeds import Seeds
+from salient.training.tasks.task import Scorer, Task, rows_for, store_of
 
 
 class EdgeTask(Task):
     noun = "links"
-    width: int
-    """Of the decoder's output."""
-    _usual_decoder: str
 
     def __init__(self, graph: Graph, config: Config, record: dict[str, Any] | None) -> None:
-        super().__init__(graph, config)
+        Task.__init__(self, graph, config)
         named, time_attr = config.train.edge_type, config.loader.time_attr
         if record is not None:
             named, time_attr = record["edge_type"], record["time_attr"] or ""
-        self.links = SeedLinks(graph, named, time_attr, config.loader.time_window)
-        self.out_channels = config.model.hidden_channels
-        self.neighbors = config.loader.neighbors(self.links.time_attr)
+        self.links = SeedLinks(graph, named, time_attr)
+        self.seed_types, self.out_channels = self.links.ends, config.model.hidden_channels
+        self._sampling = config.loader.neighbors(self.links.time_attr)
         if config.loader.strict_time is None:  # What happens together with a link is not its past.
-            self.neighbors = replace(self.neighbors, strict_time=self.links.has_edge_times)
+            self._sampling = replace(self._sampling, strict_time=self.links.has_edge_times)
+        self._refuse("train.node_type", "train.label_delay")
+        self._last_ranker: tuple[Scorer, Ranker] | None = None
 
     @property
     def record(self) -> dict[str, Any]:
         edge_type = self.links.type and list(self.links.type)
         return {"name": self.name, "edge_type": edge_type, "time_attr": self.links.time_attr}
 
-    def times(self, node_type: NodeType, nodes: Array) -> Array | None:
-        return self.links.now(len(nodes))
+    def has(self, split: str) -> bool:
+        return self.links.has(split)
+
+    def examples(self, split: str) -> Seeds:
+        links, ids = self.links.links(split), self.links.attribute(split, "edge_id")
+        return Seeds(links, self.links.times(split, links), edge_ids=ids)
+
+    def outputs(self, seeds: Seeds, scorer: Scorer) -> Tensor:
+        return self.ranker(scorer).outputs(seeds.nodes, seeds.times)
 
     def embedded_type(self, argument: str, named: str | None) -> NodeType:
         if named not in (None, *self.links.ends):
@@ -54,25 +63,45 @@ class EdgeTask(Task):
             raise ValueError(f"{argument} is {brief(named)}, but the links join {ends}.")
         return named or self.links.ends[0]
 
-    def new_links(self, ranker: Ranker, sources: Array, k: int) -> tuple[Array, Array]:
-        """The best targets that each source has no link to in any part, and their scores."""
-        if self.targets is not None and (self.targets.name, self.width) != ("regression", 1):
-            raise ValueError(
-                f"Ranking needs one number for each link, but the labels are {self.targets.name} "
-                f"with {self.width} outputs."
-            )
-        return ranker.top_k(sources, self.links.now(len(sources)), k, PARTS)
-
-    def decoder(self) -> Decoder:
-        name = self.config.model.decoder or self._usual_decoder
-        return make_decoder(name, self.out_channels, self.width)
+    def top_k(
+        self, sources: Array | str, k: int, at: int | None, scorer: Scorer
+    ) -> tuple[Array, Array, Array]:
+        """The targets are those that a source has no link to in any split."""
+        if isinstance(sources, str):
+            raise ValueError(f"These nodes have no {sources} split. To choose some, pass --ids.")
+        self._check_ranks_targets()
+        times = self.times(self.seed_types[0], sources, at)
+        best, scores = self.ranker(scorer).top_k(sources, times, k, SPLITS)
+        return sources, best, self.predictions(torch.from_numpy(scores)).numpy()
 
     def ranker(self, scorer: Scorer) -> Ranker:
+        """It is kept while the scorer stays the same, since it holds the candidates' rows."""
+
         def encode(end: int, nodes: Array, times: Array | None) -> Tensor:
             rows = scorer.encode(self.links.ends[end], nodes, times)
             return rows_for(rows, len(nodes), self.out_channels)
 
-        return Ranker(self.links, encode, scorer.decoder, scorer.ranks, scorer.device)
+        if (last := self._last_ranker) is None or last[0] is not scorer:
+            parts = (
+                scorer.decoder,
+                scorer.ranks,
+                scorer.device,
+                self._periods,
+                self._knn_term(scorer),
+            )
+            self._last_ranker = last = scorer, Ranker(self.links, encode, *parts)
+        return last[1]
+
+    @functools.cached_property
+    def _periods(self) -> Periods:
+        moves_on = self._reads_events or self.config.loader.time_window is not None
+        return Periods(self.links, None if moves_on else self.all_times(self.scoring_graph))
+
+    def _knn_term(self, scorer: Scorer) -> KnnTerm | None:
+        return None
+
+    def _check_ranks_targets(self) -> None:
+        return
 
     def count_seeds(self, batch: Any) -> int:
         return len(store_of(batch, self.links.type).input_id)
@@ -81,26 +110,21 @@ class EdgeTask(Task):
         if (name := self.links.time_attr) is None:
             return "all training edges carry messages"
         relation = "before" if self.neighbors.strict_time else "by"
-        return f"training edges carry messages if their {name} is {relation} the link's"
-
-    def cautions(self) -> Iterator[str]:
-        yield from super().cautions()
-        if self.links.attribute("train", "edge_attr") is not None:
-            yield "The decoder reads only a link's two ends, and not its own edge_attr."
+        is_all = (
+            self.config.train.history and self.links.has_edge_times and self.neighbors.strict_time
+        )
+        edges = "all edges, held-out ones too," if is_all else "training edges"
+        return f"{edges} carry messages if their {name} is {relation} the link's"
 
     def _seeding(
-        self,
-        links: Array,
-        times: Array | None,
-        sampling: SamplingOptions,
-        *,
-        labels: Tensor | None = None,
-        neg_sampling: Any = None,
+        self, seeds: Seeds, sampling: SamplingOptions, neg_sampling: Any = None
     ) -> Seeding:
         sampling = replace(sampling, exclude_seed_edges=not self._is_hidden_by_time())
-        engine = Engine.of(self.graph, sampling)
-        seeds = LinkSeeds.read(engine.topology, self.links.type, links, labels, times, None)
-        return LinkSeeding(seeds, engine, neg_sampling)
+        engine = Engine.of(self.training_graph, sampling)
+        links = LinkSeeds.read(
+            engine.topology, self.links.type, seeds.nodes, seeds.labels, seeds.times, None
+        )
+        return LinkSeeding(links, engine, neg_sampling)
 
     def _is_hidden_by_time(self) -> bool:
         """Then earlier edges between a link's ends are fair history, as they are in scoring."""

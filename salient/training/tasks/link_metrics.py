@@ -40,8 +40,6 @@ class Measure:
         if self.kind == "roc_auc":
             labels = torch.cat([torch.ones_like(positives), torch.zeros_like(negatives)])
             return roc_auc(torch.cat([positives, negatives]).unsqueeze(1), labels.unsqueeze(1))
-        if len(negatives) < self.k:
-            return 1.0
         return float((positives > negatives.topk(self.k).values[-1]).double().mean())
 
     def of_lists(self, hits: Tensor, counts: Tensor) -> float:

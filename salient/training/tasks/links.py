@@ -1,6 +1,7 @@
 """Which links of one type exist."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,12 +16,17 @@ from salient.graph.graph import Graph
 from salient.sampling.options import SamplingOptions
 from salient.sampling.seeding import Seeding
 from salient.training.config import Config
-from salient.training.tasks.decoders import Decoder
+from salient.training.tasks.decoders import Decoder, make_decoder
 from salient.training.tasks.edges import EdgeTask
+from salient.training.tasks.item_knn import ItemKnn, KnnTerm
 from salient.training.tasks.link_scoring import LinkScoring
 from salient.training.tasks.metrics import Metric, Score
+from salient.training.tasks.periods import Periods
 from salient.training.tasks.ranking import Ranker
+from salient.training.tasks.seeds import Seeds
 from salient.training.tasks.task import Scorer, store_of
+
+_LEAST_KNN_WEIGHT, _MOST_KNN_WEIGHT = 1 / 16, 64
 
 
 class LinkTask(EdgeTask):
@@ -29,17 +35,30 @@ class LinkTask(EdgeTask):
     name = "link"
     baseline_name = "popularity"
     width = 1
-    _usual_decoder = "dot"
+    answers_with_lists = True
 
     def __init__(self, graph: Graph, config: Config, record: dict[str, Any] | None) -> None:
         super().__init__(graph, config, record)
-        self._refuse("train.class_weights")
-        self.scoring = LinkScoring(graph, self.links, config.train, self.neighbors)
+        self._refuse("train.class_weights", "train.label_history")
+        self.scoring = LinkScoring(graph, self.links, config.train, self._sampling)
         self.metric = Metric(str(self.scoring.measure))
         self._log_odds: Tensor | None = None
+        self._knns: dict[tuple[str, ...], ItemKnn] = {}
 
-    def seeds_of(self, part: str) -> Array:
-        return self._training_links()[0] if part == "train" else self.links.links(part)
+    def seeds(self, split: str) -> Seeds:
+        """Self-loops do not train, since they are never candidates."""
+        seeds = self.examples(split)
+        if split == "train" and self.links.is_one_type:
+            seeds = seeds.where(seeds.nodes[0] != seeds.nodes[1])
+        if len(seeds) == 0:
+            raise ValueError("The graph has no links to train on.")
+        return seeds
+
+    def decoder(self) -> Decoder:
+        decoder = make_decoder(self.config.model.decoder or "dot", self.out_channels, self.width)
+        if self.config.model.item_knn:
+            decoder.register_buffer("knn_weight", torch.ones(()))
+        return decoder
 
     def training_seeds(self, sampling: SamplingOptions, device: torch.device) -> Seeding:
         train, negatives = self.config.train, None
@@ -51,7 +70,7 @@ class LinkTask(EdgeTask):
         if train.negatives != "in_batch":
             weight = odds if train.negatives == "degree" else None
             negatives = NegativeSampling("triplet", train.num_negatives, dst_weight=weight)
-        return self._seeding(*self._training_links(), sampling, neg_sampling=negatives)
+        return self._seeding(self.seeds("train"), sampling, negatives)
 
     def losses(self, forward: Callable[..., Any], batch: Any) -> Tensor:
         logits, nodes = forward(batch, self._decode)
@@ -67,39 +86,65 @@ class LinkTask(EdgeTask):
             logits.masked_fill(is_barred, -torch.inf), own[:, 0], reduction="none"
         )
 
-    def score(self, part: str, scorer: Scorer) -> Score:
-        return Score(self.scoring.score(part, self.ranker(scorer)))
+    def score(self, split: str, scorer: Scorer) -> Score:
+        return self.scoring.score(split, self.ranker(scorer))
 
-    def baseline(self, part: str, ranks: Ranks) -> float:
+    def validate(self, scorer: Scorer) -> Score:
+        """Training links cannot tell item-kNN's weight, since embeddings learn them by heart."""
+        ranker = self.ranker(scorer)
+        if (term := ranker.knn) is None:
+            return self.score("valid", scorer)
+        scores = {}
+        for weight in (term.weight, term.weight / 2, term.weight * 2):
+            if _LEAST_KNN_WEIGHT <= weight <= _MOST_KNN_WEIGHT:
+                ranker.knn = replace(term, weight=weight)
+                scores[weight] = self.score("valid", scorer)
+        best = max(scores, key=lambda weight: scores[weight].value)
+        scorer.decoder.knn_weight.fill_(best)
+        return scores[best]
+
+    def top_k(
+        self, sources: Array | str, k: int, at: int | None, scorer: Scorer
+    ) -> tuple[Array, Array, Array]:
+        if isinstance(sources, str):
+            return self.scoring.top_k(sources, self.ranker(scorer), k)
+        return super().top_k(sources, k, at, scorer)
+
+    def baseline(self, split: str, ranks: Ranks) -> float:
         """A pair scores the product of its ends' numbers of training links, each plus one."""
-        degrees = [self.links.degrees(end) + 1 for end in (0, 1)]
+        return self._score_rule(split, ranks, [self.links.degrees(end) + 1.0 for end in (0, 1)])
 
+    def strong_baselines(self, split: str, ranks: Ranks) -> dict[str, float]:
+        if not self.scoring.measure.is_of_lists:
+            return {}
+        # Popularity only breaks the ties.
+        ties = [np.full(self.links.size[0], 1e-9), self.links.degrees(1) + 0.0]
+        return {"item-kNN": self._score_rule(split, ranks, ties, KnnTerm(self._knn(("train",)), 1))}
+
+    def _score_rule(
+        self, split: str, ranks: Ranks, factors: list[Array], knn: KnnTerm | None = None
+    ) -> float:
         def encode(end: int, nodes: Array, _: Any) -> Tensor:
-            return torch.from_numpy(degrees[end][nodes, None])
+            return torch.from_numpy(factors[end][nodes, None])
 
-        ranker = Ranker(self.links, encode, Decoder(), ranks, torch.device("cpu"))
-        return self.scoring.score(part, ranker)
+        cpu, periods = torch.device("cpu"), Periods(self.links, [])
+        return self.scoring.score(
+            split, Ranker(self.links, encode, Decoder(), ranks, cpu, periods, knn)
+        ).value
 
-    def cautions(self) -> Iterator[str]:
-        yield from super().cautions()
-        if self.config.train.negatives == "in_batch" and self.links.time_attr is not None:
-            yield (
-                "With times, every in-batch negative is active at its own moment, so the model "
-                "never learns to rank idle nodes low. Set train.negatives=uniform."
-            )
+    def _knn_term(self, scorer: Scorer) -> KnnTerm | None:
+        if not self.config.model.item_knn:
+            return None
+        return KnnTerm(self._knn(scorer.known), float(scorer.decoder.knn_weight))
+
+    def _knn(self, splits: tuple[str, ...]) -> ItemKnn:
+        if splits not in self._knns:
+            links = np.hstack([self.links.links(split) for split in splits if self.has(split)])
+            self._knns[splits] = ItemKnn(links, self.links.size)
+        return self._knns[splits]
 
     def protocol(self) -> str:
         return f"{self.scoring.candidates()}; {super().protocol()}"
-
-    def _training_links(self) -> tuple[Array, Array | None]:
-        """Without self-loops, which are never candidates."""
-        links = self.links.links("train")
-        times = self.links.times("train", links)
-        if self.links.is_one_type and not (kept := links[0] != links[1]).all():
-            links, times = links[:, kept], None if times is None else times[kept]
-        if np.size(links) == 0:
-            raise ValueError("The graph has no links to train on.")
-        return links, times
 
     def _decode(self, decoder: Decoder, out: Any, batch: Any) -> tuple[Tensor, Tensor]:
         """For each link, its candidates' logits and their nodes."""

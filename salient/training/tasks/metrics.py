@@ -33,6 +33,8 @@ class Score(NamedTuple):
     value: float
     missing: int = 0
     """How many seeds it leaves out, since the model gave NaN for them."""
+    others: tuple[tuple[Metric, float], ...] = ()
+    """These are the other metrics that fit the task."""
 
 
 def accuracy(logits: Tensor, labels: Tensor) -> float:

@@ -1,7 +1,7 @@
-"""Classes or numbers on the nodes of one type."""
+"""Classes or numbers on the nodes of one type, as `y` or as a table of examples."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import asdict
+from collections.abc import Callable
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -9,112 +9,83 @@ import torch
 from torch import Tensor
 
 from salient._arrays import Array
-from salient._ranks import Ranks
-from salient.features.stored import take_together
 from salient.graph import values
 from salient.graph.graph import Graph
 from salient.graph.minibatch import MiniBatch
-from salient.graph.topology import NodeType
+from salient.graph.overlaps import SPLITS, refuse_shared_nodes
+from salient.graph.topology import NodeType, title_of
 from salient.inference.calling import rows_of
 from salient.sampling.engine import Engine
 from salient.sampling.options import SamplingOptions
 from salient.sampling.seeding import NodeSeeding, Seeding
 from salient.training.config import Config
-from salient.training.tasks.metrics import LabelMetric, Score
+from salient.training.tasks.labelled import LabelledTask
+from salient.training.tasks.messages import HISTORY, Edges, MessageGraph
+from salient.training.tasks.seeds import Seeds
 from salient.training.tasks.targets import Targets
-from salient.training.tasks.task import LINK_KEYS, Scorer, Task, rows_for, store_of
-
-_CHECKED_ROWS = 256
-_LARGEST_FEATURE = 1e5
+from salient.training.tasks.task import LINK_KEYS, Scorer, rows_for, store_of
 
 
-class NodeTask(Task):
+class NodeTask(LabelledTask):
     noun = "nodes"
-    targets: Targets
-    metric: LabelMetric
 
     def __init__(self, graph: Graph, config: Config, record: dict[str, Any] | None) -> None:
         super().__init__(graph, config)
         fields = dict(record or {})
-        self.node_type = fields.pop("node_type", None) or _supervised_type(graph)
-        self._class_names = (graph._columns("nodes", self.node_type).get("labels") or {}).get(
-            "class_names"
+        named = fields.pop("node_type", None) or config.train.node_type
+        self.node_type = (
+            graph._topology.node_type("train.node_type", named) if named else _labelled_type(graph)
         )
+        self.seed_types, self._store = (self.node_type,), store_of(graph, self.node_type)
         self.stored_labels = graph._columns("nodes", self.node_type).get("labels")
-        if record is None:
-            self.targets = Targets.of("y", self.y, config.train.task, self._class_names)
-        else:
-            self.targets = Targets(**fields)
+        self._sampling = config.loader.neighbors()
+        self._adopt(self._read_targets() if record is None else Targets(**fields))
         self.name, self.out_channels = self.targets.name, self.targets.width
         self._refuse("model.decoder", "train.edge_type", *LINK_KEYS)
-        self.baseline_name = self.targets.baseline_name
-        self.neighbors = config.loader.neighbors()
-        self.metric = self.targets.metric(config.train.metric)
 
     @property
     def record(self) -> dict[str, Any]:
         return asdict(self.targets) | ({"node_type": self.node_type} if self.node_type else {})
 
     @property
-    def y(self) -> Tensor:
-        store, count = self._store, self.graph._topology.num_nodes[self.node_type]
-        if "y" not in store:
-            raise ValueError(
-                "The graph has no labels: it lacks the attribute y. To predict its links, convert "
-                "it with --hold-out 0.05,0.1 and set train.task=link."
-            )
-        y = torch.as_tensor(store.y)
-        if y.dim() == 0 or len(y) != count:
-            raise ValueError(
-                f"y must have a row per node ({count}), but has shape {list(y.shape)}."
-            )
-        return y
+    def has_timed_labels(self) -> bool:
+        known = self._of_split(self.graph.split_attributes, "train") or {}
+        return "time" in known or self._own_times() is not None
 
-    def nodes(self, part: str) -> Array:
-        """Of a split, or `all`."""
-        count = self.graph._topology.num_nodes[self.node_type]
-        if part == "all":
-            return np.arange(count)
-        nodes = self.graph.split.get(part)
-        if nodes is not None and self.node_type is not None:
-            nodes = nodes.get(self.node_type)
-        if nodes is None or len(nodes) == 0:
-            raise ValueError(
-                f"The graph has no {part} split, or an empty one. To make one at random, convert "
-                "its tables with --make-split 0.8,0.1,0.1."
-                + " For its held-out links, set train.task=link."
-                * bool(self.graph.link_split)
-            )
-        return values.node_ids(f"The {part} split", nodes, count).astype("int64")
+    def has(self, split: str) -> bool:
+        nodes = self._of_split(self.graph.split, split)
+        has_any = any(self._of_split(self.graph.split, name) is not None for name in SPLITS)
+        return (nodes is not None and len(nodes) > 0) or (split == "train" and not has_any)
 
-    def has_labels(self, nodes: Array) -> bool:
-        return "y" in self._store and bool(self.targets.is_labelled(self._y_of(nodes)).any())
+    def examples(self, split: str) -> Seeds:
+        seeds = self._stored(split)
+        if self._sampling.is_temporal and seeds.times is not None:
+            return seeds
+        return replace(seeds, times=self.times(self.node_type, seeds.nodes[0]))
 
-    def times(self, node_type: NodeType, nodes: Array) -> Array | None:
-        """A loader's `input_time`, which it needs unless the times are the nodes' own."""
-        store, time_attr = store_of(self.graph, node_type), self.neighbors.time_attr
-        if not time_attr or (time_attr in store and not time_attr.startswith("edge")):
-            return None
-        if time_attr not in self.graph:
-            raise ValueError(
-                f"loader.time_attr is {time_attr}, but the graph has no such attribute."
-            )
-        if "node_time" not in store:
-            raise ValueError(
-                f"loader.time_attr is {time_attr}, so each seed needs a time of its own, but the "
-                "graph has no node_time. Convert it with a column of times among the nodes."
-            )
-        times: Array = values.to_numpy("node_time", store.node_time)[nodes]
-        return times
+    def seeds(self, split: str) -> Seeds:
+        if (seeds := super().seeds(split)).labels is None:
+            raise ValueError(_NO_LABELS)
+        return seeds
+
+    def times(self, node_type: NodeType, nodes: Array, at: int | None = None) -> Array | None:
+        """A node that has a label and a time of its own is judged as of then, as in training."""
+        is_own = at is None and node_type == self.node_type and not self.graph.split_attributes
+        if is_own and (times := self._own_times()) is not None:
+            return np.asarray(times[nodes])
+        return super().times(node_type, nodes, at)
 
     def embedded_type(self, argument: str, named: str | None) -> NodeType:
         return self.node_type if named is None else self.graph._topology.node_type(argument, named)
 
     def training_seeds(self, sampling: SamplingOptions, device: torch.device) -> Seeding:
-        nodes, given = self.seeds_of("train"), self.config.train.class_weights
-        self._weights = self.targets.class_weights(given, self._y_of(nodes), device)
-        engine, times = Engine.of(self.graph, sampling), self.times(self.node_type, nodes)
-        return NodeSeeding.of(engine, self.node_type, nodes, times)
+        seeds: Any = self.seeds("train")
+        self._weights = self.targets.class_weights(
+            self.config.train.class_weights, seeds.labels, device
+        )
+        self._labels = seeds.labels.to(device) if self.graph.split_attributes else None
+        engine = Engine.of(self.training_graph, sampling)
+        return NodeSeeding.of(engine, self.node_type, seeds.nodes[0], seeds.times)
 
     def count_seeds(self, batch: Any) -> int:
         if isinstance(batch, MiniBatch):
@@ -124,65 +95,106 @@ class NodeTask(Task):
     def losses(self, forward: Callable[..., Any], batch: Any) -> Tensor:
         seeds = store_of(batch, self.node_type)
         out = rows_for(rows_of(forward(batch), self.node_type), seeds.batch_size, self.out_channels)
-        return self.losses_of(out, seeds.y[: seeds.batch_size])
+        y = seeds.y[: seeds.batch_size] if self._labels is None else self._labels[seeds.input_id]
+        return self.losses_of(out, y)
 
     def losses_of(self, out: Tensor, y: Tensor) -> Tensor:
         return self.targets.losses(out, y, self._weights)
 
-    def score(self, part: str, scorer: Scorer) -> Score:
-        nodes = self.seeds_of(part)
-        outputs = scorer.encode(self.node_type, nodes, self.times(self.node_type, nodes))
-        # A score such as ROC AUC cannot be put together from the ranks' scores.
-        return scorer.ranks.from_first(lambda: self.judge(nodes, outputs))
+    def outputs(self, seeds: Seeds, scorer: Scorer) -> Tensor:
+        return scorer.encode(self.node_type, seeds.nodes[0], seeds.times)
 
-    def judge(self, nodes: Array, outputs: Tensor) -> Score:
-        return self.targets.judge(self.metric, outputs, self._y_of(nodes), self._class_names)
+    def _add_label_history(self, messages: MessageGraph, splits: tuple[str, ...]) -> None:
+        """Each label becomes a loop at its node, which a seed of that same time cannot see."""
+        key = self.node_type and (self.node_type, "had_label", self.node_type)
+        nothing = {"edge_time": torch.empty(0, dtype=torch.int64)}
+        nothing[HISTORY] = torch.empty(0, self.targets.width + 1)
+        messages.append(key or None, Edges(np.empty((2, 0), np.int64), nothing))
+        for seeds in map(self._stored, filter(self.has, splits)):
+            if seeds.labels is None or seeds.times is None:
+                continue
+            history = self.targets.as_history(seeds.labels, self._class_names)
+            times = torch.from_numpy(seeds.times + self.config.train.label_delay)
+            loops = Edges(seeds.nodes.repeat(2, 0), {"edge_time": times, HISTORY: history})
+            messages.append(key or None, loops.where(history[:, -1].bool().numpy()))
 
-    def baseline(self, part: str, ranks: Ranks) -> float:
-        nodes = self.seeds_of(part)
-        constant = self.targets.constant(self._y_of(self.seeds_of("train")))
-        return self.judge(nodes, constant.expand(len(nodes), -1)).value
+    def _stored(self, split: str) -> Seeds:
+        """Returns the examples with the times that the store gives them, if any."""
+        count = self.graph._topology.num_nodes[self.node_type]
+        if split != "all" and not self.has(split):
+            links = " For its held-out links, set train.task=link." if self.graph.link_split else ""
+            raise ValueError(
+                f"The graph has no {split} split, or an empty one. To make one, convert its tables "
+                f"with --make-split 0.8,0.1,0.1.{links}"
+            )
+        given = self._of_split(self.graph.split, split)
+        nodes = (
+            np.arange(count)
+            if given is None
+            else values.node_ids(f"The {split} split", given, count)
+        )
+        nodes, own_times = nodes.astype(np.int64), self._own_times()
+        known = self._of_split(self.graph.split_attributes, split) or {}
+        if "y" in known:
+            y = torch.as_tensor(known["y"])
+        elif self.graph.split_attributes or "y" not in self._store:
+            return Seeds(nodes[None])
+        else:
+            y = self._y()[torch.from_numpy(nodes)]
+        if "time" in known:
+            return Seeds(nodes[None], values.times("time", known["time"], len(nodes), "seed"), y)
+        return Seeds(nodes[None], None if own_times is None else own_times[nodes], y)
 
-    def cautions(self) -> Iterator[str]:
-        yield from super().cautions()
-        nodes = self.nodes("train")[:_CHECKED_ROWS]
-        if "x" in self._store and (rows := take_together(self._store.x, nodes)).numel() > 0:
-            largest = rows.float().abs().nan_to_num(0).reshape(len(rows), -1).amax(0)
-            if largest.max() > _LARGEST_FEATURE:
-                yield (
-                    f"Column {int(largest.argmax())} of x reaches {float(largest.max()):.2g}, "
-                    "which may drown the other features. Convert with --scale standard."
-                )
-        if self.name == "single_label" and self.config.train.task is None:
-            present = len(self.targets.labels(self.y).unique())
-            if self.out_channels > max(2 * present, 20):
-                yield (
-                    f"y makes {self.out_channels:,} classes, of which {present:,} occur. If it "
-                    "holds quantities, set train.task=regression."
-                )
+    def _read_targets(self) -> Targets:
+        splits = {name: self._stored(name) for name in SPLITS if name == "train" or self.has(name)}
+        labels = [seeds.labels for seeds in splits.values() if seeds.labels is not None]
+        if not labels:
+            raise ValueError(_NO_LABELS)
+        seeds = {name: (a.nodes[0], {"time": a.times}) for name, a in splits.items()}
+        refuse_shared_nodes(title_of(self.node_type), seeds)
+        y, train = (
+            torch.cat(labels) if self.graph.split_attributes else self._y(),
+            self.config.train,
+        )
+        return Targets.of("y", y, train.task, self._class_names).fitted(labels[0], train)
 
-    @property
-    def _store(self) -> Any:
-        return store_of(self.graph, self.node_type)
+    def _y(self) -> Tensor:
+        y, count = torch.as_tensor(self._store.y), self.graph._topology.num_nodes[self.node_type]
+        if y.dim() == 0 or len(y) != count:
+            raise ValueError(
+                f"y must have a row per node ({count}), but has shape {list(y.shape)}."
+            )
+        return y
 
-    def _y_of(self, nodes: Array) -> Tensor:
-        return self.y[torch.from_numpy(nodes)]
+    def _own_times(self) -> Array | None:
+        count = self.graph._topology.num_nodes[self.node_type]
+        for name in (*self._sampling.time_names, *["node_time"] * self._sampling.is_temporal):
+            if (
+                name in self._store
+                and not name.startswith("edge")
+                and len(self._store[name]) == count
+            ):
+                return values.times(name, self._store[name], count, "node")
+        return None
 
-    def seeds_of(self, part: str) -> Array:
-        nodes = self.nodes(part)
-        labelled: Array = nodes[self.targets.is_labelled(self._y_of(nodes)).numpy()]
-        if len(labelled) == 0:
-            raise ValueError(f"None of the {len(nodes)} nodes of the {part} split has a label.")
-        return labelled
+    def _of_split(self, by_split: dict[str, Any], split: str) -> Any:
+        own = by_split.get(split)
+        return own if own is None or self.node_type is None else own.get(self.node_type)
 
 
-def _supervised_type(graph: Graph) -> NodeType:
+_NO_LABELS = (
+    "The graph has no labels: it lacks the attribute y. To predict its links, convert it with "
+    "--hold-out 0.05,0.1 and set train.task=link."
+)
+
+
+def _labelled_type(graph: Graph) -> NodeType:
     if not graph._topology.is_hetero:
         return None
-    types: list[str] = list(graph.split.get("train", ()))
-    if len(types) != 1:
-        raise ValueError(
-            f"The train split must lie on one node type, but lies on {types}. To predict links, "
-            "convert the graph with --hold-out 0.05,0.1 and set train.task=link."
-        )
+    types: list[str] = list(graph.split_attributes.get("train") or graph.split.get("train", ()))
+    types = types or [str(key) for key in graph._topology.num_nodes if "y" in graph[key]]
+    if not types:
+        raise ValueError(_NO_LABELS)
+    if len(types) > 1:
+        raise ValueError(f"The node types {types} all have labels. Name one as train.node_type.")
     return types[0]

@@ -8,17 +8,20 @@ import torch
 from torch import Tensor
 
 from salient._arrays import Array
+from salient._limits import require_memory
 from salient._ranks import Ranks
+from salient.graph.overlaps import SPLITS
 from salient.pipeline.accelerator import open_device
 from salient.training.tasks.decoders import Decoder
+from salient.training.tasks.item_knn import KnnTerm
+from salient.training.tasks.periods import Periods
 from salient.training.tasks.seed_links import SeedLinks
-from salient.training.tasks.task import PARTS
 
 EncodeEnd: TypeAlias = Callable[[int, Array, Array | None], Tensor]
 """As `Encode`, for the nodes at one end: 0 for sources, and 1 for targets."""
 
-_BLOCK_VALUES = 1 << 22
-_MOST_QUERIES = 256
+_BLOCK_VALUES, _BYTES_PER_LISTED = 1 << 22, 96
+_MOST_QUERIES, _MOST_TIMED_PAIRS = 256, 1 << 18
 
 
 class Ranker:
@@ -35,23 +38,37 @@ class Ranker:
         decoder: Decoder,
         ranks: Ranks,
         device: torch.device,
+        periods: Periods,
+        knn: KnnTerm | None = None,
     ) -> None:
+        self._periods, self.knn = periods, knn
         self._links, self._encode, self._decoder = links, encode, decoder
         self._ranks, self._device = ranks, open_device(device)
         self._kept: dict[tuple[int, int | None], Tensor] = {}
 
-    def outputs(self, pairs: Array, times: Array | None) -> Tensor:
-        """The decoder's, with both ends as they are at each pair's time."""
-        (sources, at_source), (targets, at_target) = (
-            self._rows(end, pairs[end], times) for end in (0, 1)
-        )
-        return self._in_blocks(
-            pairs.shape[1],
-            _BLOCK_VALUES // sources.size(1),
-            lambda block: self._decoder(
-                self._take(sources, at_source[block]), self._take(targets, at_target[block])
-            ),
-        )
+    def outputs(self, pairs: Array, times: Array | None, features: Tensor | None = None) -> Tensor:
+        """Returns the decoder's, with both ends as they are at each pair's time."""
+
+        def of_piece(piece: slice) -> Tensor:
+            moments = None if times is None else times[piece]
+            (sources, at_source), (targets, at_target) = (
+                self._rows(end, pairs[end, piece], moments) for end in (0, 1)
+            )
+
+            def of_block(block: slice) -> Tensor:
+                rows = [
+                    self._take(sources, at_source[block]),
+                    self._take(targets, at_target[block]),
+                ]
+                if features is not None:
+                    rows.append(self._upload(features[piece][block]))
+                return self._with_knn(self._decoder(*rows), *pairs[:, piece][:, block])
+
+            return self._in_blocks(len(at_source), _BLOCK_VALUES // sources.size(1), of_block)
+
+        # With times, each pair has rows of its own, so only some are held at once.
+        size = pairs.shape[1] if times is None else _MOST_TIMED_PAIRS
+        return torch.cat([of_piece(slice(a, a + size)) for a in range(0, pairs.shape[1], size)])
 
     def against_rows(
         self,
@@ -75,9 +92,12 @@ class Ranker:
 
             def of_block(block: slice) -> Tensor:
                 chosen = group[block]
-                places = row_of[np.column_stack([pairs[1, chosen], negatives[chosen]])]
+                nodes = np.column_stack([pairs[1, chosen], negatives[chosen]])
+                places = row_of[nodes]
                 rows = self._take(sources, at_source[chosen, None]), self._take(targets, places)
-                scores = self._decoder(*rows).squeeze(2)
+                scores = self._with_knn(
+                    self._decoder(*rows).squeeze(2), pairs[0, chosen, None], nodes
+                )
                 return measure(scores[:, 0], scores[:, 1:]) + _nan_unless_finite(scores)
 
             size = _BLOCK_VALUES // (sources.size(1) * (negatives.shape[1] + 1))
@@ -89,12 +109,16 @@ class Ranker:
         """Of each pair's other end, among all nodes that are not known partners of this one."""
 
         def rank(chosen: Array, queries: Tensor, candidates: Tensor) -> Tensor:
-            hidden = self._links.partners(PARTS, end, pairs[end, chosen])
+            hidden = self._links.partners(SPLITS, end, pairs[end, chosen])
             own = self._take(candidates, pairs[1 - end, chosen])
+            asking = pairs[end, chosen]
             total = queries.new_ones(len(queries), dtype=torch.float64)
             # In each block's own product, so that rounding cannot break a tie.
-            for _, scores, fault in self._score_blocks(end, queries, candidates, hidden, own):
+            for _, scores, fault in self._score_blocks(
+                end, asking, queries, candidates, hidden, own
+            ):
                 others, positive = scores[:, : -len(own)], scores[:, -len(own) :].diagonal()
+                positive = self._with_knn(positive, *pairs[:, chosen])
                 total += places_behind(positive, others) + fault
             return total
 
@@ -103,16 +127,23 @@ class Ranker:
     def top_k(
         self, sources: Array, times: Array | None, k: int, known: tuple[str, ...]
     ) -> tuple[Array, Array]:
-        """The best targets that no link of the `known` parts leads to, and their scores. Where too
+        """The best targets that no link of the `known` splits leads to, and their scores. Where too
         few remain, they are -1 and -inf."""
         k = min(k, self._links.size[1])
+        require_memory(
+            len(sources) * k * _BYTES_PER_LISTED,
+            f"The best {k:,} targets of {len(sources):,} nodes",
+            "Lower --top-k, or choose fewer nodes with --ids.",
+        )
 
         def best(chosen: Array, queries: Tensor, candidates: Tensor) -> Tensor:
             scores = queries.new_empty((len(queries), 0))
             nodes = scores.long()
             hidden = self._links.partners(known, 0, sources[chosen])
             faults = queries.new_zeros((), dtype=torch.float64)
-            for start, block, fault in self._score_blocks(0, queries, candidates, hidden):
+            for start, block, fault in self._score_blocks(
+                0, sources[chosen], queries, candidates, hidden
+            ):
                 faults = faults + fault
                 top, places = block.topk(min(k, block.size(1)))
                 scores, nodes = torch.cat([scores, top], 1), torch.cat([nodes, places + start], 1)
@@ -158,22 +189,40 @@ class Ranker:
         return table
 
     def _score_blocks(
-        self, end: int, queries: Tensor, candidates: Tensor, hidden: Array, *appended: Tensor
+        self,
+        end: int,
+        asking: Array,
+        queries: Tensor,
+        candidates: Tensor,
+        hidden: Array,
+        *appended: Tensor,
     ) -> Iterator[tuple[int, Tensor, Tensor]]:
         """Yields each block's first candidate, its scores, which are -inf for the `hidden` pairs,
         and a number to add to the result, which is NaN unless all of the decoder's were finite."""
         hidden = hidden[:, hidden[1].argsort()]
         size = max(1, _BLOCK_VALUES // (len(queries) * self._decoder.cost))
+        similar = None if self.knn is None else self.knn.knn.against_all(end, asking).tocsc()
         for start in range(0, len(candidates), size):
             block = self._upload(candidates[start : start + size]).float()
             block = torch.cat([block, *appended]) if appended else block
             pair = (queries, block) if end == 0 else (block, queries)
             scores = self._decoder.all_pairs(*pair)
             scores, fault = scores if end == 0 else scores.T, _nan_unless_finite(scores)
+            if self.knn is not None and similar is not None:
+                term = self.knn.of(similar[:, start : start + size].toarray())
+                scores[:, : term.size(1)] += self._upload(term)
             rows, nodes = hidden[:, slice(*hidden[1].searchsorted([start, start + size]))]
             places = self._upload(torch.from_numpy(np.stack([rows, nodes - start])))
             scores.index_put_(tuple(places), scores.new_full((), -torch.inf))
             yield start, scores, fault
+
+    def _with_knn(self, scores: Tensor, sources: Array, targets: Array) -> Tensor:
+        if self.knn is None:
+            return scores
+        similar = self.knn.knn.of_pairs(
+            *(nodes.ravel() for nodes in np.broadcast_arrays(sources, targets))
+        )
+        return scores + self._upload(self.knn.of(similar)).reshape(scores.shape)
 
     def _rows(self, end: int, nodes: Array, times: Array | None) -> tuple[Tensor, Array]:
         """A row for each distinct node and time, and which of them each entry has."""
@@ -201,7 +250,7 @@ class Ranker:
     def _by_period(
         self, times: Array | None, count: int, work: Callable[[Array, int | None], Tensor]
     ) -> Tensor:
-        periods = self._links.periods(times, count)
+        periods = self._periods.of(times, count)
         order = np.concatenate([group for group, _ in periods]).argsort()
         results = torch.cat([work(*period) for period in periods])
         checked(results.nan_to_num(torch.nan, neginf=0))

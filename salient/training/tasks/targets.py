@@ -1,6 +1,7 @@
 """What a model's outputs mean: classes, several labels at once, or quantities."""
 
-from dataclasses import dataclass
+import contextlib
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -8,8 +9,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from salient._checks import brief
-from salient.training.config import LabelKind
+from salient.training.config import LabelKind, TrainConfig
 from salient.training.tasks.metrics import METRICS, LabelMetric, Score
+from salient.training.tasks.scaling import Scaling, fit_scaling, standardized
 
 # The first of each is the default.
 _METRICS_BY_TASK = {
@@ -27,6 +29,9 @@ class Targets:
     """Of the outputs."""
     class_names: list[str] | None = None
     """If the labels were words in the files that the store was converted from."""
+    scaling: Scaling | None = None
+    """The outputs of a regression are standardised by this."""
+    loss: str = "mse"
 
     @classmethod
     def of(cls, attribute: str, y: Tensor, name: Any, class_names: list[str] | None) -> "Targets":
@@ -48,12 +53,30 @@ class Targets:
                 "but y holds other values."
             )
         if name != "single_label":
-            return cls(name, columns)
+            return cls(name, columns, class_names if name == "multi_label" else None)
         return cls(name, _count_classes(attribute, y), class_names)
+
+    def fitted(self, y: Tensor, options: TrainConfig) -> "Targets":
+        """`y` is of the training seeds."""
+        if self.name != "regression":
+            return self
+        scaling = fit_scaling(self.labels(y)) if options.standardize else None
+        return replace(self, scaling=scaling, loss=options.loss)
 
     @property
     def baseline_name(self) -> str:
-        return "the mean" if self.name == "regression" else "the commonest label"
+        if self.name != "regression":
+            return "the commonest label"
+        return "the median" if self.loss == "mae" else "the mean"
+
+    def as_history(self, y: Tensor, names: list[str] | None) -> Tensor:
+        """Returns the labels as features, of which the last says whether there is a label."""
+        labels, is_known = self._renumbered(self.labels(y), names), self.is_labelled(y)
+        if self.name == "single_label":
+            columns = labels.unsqueeze(1) == torch.arange(self.width)
+        else:
+            columns = standardized(labels, self.scaling).nan_to_num(0)
+        return torch.column_stack([columns.float(), is_known.float()])
 
     def labels(self, y: Tensor) -> Tensor:
         """Rows of `y`, as int64 classes with -1 for unknown, or as a float matrix with NaN."""
@@ -72,7 +95,10 @@ class Targets:
         if self.name == "single_label":
             return labels[labels >= 0].bincount(minlength=self.width).add(1).log().unsqueeze(0)
         means = labels.double().nanmean(0, keepdim=True).nan_to_num(0).float()
-        return means if self.name == "regression" else means.logit(1e-6)
+        if self.name != "regression":
+            return means.logit(1e-6)
+        medians = labels.nanmedian(0, keepdim=True).values.nan_to_num(0)
+        return standardized(medians if self.loss == "mae" else means, self.scaling)
 
     def class_weights(self, given: Any, y: Tensor, device: torch.device) -> Tensor | None:
         """Of each class, or of each label's positives. `y` is of the training seeds."""
@@ -98,17 +124,21 @@ class Targets:
         labels = self.labels(y)
         if self.name == "single_label":
             return F.cross_entropy(out.float(), labels, weights, reduction="none")
-        known, pair = ~labels.isnan(), (out.float(), labels.nan_to_num(0))
+        known, pair = (
+            ~labels.isnan(),
+            (out.float(), standardized(labels, self.scaling).nan_to_num(0)),
+        )
         if self.name == "multi_label":
             each = F.binary_cross_entropy_with_logits(*pair, reduction="none", pos_weight=weights)
         else:
-            each = F.mse_loss(*pair, reduction="none")
+            each = (F.l1_loss if self.loss == "mae" else F.mse_loss)(*pair, reduction="none")
         return (each * known).sum(1) / known.sum(1)
 
     def predictions(self, out: Tensor) -> Tensor:
         """Probabilities, or for regression the values."""
         if self.name == "regression":
-            return out.float()
+            centres, scales = torch.tensor(self.scaling or [[0.0], [1.0]], device=out.device)
+            return out.float() * scales + centres
         return out.float().softmax(1) if self.name == "single_label" else out.float().sigmoid()
 
     def metric(self, name: str | None) -> LabelMetric:
@@ -130,17 +160,30 @@ class Targets:
         own words."""
         if not (known := self.is_labelled(y)).any():
             raise ValueError(f"None of the {len(y)} nodes has a label to score against.")
-        outputs, labels = outputs[known].float(), self.labels(y[known])
-        if self.class_names is not None and names not in (None, self.class_names):
-            numbers = {name: number for number, name in enumerate(self.class_names)}
-            # A class that the model never saw gets a number that it cannot predict.
-            labels = labels.new_tensor([numbers.get(name, len(numbers)) for name in names])[labels]
+        outputs, labels = outputs[known].float(), self._renumbered(self.labels(y[known]), names)
         if not (valid := ~self.predictions(outputs).isnan().any(1)).any():
             raise ValueError(
                 f"The model gave NaN for all {len(valid)} labelled seeds, so there is no score. "
                 "Look for NaN or huge values in x."
             )
-        return Score(metric.score(outputs[valid], labels[valid]), int((~valid).sum()))
+        outputs, labels, others = outputs[valid], labels[valid], []
+        outputs = self.predictions(outputs) if self.name == "regression" else outputs
+        for name in _METRICS_BY_TASK[self.name]:
+            with contextlib.suppress(ValueError):  # It does not fit these labels.
+                if (other := self.metric(name)) is not metric:
+                    others.append((other, other.score(outputs, labels)))
+        return Score(metric.score(outputs, labels), int((~valid).sum()), tuple(others))
+
+    def _renumbered(self, labels: Tensor, names: list[str] | None) -> Tensor:
+        if self.class_names is None or names is None or names == self.class_names:
+            return labels
+        if self.name != "single_label":
+            raise ValueError(
+                "This graph's labels have other names than the model's. Convert it with --like."
+            )
+        numbers = {name: number for number, name in enumerate(self.class_names)}
+        # A class that the model never saw gets a number that it cannot predict.
+        return labels.new_tensor([*(numbers.get(name, len(numbers)) for name in names), -1])[labels]
 
 
 def _are_flags(y: Tensor) -> bool:

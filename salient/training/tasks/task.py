@@ -1,30 +1,39 @@
 """What the trainer and a trained run ask of a task."""
 
 import abc
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from salient._arrays import Array
 from salient._checks import brief
 from salient._ranks import Ranks
+from salient.graph import values
+from salient.graph.attributes import stores_of
 from salient.graph.graph import Graph
+from salient.graph.overlaps import SPLITS
+from salient.graph.source import Source
 from salient.graph.topology import EdgeType, NodeType
+from salient.nn.temporal_sage import EDGE_INPUTS
 from salient.sampling.options import SamplingOptions
 from salient.sampling.seeding import Seeding
 from salient.training.config import Config
 from salient.training.tasks.decoders import Decoder
+from salient.training.tasks.messages import MessageGraph, name_times_as_usual
 from salient.training.tasks.metrics import Metric, Score
+from salient.training.tasks.seeds import Seeds
 from salient.training.tasks.targets import Targets
 
-PARTS = ("train", "valid", "test")
-
 Encode: TypeAlias = Callable[[NodeType, Array, Array | None], Tensor]
-"""From nodes, and perhaps a time for each, to the model's rows for them on the host. All ranks
-make the same calls, and all get every row."""
+"""It takes nodes, and perhaps a time for each, and returns the model's rows for them on the host.
+All ranks make the same calls, and all get every row."""
+
+LINK_KEYS = ("train.negatives", "train.num_negatives", "train.eval_negatives", "model.item_knn")
 
 
 @dataclass(frozen=True)
@@ -35,36 +44,47 @@ class Scorer:
     decoder: Any
     ranks: Ranks
     device: torch.device
+    known: tuple[str, ...] = ("train",)
+    """It may take the links of these splits for facts, whatever their times."""
 
 
 class Task(abc.ABC):
-    """Making one from a checkpoint's `record` reads no labels, since new data may have none."""
+    """Making one from a checkpoint's `record` needs no labels, since new data may have none."""
 
     name: str
     noun: str
-    """What its seeds are called."""
+    """This is what its seeds are called."""
+    seed_types: tuple[NodeType, ...]
+    """This has the type of its nodes, or those of its links' two ends."""
     metric: Metric
     out_channels: int
-    """Of the model."""
-    neighbors: SamplingOptions
-    """It says which neighbours are drawn."""
+    """This is the width of the model's rows."""
+    width: int
+    """This is the width of its outputs, which a decoder may make from those rows."""
     baseline_name: str
     targets: Targets | None = None
-    """What its labels are, if it has any."""
+    """This says what its labels are, if it has any."""
     stored_labels: dict[str, Any] | None = None
-    """What the store records of the column that they came from."""
+    """This is what the store records of the column that they came from."""
+    answers_with_lists = False
+    """Whether users ask for each node's best targets, unless they say otherwise."""
+    _sampling: SamplingOptions
 
     def __init__(self, graph: Graph, config: Config) -> None:
         self.graph, self.config = graph, config
+        self._reads_events = config.model.name == "TemporalSAGE"
 
     @property
     @abc.abstractmethod
     def record(self) -> dict[str, Any]:
-        """What the model's outputs mean, for a checkpoint."""
+        """Returns what the model's outputs mean, for a checkpoint."""
 
     @abc.abstractmethod
-    def seeds_of(self, part: str) -> Array:
-        """Nodes, or `[2, n]` links. Having none is an error."""
+    def has(self, split: str) -> bool: ...
+
+    @abc.abstractmethod
+    def examples(self, split: str) -> Seeds:
+        """Returns all of a split, with or without labels. Having none is an error."""
 
     @abc.abstractmethod
     def training_seeds(self, sampling: SamplingOptions, device: torch.device) -> Seeding:
@@ -75,57 +95,140 @@ class Task(abc.ABC):
 
     @abc.abstractmethod
     def losses(self, forward: Callable[..., Any], batch: Any) -> Tensor:
-        """One per seed."""
+        """Returns one for each seed."""
 
     @abc.abstractmethod
-    def score(self, part: str, scorer: Scorer) -> Score:
-        """The same on all ranks."""
+    def outputs(self, seeds: Seeds, scorer: Scorer) -> Tensor:
+        """Returns a row for each seed, which `predictions` turns into what users get."""
 
     @abc.abstractmethod
-    def baseline(self, part: str, ranks: Ranks) -> float:
-        """The score of a plain rule that needs no model."""
+    def score(self, split: str, scorer: Scorer) -> Score:
+        """It is the same on all ranks."""
 
     @abc.abstractmethod
-    def times(self, node_type: NodeType, nodes: Array) -> Array | None:
-        """The loaders' `input_time` for applying the model to those nodes."""
+    def baseline(self, split: str, ranks: Ranks) -> float:
+        """Returns the score of a plain rule that needs no model."""
+
+    @abc.abstractmethod
+    def strong_baselines(self, split: str, ranks: Ranks) -> dict[str, float]:
+        """Returns, by name, the scores of what a user would try before a graph neural network."""
 
     @abc.abstractmethod
     def embedded_type(self, argument: str, named: str | None) -> NodeType:
-        """The type whose embeddings a user asks for."""
+        """Returns the type whose embeddings a user asks for."""
+
+    def seeds(self, split: str) -> Seeds:
+        """Returns the examples of a split that can be trained on or scored."""
+        seeds = self.examples(split)
+        if self.targets is None or seeds.labels is None:
+            return seeds
+        if not (is_labelled := self.targets.is_labelled(seeds.labels).numpy()).any():
+            raise ValueError(
+                f"None of the {len(seeds)} {self.noun} of the {split} split has a label."
+            )
+        return seeds.where(is_labelled)
+
+    def validate(self, scorer: Scorer) -> Score:
+        """A task may set what the decoder cannot learn from the training seeds."""
+        return self.score("valid", scorer)
+
+    def top_k(
+        self, sources: Array | str, k: int, at: int | None, scorer: Scorer
+    ) -> tuple[Array, Array, Array]:
+        """Returns the sources, which a split's name stands for, their best targets and the scores."""
+        raise ValueError(f"--top-k and top_k need a run on links, but the task is {self.name}.")
+
+    def times(self, node_type: NodeType, nodes: Array, at: int | None = None) -> Array | None:
+        """Returns the moments as of which the model answers for those nodes."""
+        if self.neighbors.time_attr is None:
+            if at is not None:
+                raise ValueError(
+                    "The run was trained without times, so it cannot answer as of one."
+                )
+            return None
+        return np.full(len(nodes), self._now if at is None else at)
 
     def predictions(self, out: Tensor) -> Tensor:
-        """What users get of the outputs."""
+        """Returns what users get of the outputs."""
         return out.float() if self.targets is None else self.targets.predictions(out)
 
     def decoder(self) -> Decoder | None:
         return None
 
     def protocol(self) -> str | None:
-        """What a reader needs to know to compare the score with others."""
+        """Returns what a reader needs to know to compare the score with others."""
         return None
 
-    def cautions(self) -> Iterator[str]:
-        """Signs that a run will finish with a score that misleads."""
-        times = [name for name in ("edge_time", "node_time", "time") if name in self.graph]
-        if times and self.neighbors.time_attr is self.config.loader.time_attr is None:
-            yield (
-                f"The graph has {times[0]}, but sampling ignores it, so the model may read the "
-                f"future. Set loader.time_attr={times[0]}, or to \"''\" if times do not matter."
-            )
+    @functools.cached_property
+    def neighbors(self) -> SamplingOptions:
+        """This says which neighbours are drawn."""
+        if not (self._reads_events and self._sampling.is_temporal):
+            return self._sampling
+        names = tuple(name for name in ("node_time", "edge_time") if name in self.training_graph)
+        return replace(self._sampling, time_attr=names)
+
+    @functools.cached_property
+    def training_graph(self) -> Graph:
+        return self._messages(())
+
+    @functools.cached_property
+    def scoring_graph(self) -> Graph:
+        """What is held out is history too, as long as time hides it from itself."""
+        is_fair = self.config.train.history and self._sampling.strict_time
+        return self._messages(SPLITS[1:], by_time=True) if is_fair else self.training_graph
+
+    @functools.cached_property
+    def serving_graph(self) -> Graph:
+        """This has all that the store knows."""
+        return self._messages(SPLITS[1:]) if self.config.train.history else self.training_graph
+
+    def all_times(self, graph: Graph) -> list[Array]:
+        source, names = Source(graph), self.neighbors.time_names
+        named = [
+            a for name in names for a in source.named("loader.time_attr", name, graph._topology)
+        ]
+        return [values.to_numpy(attribute.label, attribute.value).ravel() for attribute in named]
+
+    @functools.cached_property
+    def _now(self) -> int:
+        return 1 + max(
+            (int(a.max()) for a in self.all_times(self.serving_graph) if len(a)), default=0
+        )
+
+    def _add_label_history(self, messages: MessageGraph, splits: tuple[str, ...]) -> None:
+        """Gives edges the labels of those splits as `edge_history`."""
+        return
+
+    def _messages(self, held_out: tuple[str, ...], *, by_time: bool = False) -> Graph:
+        train, names = self.config.train, self._sampling.time_names
+        if not (self._reads_events or train.add_reverses or (held_out and self.graph.link_split)):
+            return self.graph
+        messages = MessageGraph(self.graph)
+        for needed in names if by_time else [None]:
+            messages.add_held_out(held_out, needed)
+        if self._reads_events:
+            messages = MessageGraph(messages.build())
+            name_times_as_usual(messages.graph, names)
+            for store in stores_of(messages.graph._attributes).values():
+                for name in () if self.config.model.edge_features else EDGE_INPUTS:
+                    store.pop(name, None)
+        if train.add_reverses:
+            messages.add_reverses()
+        if train.label_history:
+            self._add_label_history(messages, ("train", *held_out))
+        messages.mark_reverses()
+        return messages.build()
 
     def _refuse(self, *keys: str) -> None:
-        """Settings that would have no effect."""
+        """Refuses settings that would have no effect."""
         for section, _, name in (key.partition(".") for key in keys):
             settings = getattr(self.config, section)
             if getattr(settings, name) != getattr(type(settings), name):
                 raise ValueError(f"{section}.{name} does not apply to the task {self.name}.")
 
 
-LINK_KEYS = ("train.negatives", "train.num_negatives", "train.eval_negatives")
-
-
 def store_of(data: Any, key: NodeType | EdgeType) -> Any:
-    """Where a graph or a batch has a type's attributes."""
+    """Returns where a graph or a batch has a type's attributes."""
     return data if key is None else data[key]
 
 

@@ -9,26 +9,30 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch_geometric.nn import GINConv, GINEConv, GraphConv, SAGEConv
 
 from salient._arrays import Array
 from salient._ranks import Ranks
 from salient.graph.graph import Graph
+from salient.graph.moments import read_moment
+from salient.graph.overlaps import SPLITS
 from salient.graph.topology import NodeType
 from salient.inference.exact import infer_exact
 from salient.inference.job import Job, Progress
-from salient.inference.readout import DEFAULT_FANOUT, Request
+from salient.inference.readout import Request
 from salient.inference.sampled import SampledInference, Sampling
-from salient.nn import GIN
+from salient.nn import GIN, LightGCN, TemporalSAGE
 from salient.pipeline.options import DeviceOptions
 from salient.training.config import Config
 from salient.training.config_file import flatten
+from salient.training.identity import count_seen
 from salient.training.launch import choose_device
 from salient.training.learner import autocast, load_weights
-from salient.training.meaning import Calling, check_labels, check_meaning
+from salient.training.meaning import Calling, check_labels, check_meaning, split_digest, weights_for
 from salient.training.models import build_network
 from salient.training.network import Network, model_of
 from salient.training.run_folder import RunFolder
-from salient.training.tasks.choosing import make_task
+from salient.training.tasks.making import make_task
 from salient.training.tasks.task import Scorer
 
 # The other settings describe the model, or how it was trained.
@@ -62,6 +66,12 @@ def inference_config(folder: RunFolder, overrides: Iterable[str], exact: bool = 
     return config
 
 
+def answering_checkpoint(folder: RunFolder, *, knows_all: bool) -> dict[str, Any]:
+    """A model that was refitted on all the data answers, unless a split is to be scored."""
+    is_refitted = knows_all and folder.refitted.is_finished and folder.config().train.refit
+    return (folder.refitted if is_refitted else folder).load_checkpoint("best")
+
+
 class TrainedModel:
     """A fanout of None stands for exact inference."""
 
@@ -75,20 +85,25 @@ class TrainedModel:
         progress: Progress | None = None,
         *,
         serves: bool = False,
+        knows_all: bool = False,
     ) -> None:
-        """One that `serves` is asked often, and mostly about a few nodes."""
+        """One that `serves` is asked often, and mostly about a few nodes. One that `knows_all` uses
+        what is held out too, and so cannot be scored."""
         self._config, self._ranks, self._serves = config, ranks, serves
         self._calling = Calling.recorded_in(checkpoint)
         self._device = choose_device(config.device)
-        self.cautions = check_meaning(checkpoint, graph)
+        check_meaning(checkpoint, graph)
+        self._meaning = checkpoint.get("meaning", {})
+        self._known = SPLITS if knows_all and config.train.history else SPLITS[:1]
         self.task = make_task(graph, config, checkpoint["task"])
-        self.cautions += check_labels(checkpoint, self.task)
+        self.notes = check_labels(checkpoint, self.task)
         with torch.random.fork_rng([]):
             network, self._inputs = build_network(self.task, self._calling.optional_inputs)
-        load_weights(network, checkpoint["model"])
+        load_weights(network, weights_for(checkpoint, graph))
+        graph = self.task.serving_graph if knows_all else self.task.scoring_graph
         self.model, self._graph, self._decoder = model_of(network).to(self._device), graph, None
         if isinstance(network, Network):
-            self._graph = network.with_embeddings(graph)
+            self._graph = network.prepared_graph(graph)
             self._decoder = network.decoder and network.decoder.to(self._device)
         self.model.eval()
         sizes = config.loader.batch_size, config.loader.num_workers
@@ -98,9 +113,35 @@ class TrainedModel:
 
     @property
     def default_fanout(self) -> list[int]:
-        scored = self._config.loader.scoring_fanout
-        is_kept = isinstance(self.model, GIN) or self._decoder is not None
-        return scored if is_kept else [DEFAULT_FANOUT] * len(scored)
+        """Inference is what was validated."""
+        return self._config.loader.scoring_fanout
+
+    def count_seen(self, split: str) -> int:
+        """Counts the seeds of a held-out split that the model may have trained on."""
+        if split == "train":
+            return 0
+        return count_seen(self._meaning, self.task, split, split_digest(self.task))
+
+    def moment(self, name: str, value: Any) -> int | None:
+        return (
+            None if value is None else read_moment(name, value, self.task.graph._made("time_unit"))
+        )
+
+    def check_exact(self) -> None:
+        """A sum over all neighbours is larger than any that training saw in a sample."""
+        sums = isinstance(self.model, GIN) or any(
+            isinstance(layer, GINConv | GINEConv | GraphConv | SAGEConv)
+            and layer.aggr in ("add", "sum")
+            for layer in self.model.modules()
+        )
+        indexes, fanout = self._graph._topology.indexes.values(), self.default_fanout
+        if sums and any(
+            0 <= hop < index.degrees().max(initial=0) for hop in fanout for index in indexes
+        ):
+            raise ValueError(
+                f"The model sums over neighbours, and was validated with the fanout {fanout}, so "
+                "exact inference would give it sums that it never saw. Leave --exact out."
+            )
 
     @property
     def has_exact(self) -> bool:
@@ -108,14 +149,13 @@ class TrainedModel:
 
     def scorer(self, fanout: list[int] | None) -> Scorer:
         encode = functools.partial(self._infer, fanout)
-        return Scorer(encode, self._decoder, self._ranks, self._device)
+        return Scorer(encode, self._decoder, self._ranks, self._device, self._known)
 
-    def outputs(self, node_type: NodeType, nodes: Array, fanout: list[int] | None) -> Tensor:
-        return self._infer(fanout, node_type, nodes, self.task.times(node_type, nodes))
-
-    def embeddings(self, node_type: NodeType, nodes: Array, fanout: list[int] | None) -> Tensor:
-        """What the decoder reads, or without one the last hidden state."""
-        times = self.task.times(node_type, nodes)
+    def embeddings(
+        self, node_type: NodeType, nodes: Array, fanout: list[int] | None, at: int | None = None
+    ) -> Tensor:
+        """Returns what the decoder reads, or without one the last hidden state."""
+        times = self.task.times(node_type, nodes, at)
         return self._infer(fanout, node_type, nodes, times, embeddings=self._decoder is None)
 
     def _infer(
@@ -127,6 +167,8 @@ class TrainedModel:
         *,
         embeddings: bool = False,
     ) -> Tensor:
+        if fanout is None and self.has_exact and isinstance(self.model, TemporalSAGE | LightGCN):
+            fanout = [-1] * self.model.num_layers
         samples_degrees, neighbors = self._calling.samples_degrees, self.task.neighbors
         request = Request(self.model, self._inputs, fanout, embeddings, samples_degrees, neighbors)
         with torch.no_grad(), autocast(self._config.train, self._device):

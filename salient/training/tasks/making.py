@@ -1,4 +1,4 @@
-"""The task that a config names, or else that its graph suggests."""
+"""Making the task that a config names, or else that its graph suggests."""
 
 from typing import Any
 
@@ -9,10 +9,17 @@ from salient.training.tasks.links import LinkTask
 from salient.training.tasks.nodes import NodeTask
 from salient.training.tasks.task import Task
 
+_TASKS: dict[Any, Any] = {"link": LinkTask, "edge_label": EdgeLabelTask}
+
 
 def make_task(graph: Graph, config: Config, record: dict[str, Any] | None = None) -> Task:
     """`record` is that of a trained model."""
     name = config.train.task if record is None else record["name"]
-    if name == "link" or (name is None and "y" not in graph and graph.link_split):
-        return LinkTask(graph, config, record)
-    return (EdgeLabelTask if name == "edge_label" else NodeTask)(graph, config, record)
+    if name is None and not has_node_labels(graph):
+        name = "link"
+    task: Task = _TASKS.get(name, NodeTask)(graph, config, record)
+    return task
+
+
+def has_node_labels(graph: Graph) -> bool:
+    return "y" in graph or bool(graph.split_attributes)

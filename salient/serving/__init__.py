@@ -1,0 +1,1 @@
+"""Answering with a trained model: `salient infer` and `salient.load_run`."""

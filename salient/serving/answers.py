@@ -1,0 +1,179 @@
+"""What `salient infer` writes for a request, and the score that goes with it."""
+
+import functools
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from salient._arrays import Array
+from salient.graph.topology import NodeType
+from salient.inference.files import Key, Rows
+from salient.serving.trained import TrainedModel
+from salient.store.naming import Names
+from salient.training.tasks.labelled import LabelledTask
+from salient.training.tasks.metrics import Score
+from salient.training.tasks.seeds import Seeds
+from salient.training.tasks.task import Scorer, Task
+
+_USUAL_K = 10
+
+
+@dataclass(frozen=True)
+class Question:
+    """Each field is the flag of that name."""
+
+    split: str | None = None
+    """This is `--nodes`, unless that is all."""
+    ids: Path | None = None
+    pairs: Path | None = None
+    top_k: int | None = None
+    embeddings: bool = False
+    node_type: str | None = None
+    at: str | None = None
+
+    def is_for_lists(self, task: Task) -> bool:
+        is_usual = task.answers_with_lists and self.pairs is None and not self.embeddings
+        return is_usual or self.top_k is not None
+
+
+@dataclass(frozen=True)
+class Answer:
+    rows: Rows
+    subject: str
+    """This says what was computed, such as `40 nodes`."""
+    score: Score | None = None
+    seen: int = 0
+    """There is no score if the model may have trained on any of the seeds. These are how many."""
+
+
+def answer(trained: TrainedModel, question: Question, fanout: list[int] | None) -> Answer:
+    task, split, scorer = trained.task, question.split, trained.scorer(fanout)
+    at = trained.moment("--at", question.at)
+    if split == "train" and len(task.seed_types) == 2 and not question.embeddings:
+        raise ValueError("Training links would see themselves. Pass --nodes valid or test.")
+    if question.embeddings:
+        node_type = task.embedded_type("--node-type", question.node_type)
+        nodes = _nodes(task, node_type, question)
+        keys = {"id": _key(task, node_type, nodes)}
+        rows = Rows(
+            keys, trained.embeddings(node_type, nodes, fanout, at), Tensor.float, "embedding"
+        )
+        return Answer(rows, f"{len(nodes):,} nodes")
+    if question.is_for_lists(task):
+        rows, subject = _lists(task, scorer, question, at)
+    else:
+        seeds = _seeds(task, question, at)
+        outputs = task.outputs(seeds, scorer)
+        rows = _predictions(task, _keys(task, seeds, has_times=split is not None), outputs)
+        subject = f"{len(seeds):,} {'nodes' if len(task.seed_types) == 1 else 'pairs'}"
+    if split is None:
+        return Answer(rows, subject)
+    if not isinstance(task, LabelledTask):
+        score = functools.partial(task.score, split, scorer)
+    elif seeds.labels is not None and task.targets.is_labelled(seeds.labels).any():
+        score = functools.partial(task.judge, seeds, outputs)
+    else:
+        return Answer(rows, subject)
+    seen = trained.count_seen(split)
+    return Answer(rows, subject, None if seen else score(), seen)
+
+
+def _lists(task: Task, scorer: Scorer, question: Question, at: int | None) -> tuple[Rows, str]:
+    source, target, k = task.seed_types[0], task.seed_types[-1], question.top_k or _USUAL_K
+    sources, best, scores = task.top_k(
+        question.split or _nodes(task, source, question), k, at, scorer
+    )
+    owners, places = np.nonzero(best >= 0)
+    keys = {
+        "id": _key(task, source, sources[owners]),
+        "rank": Key(places + 1),
+        "candidate": _key(task, target, best[owners, places]),
+    }
+    rows = Rows(keys, torch.from_numpy(scores[owners, places, None]), Tensor.float, "score")
+    return rows, f"the top {k} for {len(sources):,} nodes"
+
+
+def _seeds(task: Task, question: Question, at: int | None) -> Seeds:
+    is_of_links = len(task.seed_types) == 2
+    if question.pairs is not None and not is_of_links:
+        raise ValueError(f"--pairs needs a run on links, but the task is {task.name}.")
+    if question.ids is not None and is_of_links:
+        raise ValueError("--ids needs --top-k or --embeddings here. For links, pass --pairs.")
+    if question.split is not None:
+        return task.examples(question.split)
+    if question.pairs is not None:
+        nodes = _read(task, question.pairs, *task.seed_types)
+    else:
+        nodes = _nodes(task, task.seed_types[0], question)[None]
+    return Seeds(nodes, task.times(task.seed_types[0], nodes[0], at))
+
+
+def _keys(task: Task, seeds: Seeds, *, has_times: bool) -> dict[str, Key]:
+    """An example that may repeat its nodes is told from the others by its own id and its time."""
+    names = ("id",) if len(task.seed_types) == 1 else ("src", "dst")
+    keys = {
+        a: _key(task, *end) for a, *end in zip(names, task.seed_types, seeds.nodes, strict=True)
+    }
+    if seeds.edge_ids is not None:
+        keys = {"edge_id": Key(seeds.edge_ids.numpy(), _edge_ids)} | keys
+    if has_times and seeds.times is not None and (len(names) == 2 or task.graph.split_attributes):
+        keys["time"] = Key(seeds.times, functools.partial(_as_given, task))
+    return keys
+
+
+def _edge_ids(rows: Array) -> Array:
+    """Text is stored as its bytes."""
+    return (
+        rows
+        if rows.ndim == 1
+        else np.array([bytes(row).rstrip(b"\0").decode() for row in rows], object)
+    )
+
+
+def _as_given(task: Task, times: Array) -> Array:
+    """Times that were dates become dates again."""
+    record, unit = task.graph._record, task.graph._made("time_unit")
+    tables = [*record.nodes.values(), *record.edges.values()] if record else []
+    if unit is None or not any(
+        "dates" in ((table or {}).get("settings") or ()) for table in tables
+    ):
+        return times
+    return times.astype(f"datetime64[{'D' if unit == 'day' else unit}]")
+
+
+def _predictions(task: Task, keys: dict[str, Key], outputs: Tensor) -> Rows:
+    if (targets := task.targets) is None:
+        return Rows(keys, outputs, task.predictions, "score")
+    if targets.name == "single_label":
+        classes = np.array(targets.class_names or range(targets.width))
+        return Rows(keys, outputs, task.predictions, "probability", classes)
+    column = "prediction" if targets.name == "regression" else "probability"
+    return Rows(keys, outputs, task.predictions, column, names=targets.class_names)
+
+
+def _nodes(task: Task, node_type: NodeType, question: Question) -> Array:
+    if question.ids is not None:
+        nodes: Array = _read(task, question.ids, node_type)[0]
+        return nodes
+    if question.split is None:
+        return np.arange(task.graph._topology.num_nodes[node_type])
+    if task.seed_types != (node_type,):
+        raise ValueError(f"These nodes have no {question.split} split. To choose some, pass --ids.")
+    return np.asarray(task.examples(question.split).nodes[0])
+
+
+def _key(task: Task, node_type: NodeType, nodes: Array) -> Key:
+    return Key(nodes, Names(task.graph, node_type).ids_of)
+
+
+def _read(task: Task, path: Path, *node_types: NodeType) -> Array:
+    from salient.convert.id_lists import read_nodes  # It imports pyarrow.
+
+    edge_type = task.record.get("edge_type")
+    roles = task.graph._columns("edges", edge_type and tuple(edge_type)).get("roles", {})
+    ends = ["src", "dst"] if node_types[0] == task.seed_types[0] else ["dst"]
+    named = zip(node_types, ends, strict=False)
+    return read_nodes(path, [Names(task.graph, key, roles.get(end, ())) for key, end in named])

@@ -1,0 +1,116 @@
+"""`salient.load_run`."""
+
+import functools
+import json
+import os
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from salient._checks import brief, integer, warn
+from salient._ranks import Ranks
+from salient.catalogue.named import DataConfig, open_dataset
+from salient.serving.trained import TrainedModel, answering_checkpoint, inference_config
+from salient.store.loading import as_path
+from salient.store.naming import Names, listed
+from salient.training.run_folder import RunFolder
+from salient.training.tasks.seeds import Seeds
+
+
+def load_run(
+    path: str | os.PathLike[str],
+    *,
+    data: str | os.PathLike[str] | None = None,
+    device: torch.device | str | None = None,
+) -> "Run":
+    """Opens the best model of a folder that `salient train` wrote.
+
+    Args:
+        path: The run folder. If its config names a class of the user's, that code runs.
+        data: Another store, whose features, types and embedded ids must mean the same.
+        device: Where the model runs. By default, as in the run's config.
+    """
+    folder = RunFolder(as_path(path))
+    changes: dict[str, Any] = {} if device is None else {"device": str(device)}
+    if data is not None:
+        changes["data"] = vars(DataConfig("store", str(as_path(data))))
+    overrides = [f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in changes.items()]
+    config = inference_config(folder, overrides)
+    checkpoint, graph = answering_checkpoint(folder, knows_all=True), open_dataset(config.data)
+    trained = TrainedModel(config, checkpoint, graph, Ranks(), serves=True, knows_all=True)
+    for note in trained.notes:
+        warn(note)
+    return Run(trained)
+
+
+class Run:
+    """A trained model that answers by the ids of the files that its store was converted from."""
+
+    def __init__(self, trained: TrainedModel) -> None:
+        self._trained, self._task = trained, trained.task
+        self._fanout = trained.default_fanout
+        self._scorer = trained.scorer(self._fanout)
+        self._names = functools.cache(functools.partial(Names, trained.task.graph))
+
+    @property
+    def class_names(self) -> list[str] | None:
+        """Of the columns that `predict` gives, if the classes were words."""
+        return None if self._task.targets is None else self._task.targets.class_names
+
+    def predict(self, ids: Any, at: Any = None) -> Tensor:
+        """Returns a row for each id: probabilities, or for regression the values.
+
+        Args:
+            ids: For a run on links, these are `(source, target)` pairs. The task `link` gives scores.
+            at: The model sees only what came before this moment, which is a date or a number in the
+                store's unit. By default it sees all that the store knows, except that a labelled
+                node with a time of its own is judged as of then.
+        """
+        task, rows = self._task, listed("ids", ids)
+        if not rows:
+            return torch.empty(0, task.width)
+        columns: Any = [rows]
+        if len(task.seed_types) == 2:
+            if others := [
+                row for row in rows if not isinstance(row, tuple | list) or len(row) != 2
+            ]:
+                raise ValueError(
+                    f"This run predicts links, so predict takes (source, target) pairs, but got "
+                    f"{brief(others[0])}. For a node's best targets, call top_k."
+                )
+            columns = zip(*rows, strict=True)
+        ends = zip(task.seed_types, columns, strict=True)
+        nodes = np.stack([self._names(node_type).nodes_of(column) for node_type, column in ends])
+        times = task.times(task.seed_types[0], nodes[0], self._trained.moment("at", at))
+        return task.predictions(task.outputs(Seeds(nodes, times), self._scorer))
+
+    def embed(self, ids: Any, node_type: str | None = None, at: Any = None) -> Tensor:
+        """Returns a row for each id: the last hidden state, or for links what the decoder reads.
+
+        `node_type` defaults to that of the labelled nodes, or of the links' sources. `at` is as for
+        `predict`.
+        """
+        key = self._task.embedded_type("node_type", node_type)
+        if len(nodes := self._names(key).nodes_of(ids)) == 0:
+            return torch.empty(0, self._task.config.model.hidden_channels)
+        return self._trained.embeddings(
+            key, nodes, self._fanout, self._trained.moment("at", at)
+        ).float()
+
+    def top_k(self, ids: Any, k: int = 10, at: Any = None) -> list[list[tuple[Any, float]]]:
+        """Returns for each source in `ids` its `k` best `(target, score)` that it has no link to.
+
+        The first call computes a row for every target, which later calls reuse. `at` is as for
+        `predict`.
+        """
+        task, k = self._task, integer("k", k, least=1)
+        sources, targets = (self._names(task.seed_types[end]) for end in (0, -1))
+        if len(nodes := sources.nodes_of(ids)) == 0:
+            return []
+        _, lists, scores = task.top_k(nodes, k, self._trained.moment("at", at), self._scorer)
+        return [
+            list(zip(targets.ids_of(best[best >= 0]).tolist(), own.tolist(), strict=False))
+            for best, own in zip(lists, scores, strict=True)
+        ]

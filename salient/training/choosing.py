@@ -1,0 +1,212 @@
+"""Choosing from the store what a config leaves unset. docs/training.md lists these rules."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from salient.convert.ogb import registry
+from salient.graph.graph import Graph
+from salient.graph.topology import ends
+from salient.training.config import Config
+from salient.training.standardizing import has_wild_features
+from salient.training.tasks.edges import EdgeTask
+from salient.training.tasks.making import has_node_labels, make_task
+from salient.training.tasks.messages import is_undirected
+from salient.training.tasks.nodes import NodeTask
+from salient.training.tasks.task import Task, store_of
+
+_TIMES = ("node_time", "edge_time", "time")
+_RARE, _MOST_HISTORY_CLASSES, _FEWEST_TARGETS_FOR_LISTS = 1 / 3, 64, 100
+
+
+class Choice(NamedTuple):
+    settings: dict[str, Any]
+    reason: str
+
+    def __str__(self) -> str:
+        named = ", ".join(f"{key}={value}" for key, value in self.settings.items())
+        return f"Chose {named}, since {self.reason}."
+
+
+def choose_settings(config: Config, graph: Graph) -> tuple[Config, list[Choice]]:
+    """Returns a config that leaves nothing to choose, and what a user should know of it."""
+    if not config.unset:
+        return config, []
+    chooser = _Chooser(config, graph)
+    chooser.run()
+    return chooser.config.settled(), chooser.choices
+
+
+class _Chooser:
+    def __init__(self, config: Config, graph: Graph) -> None:
+        self.config, self._graph = config, graph
+        self.choices: list[Choice] = []
+
+    def run(self) -> None:
+        if self.config.model.name == "SAGERI":
+            self._set(None, {"model.dropout": 0.1})
+        if self._graph._made("source") in registry.NAMES:  # These keep OGB's protocol.
+            return
+        if "edge_label" in self._graph and not has_node_labels(self._graph):
+            self._set("the edges have labels", {"train.task": "edge_label"})
+        self._choose_times(make_task(self._graph, self.config))
+        task = make_task(self._graph, self.config)
+        self._choose_scoring(task)
+        self._choose_model(task)
+        self._choose_reverses(task)
+        if self.config.model.name == "TemporalSAGE":
+            self._set(None, {"model.standardize": True})
+        elif "model.standardize" in self.config.unset and has_wild_features(task):
+            self._set("some features are far from unit scale", {"model.standardize": True})
+
+    def _set(self, reason: str | None, settings: dict[str, Any]) -> None:
+        """What the config sets stays. Without a reason, only the run's config.yaml shows it."""
+        chosen = {key: value for key, value in settings.items() if key in self.config.unset}
+        self.config = self.config.but(chosen)
+        if chosen and reason is not None:
+            self.choices.append(Choice(chosen, reason))
+
+    def _choose_times(self, task: Task) -> None:
+        graph, given = self._graph, self.config.loader.time_attr
+        names = [name for name in _TIMES if name in graph]
+        if isinstance(task, EdgeTask):
+            named = list(task.links.type) if task.links.type else None
+            self._set(None, {"train.edge_type": named, "train.history": True})
+            names = names if task.links.time_attr else []
+        if given in names and len(names) > 1:  # Either alone would let the other's future in.
+            self.config = self.config.but({"loader.time_attr": ",".join(names)})
+        if names and given is None:
+            settings = {"loader.time_attr": ",".join(names), "loader.strict_time": True}
+            self._set("a seed may see only what came strictly before it", settings)
+        if self.config.loader.time_attr:
+            self._set(None, {"loader.strict_time": True, "train.history": True})
+
+    def _choose_scoring(self, task: Task) -> None:
+        targets = task.targets
+        if targets is None:
+            sizes = [self._graph._topology.num_nodes[key] for key in task.seed_types]
+            is_open = self.config.train.eval_negatives is None
+            if len(set(task.seed_types)) > 1 and sizes[1] > _FEWEST_TARGETS_FOR_LISTS and is_open:
+                if _has_new_links(task):
+                    self._set(
+                        "links join two types, as in recommendation", {"train.metric": "recall@20"}
+                    )
+        elif targets.name == "regression":
+            self._set(
+                "the labels are quantities", {"train.metric": "mae", "train.standardize": True}
+            )
+            self._set(None, {"train.loss": "mae" if self.config.train.metric == "mae" else "mse"})
+        elif targets.name == "single_label" and (y := task.seeds("train").labels) is not None:
+            counts = torch.bincount(targets.labels(y))
+            if (others := 1 - float(counts.max() / counts.sum())) < _RARE:
+                metric = "roc_auc" if targets.width == 2 else "macro_f1"
+                self._set(f"one class has {1 - others:.0%} of the labels", {"train.metric": metric})
+
+    def _choose_model(self, task: Task) -> None:
+        graph, config = self._graph, self.config
+        has_inputs = "edge_attr" in graph or (
+            "edge_weight" in graph and not config.loader.weight_attr
+        )
+        if has_inputs:
+            self._set(None, {"model.edge_features": True})
+        has_inputs = has_inputs and self.config.model.edge_features
+        is_timed = bool(config.loader.time_attr)
+        recommends = task.targets is None and len(set(task.seed_types)) > 1
+        has_x = any("x" in store_of(graph, key) for key in task.seed_types)
+        # Those keys are about the model that is usual without a store's say.
+        is_open = "model.name" in config.unset and not (config.model.args or config.train.capture)
+        if (
+            is_open
+            and task.targets is None
+            and not (has_x or has_inputs)
+            and (recommends or not is_timed)
+        ):
+            self._set("the links have no features", {"model.name": "LightGCN"})
+        elif is_open and (is_timed or has_inputs):
+            reason = "the graph has times" if is_timed else "the edges have features"
+            self._set(reason, {"model.name": "TemporalSAGE"})
+        name, count = self.config.model.name, len(task.seeds("train"))
+        if name == "TemporalSAGE":
+            self._tune_temporal_sage(task, count)
+        elif name == "LightGCN":
+            self._tune_light_gcn(count)
+        is_of_lists = str(self.config.train.metric).startswith(("recall", "ndcg"))
+        if recommends and is_of_lists and name in ("LightGCN", "TemporalSAGE"):
+            self._set("a user's own items tell which others fit", {"model.item_knn": True})
+
+    def _tune_temporal_sage(self, task: Task, count: int) -> None:
+        config, is_timed = self.config, bool(self.config.loader.time_attr)
+        batch_size = 128 if count < 50_000 else 512
+        settings = {"model.hidden_channels": 64, "model.dropout": 0.1, "train.schedule": "cosine"}
+        settings |= {"loader.fanout": [32], "loader.batch_size": batch_size}
+        settings["train.epochs"] = _epochs(count, batch_size, steps=700, most=20)
+        if is_timed and config.loader.weight_attr is None:
+            settings["loader.temporal_strategy"] = "last"
+        if task.targets is not None and is_timed:  # Embeddings would learn each node's future.
+            settings["model.embed"] = False
+        self._set("they suit TemporalSAGE on this many seeds", settings)
+        has_times = (
+            task.has_timed_labels if isinstance(task, NodeTask) else "edge_time" in self._graph
+        )
+        is_small = task.targets is not None and task.targets.width <= _MOST_HISTORY_CLASSES
+        if is_small and is_timed and has_times and self.config.loader.strict_time:
+            reason = "a label is taken to be known just after its time (see train.label_delay)"
+            self._set(reason, {"train.label_history": True})
+
+    def _tune_light_gcn(self, count: int) -> None:
+        is_timed, batch_size = bool(self.config.loader.time_attr), 1024
+        settings = {"model.hidden_channels": 64, "model.dropout": 0.0, "train.learning_rate": 0.02}
+        settings |= {
+            "loader.fanout": [32] if is_timed else [20, 10],
+            "loader.batch_size": batch_size,
+        }
+        settings["train.epochs"] = _epochs(count, batch_size, steps=600, most=20)
+        if self.config.train.num_negatives == 1 and self.config.loader.batch_size > 1:
+            settings["train.negatives"] = "in_batch"
+        if is_timed and self.config.loader.weight_attr is None:
+            settings["loader.temporal_strategy"] = "last"
+        self._set("they suit LightGCN on this many links", settings)
+
+    def _choose_reverses(self, task: Task) -> None:
+        topology, seeds = self._graph._topology, task.seeds("train")
+        if isinstance(task, EdgeTask):
+            key = task.links.type
+            has_none = not (
+                topology.opposites(key)
+                if len(set(task.seed_types)) > 1
+                else is_undirected(topology, key)
+            )
+            is_needed = len(set(task.seed_types)) > 1 or self.config.model.name in (
+                "LightGCN",
+                "TemporalSAGE",
+            )
+            if has_none and is_needed:
+                self._set("a source would not see its own links", {"train.add_reverses": True})
+            return
+        node_type, nodes = task.seed_types[0], seeds.nodes[0]
+        unreached = nodes[topology.in_degrees(node_type, nodes) == 0]
+        if 2 * len(unreached) > len(nodes):
+            leaving = [
+                index.sources
+                for key, index in topology.indexes.items()
+                if ends(key)[0] == node_type
+            ]
+            if any(np.isin(unreached, sources).any() for sources in leaving):
+                self._set(
+                    "edges leave most labelled nodes, but none reaches them",
+                    {"train.add_reverses": True},
+                )
+
+
+def _has_new_links(task: Any) -> bool:
+    """Lists hold only new links, so they cannot judge links that mostly repeat."""
+    if not task.has("valid"):
+        return True
+    return bool(task.links.index.has_links(*task.links.links("valid")).mean() < 0.5)
+
+
+def _epochs(count: int, batch_size: int, *, steps: int, most: int) -> int:
+    """Returns as many as take about that many steps."""
+    return max(3, min(most, round(steps / math.ceil(count / batch_size))))

@@ -1,0 +1,182 @@
+"""The graph that carries a task's messages: the store's own, with the edges that the task adds."""
+
+import copy
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from salient._arrays import Array, mixed_bits
+from salient.graph.attributes import classify, ensure_store, stores_of
+from salient.graph.graph import Graph
+from salient.graph.index import CscIndex
+from salient.graph.topology import REVERSE_PREFIX, EdgeType, Topology, ends, share_reversed
+
+EARLIEST = -(2**62)
+"""This is the time of an edge that has always been there."""
+HISTORY, IS_REVERSE = "edge_history", "edge_is_reverse"
+
+
+class Edges(NamedTuple):
+    links: Array
+    attributes: dict[str, Tensor]
+
+    def flipped(self) -> "Edges":
+        """A reverse is never a labelled example."""
+        kept = {name: rows for name, rows in self.attributes.items() if name != "edge_label"}
+        return Edges(self.links[::-1], kept)
+
+    def keys(self) -> Array:
+        """Returns a number for each edge that differs unless both ends and the time are equal."""
+        times = [self.attributes["edge_time"].numpy()] if "edge_time" in self.attributes else []
+        return mixed_bits(*self.links, *times)
+
+    def where(self, mask: Array) -> "Edges":
+        rows = torch.from_numpy(mask)
+        return Edges(self.links[:, mask], {name: a[rows] for name, a in self.attributes.items()})
+
+
+class MessageGraph:
+    """It copies only the edge types that change."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = copy.copy(graph)
+        self._changed: dict[EdgeType, Edges] = {}
+
+    @property
+    def edge_types(self) -> list[EdgeType]:
+        return list({**self.graph._topology.indexes, **self._changed})
+
+    def edges(self, edge_type: EdgeType) -> Edges:
+        topology = self.graph._topology
+        if edge_type in self._changed:
+            return self._changed[edge_type]
+        if edge_type not in topology.indexes:
+            return Edges(np.empty((2, 0), np.int64), {})
+        attributes = {
+            attribute.name: torch.as_tensor(attribute.value)
+            for attribute in classify(self.graph._attributes, topology)
+            if (attribute.store, attribute.level, attribute.axis) == (edge_type, "edge", 0)
+            and isinstance(attribute.value, Tensor | np.ndarray)
+        }
+        return Edges(topology.indexes[edge_type].to_edges(), attributes)
+
+    def set_attribute(self, edge_type: EdgeType, name: str, rows: Tensor) -> None:
+        links, attributes = self.edges(edge_type)
+        self._changed[edge_type] = Edges(links, attributes | {name: rows})
+
+    def append(self, edge_type: EdgeType, added: Edges) -> None:
+        parts = self.edges(edge_type), added
+        attributes = {
+            name: torch.cat([_column(part, name, like) for part in parts])
+            for name, like in (added.attributes | parts[0].attributes).items()
+        }
+        self._changed[edge_type] = Edges(np.hstack([part.links for part in parts]), attributes)
+
+    def add_held_out(self, splits: Collection[str], needed: str | None = None) -> None:
+        """Links get their reverses where the edges have theirs. They must have what is `needed`."""
+        graph, topology = self.graph, self.graph._topology
+        for split in splits:
+            held = held_out_links(graph, split)
+            for edge_type, (links, known) in held.items():
+                names = self.edges(edge_type).attributes.keys()
+                added = Edges(
+                    links, {k: torch.as_tensor(v) for k, v in known.items() if k in names}
+                )
+                if needed is not None and needed not in added.attributes:
+                    continue
+                self.append(edge_type, added)
+                if is_undirected(topology, edge_type):
+                    flipped = added.flipped()
+                    self.append(edge_type, flipped.where(~np.isin(flipped.keys(), added.keys())))
+                elif (reverse := topology.named_reverse(edge_type)) and reverse not in held:
+                    self.append(reverse, added.flipped())
+
+    def add_reverses(self) -> None:
+        """Gives them to every edge type that has none."""
+        topology = self.graph._topology
+        for edge_type in topology.indexes:
+            source, target = ends(edge_type)
+            if topology.named_reverse(edge_type) or is_undirected(topology, edge_type):
+                continue
+            links, attributes = self.edges(edge_type).flipped()
+            if edge_type is None or source == target:
+                marks = {IS_REVERSE: torch.ones(links.shape[1])}
+                self.append(edge_type, Edges(links, attributes | marks))
+            else:
+                reverse = edge_type[2], REVERSE_PREFIX + edge_type[1], edge_type[0]
+                self.append(reverse, Edges(links, attributes))
+
+    def mark_reverses(self) -> None:
+        """Lets a model that reads `edge_history` tell an added reverse from an edge."""
+        for edge_type, (_, attributes) in self._changed.items():
+            if IS_REVERSE in attributes:
+                columns = [attributes[name] for name in (HISTORY, IS_REVERSE) if name in attributes]
+                self.set_attribute(edge_type, HISTORY, torch.column_stack(columns))
+
+    def build(self) -> Graph:
+        graph, topology = self.graph, self.graph._topology
+        indexes = dict(topology.indexes)
+        for edge_type, (links, attributes) in self._changed.items():
+            sizes = (topology.num_nodes[end] for end in ends(edge_type))
+            indexes[edge_type] = CscIndex.from_edges(np.ascontiguousarray(links), *sizes)
+            ensure_store(graph._attributes, edge_type).update(attributes)
+        if self._changed:
+            vars(graph)["_topology"] = Topology(topology.num_nodes, indexes)
+        return graph
+
+
+def is_undirected(topology: Topology, edge_type: EdgeType) -> bool:
+    source, target = ends(edge_type)
+    index = topology.indexes[edge_type]
+    return source == target and share_reversed(index, index) > 0.9
+
+
+def held_out_links(graph: Graph, split: str) -> dict[EdgeType, tuple[Array, Mapping[str, Any]]]:
+    if split not in graph.link_split:
+        return {}
+    links, known = graph.link_split[split], graph.link_attributes.get(split, {})
+    if not isinstance(links, dict):
+        links, known = (dict.fromkeys(graph._topology.indexes, own) for own in (links, known))
+    return {key: (np.asarray(own), known.get(key, {})) for key, own in links.items()}
+
+
+def with_all_for_training(graph: Graph) -> Graph:
+    """Returns the graph with its held-out links among its edges, and its splits as one."""
+    messages = MessageGraph(graph)
+    messages.add_held_out(("valid", "test"))
+    whole = messages.build()
+    whole.link_split, whole.link_attributes = {}, {}
+    splits = [name for name in ("train", "valid", "test") if name in graph.split]
+    whole.split, whole.split_attributes = (
+        {"train": _joined([own[name] for name in splits if name in own])} if own else {}
+        for own in (graph.split, graph.split_attributes)
+    )
+    return whole
+
+
+def name_times_as_usual(graph: Graph, names: Collection[str]) -> None:
+    """Makes those attributes the graph's only `node_time` and `edge_time`."""
+    named = [a for a in classify(graph._attributes, graph._topology) if a.name in names]
+    stores = stores_of(graph._attributes)
+    for store in stores.values():
+        store.pop("node_time", None), store.pop("edge_time", None)
+    for attribute in named:
+        stores[attribute.store][f"{attribute.level}_time"] = torch.as_tensor(attribute.value)
+
+
+def _joined(parts: list[Any]) -> Any:
+    if not isinstance(parts[0], dict):
+        return torch.cat(list(map(torch.as_tensor, parts)))
+    keys = dict.fromkeys(key for part in parts for key in part)
+    return {key: _joined([part[key] for part in parts if key in part]) for key in keys}
+
+
+def _column(edges: Edges, name: str, like: Tensor) -> Tensor:
+    if name in edges.attributes:
+        return edges.attributes[name].to(like.dtype)
+    no_label = torch.nan if like.is_floating_point() else -1
+    fill = {"edge_label": no_label, "edge_time": EARLIEST, "edge_weight": 1}.get(name, 0)
+    return like.new_full((edges.links.shape[1], *like.shape[1:]), fill)

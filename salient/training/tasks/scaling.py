@@ -1,0 +1,28 @@
+"""Standardising columns by the statistics of the training rows."""
+
+from typing import Any, TypeAlias
+
+import torch
+from torch import Tensor
+
+Scaling: TypeAlias = list[list[float]]
+"""It has a row of centres and a row of scales, as lists so that a checkpoint can record them."""
+
+
+def fit_scaling(rows: Tensor) -> Scaling:
+    """NaN is a gap. A column of zeros and ones stays as it is."""
+    rows = rows.reshape(len(rows), -1).double()
+    centres = rows.nanmean(0).nan_to_num(0)
+    scales = (rows - centres).square().nanmean(0).sqrt().nan_to_num(0)
+    is_flag = ((rows == 0) | (rows == 1) | rows.isnan()).all(0)
+    is_constant = scales <= 1e-7 * centres.abs()
+    scales = torch.where(is_constant, centres.abs().clamp(min=1), scales)
+    return [centres.masked_fill(is_flag, 0).tolist(), scales.masked_fill(is_flag, 1).tolist()]
+
+
+def standardized(rows: Tensor, scaling: Any) -> Tensor:
+    """`scaling` is a `Scaling`, such a tensor, or None to change nothing."""
+    if scaling is None:
+        return rows
+    centres, scales = torch.as_tensor(scaling, dtype=torch.float32, device=rows.device)
+    return ((rows.reshape(len(rows), len(centres)).float() - centres) / scales).reshape(rows.shape)
