@@ -1,4 +1,5 @@
-# What `salient train` runs without a config: every key, at its default.
+# What `salient train` runs without a config: the defaults.
+# For your own store, start from a config that has only `data`, so that the rest is chosen to fit.
 version: 1
 seed: 0
 device: auto
@@ -47,6 +48,9 @@ train:
   class_weights: null
   warm_start: null
   tensorboard: false
+  refit: false
+  label_delay: 0
+  node_type: null
   edge_type: null
   negatives: uniform
   num_negatives: 1

@@ -2,6 +2,9 @@
 
 import re
 
+ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
+"""Editors and spreadsheets save text in these."""
+
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 # A spreadsheet runs a cell that starts like this, even in quotes. It leaves a number alone.
 _FORMULA = re.compile(r"(?![-+]?[0-9.]+\Z)(?:\s*[-=+@\uff0d\uff1d\uff0b\uff20]|[\t\r\n])")

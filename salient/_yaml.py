@@ -1,11 +1,13 @@
 """Reading the YAML that people write, within limits that keep a small file from taking hours."""
 
-import json
 import re
 from pathlib import Path
 from typing import Any
 
+import chardet
 import yaml
+
+from salient._text import ENCODINGS
 
 MOST_BYTES, MOST_DEPTH, MOST_ALIASED_VALUES = 1 << 20, 32, 10_000
 # Text that was pasted from a web page has no-break spaces where YAML needs plain ones.
@@ -17,10 +19,8 @@ def read_yaml(path: Path, loader: Any) -> Any:
         content = file.read(MOST_BYTES + 1)
     if len(content) > MOST_BYTES:
         raise ValueError(f"{path} is too large for a config or a schema, which has at most 1 MiB.")
-    try:
-        text = content.decode(json.detect_encoding(content))
-    except UnicodeDecodeError:
-        raise ValueError(f"{path} is not UTF-8 or UTF-16 text. Save it as UTF-8.") from None
+    encoding = chardet.detect(content, include_encodings=ENCODINGS)["encoding"]
+    text = content.decode(encoding or "utf-8", errors="replace")
     return parse_yaml(_PASTED_SPACES.sub(lambda run: " " * len(run[0]), text), loader, str(path))
 
 

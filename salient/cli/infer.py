@@ -148,7 +148,8 @@ def infer(
 
 
 def _no_score(task: Task, split: str, seen: int) -> str:
-    return f"There is no score: the run may have trained on {seen:,} {task.noun} of this {split} split."
+    seeds = f"{seen:,} {task.noun} of this {split} split"
+    return f"There is no score, since the run may have trained on {seeds}."
 
 
 def _refuse_beside(name: str, value: Any, **others: Any) -> None:

@@ -97,7 +97,8 @@ def _lines(path: Path, summaries: list[dict[str, Any]]) -> Iterator[str]:
     if unit := made.get("time_unit"):
         yield f"Times count in {unit} since 1970."
     if source:
-        yield f"Made from {', '.join(map(str, _few(source))) if isinstance(source, list) else source}."
+        names = _few(source) if isinstance(source, list) else [source]
+        yield f"Made from {', '.join(map(str, names))}."
     options = made.get("options")
     for key, value in options.items() if isinstance(options, dict) else ():
         if value and value != "float32":

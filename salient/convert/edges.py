@@ -98,14 +98,15 @@ def write_edges(
     """Orders the edges by target and then source. `e_id` is then a position in the index."""
     name = "edges" if shape.type is None else f"{' '.join(shape.type)} edges"
     tidies = options.undirected and not options.keep_parallel
-    # Rows that have attributes are never merged, but one that is listed both ways is not doubled.
-    cancels = tidies and bool(shape.dtypes) and shape.reverses is not Reverses.NONE
+    # Events are never merged, but one that is listed both ways is not doubled.
+    are_events = bool({WEIGHT, TIME, LABEL, FEATURES, ID} & shape.dtypes.keys())
+    cancels = tidies and are_events and shape.reverses is not Reverses.NONE
     sorter = ExternalSorter(
         {**shape.dtypes, IS_ADDED: "bool"} if cancels else shape.dtypes,
         shape.most_stored(options),
         workspace.sort_bytes,
         workspace.scratch,
-        {} if tidies and not shape.dtypes else None,
+        dict.fromkeys(shape.dtypes, np.minimum) if tidies and not are_events else None,
     )
     loops = _MissingLoops(shape) if options.self_loops and shape.joins_one_type else None
     added = 0

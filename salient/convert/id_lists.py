@@ -76,8 +76,8 @@ def _plan(path: Path, ends: Sequence[Names], report: Reporter) -> tuple[FilePlan
         files = planned(None)
     except UnclearHeaderError:
         files = planned(True)
-    dialect = files[0].dialect
-    return files if dialect is None or _is_header(dialect.names, ends) else planned(False)
+    found = files[0].dialect
+    return files if found is None or _is_header(found.names, ends) else planned(False)
 
 
 def _headers(ends: Sequence[Names]) -> list[set[str]]:

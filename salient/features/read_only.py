@@ -4,9 +4,9 @@ from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 from salient._arrays import Array
+from salient._trees import tree_leaves, tree_map_only
 
 _MAY_REPLACE_DATA = torch.ops.aten._has_compatible_shallow_copy_type.default
 

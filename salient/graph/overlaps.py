@@ -44,8 +44,8 @@ def refuse_shared_links(subject: str, splits: Splits, index: CscIndex, times: An
                 count := _count_shared(_keys(links), when, _keys(pairs), other_times)
             ):
                 raise ValueError(
-                    f"In link_split, {count:,} {name} links of {subject} are also among {where}, so "
-                    "a score would come from data that the model has seen. Remove them from one."
+                    f"In link_split, {count:,} {name} links of {subject} are also among {where}, "
+                    "so a score would come from data that the model has seen. Remove them from one."
                 )
 
 

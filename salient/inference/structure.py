@@ -13,10 +13,10 @@ import torch
 import torch_geometric
 from torch import Tensor
 from torch.nn import Module
-from torch.utils._pytree import tree_leaves
 from torch_geometric.nn import MessagePassing
 
 from salient._arrays import Array
+from salient._trees import tree_leaves
 from salient.features.stored import StoredFeatures
 from salient.graph.graph import Graph
 from salient.graph.topology import NodeType

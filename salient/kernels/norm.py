@@ -61,7 +61,7 @@ def _column_sums(
     is_column, count = column < WIDTH, tl.minimum(tl.load(real_rows) - block * BLOCK, BLOCK)
     start = block * BLOCK * WIDTH + column
     if grad is None:  # Squares around the block's first row lose little to rounding.
-        center = tl.load(x + start, is_column & (count > 0), 0.0).to(tl.float32)
+        center = tl.load(x + start, column < tl.where(count > 0, WIDTH, 0), 0.0).to(tl.float32)
     else:
         center = tl.load(mean + column, is_column, 0.0)
     sums, products = tl.zeros((ROWS, COLUMNS), tl.float32), tl.zeros((ROWS, COLUMNS), tl.float32)

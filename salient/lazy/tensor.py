@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map_only
 
+from salient._trees import tree_leaves, tree_map_only
 from salient.lazy import links
 from salient.lazy.evaluation import apart_from_the_caller, run_step
 from salient.lazy.nodes import Known, Node, Rowwise, Slice

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves, tree_map_only
 
+from salient._trees import tree_leaves, tree_map_only
 from salient.lazy.evaluation import are_saved_tensors_hooked, evaluate
 from salient.lazy.index_tracing import IndexTracing
 from salient.lazy.nodes import Gather, Known, Node, Scatter

@@ -42,6 +42,8 @@ class TemporalSAGE(Module):
         time_scale: Ages are counted in this many units of the times. A day suits most data.
     """
 
+    time_scale: Tensor
+
     def __init__(
         self,
         in_channels: Any,

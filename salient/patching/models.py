@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch.fx import Proxy
 from torch.nn import Module
-from torch.utils._pytree import tree_leaves
 
+from salient._trees import tree_leaves
 from salient.lazy.api import adopt, computes_own_rows, is_accelerated, is_transformed, release
 from salient.patching.report import Report
 

@@ -114,9 +114,8 @@ def _seeds(task: Task, question: Question, at: int | None) -> Seeds:
 def _keys(task: Task, seeds: Seeds, *, has_times: bool) -> dict[str, Key]:
     """An example that may repeat its nodes is told from the others by its own id and its time."""
     names = ("id",) if len(task.seed_types) == 1 else ("src", "dst")
-    keys = {
-        a: _key(task, *end) for a, *end in zip(names, task.seed_types, seeds.nodes, strict=True)
-    }
+    ends = zip(names, task.seed_types, seeds.nodes, strict=True)
+    keys = {name: _key(task, node_type, nodes) for name, node_type, nodes in ends}
     if seeds.edge_ids is not None:
         keys = {"edge_id": Key(seeds.edge_ids.numpy(), _edge_ids)} | keys
     if has_times and seeds.times is not None and (len(names) == 2 or task.graph.split_attributes):

@@ -63,7 +63,7 @@ class Run:
         """Returns a row for each id: probabilities, or for regression the values.
 
         Args:
-            ids: For a run on links, these are `(source, target)` pairs. The task `link` gives scores.
+            ids: For a run on links, these are `(source, target)` pairs.
             at: The model sees only what came before this moment, which is a date or a number in the
                 store's unit. By default it sees all that the store knows, except that a labelled
                 node with a time of its own is judged as of then.

@@ -133,7 +133,7 @@ def as_path(path: Any) -> Path:
 
 
 def _map_seeds(folder: Path, sections: Sequence[Nodes | Edges]) -> tuple[Any, Any]:
-    """Returns the ids and the attributes of the seeds, by split and, among several types, by type."""
+    """Returns the ids and the attributes of the seeds, by split and then by type, if any."""
     ids: dict[str, Any] = {}
     known: dict[str, Any] = {}
     for section in sections:

@@ -170,7 +170,7 @@ def _write_seeds(
     for key, rows in known.items():
         if key != "negative_links" and len(rows) != ids.shape[-1]:
             raise ValueError(
-                f"{key} has {len(rows)} rows, but its split has {ids.shape[-1]} seeds."
+                f"{key} must have a row per link or node of its split, but has {len(rows)}."
             )
     attributes = {key: _write_array(writer, f"{name}.{key}", key, v) for key, v in known.items()}
     return Seeds(writer.write(name + suffix, "int64", [ids], ids.shape[1:]), attributes)

@@ -1,6 +1,7 @@
 """Choosing from the store what a config leaves unset. docs/training.md lists these rules."""
 
 import math
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,8 +15,10 @@ from salient.training.standardizing import has_wild_features
 from salient.training.tasks.edges import EdgeTask
 from salient.training.tasks.making import has_node_labels, make_task
 from salient.training.tasks.messages import is_undirected
+from salient.training.tasks.metrics import METRICS
 from salient.training.tasks.nodes import NodeTask
-from salient.training.tasks.task import Task, store_of
+from salient.training.tasks.seed_links import SeedLinks
+from salient.training.tasks.task import LINK_KEYS, Task, store_of
 
 _TIMES = ("node_time", "edge_time", "time")
 _RARE, _MOST_HISTORY_CLASSES, _FEWEST_TARGETS_FOR_LISTS = 1 / 3, 64, 100
@@ -49,7 +52,7 @@ class _Chooser:
             self._set(None, {"model.dropout": 0.1})
         if self._graph._made("source") in registry.NAMES:  # These keep OGB's protocol.
             return
-        if "edge_label" in self._graph and not has_node_labels(self._graph):
+        if "train.task" in self.config.unset and self._is_about_edge_labels():
             self._set("the edges have labels", {"train.task": "edge_label"})
         self._choose_times(make_task(self._graph, self.config))
         task = make_task(self._graph, self.config)
@@ -67,6 +70,19 @@ class _Chooser:
         self.config = self.config.but(chosen)
         if chosen and reason is not None:
             self.choices.append(Choice(chosen, reason))
+
+    def _is_about_edge_labels(self) -> bool:
+        """A setting that only the task `link` has asks for that task."""
+        graph, train = self._graph, self.config.train
+        if has_node_labels(graph) or "edge_label" not in graph:
+            return False
+        is_default = all(
+            attrgetter(key)(self.config) == attrgetter(key)(Config()) for key in LINK_KEYS
+        )
+        is_labelled = (
+            SeedLinks(graph, train.edge_type, "").attribute("train", "edge_label") is not None
+        )
+        return is_default and is_labelled and train.metric in (None, *METRICS)
 
     def _choose_times(self, task: Task) -> None:
         graph, given = self._graph, self.config.loader.time_attr
@@ -88,11 +104,11 @@ class _Chooser:
         if targets is None:
             sizes = [self._graph._topology.num_nodes[key] for key in task.seed_types]
             is_open = self.config.train.eval_negatives is None
-            if len(set(task.seed_types)) > 1 and sizes[1] > _FEWEST_TARGETS_FOR_LISTS and is_open:
-                if _has_new_links(task):
-                    self._set(
-                        "links join two types, as in recommendation", {"train.metric": "recall@20"}
-                    )
+            recommends = len(set(task.seed_types)) > 1 and sizes[1] > _FEWEST_TARGETS_FOR_LISTS
+            if recommends and is_open and _has_new_links(task):
+                self._set(
+                    "links join two types, as in recommendation", {"train.metric": "recall@20"}
+                )
         elif targets.name == "regression":
             self._set(
                 "the labels are quantities", {"train.metric": "mae", "train.standardize": True}
@@ -157,7 +173,11 @@ class _Chooser:
 
     def _tune_light_gcn(self, count: int) -> None:
         is_timed, batch_size = bool(self.config.loader.time_attr), 1024
-        settings = {"model.hidden_channels": 64, "model.dropout": 0.0, "train.learning_rate": 0.02}
+        settings: dict[str, Any] = {
+            "model.hidden_channels": 64,
+            "model.dropout": 0.0,
+            "train.learning_rate": 0.02,
+        }
         settings |= {
             "loader.fanout": [32] if is_timed else [20, 10],
             "loader.batch_size": batch_size,

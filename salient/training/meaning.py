@@ -119,8 +119,8 @@ def check_meaning(checkpoint: dict[str, Any], graph: Graph) -> None:
         for key in sorted(set(then["edges"]) ^ set(now["edges"])):
             owner = "the training graph" if key in then["edges"] else "this graph"
             raise ValueError(
-                f"Only {owner} was converted with --{key.replace('_', '-')}, so the model would see "
-                f"other neighbours. {_LIKE}"
+                f"Only {owner} was converted with --{key.replace('_', '-')}, so the model would "
+                f"see other neighbours. {_LIKE}"
             )
     if (unit := then.get("time_unit")) and now["time_unit"] not in (None, unit):
         raise ValueError(

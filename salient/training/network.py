@@ -1,4 +1,4 @@
-"""A model between what a task adds to it: standardising and learned embeddings before, and a decoder after."""
+"""A model with what training adds: standardising and embeddings before, and a decoder after."""
 
 import copy
 from collections.abc import Callable, Mapping

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from salient._arrays import Array
 from salient.features.stored import take_together
-from salient.graph.attributes import StoreKey, stores_of
+from salient.graph.attributes import StoreKey
 from salient.training.tasks.scaling import fit_scaling, standardized
 from salient.training.tasks.task import Task, store_of
 
@@ -22,7 +22,7 @@ class Standardizer(torch.nn.Module):
     def __init__(self, task: Task, edge_inputs: tuple[str, ...]) -> None:
         super().__init__()
         graph = task.training_graph
-        keys = [(key, "x") for key in graph._topology.num_nodes]
+        keys: list[tuple[StoreKey, str]] = [(key, "x") for key in graph._topology.num_nodes]
         keys += [(key, name) for key in graph._topology.indexes for name in edge_inputs]
         self.keys = sorted((key for key in keys if key[1] in store_of(graph, key[0])), key=str)
         for number, (key, name) in enumerate(self.keys):
@@ -47,15 +47,14 @@ def in_memory(rows: Any) -> Tensor:
 
 
 def has_wild_features(task: Task) -> bool:
+    """Integers are left alone, since a model may look them up in a table."""
     for key in task.graph._topology.num_nodes:
-        store = stores_of(task.graph._attributes)[key]
-        if "x" in store and (rows := _training_rows(task, key, "x", _ROWS_FOR_A_LOOK)).numel() > 0:
-            sizes = rows.double().square().reshape(len(rows), -1).nanmean(0).sqrt().nan_to_num(0)
-            if (
-                rows.is_floating_point()
-                and sizes.max() > 0
-                and not _SMALLEST_USUAL < sizes.max() < _LARGEST_USUAL
-            ):
+        if "x" not in store_of(task.graph, key):
+            continue
+        rows = _training_rows(task, key, "x", _ROWS_FOR_A_LOOK)
+        if rows.is_floating_point() and rows.numel() > 0:
+            largest = float(rows.double().square().nanmean(0).nan_to_num(0).max().sqrt())
+            if largest > _LARGEST_USUAL or 0 < largest < _SMALLEST_USUAL:
                 return True
     return False
 
@@ -68,8 +67,8 @@ def _training_rows(task: Task, key: StoreKey, name: str, most: int) -> Tensor:
     if name == "x" and task.seed_types == (key,):
         rows = np.unique(task.seeds("train").nodes)
     elif time_name in store and (split := next(filter(task.has, ("valid", "test")), None)):
-        if (times := task.seeds(split).times) is not None:
-            rows = np.flatnonzero(np.asarray(store[time_name]) < times.min())
+        times = task.seeds(split).times
+        rows = None if times is None else np.flatnonzero(np.asarray(store[time_name]) < times.min())
     if rows is None or len(rows) == 0:
         return take_together(
             store[name], np.arange(0, len(store[name]), 1 + len(store[name]) // most)

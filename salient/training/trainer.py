@@ -103,7 +103,7 @@ class Trainer:
         self._scoring_job = Job.for_model(
             network, ranks, config.loader.batch_size, config.loader.num_workers
         )
-        self._meaning = meaning_of(graph, network) | {
+        self._meaning: dict[str, Any] = meaning_of(graph, network) | {
             "calling": calling._asdict(),
             "labels": label_form(task),
             "split": split_digest(task),
@@ -163,8 +163,8 @@ class Trainer:
         for split in list(self.seed_counts)[1:]:
             if count := count_seen(earlier, task, split, self._meaning["split"]):
                 raise ValueError(
-                    f"The run of train.warm_start may have trained on {count:,} {task.noun} of this "
-                    f"graph's {split} split. Keep its split, split by time, or start afresh."
+                    f"The run of train.warm_start may have trained on {count:,} {task.noun} of "
+                    f"this graph's {split} split. Keep its split, split by time, or start afresh."
                 )
         load_weights(self.learner.model, weights_for(best, task.graph))
         seen = [earlier["seen"]] if "seen" in earlier else []

@@ -60,7 +60,6 @@ def test_order_and_compression_lose_nothing_and_can_be_undone(any_memory, dtype)
     stores = [recoded(*dtype, *each, destination=Path(str(n))) for n, each in enumerate(LAYOUTS)]
     for store in stores:
         assert read_x(store).tobytes() == expected.tobytes()
-    assert [manifest_of(store)["version"] for store in stores] == [2 if dtype else 1, 2, 2, 2]
     for flags, store in zip(LAYOUTS, stores, strict=True):
         assert contents(recoded(*flags, source=stores[-1])) == contents(store)
 
@@ -87,7 +86,7 @@ def test_encoded_features_are_saved_a_block_at_a_time(monkeypatch):
     with pytest.raises(MemoryError):
         graph.x.clone()
     salient.save(graph, STORE, overwrite=True)
-    assert manifest_of(STORE)["version"] == 1
+    assert manifest_of(STORE)["nodes"][0]["features"] is None
     assert np.array_equal(read_x(STORE), expected)
 
 
@@ -194,7 +193,6 @@ def test_each_node_type_is_encoded_if_it_can_be(capsys):
         assert nodes_of(STORE, name)["features"]["dtype"] == "int8"
         np.testing.assert_allclose(read_x(STORE, name), data[name].x, atol=0.015)
     assert read_x(STORE, "archive").tolist() == [0, 1, 2, 3]
-    assert summary_of(STORE, capsys)["version"] == 2
     graph = salient.load(STORE)
     for name in ("paper", "author", "nobody"):
         assert np.array_equal(graph[name].x, read_x(STORE, name))

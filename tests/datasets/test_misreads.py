@@ -187,39 +187,34 @@ def test_a_cell_may_hold_a_vector(cells, convert):
 
 
 @pytest.mark.parametrize(
-    ("labels", "warning", "kind", "y", "names"),
-    [
-        ("900,45000,900,70", "45,001 classes", "number", [900.0, 45000, 900, 70], None),
-        ("900,45000,900,70", "of which 3 occur", "class", [1, 2, 1, 0], ["70", "900", "45000"]),
-        ("1,-1,,1.0", "only one class", "class", [1, 0, -1, 1], ["-1", "1"]),
-    ],
+    ("kind", "y", "names"),
+    [("number", [900.0, 45000, 900, 70], None), ("class", [1, 2, 1, 0], ["70", "900", "45000"])],
 )
-def test_harmful_labels_are_warned_of(labels, warning, kind, y, names, convert, capsys):
-    nodes = "id,label\n" + "".join(f"{n},{v}\n" for n, v in enumerate(labels.split(","), 1))
-    assert convert(PATH, nodes=nodes).y[1] == int(labels.split(",")[1])
-    assert warning in capsys.readouterr().err
+def test_numbers_that_may_be_codes_or_quantities_are_asked_about(kind, y, names, convert):
+    nodes = "id,label\n1,900\n2,45000\n3,900\n4,70\n"
+    with pytest.raises(ValueError, match="--label-kind number, and if they are codes"):
+        convert(PATH, nodes=nodes)
     graph = convert(PATH, "--label-kind", kind, nodes=nodes)
     assert (graph.y.tolist(), graph.y.is_floating_point()) == (y, kind == "number")
-    assert graph._record.made.get("class_names") == names
-    assert "Warning" not in capsys.readouterr().err
+    assert graph._columns("nodes", None)["labels"]["class_names"] == names
 
 
-def test_captions_and_coordinates_are_doubted(convert, capsys):
+def test_signs_are_two_classes(convert):
+    assert convert(PATH, nodes="id,label\n1,1\n2,-1\n3,\n4,1.0\n").y.tolist() == [1, 0, -1, 1]
+
+
+def test_captions_and_coordinates_are_doubted(convert):
     captions = "Id,Label\n" + "".join(f"{n},Tree {n}\n" for n in range(1, 12))
     assert "y" not in convert(PATH, nodes=captions)
     assert convert(PATH, "--label", "Label", nodes=captions).num_classes == 11
-    convert("Source,Target,Type\n1,2,Undirected\n", nodes="id,x,y\n1,0.5,1.5\n2,1,2\n")
-    said = capsys.readouterr().err
-    assert "If it is a coordinate, pass --label ''" in said
-    assert "Pass --undirected" in said
+    with pytest.raises(ValueError, match="could be a coordinate"):
+        convert("1,2\n", nodes="id,x,y\n1,0.5,1.5\n2,1,2\n")
+    assert edge_rows(convert("Source,Target,Type\n1,2,Undirected\n")) == [(1, 2), (2, 1)]
 
 
-def test_timed_events_are_merged_with_a_warning_or_kept(convert, capsys):
-    events = "src,dst,time\n1,2,5\n2,1,9\n"
-    assert convert(events, "--undirected").num_edges == 2
-    assert "pass --keep-parallel" in capsys.readouterr().err
-    kept = convert(events, "--undirected", "--keep-parallel")
-    assert edge_rows(kept, "edge_time") == [(1, 2, 5), (1, 2, 9), (2, 1, 5), (2, 1, 9)]
+def test_undirected_keeps_every_timed_event(convert):
+    graph = convert("src,dst,time\n1,2,5\n2,1,9\n", "--undirected")
+    assert edge_rows(graph, "edge_time") == [(1, 2, 5), (1, 2, 9), (2, 1, 5), (2, 1, 9)]
 
 
 def test_masks_as_databases_write_them(convert):

@@ -108,21 +108,29 @@ def held(graph, part):
 
 
 @pytest.mark.usefixtures("any_memory")
-@pytest.mark.parametrize("has_times", [False, True])
-def test_a_link_is_held_out_with_its_reverse_and_its_repeats(has_times, convert):
+def test_a_link_is_held_out_with_its_reverse_and_its_repeats(convert):
     pairs = list(map(tuple, np.random.default_rng(0).integers(1, 30, (500, 2)).tolist()))
-    text = "src,dst,time\n" + "".join(f"{a},{b},{n - 250}\n" for n, (a, b) in enumerate(pairs))
-    graph = convert(text, "--hold-out", "0.1,0.2", *["--time", ""] * (not has_times))
-    parts = [edge_rows(graph), held(graph, "valid"), held(graph, "test")]
-    assert sorted(parts[0] + parts[1] + parts[2]) == sorted(pairs)
-    train, valid, test = (set(map(frozenset, part)) for part in parts)
-    links = list(dict.fromkeys(map(frozenset, pairs)))
+    graph = convert("src,dst\n" + "".join(f"{a},{b}\n" for a, b in pairs), "--hold-out", "0.1,0.2")
+    splits = [edge_rows(graph), held(graph, "valid"), held(graph, "test")]
+    assert sorted(splits[0] + splits[1] + splits[2]) == sorted(pairs)
+    train, valid, test = (set(map(frozenset, split)) for split in splits)
+    links = set(map(frozenset, pairs))
     assert len(train) + len(valid) + len(test) == len(links)
     assert (len(valid), len(test)) == (round(0.1 * len(links)), round(0.2 * len(links)))
-    assert (test == set(links[-len(test) :])) == has_times
     batch = next(iter(salient.NeighborLoader(graph, [-1], batch_size=99)))
     sampled = graph.original_ids[batch.n_id[batch.edge_index]].T.tolist()
     assert set(map(frozenset, sampled)) == train
+
+
+@pytest.mark.usefixtures("any_memory")
+@pytest.mark.parametrize("flags", [("--hold-out", "0.1,0.2"), ("--split-at", "20,30")])
+def test_timed_links_are_cut_at_two_moments(flags, convert):
+    pairs = np.random.default_rng(0).integers(1, 30, (500, 2)).tolist()
+    text = "src,dst,time\n" + "".join(f"{a},{b},{n // 5 - 50}\n" for n, (a, b) in enumerate(pairs))
+    graph = convert(text, *flags)
+    times = [graph.edge_time, *(graph.link_attributes[a]["edge_time"] for a in ("valid", "test"))]
+    summary = [(len(own), int(own.min()), int(own.max())) for own in times]
+    assert summary == [(350, -50, 19), (50, 20, 29), (100, 30, 49)]
 
 
 @pytest.mark.usefixtures("any_memory")
@@ -144,14 +152,16 @@ def test_each_source_gives_its_own_latest_links(convert):
     assert (len(forward), sorted(pair[::-1] for pair in backward)) == (7, forward)
 
 
-def test_a_split_column_holds_links_out(convert):
+def test_a_split_column_is_kept_exactly(convert):
     text = "src,dst,split\n1,2,train\n2,3,test\n3,2,train\n3,4,val\n4,5,\n"
     graph = convert(text)
-    assert edge_rows(graph) == [(1, 2), (4, 5)]
-    assert (held(graph, "valid"), held(graph, "test")) == ([(3, 4)], [(2, 3), (3, 2)])
+    assert edge_rows(graph) == [(1, 2), (3, 2), (4, 5)]
+    assert (held(graph, "valid"), held(graph, "test")) == ([(3, 4)], [(2, 3)])
     assert convert(text, "--split", "").num_edges == 5
-    timed = convert("src,dst,time,set\n1,2,1,train\n1,2,5,test\n2,1,5,train\n", "--split", "set")
-    assert edge_rows(timed, "edge_time") == [(1, 2, 1)]
+    with pytest.raises(ValueError, match="1 links are in two splits, counting both ways"):
+        convert(text, "--undirected")
+    with pytest.raises(ValueError, match="1 links are in two splits"):
+        convert(text + "3,4,test\n")
 
 
 def test_a_table_of_reverses_loses_the_same_links(converted, capsys):
@@ -162,15 +172,14 @@ def test_a_table_of_reverses_loses_the_same_links(converted, capsys):
     forward, backward = typed_rows(graph).values()
     assert (len(forward), sorted(pair[::-1] for pair in backward)) == (7, forward)
     write("g.yaml", f"edges: [{entries.replace('rev_r', 'back')}]")
-    converted("--schema g.yaml")
-    assert "3 edges of b back a join the ends of held-out links" in capsys.readouterr().err
+    assert list(typed_rows(converted("--schema g.yaml")).values()) == [forward, backward]
+    assert "b back a mirrors a r b" in capsys.readouterr().err
 
 
-def test_edges_with_labels_are_never_merged(convert):
-    text = "src,dst,kind\n1,2,buy\n2,1,view\n"
-    graph = convert(text, "--edge-label", "kind", "--undirected", "--self-loops")
-    expected = [(1, 1, -1), (1, 2, 0), (1, 2, 1), (2, 1, 0), (2, 1, 1), (2, 2, -1)]
-    assert edge_rows(graph, "edge_label") == expected
+def test_an_added_reverse_has_no_label(convert):
+    text = "src,dst,kind\n1,2,buy\n2,1,view\n2,3,buy\n"
+    graph = convert(text, "--edge-label", "kind", "--undirected")
+    assert edge_rows(graph, "edge_label") == [(1, 2, 0), (2, 1, 1), (2, 3, 0), (3, 2, -1)]
 
 
 @pytest.mark.parametrize(
@@ -219,5 +228,5 @@ def test_like_knows_numbers_however_they_are_spelt(converted):
     graph = converted(command := "--edges e.csv --nodes b.csv --like old")
     assert graph.x.tolist() == [[0, 1, 0, 1], [0, 0, 1, 0]]
     write("b.csv", NUMBERED.replace("False,1", "False,2"))
-    with pytest.raises(ValueError, match="has the class 2, but the store of --like has 2"):
+    with pytest.raises(ValueError, match="holds '2', which is no class in the store of --like"):
         converted(command)

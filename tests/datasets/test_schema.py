@@ -73,7 +73,7 @@ def test_an_unknown_end_is_named_or_dropped(schema, converted, capsys):
     ("old", "new", "message"),
     [
         ("label:", "lable:", "line 3: 'lable' is no key here. Did you mean label"),
-        ("  film:", "  user:", "line 4: the key 'user' is repeated"),
+        ("  film:", "  user:", "line 4.*: the key 'user' is repeated"),
         ("  film:", "  films:", "No edge joins the nodes 'films'"),
         ("id: id}", "id: id, fill: most}", "line 4: --fill must be one of"),
         ("id: id}", "id: id, make_split: [0.5, 0.25, 0.25]}", "films.csv: --make-split needs"),
@@ -161,12 +161,14 @@ def test_real_movielens_with_its_schema(real_data, converted):
     assert ((train.max() <= valid.min()) & (valid.max() <= test.min())).sum() == 610
 
 
-def test_tables_of_one_type_are_not_confused(converted, capsys):
+def test_tables_of_one_type_are_not_confused(converted):
     write("a.csv", "u,v,time\n1,2,2024-01-01\n")
     write("b.csv", "v,u,time\n3,2,1700000000000\n")
     flags = "--edges a.csv --edges b.csv"
-    assert edge_rows(converted(flags)) == [(1, 2), (2, 3)]
-    assert "Give them one unit" in capsys.readouterr().err
+    assert edge_rows(converted(flags), "edge_time") == [
+        (1, 2, 1704067200000),
+        (2, 3, 1700000000000),
+    ]
     write("train.csv", "id,f,label\n1,1,0\n2,2,1\n")
     write("test.csv", "id,f\n3,3\n")
     with pytest.raises(ValueError, match=r"both have the column 'f'.* give them the same columns"):

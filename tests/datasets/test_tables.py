@@ -5,6 +5,7 @@ import io
 import json
 import math
 import re
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -72,7 +73,7 @@ def test_nodes_keep_the_order_and_the_ids_of_their_file(convert, capsys):
     run("info", "store", "--json")
     summary = json.loads(capsys.readouterr().out)
     assert (summary["num_nodes"], summary["num_edges"]) == (4, 2)
-    assert summary["made"]["class_names"] == ["cat", "dog"]
+    assert summary["nodes"][0]["columns"]["labels"]["class_names"] == ["cat", "dog"]
 
 
 @pytest.mark.parametrize(
@@ -97,22 +98,25 @@ def test_kinds_of_label(nodes, flags, labels, convert):
     torch.testing.assert_close(convert("1,2\n", *flags, nodes=nodes).y, labels, equal_nan=True)
 
 
-def test_likely_slips_are_warned_of(convert, capsys):
-    convert("src,dst,date\na,b,45376\n", nodes="id,label\na,cat\nb,Cat.\nTotal,\n")
+def test_likely_slips_are_asked_about(convert, capsys):
+    with pytest.raises(ValueError, match=r"both 'cat' and 'Cat\.' among its labels"):
+        convert("src,dst\na,b\n", nodes="id,label\na,cat\nb,Cat.\n")
+    with pytest.raises(ValueError, match="line 4: 'Total' could be a node"):
+        convert("src,dst\na,b\n", nodes=(nodes := "id,label\na,cat\nb,dog\nTotal,\n"))
+    assert convert("src,dst\na,b\n", "--footer", nodes=nodes).num_nodes == 2
+    assert convert("src,dst\na,b\n", nodes="id,sales\na,1\nb,2\nTotal,3\n").num_nodes == 2
     convert("src,dst,kind\nElm,elm,x\nelm,Elm,X\n", "--categorical", "kind")
     said = capsys.readouterr().err
-    assert "both 'Elm' and 'elm' as ids" in said
-    assert "both 'x' and 'X' as categories" in said
-    assert "both 'Cat.' and 'cat' as labels" in said
-    assert "line 4: 'Total' is taken for a node" in said
-    assert "column 'date' holds numbers" in said
+    assert "ids 'Elm' and 'elm' are kept apart" in said
+    assert "categories 'x' and 'X' are kept apart" in said
 
 
-def test_word_that_is_taken_for_no_label_is_warned_of(convert, capsys):
-    graph = convert("1,2\n", nodes="id,label\n1,EU\n2,NA\n3,\n4,AS\n")
-    assert graph.y.tolist() == [1, -1, -1, 0]
-    (warning,) = (line for line in capsys.readouterr().err.splitlines() if "Warning" in line)
-    assert "has 'NA' among its labels, which is taken to mean no label" in warning
+def test_na_may_be_a_class_or_no_label(convert):
+    nodes = "id,label\n1,EU\n2,NA\n3,\n4,AS\n"
+    with pytest.raises(ValueError, match="has 'NA' among its labels"):
+        convert("1,2\n", nodes=nodes)
+    assert convert("1,2\n", "--no-label", "NA", nodes=nodes).y.tolist() == [1, -1, -1, 0]
+    assert convert("1,2\n", "--no-label", "", nodes=nodes).y.tolist() == [1, 2, -1, 0]
 
 
 def test_time_may_belong_to_the_nodes(convert):
@@ -158,12 +162,14 @@ def test_fault_is_named(edges, nodes, flags, message, convert):
         convert(edges, *flags, nodes=nodes)
 
 
-def test_merging_sums_weights_and_keeps_the_earliest_time(convert):
-    text = "src,dst,weight,time\n1,2,1,30\n2,1,2,20\n2,2,4,10\n2,3,8,40\n"
-    assert edge_rows(convert(text, "--undirected", "--self-loops"), "edge_weight", "edge_time") == [
-        *[(1, 1, 1, 10), (1, 2, 3, 20), (2, 1, 3, 20), (2, 2, 4, 10)],
-        *[(2, 3, 8, 40), (3, 2, 8, 40), (3, 3, 1, 10)],
-    ]
+@pytest.mark.usefixtures("any_memory")
+def test_undirected_neither_loses_an_event_nor_doubles_one(convert):
+    rows = np.random.default_rng(0).integers(1, [6, 6, 3, 4], (2000, 4)).tolist()
+    text = "src,dst,weight,time\n" + "".join(",".join(map(str, row)) + "\n" for row in rows)
+    listed = Counter(map(tuple, rows))
+    mirrored = Counter((b, a, weight, time) for a, b, weight, time in rows)
+    found = edge_rows(convert(text, "--undirected"), "edge_weight", "edge_time")
+    assert Counter(found) == listed | mirrored
 
 
 @pytest.mark.usefixtures("any_memory")

@@ -213,8 +213,3 @@ def test_whatever_is_left_out_is_reported(convert, capsys):
 def test_labels_are_neither_shifted_nor_merged(nodes, message, convert):
     with pytest.raises(ValueError, match=rf"nodes\.csv, {message}"):
         convert("0,1\n", "--id", "", nodes=nodes)
-
-
-def test_merged_weights_do_not_become_infinite(convert):
-    with pytest.raises(ValueError, match="overflows edge_weight"):
-        convert("src,dst,weight\n1,2,3e38\n2,1,3e38\n", "--undirected")

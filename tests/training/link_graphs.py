@@ -51,7 +51,7 @@ def config_for(store):
         "data": {"name": "store", "path": str(Path(store).absolute())},
         "model": {"hidden_channels": 16, "dropout": 0.1},
         "loader": {"fanout": [4], "batch_size": 128, "num_workers": 0},
-        "train": {"epochs": 6, "learning_rate": 0.03},
+        "train": {"task": "link", "epochs": 6, "learning_rate": 0.03},
     }
     (path := Path(f"{store}.yaml")).write_text(yaml.safe_dump(settings))
     return path

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from salient.training.config import Config
+from salient.training.config import CHOOSABLE, Config
 from salient.training.config_file import dump_config, flatten, load_config
 from tests.support import run_script
 from tests.training.runs import ROOT
@@ -22,7 +22,7 @@ def test_the_demo_config_lists_every_default_and_the_docs_every_key():
     listed, manual = yaml.safe_load(path.read_text()), (ROOT / "docs" / "training.md").read_text()
     for key in flatten(Config()):
         section, _, name = key.rpartition(".")
-        assert section == "data" or name in listed.get(section, listed)
+        assert section == "data" or key in CHOOSABLE or name in listed.get(section, listed)
         assert f"`{key}`" in manual
 
 

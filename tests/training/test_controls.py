@@ -97,9 +97,10 @@ def test_a_warm_start_takes_the_best_weights(config):
     )
 
 
-def test_sageri_has_its_own_dropout_unless_its_run_had_the_old_one(config):
-    assert load_config(None, ["model.name=SAGERI"]).model.dropout == 0.1
+def test_sageri_has_its_own_dropout_unless_its_run_recorded_another(config):
     config.write_text(config.read_text().replace("dropout: 0.3", "name: SAGERI"))
+    cli("train", config, "--out", "usual", *settings("train.epochs=1"))
+    assert load_config(Path("usual/config.yaml")).model.dropout == 0.1
     cli("train", config, "--out", "run", *settings("model.dropout=0.2", "train.epochs=1"))
     assert "Resuming" in cli("train", config, "--out", "run", "--resume")
 
@@ -111,7 +112,7 @@ def test_sageri_has_its_own_dropout_unless_its_run_had_the_old_one(config):
         ("train.class_weights=[1,2]", "must be 3 numbers"),
         ("train.metric=pr_auc", "pr_auc needs two classes"),
         ("loader.strict_time=true", "strict_time needs time_attr"),
-        ("loader.time_attr=edge_time", "the graph has no such attribute"),
+        ("loader.time_attr=edge_time", "has no attribute of that name"),
         ("loader.fanout=15,10", r"written as \[15, 10\]"),
         ("model.num_layers=2", "Did you mean loader.fanout"),
         ("data.path=elsewhere", "starts from the current folder"),

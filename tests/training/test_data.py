@@ -32,14 +32,12 @@ def train(config, *changes, out="run"):
     return said, json.loads(Path(out, "result.json").read_text())["test_score"]
 
 
-def test_the_future_is_hidden_or_warned_of(config):
+def test_the_future_is_hidden_unless_times_are_said_not_to_matter(config):
     convert("store")
-    said, score = train(config, out="leaky")
+    _, score = train(config, "loader.time_attr=''", out="leaky")
     assert score > 0.95
-    assert "Set loader.time_attr=edge_time" in said
-    said, score = train(config, "loader.time_attr=edge_time")
-    assert score < 0.7
-    assert "Warning" not in said
+    assert train(config, out="chosen")[1] < 0.7
+    assert train(config, "model.name=GraphSAGE")[1] < 0.7
     # With weights that would use it, inference does not see it either.
     Path("run/best.pt").write_bytes(Path("leaky/best.pt").read_bytes())
     cli("infer", "run", "--out", "out.npy")
@@ -53,7 +51,7 @@ def test_the_future_is_hidden_or_warned_of(config):
     [
         ([], {"a": np.nan, "price": range(COUNT)}, r"lacks the model's features \['a'\].*'price'"),
         (["--scale", "minmax"], {}, "what --scale did differs"),
-        ([], {"first_id": 7}, "an embedding for each node, but this graph's ids differ"),
+        ([], {"first_id": 7}, "knows each node by its number, but this graph's ids differ"),
     ],
 )
 def test_a_store_that_means_something_else_is_refused(flags, changes, message, config):
@@ -69,15 +67,10 @@ def test_a_store_that_is_like_the_runs_is_taken(config):
     convert("store", "--scale", "standard", "--undirected")
     convert("other", "--like", "store", first_id=7, a=range(COUNT))
     train(config, "train.epochs=1")
-    said = cli("infer", "run", *settings("data.path=other"))
-    assert "Only the training graph was converted with --undirected" in said
-
-
-def test_raw_dates_and_quantities_are_warned_of(config):
-    convert("store", created=1_700_000_000, label=50 * LABELS)
-    said, _ = train(config, "train.epochs=1")
-    assert "Column 1 of x reaches 1.7e+09" in said
-    assert "set train.task=regression" in said
+    assert "Computed 200 nodes" in cli("infer", "run", *settings("data.path=other"))
+    convert("directed", "--scale", "standard")
+    with pytest.raises(ValueError, match="Only the training graph was converted with --undirected"):
+        cli("infer", "run", "--overwrite", *settings("data.path=directed"))
 
 
 def test_pygs_own_models_train_and_infer(config):

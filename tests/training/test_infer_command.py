@@ -155,10 +155,11 @@ def test_gin_is_applied_with_its_training_fanout_and_exact_names_the_unused_cach
     changes = settings("model.name=GIN", "train.epochs=1", "loader.feature_cache=0.5")
     cli("train", config, "--out", "run", *changes)
     assert "(fanout 3,3)" in cli("infer", "run")
-    assert "does not use the run's loader.feature_cache" in cli(
-        "infer", "run", "--exact", "--overwrite"
-    )
-    with pytest.warns(UserWarning, match="pass the one that trained it"):
+    with pytest.raises(ValueError, match="sums that it never saw"):
+        cli("infer", "run", "--exact", "--overwrite")
+    cli("train", config, "--out", "means", *settings("train.epochs=1", "loader.feature_cache=0.5"))
+    assert "does not use the run's loader.feature_cache" in cli("infer", "means", "--exact")
+    with pytest.raises(ValueError, match="pass the one that trained it"):
         salient.infer(salient.nn.GIN(6, 4, 2), learnable_graph())
 
 

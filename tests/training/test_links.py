@@ -104,7 +104,7 @@ def test_other_labels_and_another_split_are_refused():
     with pytest.raises(ValueError, match="holds out other links"):
         cli("train", "--resume", "--out", "run", *settings("data.path=other"))
     with pytest.raises(ValueError, match="has the task edge_label, but this one is link"):
-        cli("train", config, *settings("train.warm_start=run"))
+        cli("train", config, *settings("train.warm_start=run", "train.task=link"))
 
 
 def test_coras_links_from_its_own_files(real_data):
@@ -116,7 +116,7 @@ def test_coras_links_from_its_own_files(real_data):
 def test_ratings_are_learnt():
     cli("train", film_config(), "--out", "run", *settings("train.task=edge_label"))
     outcome = result("run")
-    assert (outcome["metric"], outcome["baseline"]) == ("rmse", "the mean")
+    assert (outcome["metric"], outcome["baseline"]) == ("mae", "the median")
     assert outcome["test_score"] < 0.5
     assert outcome["baseline_score"] == pytest.approx(1.5, abs=0.05)
 
@@ -177,7 +177,12 @@ def test_two_ranks_take_the_step_and_make_the_lists_of_one():
 def test_ogbs_metric_and_negatives_are_used(name, metric):
     archive = shutil.make_archive("links", "zip", ".", link_folder(name))
     cli("convert", archive, "ogb")
-    cli("train", config_for("ogb"), "--out", "run", *settings("train.epochs=1"))
+    changes = settings("train.epochs=1")
+    if metric == "hits@50":  # The sample has three negatives.
+        with pytest.raises(ValueError, match="hits@50 means nothing among 3 negatives"):
+            cli("train", config_for("ogb"), *changes)
+        changes += settings(f"train.metric={(metric := 'hits@2')}")
+    cli("train", config_for("ogb"), "--out", "run", *changes)
     assert result("run")["metric"] == metric
     assert "the dataset's own negatives" in result("run")["protocol"]
 
@@ -190,7 +195,7 @@ def test_ogbs_metric_and_negatives_are_used(name, metric):
         (["train.metric=ndcg@3", "train.eval_negatives=5"], "ranks every candidate"),
         (["train.class_weights=balanced"], "does not apply to the task link"),
         (["train.task=edge_label", "train.negatives=degree"], "does not apply"),
-        (["train.capture=true"], "train.capture does not apply"),
+        (["train.capture=true"], "train.capture does not cover"),
         (["train.negatives=in_batch", "loader.batch_size=1"], "above 1"),
         (["model.name=torch_geometric.nn:GCN"], "takes a homogeneous graph"),
         (["loader.sample_on=device"], "does not cover exclude_seed_edges"),

@@ -51,7 +51,7 @@ class LabelReader:
         coded = pc.utf8_lower(cells.as_text()).dictionary_encode()
         texts = coded.dictionary.to_pylist()
         is_marker = [text in MISSING_WORDS or class_name(text) in self._markers for text in texts]
-        return np.array(is_marker)[np.asarray(coded.indices)]
+        return np.take(is_marker, np.asarray(coded.indices))
 
     def _read(self, columns: Sequence[Cells]) -> Array:
         cells, labels = columns[0], self._plan.labels

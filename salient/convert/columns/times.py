@@ -3,6 +3,7 @@
 import contextlib
 import re
 import warnings
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -55,7 +56,7 @@ def read_times(cells: Cells, date_format: str | None, report: Reporter, factor: 
     return np.asarray(times * factor)
 
 
-def _read_numbers(cells: Cells) -> tuple[Array, Array | int]:
+def _read_numbers(cells: Cells) -> tuple[Array, Any]:
     """Returns the whole part and the rest. Floats, which cannot hold nanoseconds, come last."""
     with contextlib.suppress(pa.ArrowException):
         return np.asarray(cells.values.cast(pa.int64())), 0

@@ -79,7 +79,7 @@ def plan_fitted(
         first = numbers.first_filled(table, table.head([column])) if kind == "date" else None
         form = None if first is None else options.date_format or find_date_format(first)
         planned.append(FeatureColumn(column, kind, width, form))
-    fill, scale = (step and step.method for step in (recipe.fill, recipe.scale))
+    fill, scale = (step.method if step else None for step in (recipe.fill, recipe.scale))
     return FeaturePlan(tuple(planned), fill, scale, None, recipe.separator, recipe, position)
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import chardet
 
+from salient._text import ENCODINGS
 from salient.convert.formats.decoding import TextFile
 from salient.convert.formats.lists import WITH_ATTRIBUTES, attributes_in, nodes_in
 from salient.convert.formats.matrix_market import BANNER
@@ -28,7 +29,6 @@ _JSON_ARRAY = re.compile(r'\s*\[\s*([\[{]|[-\d"][^\]\n]*,[^\n]*\]\s*($|\n)|$)')
 _XML = re.compile(
     r"\s*<(\?xml|!DOCTYPE|!--|graphml|gexf|\w+\s+\w+=|\w+>\s*<\w+(>[^\s<]|\s+\w+=|>\s*\n))"
 )
-_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
 _SAMPLE_BYTES = 1 << 17
 
 
@@ -103,7 +103,7 @@ def find_encoding(path: Path, report: Reporter) -> str:
         while block and block.isascii():
             block = file.read(_SAMPLE_BYTES)
         sample = block + file.read(4) or first  # This keeps its first such character whole.
-    encoding = chardet.detect(sample, include_encodings=_ENCODINGS)["encoding"] or "utf-8"
+    encoding = chardet.detect(sample, include_encodings=ENCODINGS)["encoding"] or "utf-8"
     if not encoding.lower().startswith(("ascii", "utf")):
         report.note(f"{path} is not UTF-8, so it is read as {encoding}. See --encoding.")
     return "utf-8" if encoding == "ascii" else encoding

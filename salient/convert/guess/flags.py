@@ -16,7 +16,7 @@ REPEATED = (*_OF_ENTRIES, "src", "dst", "weight", "relation", "id")
 
 
 def schema_of_flags(flags: Mapping[str, Any], note: Callable[[str], None]) -> Schema:
-    """A flag that is given once is for every table, and one that is given for each goes by order."""
+    """A flag that is given once is for every table. Given for each, it goes by order."""
     given = dict(flags)
     like, schema, labels = (given.pop(key, None) for key in ("like", "schema", "labels"))
     like, label_type = like and user_path(like), given.pop("label_type", None)

@@ -196,7 +196,7 @@ class Entry:
     options: TableOptions = TableOptions()
 
     def holding_out(self, split: str, files: tuple[Path, ...]) -> "Entry":
-        """Returns the entry of files that are laid out like its own, and hold that split's links."""
+        """Returns the entry of files that are laid out like its own, with that split's links."""
         return Entry(self.type, files, self.options.but(whole_split=split))
 
 

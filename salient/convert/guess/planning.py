@@ -33,7 +33,9 @@ class _Planner:
     def __init__(self, schema: Schema, opener: Opener) -> None:
         self._report, self._opener = opener.workspace.report, opener
         self._earlier = None if schema.like is None else EarlierStore(schema.like)
-        self._schema = schema = with_types(schema, self._earlier and self._earlier.triples_type)
+        self._schema = schema = with_types(
+            schema, self._earlier.triples_type if self._earlier else None
+        )
         self._edges = [self._open(entry, "edges") for entry in schema.edges]
         entries = [entry for entry in schema.nodes if entry.files]
         if not entries:  # Neo4j's export holds the nodes too.
@@ -59,7 +61,7 @@ class _Planner:
         for source in self._labels:
             self._plan_labels(source)
         timed = [(self._plans[id(source)], source.table) for source in sources]
-        unit = common_unit(timed, self._earlier and self._earlier.time_unit)
+        unit = common_unit(timed, self._earlier.time_unit if self._earlier else None)
         self._make_splits(unit)
         if self._earlier is None:  # The earlier store's schema may ask for more than new data has.
             check_use(self._schema.shared, [(a.entry, self._plans[id(a)]) for a in sources])
@@ -118,7 +120,9 @@ class _Planner:
                 ]
                 is_same = any(plans[0].names) or plans[0].names == tuple(source.table.names)
                 if is_same and all(map(source.picker.has, named)):
-                    source.options = source.options.over(TableOptions(src=named[:1], dst=named[1:]))
+                    source.options = source.options.over(
+                        TableOptions(src=(named[0],), dst=(named[1],))
+                    )
             has_node_rows = any(map(source.shares_rows_with, self._nodes))
             plans.append(roles.plan_edges(source, self._report, has_node_rows=has_node_rows))
         plans = roles.with_edge_labels(sources, plans)

@@ -72,7 +72,7 @@ def _common(plan: TablePlan, roles: dict[str, list[str]]) -> dict[str, Any]:
         others |= {key: getattr(features, key) for key in ("fill", "scale") if has_numbers}
         if others["categorical"]:
             others |= {key: getattr(features, key) for key in ("max_categories", "separator")}
-    formats = {column.date_format for column in columns if column.date_format}
+    formats: set[str | None] = {column.date_format for column in columns if column.date_format}
     if time is not None and time.is_key:
         others["time_from"] = _names(plan, [time.column])
     elif time is not None:

@@ -146,7 +146,7 @@ def plan_label_rows(source: Source, node_type: Any, id_names: Sequence[str]) -> 
         )
     if not columns:
         raise ValueError(f"{picker.contents()}. Name the one with the labels as --label.")
-    labels = plan_labels([(table, columns)], options, source.like and source.like.labels)
+    labels = plan_labels([(table, columns)], options, source.earlier_labels)
     common = _common(source, planned_time, labels)
     return NodePlan(type=node_type, id=id_column, labels=labels, split=split, **common)
 
@@ -160,7 +160,7 @@ def with_edge_labels(sources: Sequence[Source], plans: Sequence[EdgePlan]) -> li
             raise ValueError(f"{with_them} has labels, but {without}, of the same type, has none.")
         return list(plans)
     first, tables = sources[0], [source.table for source in sources]
-    like = first.like and first.like.labels
+    like = first.earlier_labels
     labels: Any = plan_labels(list(zip(tables, columns, strict=True)), first.options, like)
     return [
         replace(
@@ -245,7 +245,7 @@ def _find_labels(source: Source) -> list[int]:
 def _plan_node_labels(source: Source, columns: list[int], report: Reporter) -> LabelPlan | None:
     if not columns:
         return None
-    table, options, like = source.table, source.options, source.like and source.like.labels
+    table, options, like = source.table, source.options, source.earlier_labels
     labels = plan_labels([(table, columns)], options, like, is_named=options.label is not None)
     if labels is None:
         name, source.picker.purposes[columns[0]] = table.names[columns[0]], "captions"

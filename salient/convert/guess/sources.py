@@ -20,7 +20,7 @@ from salient.convert.names import simplify
 from salient.convert.plan import FilePlan, Rows
 from salient.convert.workspace import Workspace
 from salient.graph.topology import ends
-from salient.store.columns import Columns
+from salient.store.columns import Columns, Labels
 
 _FOOTERS = ("total", "totals", "grandtotal", "sum", "subtotal")
 # No spreadsheet saves a larger file.
@@ -41,6 +41,10 @@ class Source:
     @property
     def table(self) -> Table:
         return self.picker.table
+
+    @property
+    def earlier_labels(self) -> Labels | None:
+        return None if self.like is None else self.like.labels
 
     def shares_rows_with(self, other: "Source") -> bool:
         paths = [[file.path.resolve() for file in source.files] for source in (self, other)]

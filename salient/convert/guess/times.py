@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import shlex
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -46,8 +47,9 @@ def find_time_column(picker: ColumnPicker) -> int | None:
                 found.append(cells.column)
     if len(found) > 1:
         raise ValueError(
-            f"{table.path}: --time could be any of the {picker.listing(sorted(found))}. Pass --time "
-            "with the one that says when a row came to be, or --time '' if none does."
+            f"{table.path}: --time could be any of the {picker.listing(sorted(found))}. Pass "
+            f"--time {shlex.quote(table.name_of(min(found)))} (or whichever says when a row came "
+            "to be), or --time '' if none does."
         )
     return picker.take("--time", found)[0] if found else None
 
@@ -98,8 +100,8 @@ def common_unit(tables: Sequence[tuple[TablePlan, Table]], earlier: str | None) 
     if sizes and units:
         unit, path = units.popitem()
         raise ValueError(
-            f"The times in {path} count in {unit} since 1970, but those in {min(sizes)} are numbers "
-            f"near {sizes[min(sizes)]:.4g}. Give them one unit, or name theirs with --time-unit."
+            f"The times in {path} count in {unit} since 1970, but those in {min(sizes)} are "
+            f"numbers near {sizes[min(sizes)]:.4g}. Give them one unit, or see --time-unit."
         )
     for (small, least), (large, most) in itertools.permutations(sizes.items(), 2):
         if most > max(_MOST_RATIO * least, _LEAST_LARGE_TIME):

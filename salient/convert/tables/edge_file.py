@@ -46,7 +46,7 @@ class EdgeFile:
         wanted = [plan.source, plan.target, plan.weight, plan.relation, plan.split.column]
         wanted += [
             plan.edge_id,
-            plan.time and plan.time.column,
+            plan.time.column if plan.time else None,
             *(plan.labels.columns if plan.labels else ()),
         ]
         for batch in self.table.batches([column for column in wanted if column is not None]):
@@ -70,7 +70,7 @@ class EdgeFile:
                 records[~is_kept], kept = 0, np.flatnonzero(is_kept)
                 records["part"][~is_kept] = DROPPED
                 batch = {column: cells.take(kept) for column, cells in batch.items()}
-                self.num_unknown += np.count_nonzero(~is_fine)
+                self.num_unknown += int(np.count_nonzero(~is_fine))
             if is_kept.any():
                 for name, values in self._values(batch, relations, report):
                     records[name][kept] = values

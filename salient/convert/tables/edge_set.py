@@ -107,8 +107,8 @@ class EdgeSet:
             for end, nodes in zip(_ENDS, self.ends, strict=True):
                 records[end] = nodes.numbering.final(records[end])
             if (time := self.plan.time) is not None and time.is_key:
-                end = int(time.column == self.plan.target)
-                records[TIME] = self.ends[end].lend_times(self.origin)[records[_ENDS[end]]]
+                side = int(time.column == self.plan.target)
+                records[TIME] = self.ends[side].lend_times(self.origin)[records[_ENDS[side]]]
             if self.held is not None:
                 records["part"] = self.held.parts_of(records)
             if self.cut is not None:

@@ -61,7 +61,12 @@ class NodeFile:
     def _read(self, number: Callable[[Cells], Array], builder: Builder) -> None:
         plan, table, split = self.plan, self.table, self.plan.split
         time = None if plan.time is None or plan.time.is_key else plan.time
-        used = [plan.id, split.column, time and time.column, *(column for _, column in split.masks)]
+        used = [
+            plan.id,
+            split.column,
+            time.column if time else None,
+            *(column for _, column in split.masks),
+        ]
         wanted = [
             a for a in (*used, *(plan.labels.columns if plan.labels else ())) if a is not None
         ]

@@ -121,9 +121,7 @@ class NodeSet:
                 builder.add_attribute(name, attribute.dtype.name, [attribute])
         plans = [file.plan for file in filter(None, (*self.files, self._examples))]
         labelled = next((plan for plan in plans if plan.labels is not None), None)
-        dates = {
-            "dates": plan.settings["dates"] for plan in plans[::-1] if "dates" in plan.settings
-        }
+        dates = {key: a for plan in plans for key, a in plan.settings.items() if key == "dates"}
         columns = Columns(
             roles={
                 key: names for file in self.files[::-1] for key, names in file.plan.roles.items()

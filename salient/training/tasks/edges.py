@@ -35,6 +35,8 @@ class EdgeTask(Task):
         if record is not None:
             named, time_attr = record["edge_type"], record["time_attr"] or ""
         self.links = SeedLinks(graph, named, time_attr)
+        if record is None and graph.link_split and not any(map(self.links.has, SPLITS[1:])):
+            self.links.links("valid")  # It names the mistake: only other types are held out.
         self.seed_types, self.out_channels = self.links.ends, config.model.hidden_channels
         self._sampling = config.loader.neighbors(self.links.time_attr)
         if config.loader.strict_time is None:  # What happens together with a link is not its past.

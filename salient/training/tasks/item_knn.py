@@ -1,4 +1,4 @@
-"""Item-based nearest neighbours (Deshpande and Karypis, 2004), as a baseline and as a score's part."""
+"""Item-based nearest neighbours (Deshpande and Karypis, 2004), a baseline and part of a score."""
 
 from dataclasses import dataclass
 from typing import Any

@@ -25,4 +25,5 @@ def standardized(rows: Tensor, scaling: Any) -> Tensor:
     if scaling is None:
         return rows
     centres, scales = torch.as_tensor(scaling, dtype=torch.float32, device=rows.device)
-    return ((rows.reshape(len(rows), len(centres)).float() - centres) / scales).reshape(rows.shape)
+    scaled: Tensor = (rows.reshape(len(rows), len(centres)).float() - centres) / scales
+    return scaled.reshape(rows.shape)

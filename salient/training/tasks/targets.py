@@ -138,7 +138,7 @@ class Targets:
         """Probabilities, or for regression the values."""
         if self.name == "regression":
             centres, scales = torch.tensor(self.scaling or [[0.0], [1.0]], device=out.device)
-            return out.float() * scales + centres
+            return torch.addcmul(centres, out.float(), scales)
         return out.float().softmax(1) if self.name == "single_label" else out.float().sigmoid()
 
     def metric(self, name: str | None) -> LabelMetric:

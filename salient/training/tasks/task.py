@@ -135,7 +135,7 @@ class Task(abc.ABC):
     def top_k(
         self, sources: Array | str, k: int, at: int | None, scorer: Scorer
     ) -> tuple[Array, Array, Array]:
-        """Returns the sources, which a split's name stands for, their best targets and the scores."""
+        """Returns the sources, their best targets and the scores. A split may name the sources."""
         raise ValueError(f"--top-k and top_k need a run on links, but the task is {self.name}.")
 
     def times(self, node_type: NodeType, nodes: Array, at: int | None = None) -> Array | None:
