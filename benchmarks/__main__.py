@@ -28,6 +28,8 @@ SUITES = {
     "script": "examples/ogbn_products.py from start to end, against itself on plain PyG",
     "several_types": "a step on ogbn-mag's shape against PyG's to_hetero, and learned embeddings",
     "links": "the configs for links beside the same models in plain PyG",
+    "defaults": "scores with no settings on F1 and LastFM, beside LightGBM and item-kNN",
+    "temporal": "a step of TemporalSAGE against the same model in plain PyG",
     "serving": "the time in which a trained run answers for one id",
     "inference": "exact inference against PyG's layer-wise loop",
     "scaling": "two ranks against one, in time and in memory",

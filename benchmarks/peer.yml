@@ -7,6 +7,7 @@ dependencies:
   - pytorch=2.7.1=cpu*
   - pyg-lib
   - pytorch_sparse
+  - lightgbm
   - pip
   - pip:
       - torch-geometric==2.8.1

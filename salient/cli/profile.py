@@ -24,6 +24,7 @@ from salient.profiling.tuning import Tuner, seconds_per_run
 from salient.profiling.workbench import Workbench
 from salient.store.parts import is_in_parts
 from salient.store.publishing import is_vacant
+from salient.training.choosing import choose_settings
 from salient.training.config import Config
 from salient.training.config_file import load_config
 from salient.training.launch import join_job
@@ -73,7 +74,7 @@ def profile(
     _check_job(settings, tune)
     with join_job() as ranks, contextlib.closing(Workbench(ranks)) as workbench:
         display = Display(ranks)
-        workbench.graph(settings)
+        settings, _ = choose_settings(settings, workbench.graph(settings))
         stop = StopRequest()
         budget = Budget(seconds, lambda: stop.signal is not None)
         display.say(f"Profiling {settings.model.name} on {settings.data.name}")

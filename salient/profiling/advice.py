@@ -115,7 +115,7 @@ def _larger_batches(_: Summary, situation: Situation) -> Iterator[Advice]:
 
 def _device_cache(_: Summary, situation: Situation) -> Iterator[Advice]:
     size = situation.config.loader.feature_cache
-    if situation.has_gpu and size != "auto" and size != 1:
+    if situation.has_gpu and situation.feature_bytes > 0 and size not in ("auto", 1):
         yield Advice("loader.feature_cache=auto", "keeps the most-sampled rows on the GPU")
     elif not situation.has_gpu and size is not None:
         yield Advice("loader.feature_cache=null", "spares a CPU the second copy of each row")
@@ -166,7 +166,8 @@ def _narrower(_: Summary, situation: Situation) -> Iterator[Advice]:
 def _fewer_nodes(summary: Summary, situation: Situation) -> Iterator[Advice]:
     config = situation.config
     samples_on_device = config.train.capture or config.loader.sample_on == "device"
-    if config.loader.sampling != "labor" and not samples_on_device:
+    # Seeds with times share no nodes, so LABOR would save nothing.
+    if config.loader.sampling != "labor" and not (samples_on_device or config.loader.time_attr):
         yield Advice("loader.sampling=labor", "gives batches with fewer nodes", True)
     yield from _smaller_fanout(summary, situation)
 

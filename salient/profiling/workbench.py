@@ -60,7 +60,9 @@ class Workbench:
         device, free = self.trainer(config).training_loader.resources.device, None
         if device is not None and not isinstance(device, Host):
             free = device.free_bytes() + self.device_cache_bytes(config)
-        situation = Situation.of(config, self.graph(config), free, memory_bytes)
+        situation = Situation.of(
+            self.trainer(config).config, self.graph(config), free, memory_bytes
+        )
         return replace(situation, coverage=self.trainer(config).coverage)
 
     def device_cache_bytes(self, config: Config) -> int:

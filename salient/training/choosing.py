@@ -21,6 +21,7 @@ from salient.training.tasks.seed_links import SeedLinks
 from salient.training.tasks.task import LINK_KEYS, Task, store_of
 
 _TIMES = ("node_time", "edge_time", "time")
+_LATEST_EVENTS = 32
 _RARE, _MOST_HISTORY_CLASSES, _FEWEST_TARGETS_FOR_LISTS = 1 / 3, 64, 100
 
 
@@ -156,8 +157,9 @@ class _Chooser:
         config, is_timed = self.config, bool(self.config.loader.time_attr)
         batch_size = 128 if count < 50_000 else 512
         settings = {"model.hidden_channels": 64, "model.dropout": 0.1, "train.schedule": "cosine"}
-        settings |= {"loader.fanout": [32], "loader.batch_size": batch_size}
-        settings["train.epochs"] = _epochs(count, batch_size, steps=700, most=20)
+        settings |= {"loader.fanout": self._event_fanout(task), "loader.batch_size": batch_size}
+        settings["train.epochs"] = _epochs(count, batch_size, steps=500, most=30)
+        settings["train.learning_rate"] = 0.003 if count < 5000 else 0.001
         if is_timed and config.loader.weight_attr is None:
             settings["loader.temporal_strategy"] = "last"
         if task.targets is not None and is_timed:  # Embeddings would learn each node's future.
@@ -170,6 +172,14 @@ class _Chooser:
         if is_small and is_timed and has_times and self.config.loader.strict_time:
             reason = "a label is taken to be known just after its time (see train.label_delay)"
             self._set(reason, {"train.label_history": True})
+
+    def _event_fanout(self, task: Task) -> list[int]:
+        """A node with few neighbours, such as an order with one customer, needs more of theirs."""
+        if len(task.seed_types) == 2:
+            return [_LATEST_EVENTS]
+        degrees = self._graph._topology.in_degrees(task.seed_types[0], task.seeds("train").nodes[0])
+        first_hop = max(float(np.minimum(degrees, _LATEST_EVENTS).mean()), 1)
+        return [_LATEST_EVENTS, int(np.clip(2 * _LATEST_EVENTS // first_hop, 2, _LATEST_EVENTS))]
 
     def _tune_light_gcn(self, count: int) -> None:
         is_timed, batch_size = bool(self.config.loader.time_attr), 1024

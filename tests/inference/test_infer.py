@@ -11,6 +11,7 @@ from torch_geometric.nn import GraphSAGE
 
 import salient
 from salient import infer
+from salient.inference.feeding import source_for
 from salient.inference.job import Job
 from tests.nn.graphs import MODELS, NUM_NODES, awkward_graph, make_model, reference_forward
 from tests.support import random_hetero, star
@@ -111,11 +112,11 @@ def test_layers_stay_on_the_device(device, name, monkeypatch):
 def test_the_last_hop_is_aggregated_unless_a_hook_would_see_it(name, monkeypatch):
     made, model = [], make_model(name)
 
-    def loader(*arguments, aggregate, **options):
-        made.append(aggregate)
-        return salient.NeighborLoader(*arguments, aggregate=aggregate, **options)
+    def source(*arguments):
+        made.append((batches := source_for(*arguments)).device.aggregate)
+        return batches
 
-    monkeypatch.setattr("salient.inference.sampled.NeighborLoader", loader)
+    monkeypatch.setattr("salient.inference.sampled.source_for", source)
     aggregated = infer(model, awkward_graph(), [3, 3, 3], seed=0)
     model.register_forward_pre_hook(lambda *_: None)
     assert torch.equal(infer(model, awkward_graph(), [3, 3, 3], seed=0), aggregated)

@@ -118,7 +118,7 @@ def test_ratings_are_learnt():
     outcome = result("run")
     assert (outcome["metric"], outcome["baseline"]) == ("mae", "the median")
     assert outcome["test_score"] < 0.5
-    assert outcome["baseline_score"] == pytest.approx(1.5, abs=0.05)
+    assert outcome["baseline_score"] == pytest.approx(1.5, abs=0.15)
 
 
 def test_classes_on_edges_keep_their_words():

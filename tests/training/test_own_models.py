@@ -83,6 +83,8 @@ def test_a_run_that_recorded_no_inputs_goes_on_without_them(data, tmp_path):
         saved = checkpoint("run", name)
         del saved["meaning"]["calling"]
         torch.save(saved, Path("run", f"{name}.pt"))
+    recorded = Path("run/config.yaml")
+    recorded.write_text(recorded.read_text().replace("  edge_features: true\n", ""))
     cli("infer", "run", "--exact", "--out", "out.npy")
     assert_close(torch.from_numpy(np.load("out.npy")), whole_graph("run", data, None))
     cli("train", "--resume", "--out", "run", *settings("train.epochs=4"))

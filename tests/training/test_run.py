@@ -111,10 +111,12 @@ def test_bad_ids_in_python(films):
     assert run.top_k([]) == []
 
 
-def test_other_ids_or_types_are_refused(films):
-    film_config("other", [("new", "f1", 1.5, 0), *ratings()])
-    with pytest.raises(ValueError, match="an embedding for each user"):
-        salient.load_run(films, data="other")
+def test_embeddings_are_matched_by_id_and_other_types_are_refused(films):
+    film_config("other", [("a new user", "f1", 1.5, 0), *ratings()])
+    then, now = (salient.load_run(films, data=data) for data in (None, "other"))
+    tables = [run._trained._graph["user"].x for run in (then, now)]
+    assert torch.equal(tables[1], torch.cat([torch.zeros(1, 16), tables[0]]))
+    assert len(now.top_k(["a new user"], 3)[0]) == 3
     salient.save(learnable_graph(), "plain")
     with pytest.raises(ValueError, match="Only the training graph has the type"):
         salient.load_run(films, data="plain")
@@ -128,7 +130,13 @@ def test_nodes_by_their_ids():
     write_table("edges.csv", *ids[data.edge_index.T].tolist())
     files = "--edges", "edges.csv", "--nodes", "nodes.csv", "--id", "key"
     cli("convert", *files, "--make-split", "0.6,0.2,0.2", "store")
-    cli("train", config_for("store"), "--out", "run", *settings("loader.fanout=[3,3]"))
+    cli(
+        "train",
+        config_for("store"),
+        "--out",
+        "run",
+        *settings("loader.fanout=[-1,-1]", "train.task=null"),
+    )
     cli("infer", "run", "--out", "all.npy")
     state, run = torch.get_rng_state(), salient.load_run("run", device="cpu")
     everyone = torch.from_numpy(np.load("all.npy"))

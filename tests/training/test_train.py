@@ -34,7 +34,11 @@ def test_the_demo_runs_from_any_folder_with_a_progress_bar():
     with started("-m", "salient", "train", TTY_COMPATIBLE="1", TERM="xterm") as process:
         output = finish(process)
     assert "━" in output
-    assert percent(output, "Test accuracy") > percent(output, "features alone") + 30 > 50
+    assert (
+        percent(output, "Test accuracy")
+        > percent(output, "a perceptron without the graph") + 30
+        > 50
+    )
     assert 0 < percent(output, "waiting for data") < 100
     assert len(metrics("runs/demo-1")) == 5
 
@@ -187,7 +191,7 @@ FLAGS = torch.stack([CLASSES == 0, CLASSES != 1, CLASSES == 2], dim=1)
         (FLAGS, [], "micro_f1", 100, 0.85, 1),
         (with_gaps(FLAGS.long(), -1), ["train.metric=roc_auc"], "roc_auc", 100, 0.95, 1),
         (with_gaps(FLAGS.float(), torch.nan), [], "micro_f1", 100, 0.85, 1),
-        (with_gaps(CLASSES - 1.0, torch.nan), [], "rmse", 75, 0, 0.55),
+        (with_gaps(CLASSES - 1.0, torch.nan), ["train.metric=rmse"], "rmse", 75, 0, 0.55),
         (with_gaps(FLAGS * 1.5, torch.nan), ["train.metric=mae"], "mae", 100, 0, 0.45),
     ],
 )
@@ -230,9 +234,8 @@ def test_bad_settings(config, change, message):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"y": None}, "has no labels"),
         ({"x": torch.ones(180)}, "needs x"),
-        ({"val_mask": None}, "no valid split"),
+        ({"val_mask": torch.arange(180) < 140}, "train and valid splits of the graph share 100"),
         ({"y": CLASSES.masked_fill(torch.arange(180) >= 140, -1)}, "None of the 40 nodes"),
         ({"y": CLASSES * 10**9}, "train.task=regression"),
         ({"y": CLASSES % 2 * 2 - 1}, "y holds only 1. A negative label means unknown"),
