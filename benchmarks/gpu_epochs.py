@@ -21,7 +21,7 @@ def measure(settings: Settings, device: torch.device) -> Iterator[tuple[str, dic
     for name, file in (("products", graphs.yardstick_file), ("papers", graphs.like_papers_file)):
         data = graphs.read(file(settings))
         data.x = data.x.half()
-        data.val_mask = data.test_mask = data.train_mask  # Nothing is scored.
+        del data.val_mask, data.test_mask  # Nothing is scored.
         graph = salient.Graph.from_pyg(data)
         for way in ("captured", "eager"):
             try:

@@ -88,7 +88,9 @@ def infer(
         strict_time=strict_time,
         time_window=time_window,
     )
-    device = next((weight.device for weight in model.parameters()), torch.device("cpu"))
+    device = next(
+        (weight.device for weight in (*model.parameters(), *model.buffers())), torch.device("cpu")
+    )
     on_device = DeviceOptions(device, feature_cache, sample_on, gather_on)
     if exact:
         others = {"capture": capture or None, "seed": seed, "input_time": input_time}

@@ -45,7 +45,9 @@ class Job:
         """The work runs where the model's parameters are."""
         if spill is not None:
             (spill := user_path(spill).resolve()).mkdir(parents=True, exist_ok=True)
-        device = open_device(next((weight.device for weight in model.parameters()), "cpu"))
+        device = open_device(
+            next((weight.device for weight in (*model.parameters(), *model.buffers())), "cpu")
+        )
         tables, num_workers = Tables(ranks, spill), count_workers(num_workers)
         return cls(ranks, tables, device, batch_size, num_workers, progress or (lambda *_: None))
 

@@ -28,6 +28,8 @@ class LightGCN(torch.nn.Module):
         temperature: The lower it is, the more the loss attends to the hardest negatives.
     """
 
+    length: Tensor
+
     def __init__(
         self,
         in_channels: Any,
@@ -45,7 +47,8 @@ class LightGCN(torch.nn.Module):
                 f"{out_channels} outputs are needed. Choose another model."
             )
         self.num_layers = integer("num_layers", num_layers, least=1)
-        self.dropout, self.temperature = dropout, temperature
+        self.dropout = dropout
+        self.register_buffer("length", torch.tensor(temperature**-0.5))
         widths = by_type(in_channels)
         self.node_types = list(widths)
         self.inputs = torch.nn.ModuleList(
@@ -73,8 +76,7 @@ class LightGCN(torch.nn.Module):
                 means[target] = means[target] + mean(x[source], edges, x[source].dtype)
             x = means
             totals = {key: total + x[key][: len(total)] for key, total in totals.items()}
-        length = self.temperature**-0.5
         dropped = {
             key: F.dropout(rows, self.dropout, self.training) for key, rows in totals.items()
         }
-        return untyped({key: F.normalize(rows) * length for key, rows in dropped.items()})
+        return untyped({key: F.normalize(rows) * self.length for key, rows in dropped.items()})

@@ -76,7 +76,8 @@ def tolerance_of(changes):
 def test_each_model_and_way_to_infer(config, changes):
     train_on_both(config, changes, 2e-2)
     for flags in ("", "--exact", "--embeddings", "--exact --embeddings", "--exact --spill spill"):
-        assert_same_inference(*flags.split())
+        if "GIN" not in changes or "--exact" not in flags:  # It sums, so it keeps its fanout.
+            assert_same_inference(*flags.split())
     assert_same_inference(changes=["train.capture=true"])
     assert_same_answers(lambda run: (run.predict([1, 2]), run.embed(list(range(40)))))
 
@@ -108,7 +109,8 @@ def test_each_model_and_way_to_infer(config, changes):
 def test_options(config, changes):
     train_on_both(config, changes, 0.1 if "precision" in changes else 5e-3)
     assert_same_inference("--nodes", "test", tolerance=tolerance_of(changes))
-    assert_same_inference("--exact", tolerance=tolerance_of(changes))
+    if "GIN" not in changes:
+        assert_same_inference("--exact", tolerance=tolerance_of(changes))
 
 
 @slow
@@ -138,7 +140,8 @@ def test_resuming_elsewhere(config, changes):
     "train.negatives=uniform",
     "train.negatives=in_batch train.metric=recall@5 model.decoder=distmult",
     "train.metric=roc_auc train.precision=bfloat16",
-    "train.metric=hits@5 loader.sample_on=auto loader.gather_on=device loader.feature_cache=0.5",
+    "train.metric=hits@5 loader.sample_on=auto model.name=GraphSAGE",
+    "train.metric=recall@5 model.name=TemporalSAGE",
 )
 def test_links(changes):
     train_on_both(film_config(), f"train.task=link {changes}", 0.05)

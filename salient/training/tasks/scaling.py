@@ -1,5 +1,6 @@
 """Standardising columns by the statistics of the training rows."""
 
+import functools
 from typing import Any, TypeAlias
 
 import torch
@@ -24,6 +25,14 @@ def standardized(rows: Tensor, scaling: Any) -> Tensor:
     """`scaling` is a `Scaling`, such a tensor, or None to change nothing."""
     if scaling is None:
         return rows
-    centres, scales = torch.as_tensor(scaling, dtype=torch.float32, device=rows.device)
+    if not isinstance(scaling, Tensor):
+        scaling = _on_device(tuple(map(tuple, scaling)), rows.device)
+    centres, scales = scaling
     scaled: Tensor = (rows.reshape(len(rows), len(centres)).float() - centres) / scales
     return scaled.reshape(rows.shape)
+
+
+@functools.cache
+def _on_device(scaling: tuple[tuple[float, ...], ...], device: torch.device) -> Tensor:
+    """A step must not upload it, which would make the host wait and cannot be captured."""
+    return torch.tensor(scaling, dtype=torch.float32, device=device)
