@@ -63,7 +63,7 @@ def _counting() -> Iterator[Any]:
 
 def _steps(settings: Settings) -> Iterator[list[str]]:
     data = graphs.yardstick(settings)
-    data.val_mask = data.test_mask = data.train_mask  # Nothing is scored.
+    del data.val_mask, data.test_mask  # Nothing is scored.
     graph = salient.Graph.from_pyg(data)
     for name, (options, capture) in _FEEDS.items():
         usual = {"fanout": graphs.FANOUT, "batch_size": graphs.BATCH_SIZE, "num_workers": 0}

@@ -103,7 +103,6 @@ class _Steps:
         torch.manual_seed(0)
         data = Data(edge_index=torch.randint(reached, (2, 20 * reached)), num_nodes=count)
         data.y, data.train_mask = torch.arange(count) % 2, torch.arange(count) < reached
-        data.val_mask = data.test_mask = data.train_mask
         config = Config(device="cpu", loader=LoaderConfig(fanout=_FANOUT))
         self._trainer = Trainer(salient.Graph.from_pyg(data), config, Ranks())
 
