@@ -99,7 +99,7 @@ test-cuda-oldest: $(PEER)/.package $(OLDEST_TRITON)
 # This much executes every kernel and every command.
 test-cuda-short: $(VENV)/.tools
 	$(call python,$(VENV),$(call standin)) -m pytest -m "gpu and not slow" tests/standin \
-		tests/kernels/test_layers.py tests/device/test_residency.py tests/training/test_on_cuda.py
+		tests/kernels/test_layers.py tests/pipeline/test_residency.py tests/training/test_on_cuda.py
 
 # The tests on the oldest version that pyproject.toml allows of each dependency. torch's is the
 # peer's. Triton is left out: the one that goes with that torch cannot interpret the kernels.

@@ -21,7 +21,6 @@ SUITES = {
     "lossy": "what the lossy and the less random of those do to the score",
     "codecs": "each codec's size and speed, on dense and on sparse features",
     "disk": "features on disk against PyG over a memmap, under one memory limit",
-    "overlap": "the device pipeline, on a simulated accelerator",
     "gpu_counts": "launches, waits and bytes on an imitation card; `make bench-counts` runs it",
     "training": "a whole training step against PyG + pyg-lib",
     "accelerate": "a step of users' own models, with salient.accelerate and without",

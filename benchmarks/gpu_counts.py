@@ -107,7 +107,7 @@ def _kernels() -> Iterator[list[str]]:
         with _counting() as counts:
             apply_layers(width, 9)
         for name, row in rows.items():
-            keys = [(name, argument) for argument in ("x", "added", "gate", "out", "of_out")]
+            keys = [(name, argument) for argument in ("x", "added", "gate", "out", "grad_output")]
             row.append(str(min(counts.narrowest_loads.get(key, 16) for key in keys)))
     yield from rows.values()
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 
 from benchmarks.harness import Settings
-from salient.catalogue.synthetic import Recipe, generate
+from salient.catalogue.synthetic import GraphRecipe, generate
 
 FANOUT = [15, 10, 5]
 BATCH_SIZE = 1024
@@ -23,9 +23,9 @@ _MAG_EDGES = {
 _SAVED_ARRAYS = ("x", "y", "edge_index", "train_mask", "val_mask", "test_mask")
 
 
-def yardstick_recipe(scale: float) -> Recipe:
+def yardstick_recipe(scale: float) -> GraphRecipe:
     """ogbn-products' counts of nodes, edges, features, classes and training nodes."""
-    return Recipe(
+    return GraphRecipe(
         num_nodes=int(2_449_029 * scale),
         num_links=int(61_859_140 * scale),
         num_features=100,
@@ -47,7 +47,7 @@ def like_papers_file(settings: Settings) -> Path:
     nodes, links, train = (
         int(count * settings.scale) for count in (2_221_199, 32_313_717, 1_207_179)
     )
-    recipe = Recipe(nodes, links, 128, 172, 4096, 0.1, 0.15, train)
+    recipe = GraphRecipe(nodes, links, 128, 172, 4096, 0.1, 0.15, train)
     return _generated_file("like-papers", recipe, settings)
 
 
@@ -61,7 +61,7 @@ def read(path: Path) -> Data:
         return Data(**{name: torch.from_numpy(file[name]) for name in _SAVED_ARRAYS})
 
 
-def _generated_file(name: str, recipe: Recipe, settings: Settings) -> Path:
+def _generated_file(name: str, recipe: GraphRecipe, settings: Settings) -> Path:
     path = settings.work / f"{name}-{settings.scale:g}.npz"
     if not path.exists():
         print(f"Generating {path}", flush=True)

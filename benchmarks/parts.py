@@ -186,7 +186,7 @@ def _caches(ranks: Ranks, folder: Path, batches: int) -> dict[str, tuple[float, 
         part = folder / "4" / f"part-{ranks.rank}"
         mapped = sum(each.stat().st_size for each in part.glob("nodes0.[xo]*.bin"))
         held = (_private_bytes() - before + mapped) / graph.x.nbytes
-        results[name] = max(ranks.share(held)), remote
+        results[name] = max(ranks.all_gather(held)), remote
         del graph
     return results
 

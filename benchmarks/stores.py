@@ -9,7 +9,7 @@ import salient
 from benchmarks import graphs
 from benchmarks.harness import Settings
 from salient._arrays import Array
-from salient.catalogue.synthetic import Recipe, draw_appeal
+from salient.catalogue.synthetic import GraphRecipe, draw_appeal
 from salient.convert.options import ConvertOptions
 from salient.convert.recoding import recode
 from salient.store.manifest import Edges, Manifest, Nodes
@@ -45,7 +45,7 @@ def streamed(settings: Settings, factor: int) -> Path:
     return path
 
 
-def _stream(recipe: Recipe, writer: StoreWriter) -> Manifest:
+def _stream(recipe: GraphRecipe, writer: StoreWriter) -> Manifest:
     random, count = np.random.default_rng(0), recipe.num_nodes
     appeal = draw_appeal(count, random)
     appeal /= appeal.mean()
@@ -65,7 +65,7 @@ def _stream(recipe: Recipe, writer: StoreWriter) -> Manifest:
 
 
 def _sources(
-    recipe: Recipe, appeal: Array, degrees: Array, random: np.random.Generator
+    recipe: GraphRecipe, appeal: Array, degrees: Array, random: np.random.Generator
 ) -> Iterator[Array]:
     """Each edge draws a ticket, from its target's community or from all. Appeal buys tickets."""
     members = random.permutation(recipe.num_nodes).astype(np.int32)

@@ -1,5 +1,6 @@
 """Bringing what earlier releases stored into today's form."""
 
+import sys
 from typing import Any
 
 LOADER_PICKLE_VERSION = 1
@@ -68,3 +69,20 @@ def _give_names_to_their_type(made: dict[str, Any], nodes: list[dict[str, Any]])
         if labels or recipes:
             entry["columns"] = {"labels": labels, "features": recipes}
             entry["columns"] |= {"roles": {}, "splitting": {}, "dropped": 0}
+
+
+def alias_store_modules(package: str) -> None:
+    """Makes `salient.store` and its modules importable from that package too."""
+    for name, module in list(sys.modules.items()):
+        if name.startswith("salient.store"):
+            sys.modules[name.replace("salient", package, 1)] = module
+
+
+def graph_pickle(state: dict[str, Any]) -> dict[str, Any]:
+    """Earlier graphs had no held-out links, no table of labels and no record of their store."""
+    return {
+        "split_attributes": {},
+        "link_split": {},
+        "link_attributes": {},
+        "_record": None,
+    } | state

@@ -282,7 +282,7 @@ def attend_backward(
     job: _Attention,
     out: _Array,
     log_totals: _Array,
-    of_out: _Array,
+    grad_output: _Array,
     weights: _Array,
     of_scores: _Array,
     of_targets: _Array,

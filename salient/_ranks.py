@@ -88,7 +88,7 @@ class Ranks:
     def broadcast(self, tensor: Tensor, source: int) -> None:
         dist.broadcast(tensor, source, self._group)
 
-    def share(self, value: T) -> list[T]:
+    def all_gather(self, value: T) -> list[T]:
         """Every rank's value, on every rank."""
         values = [value] * self.count
         if self.count > 1:
@@ -126,7 +126,7 @@ class Ranks:
         except (ValueError, OSError, MemoryError) as error:
             outcome = error
         self.wait()
-        for each in (outcomes := self.share(outcome)):
+        for each in (outcomes := self.all_gather(outcome)):
             if isinstance(each, Exception):
                 raise each
         return outcomes

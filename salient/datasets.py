@@ -1,11 +1,5 @@
-"""The names under which released pickles look for the store's modules."""
+"""Pickles of the first release look for the store's modules under this name."""
 
-import sys
+from salient import _migrations
 
-sys.modules.update(
-    {
-        name.replace("salient", __name__, 1): module
-        for name, module in list(sys.modules.items())
-        if name.startswith("salient.store")
-    }
-)
+_migrations.alias_store_modules(__name__)

@@ -4,6 +4,7 @@ import os
 import resource
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 import torch
@@ -17,7 +18,7 @@ from torch_geometric.typing import WITH_PYG_LIB, WITH_TORCH_SPARSE
 from salient import _native, _system
 from salient.nn.backends import triton_on_cpu
 from salient.pipeline import accelerator
-from tests.device.simulated import SimulatedAccelerator
+from tests.pipeline.simulated import SimulatedAccelerator
 from tests.support import worker_threads
 
 
@@ -131,3 +132,8 @@ def _seeded_and_leaving_no_threads():
     if worker_threads():
         gc.collect()
     assert not worker_threads()
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)

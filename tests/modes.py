@@ -9,7 +9,7 @@ from torch_geometric.utils import coalesce
 
 import salient
 from salient import LinkNeighborLoader, NeighborLoader
-from tests.datasets.support import run
+from tests.convert.support import run
 from tests.support import WRITES, random_hetero
 
 ENCODINGS = {

@@ -91,11 +91,11 @@ void attend(const Attention& job, const MutableMatrix& out, std::span<float> log
 }
 
 void attend_backward(const Attention& job, const Matrix& out, std::span<const float> log_totals,
-                     const Matrix& of_out, const AttentionGradients& gradients, int threads) {
+                     const Matrix& grad_output, const AttentionGradients& gradients, int threads) {
   const int64_t heads = job.heads, width = job.x.width;
   const int64_t slots = (job.neighbors.sources.size() + out.rows) * heads;
   check(job, out.rows, out.width, std::ssize(log_totals));
-  check(job, of_out.rows, of_out.width, std::ssize(gradients.of_targets));
+  check(job, grad_output.rows, grad_output.width, std::ssize(gradients.of_targets));
   if (std::ssize(gradients.weights) != slots || std::ssize(gradients.of_scores) != slots) {
     throw std::invalid_argument("an attention's gradients need a row per edge and per target");
   }
@@ -109,7 +109,7 @@ void attend_backward(const Attention& job, const Matrix& out, std::span<const fl
         const Target target{job, row};
         float* of_target = gradients.of_targets.data() + row * heads;
         for (int64_t head = 0; head < heads; ++head) {
-          read(of_out.columns(head * width, width), row, upstream[head]);
+          read(grad_output.columns(head * width, width), row, upstream[head]);
           read(out.columns(head * width, width), row, values[0]);
           // The weighted mean of the weights' gradients, which a softmax subtracts.
           means[0][head] = dot(upstream[head], values[0], width);

@@ -33,6 +33,6 @@ struct AttentionGradients {
 };
 
 void attend_backward(const Attention& job, const Matrix& out, std::span<const float> log_totals,
-                     const Matrix& of_out, const AttentionGradients& gradients, int threads);
+                     const Matrix& grad_output, const AttentionGradients& gradients, int threads);
 
 }  // namespace salient

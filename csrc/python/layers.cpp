@@ -106,12 +106,12 @@ void bind_layers(nb::module_& module) {
                                    contiguous<float>(log_totals), threads);
              });
   module.def("attend_backward", [](const AttentionArguments& given, Input out, Input log_totals,
-                                   Input of_out, Output weights, Output of_scores,
+                                   Input grad_output, Output weights, Output of_scores,
                                    Output of_targets, int threads) {
     const AttentionGradients gradients{contiguous<float>(weights), contiguous<float>(of_scores),
                                        contiguous<float>(of_targets)};
     without_gil<attend_backward>(std::apply(attention, given), matrix(out),
-                                 contiguous<const float>(log_totals), matrix(of_out), gradients,
+                                 contiguous<const float>(log_totals), matrix(grad_output), gradients,
                                  threads);
   });
   module.def(

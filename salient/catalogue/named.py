@@ -88,7 +88,7 @@ def open_dataset(config: DataConfig) -> Graph:
 def open_together(config: DataConfig, ranks: Ranks) -> Graph:
     """On every rank of a job. One that lacks its part would leave the others waiting for it."""
     path = None if config.path is None else user_path(config.path)
-    has_parts = ranks.share(path is not None and is_in_parts(path))
+    has_parts = ranks.all_gather(path is not None and is_in_parts(path))
     if any(has_parts) and not all(has_parts):
         raise FileNotFoundError(
             f"data.path holds parts for rank {has_parts.index(True)}, but none for rank "

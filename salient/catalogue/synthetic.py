@@ -14,7 +14,7 @@ _TEST_SHARE = 0.1
 
 
 @dataclass(frozen=True)
-class Recipe:
+class GraphRecipe:
     """A degree-corrected block model, in which a node's community decides its class."""
 
     num_nodes: int
@@ -30,7 +30,7 @@ class Recipe:
     num_train: int
 
 
-DEMO = Recipe(
+DEMO = GraphRecipe(
     num_nodes=100_000,
     num_links=1_000_000,
     num_features=64,
@@ -42,7 +42,7 @@ DEMO = Recipe(
 )
 
 
-def generate(recipe: Recipe, seed: int = 0) -> Data:
+def generate(recipe: GraphRecipe, seed: int = 0) -> Data:
     """An undirected graph whose edges are sorted by target and whose ids say nothing."""
     random = np.random.default_rng(seed)
     count = recipe.num_nodes
@@ -77,7 +77,9 @@ def draw_appeal(count: int, random: np.random.Generator) -> Array:
     return random.lognormal(sigma=_DEGREE_SPREAD, size=count).clip(max=_LARGEST_DEGREE_FACTOR)
 
 
-def _pair_stubs(recipe: Recipe, communities: list[Array], random: np.random.Generator) -> Array:
+def _pair_stubs(
+    recipe: GraphRecipe, communities: list[Array], random: np.random.Generator
+) -> Array:
     """`[2, L]` links: every node gets some link ends, which are paired at random."""
     appeal = draw_appeal(recipe.num_nodes, random)
     degrees = random.poisson(appeal * (2 * recipe.num_links / appeal.sum()))

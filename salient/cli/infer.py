@@ -23,7 +23,7 @@ from salient.training.tasks.metrics import Score
 from salient.training.tasks.task import Task
 
 
-class NodeSet(str, enum.Enum):
+class SplitChoice(str, enum.Enum):
     ALL = "all"
     TRAIN = "train"
     VALID = "valid"
@@ -37,7 +37,7 @@ def infer(
         typer.Option(help="A .csv, .parquet or .npy file. By default, a CSV in the run folder."),
     ] = None,
     nodes: Annotated[
-        NodeSet | None, typer.Option(help="Which nodes. By default all, or test with --sweep.")
+        SplitChoice | None, typer.Option(help="Which nodes. By default all, or test with --sweep.")
     ] = None,
     fanout: Annotated[
         str | None,
@@ -97,7 +97,7 @@ def infer(
         integer("--top-k", top_k, least=1)
     swept = None if sweep is None else _integers("sweep", sweep)
     hops = None if fanout is None else _integers("fanout", fanout)
-    split = None if nodes in (None, NodeSet.ALL) else NodeSet(nodes).value
+    split = None if nodes in (None, SplitChoice.ALL) else SplitChoice(nodes).value
     _refuse_beside("at", at, nodes=split)
     question = Question(split, ids, pairs, top_k, embeddings, node_type, at)
     with join_job() as ranks, Display(ranks) as display:
@@ -112,7 +112,7 @@ def infer(
         if checkpoint["task"]["name"] == "edge_label" and not (
             split or top_k or embeddings or pairs
         ):
-            if nodes is NodeSet.ALL or at is not None:
+            if nodes is SplitChoice.ALL or at is not None:
                 raise ValueError("Training links would see themselves. Pass --nodes valid or test.")
             question = dataclasses.replace(question, split=(split := "test"))
         if knows_all := split is None and swept is None:
@@ -129,7 +129,7 @@ def infer(
         for note in trained.notes:
             display.say(note)
         if swept is not None:
-            _sweep(trained, nodes or NodeSet.TEST, [[each] * layers for each in swept], display)
+            _sweep(trained, nodes or SplitChoice.TEST, [[each] * layers for each in swept], display)
             return
         hops, started = None if exact else hops or trained.default_fanout, time.perf_counter()
         result = answer(trained, question, hops)
@@ -195,12 +195,12 @@ def _score(task: Task, score: Score) -> tuple[str, str]:
 
 
 def _sweep(
-    trained: TrainedModel, part: NodeSet, fanouts: list[list[int]], display: Display
+    trained: TrainedModel, part: SplitChoice, fanouts: list[list[int]], display: Display
 ) -> None:
     task = trained.task
-    if len(task.seed_types) == 2 and part not in (NodeSet.VALID, NodeSet.TEST):
+    if len(task.seed_types) == 2 and part not in (SplitChoice.VALID, SplitChoice.TEST):
         raise ValueError("Only held-out links have a score. Pass --nodes valid or test.")
-    if part is not NodeSet.ALL and (seen := trained.count_seen(part.value)):
+    if part is not SplitChoice.ALL and (seen := trained.count_seen(part.value)):
         raise ValueError(_no_score(task, part.value, seen))
     # Or the first row would pay for starting torch.
     node_type, first = task.seed_types[0], np.arange(1)

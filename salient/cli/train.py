@@ -18,11 +18,11 @@ from salient.cli.display import Display
 from salient.graph.graph import Graph
 from salient.training.config import OF_THE_NETWORK
 from salient.training.config_file import load_config
+from salient.training.fingerprint import Calling
 from salient.training.history import EpochResult
 from salient.training.launch import join_job, launcher_id
-from salient.training.meaning import Calling
 from salient.training.models import find_model_class
-from salient.training.placement import Placement, Request, check_untrained, new_folder, place
+from salient.training.placement import Placement, RunRequest, check_untrained, new_folder, place
 from salient.training.recorder import Recorder
 from salient.training.run_folder import RunFolder
 from salient.training.stopping import StopRequest
@@ -51,8 +51,8 @@ def train(
 ) -> None:
     """Train a model and report its test score. Under torchrun, on many devices."""
     with join_job() as ranks:
-        launchers = frozenset(filter(None, ranks.share(launcher_id())))
-        request = Request(config, overrides or (), out, resume, launchers)
+        launchers = frozenset(filter(None, ranks.all_gather(launcher_id())))
+        request = RunRequest(config, overrides or (), out, resume, launchers)
         placement = ranks.from_first(lambda: place(request))
         if config is not None and not ranks.is_first:  # Its paths may differ on this machine.
             own = load_config(config, request.overrides)
@@ -62,7 +62,7 @@ def train(
     raise typer.Exit(status)
 
 
-def _run(request: Request, placement: Placement, ranks: Ranks) -> int:
+def _run(request: RunRequest, placement: Placement, ranks: Ranks) -> int:
     config, display = placement.config, Display(ranks)
     find_model_class(config.model.name)  # Before the data, which may take hours to convert.
     if config.train.tensorboard:
@@ -93,7 +93,7 @@ def _run(request: Request, placement: Placement, ranks: Ranks) -> int:
 
 @dataclasses.dataclass(frozen=True)
 class _Job:
-    request: Request
+    request: RunRequest
     ranks: Ranks
     display: Display
 

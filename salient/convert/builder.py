@@ -27,7 +27,7 @@ from salient.convert.sorting import ExternalSorter
 from salient.convert.workspace import Workspace, require_disk, working_memory
 from salient.graph.topology import EdgeType, NodeType
 from salient.store.columns import Columns
-from salient.store.manifest import DTYPES, ArrayFile, Manifest, Nodes, Seeds
+from salient.store.manifest import DTYPES, ArrayFile, Manifest, Nodes, StoredSeeds
 from salient.store.publishing import publish
 from salient.store.scanning import FeatureScan
 from salient.store.writing import StoreWriter, provenance
@@ -177,7 +177,7 @@ class Builder:
                 key: self.writer.write(f"{name}.{key}", rows.dtype.name, [rows], rows.shape[1:])
                 for key, rows in known.items()
             }
-            seeds[part] = Seeds(self.writer.write(name, "int64", blocks), attributes)
+            seeds[part] = StoredSeeds(self.writer.write(name, "int64", blocks), attributes)
         ids = None if original_ids is None else self.writer.write_ids(prefix, *original_ids)
         if self.options.encodes and (x := self._attributes.pop("x", None)) is not None:
             self._unencoded[node_type] = FeatureScan.of_plain(self.workspace.scratch, x)

@@ -11,11 +11,11 @@ import numpy as np
 from salient._arrays import Array
 from salient.convert.mirrors import IS_ADDED, without_mirrored
 from salient.convert.options import ConvertOptions
-from salient.convert.sorting import KEY, Columns, ExternalSorter
+from salient.convert.sorting import KEY, ColumnArrays, ExternalSorter
 from salient.convert.workspace import Workspace
 from salient.graph.index import id_dtype
 from salient.graph.topology import REVERSE_PREFIX, EdgeType, ends
-from salient.store.manifest import Edges, Seeds
+from salient.store.manifest import Edges, StoredSeeds
 from salient.store.writing import ArrayWriter, StoreWriter
 
 WEIGHT, TIME, LABEL, FEATURES, ID = "edge_weight", "edge_time", "edge_label", "edge_attr", "edge_id"
@@ -31,7 +31,7 @@ class EdgeBlock(NamedTuple):
 
     sources: Array
     targets: Array
-    attributes: Columns
+    attributes: ColumnArrays
     is_one_way: Array | None = None
     """These edges get no reverse."""
 
@@ -148,7 +148,7 @@ def write_edges(
 
 def write_held_out(
     read: ReadEdges, dtypes: Mapping[str, Any], prefix: str, writer: StoreWriter
-) -> Seeds:
+) -> StoredSeeds:
     """In the order in which they come."""
     with contextlib.ExitStack() as stack:
         files = _open_arrays(writer, prefix, {"links": "int64", **dtypes}, stack)
@@ -160,7 +160,7 @@ def write_held_out(
         for block in read():
             links.append(block.targets)
     pairs = replace(links.entry, shape=[2, links.rows // 2])
-    return Seeds(pairs, {key: file.entry for key, file in files.items()})
+    return StoredSeeds(pairs, {key: file.entry for key, file in files.items()})
 
 
 def _open_arrays(
@@ -180,7 +180,7 @@ def _append_offsets(offsets: ArrayWriter, last_target: int, keys: Array, before:
         offsets.append(before + np.searchsorted(keys, targets << _SHIFT))
 
 
-def _keyed(block: EdgeBlock) -> Columns:
+def _keyed(block: EdgeBlock) -> ColumnArrays:
     halves = np.empty((len(block.sources), 2), "<u4")
     halves[:, 0], halves[:, 1] = block.sources, block.targets
     return {KEY: halves.view("<u8")[:, 0], **block.attributes}

@@ -12,7 +12,7 @@ import numpy as np
 from salient._arrays import Array, scrambled
 from salient.convert.builder import Builder
 from salient.convert.edges import TIME
-from salient.convert.sorting import KEY, Columns, ExternalSorter
+from salient.convert.sorting import KEY, ColumnArrays, ExternalSorter
 from salient.convert.splitting import find_moments
 from salient.convert.spooling import Spool
 
@@ -77,7 +77,7 @@ def cut_by_fractions(
 @dataclass(frozen=True)
 class HeldLinks:
     keys: LinkKeys
-    links: Columns
+    links: ColumnArrays
     """By ascending key: the part, and perhaps the time from which the link is held out."""
 
     def reversed(self) -> "HeldLinks":
@@ -102,7 +102,7 @@ class HeldLinks:
 def marked(blocks: Iterable[Array], keys: LinkKeys, builder: Builder) -> HeldLinks:
     """The links that have a row which is marked valid or test."""
 
-    def rows() -> Iterator[Columns]:
+    def rows() -> Iterator[ColumnArrays]:
         for records in blocks:
             held = records[np.isin(records[_PART], (VALID, TEST))]
             times = {TIME: held[TIME]} if TIME in (held.dtype.names or ()) else {}
@@ -141,7 +141,7 @@ def chosen(
             np.add.at(sizes, _groups(block), 1)
             links.append(np.rec.fromarrays(list(block.values()), links.record))
         dtypes = {_LINK: "uint64"} | dtypes
-        ordered: Iterable[Columns] = ({k: each[k] for k in dtypes} for each in links.blocks())
+        ordered: Iterable[ColumnArrays] = ({k: each[k] for k in dtypes} for each in links.blocks())
         for name in list(dtypes)[1:]:
             stage = sorter(dtypes, None)
             for block in ordered:
@@ -153,8 +153,8 @@ def chosen(
 
 
 def _last_of_groups(
-    ordered: Iterable[Columns], sizes: Array, fractions: Sequence[float]
-) -> Iterator[Columns]:
+    ordered: Iterable[ColumnArrays], sizes: Array, fractions: Sequence[float]
+) -> Iterator[ColumnArrays]:
     ends, done = np.cumsum(sizes), 0
     for block in ordered:
         groups = _groups(block)
@@ -168,11 +168,11 @@ def _last_of_groups(
         yield {_LINK: block[_LINK][is_held], _PART: parts[is_held], **others}
 
 
-def _groups(block: Columns) -> Array:
+def _groups(block: ColumnArrays) -> Array:
     return block[_SOURCE] if _SOURCE in block else np.zeros(len(next(iter(block.values()))), int)
 
 
-def _collect(blocks: Iterable[Columns], keys: LinkKeys, builder: Builder) -> HeldLinks:
+def _collect(blocks: Iterable[ColumnArrays], keys: LinkKeys, builder: Builder) -> HeldLinks:
     """Of a link's rows, the earliest counts."""
     pieces, size = [], 0
     for block in blocks:

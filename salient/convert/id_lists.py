@@ -21,15 +21,15 @@ from salient.convert.guess.header import UnclearHeaderError
 from salient.convert.guess.options import TableOptions
 from salient.convert.guess.picker import ColumnPicker
 from salient.convert.names import USUAL_NAMES, simplify
-from salient.convert.plan import Dialect, FilePlan, Rows
+from salient.convert.plan import Dialect, FilePlan, RowKind
 from salient.convert.reporting import Reporter
 from salient.convert.workspace import Workspace, working_memory
-from salient.store.naming import Names
+from salient.store.naming import NodeIds
 
 _NO_DELIMITER = "\x1f"
 
 
-def read_nodes(path: Path, ends: Sequence[Names]) -> Array:
+def read_nodes(path: Path, ends: Sequence[NodeIds]) -> Array:
     """Returns a row of nodes for each of the one or two `ends`."""
     if path.suffix == ".npy" and (beside := path.with_suffix(".ids.npy")).is_file():
         path = beside
@@ -47,7 +47,7 @@ def read_nodes(path: Path, ends: Sequence[Names]) -> Array:
     return np.hstack(blocks)
 
 
-def _plan(path: Path, ends: Sequence[Names], report: Reporter) -> tuple[FilePlan, ...]:
+def _plan(path: Path, ends: Sequence[NodeIds], report: Reporter) -> tuple[FilePlan, ...]:
     """The store's ids settle what a converter would have to ask."""
     lines, encoding = [], None
     with contextlib.suppress(ValueError, OSError):  # It may be no text, or not one file.
@@ -65,7 +65,7 @@ def _plan(path: Path, ends: Sequence[Names], report: Reporter) -> tuple[FilePlan
             dialect = Dialect(encoding, _NO_DELIMITER, comment, None, ("",), 0, first_line + 1)
             return (FilePlan(path, "text", "nodes", dialect),)
 
-    rows: Rows = "nodes" if len(ends) == 1 else "edges"
+    rows: RowKind = "nodes" if len(ends) == 1 else "edges"
     known = set().union(*_headers(ends))
 
     def planned(header: bool | None) -> tuple[FilePlan, ...]:
@@ -80,7 +80,7 @@ def _plan(path: Path, ends: Sequence[Names], report: Reporter) -> tuple[FilePlan
     return files if found is None or _is_header(found.names, ends) else planned(False)
 
 
-def _headers(ends: Sequence[Names]) -> list[set[str]]:
+def _headers(ends: Sequence[NodeIds]) -> list[set[str]]:
     """Returns, for each end, the simplified names that its column may have."""
     usual = (
         [USUAL_NAMES["--id"]] if len(ends) == 1 else [USUAL_NAMES["--src"], USUAL_NAMES["--dst"]]
@@ -88,14 +88,14 @@ def _headers(ends: Sequence[Names]) -> list[set[str]]:
     return [names | set(map(simplify, end.columns)) for names, end in zip(usual, ends, strict=True)]
 
 
-def _is_header(cells: Sequence[str], ends: Sequence[Names]) -> bool:
+def _is_header(cells: Sequence[str], ends: Sequence[NodeIds]) -> bool:
     """It needs a known name, since a mistyped id must not pass for one."""
     is_named = not set().union(*_headers(ends), {"id"}).isdisjoint(map(simplify, cells))
     pairs = zip(ends, cells, strict=False)
     return is_named and not all(end.find([cell])[0] >= 0 for end, cell in pairs)
 
 
-def _columns(table: Table, ends: Sequence[Names], report: Reporter) -> list[int]:
+def _columns(table: Table, ends: Sequence[NodeIds], report: Reporter) -> list[int]:
     picker = ColumnPicker(table)
     # `salient infer` writes these names, whatever the store's columns were called.
     written = [[{"id"}]] if len(ends) == 1 else [[{"id"}, {"candidate"}], [{"src"}, {"dst"}]]
@@ -116,7 +116,7 @@ def _columns(table: Table, ends: Sequence[Names], report: Reporter) -> list[int]
     return columns
 
 
-def _nodes(cells: Cells, names: Names) -> Array:
+def _nodes(cells: Cells, names: NodeIds) -> Array:
     reader = IdReader(as_text=names.are_text)
     cells.require(~reader.is_absent(cells, allows_na=True), "but must hold an id.")
     texts = reader.read(cells).cast(pa.string()).to_pylist()

@@ -10,7 +10,7 @@ from salient._arrays import Array
 from salient.convert.builder import build_store
 from salient.convert.edges import EdgeShape
 from salient.convert.npy import NpyFile
-from salient.convert.ogb.layouts import EdgeFiles, NodeFiles
+from salient.convert.ogb.folders import EdgeFiles, NodeFiles
 from salient.convert.ogb.matrices import Matrix
 from salient.convert.ogb.reading import read_dataset
 from salient.convert.options import ConvertOptions

@@ -4,17 +4,19 @@ from collections.abc import Collection, Iterable, Iterator
 
 import numpy as np
 
-from salient.convert.sorting import KEY, Columns, join_rows, slice_rows
+from salient.convert.sorting import KEY, ColumnArrays, join_rows, slice_rows
 
 IS_ADDED = "is_added"
 
 
-def without_mirrored(blocks: Iterable[Columns], ignored: Collection[str]) -> Iterator[Columns]:
+def without_mirrored(
+    blocks: Iterable[ColumnArrays], ignored: Collection[str]
+) -> Iterator[ColumnArrays]:
     """Each listed row cancels one added row that equals it in all but the `ignored` columns.
 
     The blocks are in the order of their keys.
     """
-    pending: list[Columns] = []
+    pending: list[ColumnArrays] = []
     for block in blocks:
         # The rows of the last key may go on in the next block.
         last = int(block[KEY].searchsorted(block[KEY][-1]))
@@ -26,7 +28,7 @@ def without_mirrored(blocks: Iterable[Columns], ignored: Collection[str]) -> Ite
         yield _cancel(join_rows(pending), ignored)
 
 
-def _cancel(rows: Columns, ignored: Collection[str]) -> Columns:
+def _cancel(rows: ColumnArrays, ignored: Collection[str]) -> ColumnArrays:
     keys, is_added = rows[KEY], rows.pop(IS_ADDED)
     starts = np.flatnonzero(np.append(True, keys[1:] != keys[:-1]))
     has_both = np.logical_or.reduceat(is_added, starts) & ~np.logical_and.reduceat(is_added, starts)

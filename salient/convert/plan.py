@@ -14,7 +14,7 @@ from salient.store.columns import Labels, Recipe
 
 VERSION = 1
 
-Rows: TypeAlias = Literal["nodes", "edges"]
+RowKind: TypeAlias = Literal["nodes", "edges"]
 Format: TypeAlias = Literal[
     "text",
     "adjacency list",
@@ -50,7 +50,7 @@ class Dialect:
 class FilePlan:
     path: Path
     format: Format
-    rows: Rows
+    rows: RowKind
     dialect: Dialect | None = None
     partition: tuple[tuple[str, str], ...] = ()
     """These are the columns that its folders stand for, as `year=2024/` does."""

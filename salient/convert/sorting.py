@@ -14,7 +14,7 @@ import numpy as np
 
 from salient._arrays import Array
 
-Columns: TypeAlias = dict[str, Array]
+ColumnArrays: TypeAlias = dict[str, Array]
 """Equally long arrays: `KEY`, and one per attribute."""
 
 KEY = "key"
@@ -57,7 +57,7 @@ class ExternalSorter:
         # Keys alone are sorted in place. Attributes need a stable order, and room to find it.
         return max(1, min(memory // (cls.row_bytes(dtypes) + (16 if dtypes else 0)), 2**32))
 
-    def add(self, rows: Columns) -> None:
+    def add(self, rows: ColumnArrays) -> None:
         done, capacity = 0, len(self._buffer[KEY])
         while done < len(rows[KEY]):
             if self._filled == capacity:
@@ -68,7 +68,7 @@ class ExternalSorter:
             done += count
             self._filled += count
 
-    def sorted_blocks(self) -> Iterator[Columns]:
+    def sorted_blocks(self) -> Iterator[ColumnArrays]:
         """Ends the sorter. No block is empty."""
         if len(self._run_ends) == 1:
             yield from self._in_order(slice_rows(self._buffer, 0, self._filled))
@@ -91,7 +91,7 @@ class ExternalSorter:
         self._run_ends.append(end)
         self._filled = 0
 
-    def _in_order(self, rows: Columns, *, has_runs: bool = False) -> Iterator[Columns]:
+    def _in_order(self, rows: ColumnArrays, *, has_runs: bool = False) -> Iterator[ColumnArrays]:
         keys, order = rows[KEY], None
         if len(rows) > 1:
             order = np.argsort(keys, kind="stable") if has_runs else _stable_order(keys)
@@ -107,7 +107,7 @@ class ExternalSorter:
             yield block if self._reducers is None else _reduce(block, self._reducers)
             start = stop
 
-    def _merge_runs(self) -> Iterator[Columns]:
+    def _merge_runs(self) -> Iterator[ColumnArrays]:
         cursors, ends = self._run_ends[:-1], self._run_ends[1:]
         step = max(1, min(self._fitting // _MERGE_COPIES, _LONGEST_ROUND) // len(ends))
         heads = [self._read(0, 0) for _ in ends]
@@ -131,7 +131,7 @@ class ExternalSorter:
                 heads[run] = slice_rows(head, cut, None)
             yield from self._in_order(join_rows(taken), has_runs=True)
 
-    def _read(self, start: int, count: int) -> Columns:
+    def _read(self, start: int, count: int) -> ColumnArrays:
         return {
             name: np.fromfile(self._paths[name], dtype, count, offset=start * dtype.itemsize)
             for name, dtype in self._dtypes.items()
@@ -155,15 +155,15 @@ def _stable_order(keys: Array) -> Array:
     return packed.view(np.int64)
 
 
-def slice_rows(rows: Columns, start: int, stop: int | None) -> Columns:
+def slice_rows(rows: ColumnArrays, start: int, stop: int | None) -> ColumnArrays:
     return {name: column[start:stop] for name, column in rows.items()}
 
 
-def join_rows(blocks: list[Columns]) -> Columns:
+def join_rows(blocks: list[ColumnArrays]) -> ColumnArrays:
     return {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
 
 
-def _reduce(rows: Columns, reducers: Mapping[str, np.ufunc]) -> Columns:
+def _reduce(rows: ColumnArrays, reducers: Mapping[str, np.ufunc]) -> ColumnArrays:
     keys = rows[KEY]
     is_first = np.append(True, keys[1:] != keys[:-1])
     reduced = {KEY: keys[is_first]}

@@ -35,7 +35,7 @@ _PREVIOUS, _ROUND, _HAS_ENDED, _COUNTS = range(4)
 _FETCH_BYTES = 64 << 20
 
 
-class Request:
+class RowRequest:
     """What some gaps need, of each node type and from each rank. It is made on any thread."""
 
     def __init__(self, partition: Partition, gaps: Sequence[Gap] = ()) -> None:
@@ -81,7 +81,7 @@ _turns: "weakref.WeakKeyDictionary[Any, _Turns]" = weakref.WeakKeyDictionary()
 class _Asked:
     """A round whose ids are on their way."""
 
-    request: Request
+    request: RowRequest
     counts: dict[NodeType, list[int]]
     ids: dict[NodeType, Tensor] = field(default_factory=dict)
     works: list[Any] = field(default_factory=list)
@@ -112,11 +112,11 @@ class Exchange:
         self._unfinished: list[Any] = []
         self._has_failed = False
 
-    def advance(self, request: Request | None, costs: Costs, *, has_ended: bool = False) -> bool:
+    def advance(self, request: RowRequest | None, costs: Costs, *, has_ended: bool = False) -> bool:
         """Takes a round, and tells whether any rank has yet to end."""
         if os.getpid() != self._partition.process:
             raise RuntimeError("x is in parts, whose rows a forked worker cannot fetch.")
-        request = request or Request(self._partition)
+        request = request or RowRequest(self._partition)
         with self._waiting(costs):
             # Headers have a group of their own, so that they never queue behind rows.
             self._control, self._rows = (
@@ -138,7 +138,7 @@ class Exchange:
                 self._serve(earlier, costs)
         return True
 
-    def receive(self, request: Request, costs: Costs) -> None:
+    def receive(self, request: RowRequest, costs: Costs) -> None:
         """Waits for its rows. On a device, it is the current stream that waits."""
         if not request.rows:
             self.advance(None, costs)
@@ -173,7 +173,7 @@ class Exchange:
                 "parts, all ranks must run their loaders in the same order."
             )
 
-    def _trade_headers(self, turns: _Turns, request: Request, has_ended: bool) -> Array:
+    def _trade_headers(self, turns: _Turns, request: RowRequest, has_ended: bool) -> Array:
         """A row from each rank."""
         state = self._previous, self.rounds, has_ended
         sent = np.array([[*state, *each] for each in zip(*request.counts.values(), strict=True)])
@@ -245,7 +245,7 @@ def fetch(rows: PartRows, nodes: Array, timeout: float | None = None) -> Tensor:
     for start in range(0, len(nodes), step):
         slicing = Slicing()
         piece = rows.prepare(nodes[start : start + step], slicing)
-        exchange.advance(request := Request(rows.partition, slicing.gaps), slicing.costs)
+        exchange.advance(request := RowRequest(rows.partition, slicing.gaps), slicing.costs)
         exchange.receive(request, slicing.costs)
         request.fill(slicing.threads)
         out[start : start + step] = piece

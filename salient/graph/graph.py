@@ -10,6 +10,7 @@ from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 from torch_geometric.data.storage import EdgeStorage
 
+from salient import _migrations
 from salient._checks import brief
 from salient.graph.adjacency import Adjacency
 from salient.graph.attributes import stores_of
@@ -24,8 +25,8 @@ _AS_IN_PYG = (
     *("num_features", "num_node_features", "num_edge_features"),
 )
 """What PyG's object can answer without its edges."""
-LATER_PARTS = ("split_attributes", "link_split", "link_attributes", "_record")
-"""Of a graph. Released pickles lack them."""
+OTHER_FIELDS = ("split_attributes", "link_split", "link_attributes", "_record")
+"""A graph has these besides its topology, its attributes, its split and its ids."""
 
 
 class _IndexedEdges(EdgeStorage):
@@ -197,13 +198,13 @@ class Graph:
 
     def __copy__(self) -> "Graph":
         attributes = copy.copy(self._attributes)
-        others = {name: copy.copy(vars(self)[name]) for name in LATER_PARTS}
+        others = {name: copy.copy(vars(self)[name]) for name in OTHER_FIELDS}
         return self._from_parts(
             self._topology, attributes, dict(self.split), self.original_ids, others
         )
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update({name: {} for name in LATER_PARTS} | {"_record": None} | state)
+        vars(self).update(_migrations.graph_pickle(state))
 
     def __repr__(self) -> str:
         return (

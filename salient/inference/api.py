@@ -16,7 +16,7 @@ from salient.graph import values
 from salient.graph.graph import Graph
 from salient.inference.calling import Inputs
 from salient.inference.exact import infer_exact
-from salient.inference.job import Job, Progress, evaluating
+from salient.inference.job import Job, ProgressCallback, evaluating
 from salient.inference.layers import has_own_layers, unwrap
 from salient.inference.locality import is_local
 from salient.inference.readout import Request
@@ -45,7 +45,7 @@ def infer(
     capture: bool = False,
     shard: bool = False,
     spill: str | os.PathLike[str] | None = None,
-    progress: Progress | None = None,
+    progress: ProgressCallback | None = None,
     time_attr: str | None = None,
     input_time: Any = None,
     strict_time: bool = False,

@@ -18,7 +18,7 @@ _PIECE_BYTES = 32 << 20
 _BYTES_PER_ID = 64
 
 
-class Key(NamedTuple):
+class IdColumn(NamedTuple):
     """A column that says what a row is about."""
 
     values: Array
@@ -26,8 +26,8 @@ class Key(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Rows:
-    keys: dict[str, Key]
+class OutputRows:
+    keys: dict[str, IdColumn]
     outputs: Tensor
     finish: Callable[[Tensor], Tensor]
     """From some of `outputs` to the float32 matrix to write."""
@@ -54,7 +54,7 @@ def files_for(path: Path) -> list[Path]:
     return [path, path.with_suffix(".ids.npy")] if path.suffix.lower() == ".npy" else [path]
 
 
-def write_rows(path: Path, rows: Rows) -> None:
+def write_rows(path: Path, rows: OutputRows) -> None:
     paths = files_for(path)
     with replacing(path) as file:
         if path.suffix.lower() != ".npy":
@@ -66,7 +66,7 @@ def write_rows(path: Path, rows: Rows) -> None:
             os.fsync(file.fileno())
 
 
-def _write_arrays(file: IO[bytes], id_file: IO[bytes], rows: Rows) -> None:
+def _write_arrays(file: IO[bytes], id_file: IO[bytes], rows: OutputRows) -> None:
     all_ids: list[Array] = []
     for keys, values in rows.pieces():
         ids = keys["id"]
@@ -79,7 +79,7 @@ def _write_arrays(file: IO[bytes], id_file: IO[bytes], rows: Rows) -> None:
     np.save(id_file, np.concatenate(all_ids), allow_pickle=False)
 
 
-def _write_table(file: IO[bytes], rows: Rows, *, is_csv: bool) -> None:
+def _write_table(file: IO[bytes], rows: OutputRows, *, is_csv: bool) -> None:
     import pyarrow as pa
     import pyarrow.csv
     import pyarrow.parquet

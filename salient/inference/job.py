@@ -19,7 +19,7 @@ from salient.inference.write_back import WriteBack
 from salient.pipeline.accelerator import Accelerator, open_device
 from salient.pipeline.options import count_workers
 
-Progress: TypeAlias = Callable[[str, int, int], None]
+ProgressCallback: TypeAlias = Callable[[str, int, int], None]
 """Hears a pass's name, how many of this rank's rows are done, and how many there are."""
 
 
@@ -30,7 +30,7 @@ class Job:
     accelerator: Accelerator
     batch_size: int
     num_workers: int
-    progress: Progress
+    progress: ProgressCallback
 
     @classmethod
     def for_model(
@@ -40,7 +40,7 @@ class Job:
         batch_size: int,
         num_workers: int | None,
         spill: Path | None = None,
-        progress: Progress | None = None,
+        progress: ProgressCallback | None = None,
     ) -> "Job":
         """The work runs where the model's parameters are."""
         if spill is not None:
@@ -60,7 +60,7 @@ class Job:
     def fillers(self, batches: int) -> int:
         """How many more this rank must take to have as many as any other. With `x` in parts, one
         that ended early would go on serving the others while they waited for it in `fill`."""
-        return max(self.ranks.share(batches)) - batches
+        return max(self.ranks.all_gather(batches)) - batches
 
     def batches_of(self, shares: Sequence[int]) -> Iterator[slice]:
         own = self.own(shares)
@@ -75,7 +75,7 @@ class Job:
         outputs, own = iter(outputs), self.own(shares)
         first = next(outputs, None)
         # A rank may have no nodes, and so not know what the rows look like.
-        forms = self.ranks.share(None if first is None else (first.shape[1:], first.dtype))
+        forms = self.ranks.all_gather(None if first is None else (first.shape[1:], first.dtype))
         row_shape, dtype = next(form for form in forms if form is not None)
         shape, done = (shares[-1], *row_shape), 0
         is_on_device = stays and self._fits_on_device(math.prod(shape) * dtype.itemsize)

@@ -16,20 +16,20 @@ from torch import Tensor
 from salient._arrays import Array
 from salient.features.stored import StoredFeatures, take_together
 from salient.inference.job import Job
-from salient.lazy.evaluation import Plan, apart_from_the_caller
+from salient.lazy.evaluation import EvaluationPlan, apart_from_the_caller
 from salient.lazy.fused_nodes import Aggregation
 from salient.lazy.fusing import fuse
 from salient.lazy.indexes import Index
 from salient.lazy.nodes import Gather, Node, Scatter, Step
-from salient.lazy.rows import Block, Rows
-from salient.lazy.snapshot import Snapshot, shares_memory
+from salient.lazy.rows import RowBlock, Rows
+from salient.lazy.snapshot import InputSnapshot, shares_memory
 from salient.lazy.trace import Trace
 
 # No tensor of a batch is larger than this many bytes for each node of batch_size.
 _BYTES_PER_NODE = 32 << 10
 
 
-class Table(Node):
+class NodeTable(Node):
     """Rows that lie on the host or on disk, of which the device gets those that are needed."""
 
     def __init__(self, values: Tensor, device: torch.device, order: Array | None = None) -> None:
@@ -38,12 +38,12 @@ class Table(Node):
         super().__init__(sample, 0, len(values), ())
         self.values, self._order = values, order
         if order is None and not isinstance(values, StoredFeatures) and values.device == device:
-            self.keep(self.all_rows, Snapshot(values.detach(), copies_small=False))
+            self.keep(self.all_rows, InputSnapshot(values.detach(), copies_small=False))
 
     def plan(self, rows: Rows) -> Step:
         def run() -> Tensor:
             if self._order is None and not isinstance(self.values, StoredFeatures):
-                return Block.whole(self.values.detach()).take(rows).to(self.sample.device)
+                return RowBlock.whole(self.values.detach()).take(rows).to(self.sample.device)
             ids = rows.ids(torch.device("cpu")).numpy()
             ids = ids if self._order is None else self._order[ids].astype(np.int64)
             return take_together(self.values, ids).detach().to(self.sample.device)
@@ -60,7 +60,7 @@ class LayerwiseTrace(Trace):
         self._budget = job.batch_size * _BYTES_PER_NODE
         self._inputs: list[Tensor] = []
 
-    def input(self, table: Table) -> Table:
+    def input(self, table: NodeTable) -> NodeTable:
         if not isinstance(table.values, StoredFeatures):
             self._inputs.append(table.values)
         return table
@@ -74,7 +74,7 @@ class LayerwiseTrace(Trace):
                 )
                 if is_small or node.is_computed or node.axis != 0 or node.size == 0:
                     self._tabulate_below(node)
-                    values = Plan([(node, node.all_rows)], keeps=False).run()[0]
+                    values = EvaluationPlan([(node, node.all_rows)], keeps=False).run()[0]
                 else:
                     values = self._compute(node, None, stays=True).to(node.sample.device)
                 # The model may write to it, which must not reach the user's graph.
@@ -99,9 +99,9 @@ class LayerwiseTrace(Trace):
         readers = _assign_passes(root)
         for node in sorted(readers, key=lambda node: node.depth):
             values = self._sweep(node, None, stays=True)
-            node.fused = table = Table(values, node.sample.device)
+            node.fused = table = NodeTable(values, node.sample.device)
             if table.is_computed:
-                node.keep(node.all_rows, Snapshot(values, copies_small=False))
+                node.keep(node.all_rows, InputSnapshot(values, copies_small=False))
             for earlier, waiting in readers.items():
                 if node in waiting:
                     waiting.remove(node)
@@ -123,7 +123,7 @@ class LayerwiseTrace(Trace):
             wanted = Rows.between(start, start + count)
             if rows is not None:
                 wanted = Rows.of_ascending(torch.tensor(rows[start : start + count], device="cpu"))
-            plan = Plan([(node, wanted)], keeps=False)
+            plan = EvaluationPlan([(node, wanted)], keeps=False)
             largest = max((_bytes_in(fused, step) for _, fused, step in plan.steps), default=1)
             if largest <= self._budget or count == 1:
                 yield plan.run()[0]
@@ -144,11 +144,11 @@ def _assign_passes(root: Node) -> dict[Node, set[Node]]:
     waiting = {root}
     while waiting:
         waiting.remove(node := max(waiting, key=lambda node: node.depth))
-        if node.is_computed or isinstance(node.fused, Table) or node.is_constant:
+        if node.is_computed or isinstance(node.fused, NodeTable) or node.is_constant:
             continue
         is_of_nodes, is_reused = scatters[node] == {None}, len(passes[node]) > 1 or node.is_held
         is_wanted = node in gathered or (is_of_nodes and is_reused and node.follows_scatter)
-        is_in_memory = isinstance(node, Table) and not isinstance(node.values, StoredFeatures)
+        is_in_memory = isinstance(node, NodeTable) and not isinstance(node.values, StoredFeatures)
         if is_wanted and node is not root and node.axis == 0 and node.size > 0 and not is_in_memory:
             readers[node], passes[node], scatters[node] = passes[node], {node}, {None}
         node.fused = fused = fuse(node, node.all_rows)

@@ -35,7 +35,7 @@ class Tables:
         self.spill = spill
         # Mappings of one file are coherent only within a machine, even on a shared disk.
         machine = socket.gethostname(), os.environ.get("GROUP_RANK"), spill
-        places = ranks.share(ranks.rank if spill is None else machine)
+        places = ranks.all_gather(ranks.rank if spill is None else machine)
         self._keepers = [places.index(place) for place in places]
         """For each rank, the first of those that hold the same copy of a table."""
 

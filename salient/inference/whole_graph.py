@@ -18,13 +18,13 @@ from salient.graph.topology import NodeType
 from salient.inference.calling import rows_of
 from salient.inference.job import Job
 from salient.inference.layers import checked_rows
-from salient.inference.passes import LayerwiseTrace, Table
+from salient.inference.passes import LayerwiseTrace, NodeTable
 from salient.inference.readout import Request, last_layer
 from salient.inference.structure import Probe, hidden_state
 from salient.lazy.indexes import CompressedIndex, CountingIndex, Index, TensorIndex
 from salient.lazy.nodes import Ids, Node
 from salient.lazy.operation import is_deferred, plain
-from salient.lazy.snapshot import Snapshot
+from salient.lazy.snapshot import InputSnapshot
 from salient.lazy.tensor import DeferredTensor
 from salient.nn.backends import Memory
 
@@ -74,7 +74,7 @@ def _as_one_batch(
         order = topology.indexes[owner].edge_ids if attribute.level == "edge" else None
         values = _whole_on_each_rank(job, attribute.value)
         stores[attribute.store][attribute.name] = deferred(
-            trace.input(Table(values, device, order))
+            trace.input(NodeTable(values, device, order))
         )
 
     for key, count in topology.num_nodes.items():
@@ -121,7 +121,7 @@ def _edge_ids_of(index: CscIndex, device: torch.device) -> Index:
     return TensorIndex(_watched(index.edge_ids), device)
 
 
-def _watched(array: Array) -> Snapshot:
+def _watched(array: Array) -> InputSnapshot:
     with warnings.catch_warnings(), torch.inference_mode(False):
         warnings.filterwarnings("ignore", "The given NumPy array is not writable")
-        return Snapshot(torch.from_numpy(array))
+        return InputSnapshot(torch.from_numpy(array))

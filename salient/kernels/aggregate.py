@@ -5,7 +5,7 @@ import triton.language as tl
 from torch import Tensor
 
 from salient.kernels import ARE_INTERPRETED, tile_rows
-from salient.kernels.dropout import Dropout, factor
+from salient.kernels.dropout import KernelDropout, factor
 from salient.kernels.rows import alignment_of, empty_pieces, row_start, start_sums
 
 _IS_COMPILED = tl.constexpr(not ARE_INTERPRETED)
@@ -19,7 +19,7 @@ def aggregate(
     mean: bool = False,
     weights: Tensor | None = None,
     added: Tensor | None = None,
-    activation: tuple[float, Dropout, Tensor | None] | None = None,
+    activation: tuple[float, KernelDropout, Tensor | None] | None = None,
     gate: Tensor | None = None,
 ) -> None:
     """`neighbors` is (sources, bounds). The rows of all matrices but `x` are contiguous."""
@@ -35,7 +35,7 @@ def _launch(
     x: Tensor,
     neighbors: tuple[Tensor, Tensor] | None,
     weights: Tensor | None,
-    activation: tuple[float, Dropout, Tensor | None] | None,
+    activation: tuple[float, KernelDropout, Tensor | None] | None,
     out: Tensor,
     sums_pieces: bool,
     pieces: Tensor | None = None,
@@ -45,7 +45,7 @@ def _launch(
 ) -> None:
     count, width = out.shape
     rows, columns = tile_rows(count, width)
-    slope, dropout, row_ids = activation or (None, Dropout(None, 0, 1.0), None)
+    slope, dropout, row_ids = activation or (None, KernelDropout(None, 0, 1.0), None)
     edges = (None, None, 0) if neighbors is None else (*neighbors, len(neighbors[1]) - 1)
     _aggregate[triton.cdiv(count, rows), triton.cdiv(width, columns)](
         x, *x.stride(), *edges, weights, pieces,

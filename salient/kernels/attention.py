@@ -11,7 +11,7 @@ import triton.language as tl
 from torch import Tensor
 
 from salient.kernels import tile_rows
-from salient.kernels.dropout import Dropout, factor
+from salient.kernels.dropout import KernelDropout, factor
 from salient.kernels.rows import PIECE, empty_pieces, find_piece, split_row
 
 
@@ -24,7 +24,7 @@ class Attention(NamedTuple):
     as_source: Tensor
     as_target: Tensor
     slope: float
-    dropout: Dropout
+    dropout: KernelDropout
 
 
 def attend(job: Attention, out: Tensor, log_totals: Tensor) -> None:
@@ -47,7 +47,7 @@ def attend(job: Attention, out: Tensor, log_totals: Tensor) -> None:
 
 
 def attend_backward(
-    job: Attention, out: Tensor, log_totals: Tensor, of_out: Tensor, *gradients: Tensor
+    job: Attention, out: Tensor, log_totals: Tensor, grad_output: Tensor, *gradients: Tensor
 ) -> None:
     (count, heads), width = log_totals.shape, job.x.size(1)
     if count == 0:
@@ -58,7 +58,7 @@ def attend_backward(
     def launch(summed: Tensor | None, result: Tensor) -> None:
         rows, columns = tile_rows(len(result), width)
         _attend_backward[triton.cdiv(len(result), rows), heads](
-            *job[:-1], *job.dropout, out, log_totals, of_out, *by_edge, summed, result,
+            *job[:-1], *job.dropout, out, log_totals, grad_output, *by_edge, summed, result,
             len(job.sources), count, len(result), heads, width, result is pieces, rows, columns,
         )  # fmt: skip
 
@@ -148,7 +148,7 @@ def _attend_backward(
     scale: float,
     out: tl.tensor,
     log_totals: tl.tensor,
-    of_out: tl.tensor,
+    grad_output: tl.tensor,
     weights: tl.tensor,
     of_scores: tl.tensor,
     pieces: tl.tensor,
@@ -172,7 +172,7 @@ def _attend_backward(
         tl.load(as_target + entry, is_row, 0.0),
         tl.load(log_totals + entry, is_row, 0.0),
     )
-    upstream = of_out + entry * WIDTH
+    upstream = grad_output + entry * WIDTH
     mean = dot(upstream, out + entry * WIDTH, is_row, WIDTH, COLUMNS)
 
     of_target = tl.zeros((ROWS, 1), tl.float32)

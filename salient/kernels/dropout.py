@@ -7,7 +7,7 @@ import triton.language as tl
 from torch import Tensor
 
 
-class Dropout(NamedTuple):
+class KernelDropout(NamedTuple):
     seed: Tensor | None
     """An int64 on the device, so that a replay can draw another. None keeps everything."""
     threshold: int

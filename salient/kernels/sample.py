@@ -18,7 +18,7 @@ RUN_LENGTH = 4 if ARE_INTERPRETED else 256
 _LANES = 1 << 13 if ARE_INTERPRETED else 32
 
 
-class Index(NamedTuple):
+class KernelIndex(NamedTuple):
     """A `CscIndex`. The tensors stand for their first elements, and strides count elements."""
 
     offsets: Tensor
@@ -85,7 +85,7 @@ def enter_seeds(seeds: Tensor, nodes: SampledNodes, counts: Tensor, slot: int) -
 
 def expand(
     step: Expansion,
-    index: Index,
+    index: KernelIndex,
     targets: SampledNodes,
     sources: SampledNodes,
     edges: SampledEdges,

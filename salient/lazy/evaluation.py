@@ -11,8 +11,8 @@ from torch import Tensor
 
 from salient.lazy.fusing import fuse
 from salient.lazy.nodes import Node, Step
-from salient.lazy.rows import Block, Rows
-from salient.lazy.snapshot import Snapshot
+from salient.lazy.rows import RowBlock, Rows
+from salient.lazy.snapshot import InputSnapshot
 
 # Picking rows out costs more than computing the few that would be left.
 _FRACTION_WORTH_PICKING = 0.8
@@ -23,16 +23,16 @@ _MOST_UNCOVERED_READS = 4
 def evaluate(reads: Sequence[tuple[Node, Rows]], cause: str | None = None) -> list[Tensor]:
     """The wanted rows of each node. `explain` blames `cause` if a layer has to compute all."""
     with apart_from_the_caller():
-        return Plan(reads, keeps=True).run(cause)
+        return EvaluationPlan(reads, keeps=True).run(cause)
 
 
-class Plan:
+class EvaluationPlan:
     """The steps that compute some reads. Every node has one, for all that is needed of it."""
 
     def __init__(self, reads: Sequence[tuple[Node, Rows]], *, keeps: bool) -> None:
         """If it `keeps`, results that the program may ask for again stay on their nodes."""
         self._reads, self._keeps = reads, keeps
-        self._blocks: dict[Node, Block] = {}
+        self._blocks: dict[Node, RowBlock] = {}
         self.steps: list[tuple[Node, Node, Step]] = []
         """Each node with the one that computes it, and the step. The last runs first."""
         demands: dict[Node, Rows] = {}
@@ -65,7 +65,7 @@ class Plan:
                     if readers[operand] == 0:
                         del blocks[operand]
                 values = step.run(*given) if fused.modes == modes else run_step(fused, step, given)
-                blocks[node] = Block(step.rows, values, node.axis)
+                blocks[node] = RowBlock(step.rows, values, node.axis)
                 del given, values
                 _report(fused, step, cause)
                 if self._keeps:
@@ -87,7 +87,7 @@ class Plan:
         return step.needs
 
 
-def run_step(node: Node, step: Step, blocks: Sequence[Block]) -> Tensor:
+def run_step(node: Node, step: Step, blocks: Sequence[RowBlock]) -> Tensor:
     with node.modes.applied():
         return step.run(*blocks)
 
@@ -118,7 +118,7 @@ def are_saved_tensors_hooked() -> bool:
     return False
 
 
-def _is_better_whole(node: Node, rows: Rows, kept: Block | None) -> bool:
+def _is_better_whole(node: Node, rows: Rows, kept: RowBlock | None) -> bool:
     if kept is None:
         return rows.spans is None and rows.count > _FRACTION_WORTH_PICKING * node.size
     node.uncovered_reads += 1
@@ -126,11 +126,11 @@ def _is_better_whole(node: Node, rows: Rows, kept: Block | None) -> bool:
     return is_much or node.uncovered_reads >= _MOST_UNCOVERED_READS
 
 
-def _keep(node: Node, fused: Node, block: Block) -> None:
+def _keep(node: Node, fused: Node, block: RowBlock) -> None:
     is_whole = block.rows.count == node.size
     node.was_cut |= not is_whole
     if node.is_held or (is_whole and fused.is_layer_result):
-        node.keep(block.rows, Snapshot(block.values, copies_small=False))
+        node.keep(block.rows, InputSnapshot(block.values, copies_small=False))
 
 
 def _report(node: Node, step: Step, cause: str | None) -> None:

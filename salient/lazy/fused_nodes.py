@@ -9,7 +9,7 @@ from torch import Tensor
 from salient.lazy import operators
 from salient.lazy.indexes import Index
 from salient.lazy.nodes import Dropped, Node, Rowwise, Step, activation_of
-from salient.lazy.rows import Block, Rows
+from salient.lazy.rows import RowBlock, Rows
 from salient.nn.backends import Dropout
 
 _NO_DROPOUT = Dropout(None, 0.0)
@@ -87,7 +87,7 @@ class Aggregation(Node):
         if weights is not None:
             needs.append((weights, selection.edges))
 
-        def run(block: Block, weighting: Block | None = None) -> Tensor:
+        def run(block: RowBlock, weighting: RowBlock | None = None) -> Tensor:
             values, dtype = operators.as_matrix(block.values), self.sample.dtype
             ids = block.rows.positions_of(sources.take(selection.edges)).contiguous()
             by_edge = None
@@ -140,7 +140,7 @@ class LinearSum(Node):
         needs = [(node, node.all_rows if node.is_constant else rows) for node in self.operands]
         dtype, count = self.sample.dtype, 2 * len(self.products)
 
-        def run(*blocks: Block) -> Tensor:
+        def run(*blocks: RowBlock) -> Tensor:
             pairs = zip(blocks, needs, strict=True)
             given = [_cast(operators.take(block, need), dtype) for block, (_, need) in pairs]
             # Matrices come first, since the sum starts from one if there is no product.

@@ -16,7 +16,7 @@ from salient.lazy.indexes import (
     TensorIndex,
 )
 from salient.lazy.nodes import Concatenation, Gather, Node, Slice
-from salient.lazy.tensor import Recorder
+from salient.lazy.tensor import OperationRecorder
 
 _KEEP_EVERY_ID = ("clone", "contiguous", "long")
 _REPEAT_IDS = ("reshape", "expand", "repeat", *_KEEP_EVERY_ID)
@@ -33,7 +33,7 @@ class _Place(NamedTuple):
 class IndexTracing:
     """Gives equal vectors one `Index`, so that layers share what is found out about it."""
 
-    def __init__(self, trace: Recorder) -> None:
+    def __init__(self, trace: OperationRecorder) -> None:
         self._trace = trace
         self._vectors: dict[Any, tuple[Tensor, Index]] = {}
         self._places: dict[Index, _Place] = {}

@@ -14,8 +14,8 @@ import torch
 from torch import Tensor
 
 from salient.graph.index_ranges import Ranges, Segment
-from salient.lazy.rows import Block, Rows
-from salient.lazy.snapshot import Snapshot
+from salient.lazy.rows import RowBlock, Rows
+from salient.lazy.snapshot import InputSnapshot
 from salient.nn.backends import backend_for
 from salient.nn.neighbors import bounds_of
 
@@ -100,7 +100,7 @@ class Index(abc.ABC):
     def masked(self, mask: "Mask") -> "Index":
         """The index without the positions that the mask drops."""
         ids = self.take(Rows.first(self.length))
-        return TensorIndex(Snapshot(mask.apply(ids)), self.device)
+        return TensorIndex(InputSnapshot(mask.apply(ids)), self.device)
 
     def _find_rows_at(self, edges: Rows, size: int) -> Rows:
         return Rows.among(self.take(edges), size)
@@ -115,7 +115,7 @@ class Index(abc.ABC):
 class TensorIndex(Index):
     """Ids of which nothing is known until they are read. On a GPU, that makes the host wait."""
 
-    def __init__(self, ids: Snapshot, device: torch.device, likely_rows: int = 0) -> None:
+    def __init__(self, ids: InputSnapshot, device: torch.device, likely_rows: int = 0) -> None:
         """Readers who ask for any of the first `likely_rows` will probably ask for them all."""
         super().__init__(len(ids.get()), device)
         self._ids, self._likely_rows, self._scans = ids, likely_rows, 0
@@ -129,7 +129,7 @@ class TensorIndex(Index):
         return self.length == 0 or (self._extremes[0] >= 0 and self._extremes[1] < size)
 
     def take(self, edges: Rows) -> Tensor:
-        return Block.whole(self._ids.get()).take(edges).to(self.device)
+        return RowBlock.whole(self._ids.get()).take(edges).to(self.device)
 
     def edges_into(self, targets: Rows) -> Rows:
         ids = self._ids.get()
@@ -142,7 +142,7 @@ class TensorIndex(Index):
         self._scans += 1
         if self._scans > _SCANS_BEFORE_SORTING:
             order, sorted_ids = self._sorted
-            edges = Block.whole(order).take(sorted_ids.edges_into(targets))
+            edges = RowBlock.whole(order).take(sorted_ids.edges_into(targets))
             return Rows.of_ascending(edges.sort().values)
         if span is not None:
             is_into = (ids >= span[0]) & (ids < span[1])
@@ -152,7 +152,7 @@ class TensorIndex(Index):
         return Rows.of_ascending(is_into.nonzero().squeeze(1))
 
     def masked(self, mask: "Mask") -> Index:
-        return TensorIndex(Snapshot(mask.apply(self._ids.get())), self.device)
+        return TensorIndex(InputSnapshot(mask.apply(self._ids.get())), self.device)
 
     def _find_rows_at(self, edges: Rows, size: int) -> Rows:
         if edges.count == self.length > 0 and self._extremes[1] < self._likely_rows:
@@ -174,7 +174,7 @@ class TensorIndex(Index):
 class RangedIndex(TensorIndex):
     """Ids on a device whose ranges the host knows, from a loader's hop counts."""
 
-    def __init__(self, ids: Snapshot, ranges: Ranges) -> None:
+    def __init__(self, ids: InputSnapshot, ranges: Ranges) -> None:
         super().__init__(ids, ids.get().device)
         self.segments = tuple(
             segment for segment in ranges.segments if segment.start < segment.stop
@@ -200,7 +200,7 @@ class RangedIndex(TensorIndex):
     def masked(self, mask: "Mask") -> Index:
         if (segments := mask.shrink(self.segments)) is None:
             return super().masked(mask)
-        ids = Snapshot(mask.apply(self._ids.get()))
+        ids = InputSnapshot(mask.apply(self._ids.get()))
         return RangedIndex(ids, Ranges(segments, self.is_ascending))
 
     def _find_rows_at(self, edges: Rows, size: int) -> Rows:
@@ -353,10 +353,12 @@ class Mask:
         if self.keeps_all:
             return CountingIndex(self.count, device)
         if self._is_kept.is_cpu:
-            return TensorIndex(Snapshot(self._positions), device)
+            return TensorIndex(InputSnapshot(self._positions), device)
         ends = sorted(self._kept_before)
         segments = self.shrink([Segment(a, b, a, b) for a, b in pairwise(ends)])
-        return RangedIndex(Snapshot(self._positions), Ranges(segments or (), is_ascending=True))
+        return RangedIndex(
+            InputSnapshot(self._positions), Ranges(segments or (), is_ascending=True)
+        )
 
     @functools.cached_property
     def _positions(self) -> Tensor:

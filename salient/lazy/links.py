@@ -11,7 +11,7 @@ from torch import Tensor
 
 from salient.lazy.evaluation import apart_from_the_caller, evaluate, run_step
 from salient.lazy.nodes import Node
-from salient.lazy.rows import Block
+from salient.lazy.rows import RowBlock
 
 
 class Deferral(torch.autograd.Function):
@@ -38,7 +38,7 @@ class Deferral(torch.autograd.Function):
                 # Views, at which the gradient stops, whatever the operands have in common.
                 inputs = {a: value[...] for a, value in zip(node.operands, values, strict=True)}
                 step = node.plan(node.all_rows)
-                given = [Block(a.all_rows, inputs[a], a.axis) for a, _ in step.needs]
+                given = [RowBlock(a.all_rows, inputs[a], a.axis) for a, _ in step.needs]
                 out = run_step(node, step, given)
                 inputs = {operand: view for operand, view in inputs.items() if view.requires_grad}
             found = torch.autograd.grad(

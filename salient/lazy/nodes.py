@@ -19,8 +19,8 @@ from torch import Tensor
 from salient.lazy import operators
 from salient.lazy.indexes import Index, Mask, Selection
 from salient.lazy.report import LayerReport
-from salient.lazy.rows import Block, Rows
-from salient.lazy.snapshot import Snapshot
+from salient.lazy.rows import RowBlock, Rows
+from salient.lazy.snapshot import InputSnapshot
 from salient.nn.backends import Activation, Dropout
 
 
@@ -53,7 +53,7 @@ class Step(NamedTuple):
     """The rows that it computes, which include those that were asked for."""
     needs: Sequence[tuple["Node", Rows]]
     run: Callable[..., Tensor]
-    """It takes a `Block` for each of the needs, which may have more rows than were needed."""
+    """It takes a `RowBlock` for each of the needs, which may have more rows than were needed."""
     fused: Sequence[str] = ()
     """What `explain` says of it."""
 
@@ -80,7 +80,7 @@ class Node:
     uncovered_reads = 0
     was_cut = False
     """Whether some of its rows were computed without the rest."""
-    _kept: tuple[Rows, Snapshot] | None = None
+    _kept: tuple[Rows, InputSnapshot] | None = None
     _holder: "weakref.ref[Tensor] | None" = None
 
     def __init__(self, sample: Tensor, axis: int, size: int, operands: Sequence["Node"]) -> None:
@@ -116,12 +116,12 @@ class Node:
     def set_holder(self, tensor: Tensor | None) -> None:
         self._holder = None if tensor is None else weakref.ref(tensor)
 
-    def kept_block(self) -> Block | None:
+    def kept_block(self) -> RowBlock | None:
         if self._kept is None or not self._kept[1].is_intact:
             return None
-        return Block(self._kept[0], self._kept[1].get(), self.axis)
+        return RowBlock(self._kept[0], self._kept[1].get(), self.axis)
 
-    def keep(self, rows: Rows, values: Snapshot) -> None:
+    def keep(self, rows: Rows, values: InputSnapshot) -> None:
         self._kept = rows, values
 
     def forget(self) -> None:
@@ -138,7 +138,7 @@ class Node:
 class Known(Node):
     """A plain tensor. Without an axis it is a constant, of which every row needs the whole."""
 
-    def __init__(self, values: Snapshot, axis: int | None) -> None:
+    def __init__(self, values: InputSnapshot, axis: int | None) -> None:
         tensor = values.get()
         self.is_constant = axis is None
         if axis is None:
@@ -203,7 +203,7 @@ class Rowwise(Node):
     def plan(self, rows: Rows) -> Step:
         needs = [(node, node.all_rows if node.is_constant else rows) for node in self.operands]
 
-        def run(*blocks: Block) -> Tensor:
+        def run(*blocks: RowBlock) -> Tensor:
             pairs = zip(blocks, needs, strict=True)
             return self._compute(*(operators.take(block, need) for block, (_, need) in pairs))
 
@@ -240,7 +240,7 @@ class MergedRows(Node):
         ids, inner = rows.ids(self.sample.device), self._inner
         outer, own = ids // inner // source.size, ids // inner % source.size
 
-        def run(block: Block) -> Tensor:
+        def run(block: RowBlock) -> Tensor:
             places = (outer * block.rows.count + block.rows.positions_of(own)) * inner + ids % inner
             return block.values.reshape(shape).index_select(0, places)
 
@@ -276,8 +276,8 @@ class Concatenation(Node):
     def plan(self, rows: Rows) -> Step:
         wanted = [rows.within(start, stop) for start, stop in pairwise(self._ends)]
 
-        def run(*blocks: Block) -> Tensor:
-            return torch.cat(list(map(Block.take, blocks, wanted)), self.axis)
+        def run(*blocks: RowBlock) -> Tensor:
+            return torch.cat(list(map(RowBlock.take, blocks, wanted)), self.axis)
 
         return Step(rows, list(zip(self.operands, wanted, strict=True)), run)
 
@@ -326,7 +326,7 @@ class Scatter(Node):
         selection = self.index.select(rows, self.size)
         targets, edges = selection.targets, selection.edges
 
-        def run(start: Block, messages: Block) -> Tensor:
+        def run(start: RowBlock, messages: RowBlock) -> Tensor:
             return self._combine(start.take(targets), messages.take(edges), selection)
 
         return Step(targets, list(zip(self.operands, (targets, edges), strict=True)), run)
@@ -343,7 +343,7 @@ class Dropped(Node):
         self.dropout, self.slope = dropout, slope
 
     def plan(self, rows: Rows) -> Step:
-        def run(block: Block) -> Tensor:
+        def run(block: RowBlock) -> Tensor:
             x = operators.take(block, rows)
             return operators.activate(x, activation_of(rows, self.slope, self.dropout))
 
@@ -379,7 +379,7 @@ class TrimmedBatchNorm(Node):
         x, *affine = self.operands
         needs = [(x, rows if seen is None else rows | seen), *((a, a.all_rows) for a in affine)]
 
-        def run(block: Block, *constants: Block) -> Tensor:
+        def run(block: RowBlock, *constants: RowBlock) -> Tensor:
             values, weights = block.take(rows), [constant.values for constant in constants]
             if seen is not None:
                 return self._normalise_like(block.take(seen), values, weights)

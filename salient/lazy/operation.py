@@ -10,12 +10,12 @@ from torch_geometric import EdgeIndex, Index
 
 from salient.lazy.index_tracing import IndexTracing
 from salient.lazy.nodes import Filled, Known, Node, Rowwise
-from salient.lazy.tensor import DeferredTensor, Recorder, compute, map_tensors
+from salient.lazy.tensor import DeferredTensor, OperationRecorder, compute, map_tensors
 
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter, DeferredTensor)
 
 
-class Context(Recorder, Protocol):
+class Context(OperationRecorder, Protocol):
     """What a rule needs of the `Trace`."""
 
     is_open: bool

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from salient.features.aggregation import DTYPES
 from salient.lazy.indexes import Selection
-from salient.lazy.rows import Block, Rows
+from salient.lazy.rows import RowBlock, Rows
 from salient.nn import operators
 from salient.nn.backends import Activation, backend_for, has_kernels
 
@@ -23,7 +23,7 @@ def has_kernels_for(tensor: Tensor) -> bool:
     return tensor.dtype in DTYPES and has_kernels(tensor.device)
 
 
-def take(block: Block, rows: Rows) -> Tensor:
+def take(block: RowBlock, rows: Rows) -> Tensor:
     """This is `block.take`, but the gradient of a large block's first rows reuses memory."""
     values = block.values
     is_cut = rows.count < block.rows.count and rows.is_prefix and block.axis == 0

@@ -130,7 +130,7 @@ class Rows:
         return other is self or other.count == 0 or (self.is_prefix and other.stop <= self.stop)
 
 
-class Block(NamedTuple):
+class RowBlock(NamedTuple):
     """Some rows of a tensor. They lie along `axis` of `values`."""
 
     rows: Rows
@@ -138,7 +138,7 @@ class Block(NamedTuple):
     axis: int = 0
 
     @classmethod
-    def whole(cls, values: Tensor, axis: int = 0) -> "Block":
+    def whole(cls, values: Tensor, axis: int = 0) -> "RowBlock":
         return cls(Rows.first(values.size(axis) if values.dim() > 0 else 1), values, axis)
 
     def take(self, rows: Rows) -> Tensor:

@@ -6,7 +6,7 @@ from torch import Tensor
 _MOST_COPIED_BYTES = 1 << 20
 
 
-class Snapshot:
+class InputSnapshot:
     """A small tensor or a weight is copied. A large one is watched, as autograd watches it.
 
     Weights are always copied, since fused optimisers and `.data` change them without a trace.

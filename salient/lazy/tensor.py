@@ -13,11 +13,11 @@ from salient.lazy import links
 from salient.lazy.evaluation import apart_from_the_caller, run_step
 from salient.lazy.nodes import Known, Node, Rowwise, Slice
 from salient.lazy.report import describe_caller
-from salient.lazy.rows import Block
-from salient.lazy.snapshot import Snapshot
+from salient.lazy.rows import RowBlock
+from salient.lazy.snapshot import InputSnapshot
 
 
-class Recorder(Protocol):
+class OperationRecorder(Protocol):
     """What a deferred tensor needs of the `Trace` that made it."""
 
     is_superseded: bool
@@ -26,7 +26,7 @@ class Recorder(Protocol):
 
     def compute_whole(self, nodes: Sequence[Node], cause: str | None) -> list[Tensor]: ...
 
-    def snapshot(self, tensor: Tensor) -> Snapshot: ...
+    def snapshot(self, tensor: Tensor) -> InputSnapshot: ...
 
     def recording(self) -> AbstractContextManager[None]: ...
 
@@ -37,7 +37,7 @@ class DeferredTensor(Tensor):
     Once anything has needed all of it, it passes every operation on to `computed`.
     """
 
-    recorder: Recorder
+    recorder: OperationRecorder
     node: Node
     aliases: "Aliases"
     views: tuple[Node, ...]
@@ -50,7 +50,7 @@ class DeferredTensor(Tensor):
     def standing_for(
         cls,
         node: Node,
-        trace: Recorder,
+        trace: OperationRecorder,
         operands: Sequence[Tensor | None] = (),
         view_of: "DeferredTensor | None" = None,
     ) -> "DeferredTensor":
@@ -136,7 +136,7 @@ class DeferredTensor(Tensor):
         else, and whose backward pass must run."""
         (source,) = self.node.operands
         with torch.enable_grad():
-            operands = source, Known(Snapshot(links.Visit.apply(self)), None)
+            operands = source, Known(InputSnapshot(links.Visit.apply(self)), None)
             sample = source.sample.clone().requires_grad_()
             node = Rowwise("", sample, source.axis, source.size, operands, torch.add)
         self.node.set_holder(None)
@@ -247,7 +247,7 @@ def _replay(views: Sequence[Node], values: Tensor, replayed: dict[Node, Tensor])
     """Each view is made only once, since some make a copy, as `contiguous` may."""
     for view in views:
         if view not in replayed:
-            block = Block.whole(values, view.operands[0].axis)
+            block = RowBlock.whole(values, view.operands[0].axis)
             replayed[view] = run_step(view, view.plan(view.all_rows), [block])
         values = replayed[view]
     return values

@@ -24,7 +24,7 @@ from salient.lazy.operation import (
 )
 from salient.lazy.report import Explanation, LayerReport, describe_caller
 from salient.lazy.rules import find_rule
-from salient.lazy.snapshot import Snapshot
+from salient.lazy.snapshot import InputSnapshot
 from salient.lazy.tensor import DeferredTensor, compute, tensors_in
 
 _PROPERTIES = """device dtype grad grad_fn is_cpu is_cuda is_leaf is_meta is_mkldnn is_mps is_nested
@@ -85,7 +85,7 @@ class Trace(TorchFunctionMode):
         self._layer_result: Node | None = None
         self._graph_sizes: set[int] = set()
         """How many rows the tensors of nodes and of edges have."""
-        self._watching: list[weakref.ref[Snapshot]] = []
+        self._watching: list[weakref.ref[InputSnapshot]] = []
 
     def __torch_function__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
@@ -174,8 +174,8 @@ class Trace(TorchFunctionMode):
             self._layer.whole_because = cause
         return evaluate([(node, node.all_rows) for node in nodes], cause)
 
-    def snapshot(self, tensor: Tensor) -> Snapshot:
-        snapshot = Snapshot(tensor)
+    def snapshot(self, tensor: Tensor) -> InputSnapshot:
+        snapshot = InputSnapshot(tensor)
         if snapshot.is_watching:
             self._watching.append(weakref.ref(snapshot))
         return snapshot

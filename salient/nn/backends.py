@@ -82,11 +82,11 @@ class Native:
         job: tuple[Any, ...],
         out: Tensor,
         log_totals: Tensor,
-        of_out: Tensor,
+        grad_output: Tensor,
         *results: Tensor,
     ) -> None:
         weights, of_scores, of_targets = map(_flat, results)
-        given = _attention(*job), _array(out), _flat(log_totals), _array(of_out)
+        given = _attention(*job), _array(out), _flat(log_totals), _array(grad_output)
         _native.attend_backward(*given, weights, of_scores, of_targets, torch.get_num_threads())
 
     def sum_by_head(

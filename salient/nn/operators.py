@@ -44,7 +44,7 @@ def aggregate(
 
 @torch.library.custom_op("salient::aggregate_backward", mutates_args=())
 def aggregate_backward(
-    of_out: Tensor,
+    grad_output: Tensor,
     x: Tensor,
     sources: Tensor | None,
     targets: Tensor | None,
@@ -54,18 +54,18 @@ def aggregate_backward(
     slope: float | None,
     ones: int | None,
 ) -> Tensor:
-    backend, width, of_out = backend_for(x), x.size(1), _with_contiguous_rows(of_out)
+    backend, width, grad_output = backend_for(x), x.size(1), _with_contiguous_rows(grad_output)
     reverse = weights = None
     if sources is not None and targets is not None and bounds is not None:
         reverse = _reversed(x, sources, targets, bounds)
         weights = None if ones is None else _shares(bounds, reverse[0])
     out = backend.empty(x, (len(x), width), x.dtype)
     backend.aggregate(
-        of_out[:, :width],
+        grad_output[:, :width],
         reverse,
         out,
         weights=weights,
-        added=of_out if ones is None else of_out[:, width : 2 * width],
+        added=grad_output if ones is None else grad_output[:, width : 2 * width],
         activation=_activation(seed, p, slope),
         gate=None if slope is None else _with_contiguous_rows(x),
     )
@@ -82,12 +82,12 @@ def mean(x: Tensor, sources: Tensor, targets: Tensor, bounds: Tensor, dtype: tor
 
 @torch.library.custom_op("salient::mean_backward", mutates_args=())
 def mean_backward(
-    of_out: Tensor, x: Tensor, sources: Tensor, targets: Tensor, bounds: Tensor
+    grad_output: Tensor, x: Tensor, sources: Tensor, targets: Tensor, bounds: Tensor
 ) -> Tensor:
     backend, reverse = backend_for(x), _reversed(x, sources, targets, bounds)
     out = backend.empty(x, (len(x), x.size(1)), x.dtype)
     weights = _shares(bounds, reverse[0])
-    backend.aggregate(_with_contiguous_rows(of_out), reverse, out, weights=weights)
+    backend.aggregate(_with_contiguous_rows(grad_output), reverse, out, weights=weights)
     return out
 
 
@@ -132,7 +132,7 @@ def attend(
 
 @torch.library.custom_op("salient::attend_backward", mutates_args=())
 def attend_backward(
-    of_out: Tensor,
+    grad_output: Tensor,
     out: Tensor,
     log_totals: Tensor,
     x: Tensor,
@@ -146,14 +146,14 @@ def attend_backward(
     slope: float,
     needs_x: bool,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    backend, (count, heads), of_out = backend_for(x), as_target.shape, of_out.contiguous()
+    backend, (count, heads), grad_output = backend_for(x), as_target.shape, grad_output.contiguous()
     weights, of_scores = as_target.new_empty((2, len(sources) + count, heads))
     of_target, of_source = (
         as_target.new_empty((count, heads)),
         x.new_empty((len(x), heads), dtype=torch.float32),
     )
     job = _attention(x, sources, bounds, as_source, as_target, slope, Dropout(seed, p))
-    backend.attend_backward(job, out, log_totals, of_out, weights, of_scores, of_target)
+    backend.attend_backward(job, out, log_totals, grad_output, weights, of_scores, of_target)
 
     loops = torch.arange(count, dtype=sources.dtype, device=x.device)
     order, reverse_bounds = backend.group_by(
@@ -167,7 +167,7 @@ def attend_backward(
         )
         neighbors = parts.view(-1), reverse_bounds * heads
         backend.aggregate(
-            of_out.view(-1, x.size(1)), neighbors, of_x, weights=weights[order].view(-1)
+            grad_output.view(-1, x.size(1)), neighbors, of_x, weights=weights[order].view(-1)
         )
     return of_x, of_source, of_target
 
@@ -214,13 +214,13 @@ aggregate.register_fake(
         _aggregated_shape(x, bounds, ones), dtype=dtype
     )
 )
-aggregate_backward.register_fake(lambda of_out, x, *_: x.new_empty(x.shape))
+aggregate_backward.register_fake(lambda grad_output, x, *_: x.new_empty(x.shape))
 mean.register_fake(
     lambda x, sources, targets, bounds, dtype: x.new_empty(
         _aggregated_shape(x, bounds, None), dtype=dtype
     )
 )
-mean_backward.register_fake(lambda of_out, x, *_: x.new_empty(x.shape))
+mean_backward.register_fake(lambda grad_output, x, *_: x.new_empty(x.shape))
 join.register_fake(
     lambda means, x, ones, dtype: x.new_empty(_aggregated_shape(x, None, ones), dtype=dtype)
 )
@@ -232,7 +232,7 @@ attend.register_fake(
     )
 )
 attend_backward.register_fake(
-    lambda of_out, out, log_totals, x, as_source, as_target, *rest: (
+    lambda grad_output, out, log_totals, x, as_source, as_target, *rest: (
         x.new_empty((x.size(0) if rest[-1] else 0, x.size(1))),
         as_source.new_empty(as_source.shape),
         as_target.new_empty(as_target.shape),
@@ -253,29 +253,33 @@ def _saving(count: int) -> Any:
     return save
 
 
-def _aggregate_gradient(ctx: Any, of_out: Tensor) -> tuple[Tensor | None, ...]:
-    return aggregate_backward(of_out, *ctx.saved_tensors, *ctx.options[:-1]), *[None] * 8
+def _aggregate_gradient(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
+    return aggregate_backward(grad_output, *ctx.saved_tensors, *ctx.options[:-1]), *[None] * 8
 
 
 def _aggregate_second_gradient(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-    (of_out, x, *edges, seed), (p, slope, ones) = ctx.saved_tensors, ctx.options
+    (grad_output, x, *edges, seed), (p, slope, ones) = ctx.saved_tensors, ctx.options
     gated = aggregate_backward(upstream, x, None, None, None, seed, p, slope, None)
-    result = aggregate(gated, *edges, None, 0.0, None, None if ones is None else 0, of_out.dtype)
+    result = aggregate(
+        gated, *edges, None, 0.0, None, None if ones is None else 0, grad_output.dtype
+    )
     return F.pad(result, (0, ones or 0)), *[None] * 8
 
 
-def _mean_gradient(ctx: Any, of_out: Tensor) -> tuple[Tensor | None, ...]:
-    return mean_backward(of_out, *ctx.saved_tensors), *[None] * 4
+def _mean_gradient(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
+    return mean_backward(grad_output, *ctx.saved_tensors), *[None] * 4
 
 
-def _project_gradient(ctx: Any, of_out: Tensor) -> tuple[Tensor | None, Tensor | None]:
+def _project_gradient(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, Tensor | None]:
     (x, weight), (needs_x, needs_weight) = ctx.saved_tensors, ctx.needs_input_grad
-    return project(of_out, weight.T) if needs_x else None, of_out.T @ x if needs_weight else None
+    return project(
+        grad_output, weight.T
+    ) if needs_x else None, grad_output.T @ x if needs_weight else None
 
 
-def _attend_gradient(ctx: Any, of_out: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
+def _attend_gradient(ctx: Any, grad_output: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
     needs_x = ctx.needs_input_grad[0]
-    of_x, *of_scores = attend_backward(of_out, *ctx.saved_tensors, *ctx.options[:-1], needs_x)
+    of_x, *of_scores = attend_backward(grad_output, *ctx.saved_tensors, *ctx.options[:-1], needs_x)
     return of_x if needs_x else None, *of_scores, *[None] * 7
 
 

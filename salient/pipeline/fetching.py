@@ -13,7 +13,7 @@ import torch.distributed as dist
 
 from salient._device import Upload
 from salient._system import default_threads
-from salient.features.exchange import Exchange, Request
+from salient.features.exchange import Exchange, RowRequest
 from salient.features.part_rows import Partition
 from salient.graph.minibatch import Costs, MiniBatch
 from salient.pipeline.stats import profiler_range
@@ -52,7 +52,7 @@ class FetchingSteps(Steps):
 
     def slice(self, batch: MiniBatch) -> None:
         super().slice(batch)
-        batch.remote_request = Request(self.partition, batch.gaps)
+        batch.remote_request = RowRequest(self.partition, batch.gaps)
 
     def launch(self, batch: MiniBatch) -> None:
         with profiler_range("salient.exchange"):

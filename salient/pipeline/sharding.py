@@ -116,7 +116,7 @@ def from_first_rank(number: int, *, has_gloo: bool) -> int:
     always is, and unlike the group itself it needs no GPU."""
     if has_gloo:
         with Ranks.meeting("start a sharded loader") as ranks:
-            return ranks.share(number)[0]
+            return ranks.all_gather(number)[0]
     world: Any = dist.group.WORLD
     _agreements[world] = count = _agreements.get(world, 0) + 1
     store: Any = dist.distributed_c10d._get_default_store()

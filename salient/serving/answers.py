@@ -10,9 +10,9 @@ from torch import Tensor
 
 from salient._arrays import Array
 from salient.graph.topology import NodeType
-from salient.inference.files import Key, Rows
+from salient.inference.files import IdColumn, OutputRows
 from salient.serving.trained import TrainedModel
-from salient.store.naming import Names
+from salient.store.naming import NodeIds
 from salient.training.tasks.labelled import LabelledTask
 from salient.training.tasks.metrics import Score
 from salient.training.tasks.seeds import Seeds
@@ -41,7 +41,7 @@ class Question:
 
 @dataclass(frozen=True)
 class Answer:
-    rows: Rows
+    rows: OutputRows
     subject: str
     """This says what was computed, such as `40 nodes`."""
     score: Score | None = None
@@ -58,7 +58,7 @@ def answer(trained: TrainedModel, question: Question, fanout: list[int] | None) 
         node_type = task.embedded_type("--node-type", question.node_type)
         nodes = _nodes(task, node_type, question)
         keys = {"id": _key(task, node_type, nodes)}
-        rows = Rows(
+        rows = OutputRows(
             keys, trained.embeddings(node_type, nodes, fanout, at), Tensor.float, "embedding"
         )
         return Answer(rows, f"{len(nodes):,} nodes")
@@ -81,7 +81,9 @@ def answer(trained: TrainedModel, question: Question, fanout: list[int] | None) 
     return Answer(rows, subject, None if seen else score(), seen)
 
 
-def _lists(task: Task, scorer: Scorer, question: Question, at: int | None) -> tuple[Rows, str]:
+def _lists(
+    task: Task, scorer: Scorer, question: Question, at: int | None
+) -> tuple[OutputRows, str]:
     source, target, k = task.seed_types[0], task.seed_types[-1], question.top_k or _USUAL_K
     sources, best, scores = task.top_k(
         question.split or _nodes(task, source, question), k, at, scorer
@@ -89,10 +91,10 @@ def _lists(task: Task, scorer: Scorer, question: Question, at: int | None) -> tu
     owners, places = np.nonzero(best >= 0)
     keys = {
         "id": _key(task, source, sources[owners]),
-        "rank": Key(places + 1),
+        "rank": IdColumn(places + 1),
         "candidate": _key(task, target, best[owners, places]),
     }
-    rows = Rows(keys, torch.from_numpy(scores[owners, places, None]), Tensor.float, "score")
+    rows = OutputRows(keys, torch.from_numpy(scores[owners, places, None]), Tensor.float, "score")
     return rows, f"the top {k} for {len(sources):,} nodes"
 
 
@@ -111,15 +113,15 @@ def _seeds(task: Task, question: Question, at: int | None) -> Seeds:
     return Seeds(nodes, task.times(task.seed_types[0], nodes[0], at))
 
 
-def _keys(task: Task, seeds: Seeds, *, has_times: bool) -> dict[str, Key]:
+def _keys(task: Task, seeds: Seeds, *, has_times: bool) -> dict[str, IdColumn]:
     """An example that may repeat its nodes is told from the others by its own id and its time."""
     names = ("id",) if len(task.seed_types) == 1 else ("src", "dst")
     ends = zip(names, task.seed_types, seeds.nodes, strict=True)
     keys = {name: _key(task, node_type, nodes) for name, node_type, nodes in ends}
     if seeds.edge_ids is not None:
-        keys = {"edge_id": Key(seeds.edge_ids.numpy(), _edge_ids)} | keys
+        keys = {"edge_id": IdColumn(seeds.edge_ids.numpy(), _edge_ids)} | keys
     if has_times and seeds.times is not None and (len(names) == 2 or task.graph.split_attributes):
-        keys["time"] = Key(seeds.times, functools.partial(_as_given, task))
+        keys["time"] = IdColumn(seeds.times, functools.partial(_as_given, task))
     return keys
 
 
@@ -143,14 +145,14 @@ def _as_given(task: Task, times: Array) -> Array:
     return times.astype(f"datetime64[{'D' if unit == 'day' else unit}]")
 
 
-def _predictions(task: Task, keys: dict[str, Key], outputs: Tensor) -> Rows:
+def _predictions(task: Task, keys: dict[str, IdColumn], outputs: Tensor) -> OutputRows:
     if (targets := task.targets) is None:
-        return Rows(keys, outputs, task.predictions, "score")
+        return OutputRows(keys, outputs, task.predictions, "score")
     if targets.name == "single_label":
         classes = np.array(targets.class_names or range(targets.width))
-        return Rows(keys, outputs, task.predictions, "probability", classes)
+        return OutputRows(keys, outputs, task.predictions, "probability", classes)
     column = "prediction" if targets.name == "regression" else "probability"
-    return Rows(keys, outputs, task.predictions, column, names=targets.class_names)
+    return OutputRows(keys, outputs, task.predictions, column, names=targets.class_names)
 
 
 def _nodes(task: Task, node_type: NodeType, question: Question) -> Array:
@@ -164,8 +166,8 @@ def _nodes(task: Task, node_type: NodeType, question: Question) -> Array:
     return np.asarray(task.examples(question.split).nodes[0])
 
 
-def _key(task: Task, node_type: NodeType, nodes: Array) -> Key:
-    return Key(nodes, Names(task.graph, node_type).ids_of)
+def _key(task: Task, node_type: NodeType, nodes: Array) -> IdColumn:
+    return IdColumn(nodes, NodeIds(task.graph, node_type).ids_of)
 
 
 def _read(task: Task, path: Path, *node_types: NodeType) -> Array:
@@ -175,4 +177,4 @@ def _read(task: Task, path: Path, *node_types: NodeType) -> Array:
     roles = task.graph._columns("edges", edge_type and tuple(edge_type)).get("roles", {})
     ends = ["src", "dst"] if node_types[0] == task.seed_types[0] else ["dst"]
     named = zip(node_types, ends, strict=False)
-    return read_nodes(path, [Names(task.graph, key, roles.get(end, ())) for key, end in named])
+    return read_nodes(path, [NodeIds(task.graph, key, roles.get(end, ())) for key, end in named])

@@ -1,7 +1,6 @@
 """`salient.load_run`."""
 
 import functools
-import json
 import os
 from typing import Any
 
@@ -14,7 +13,7 @@ from salient._ranks import Ranks
 from salient.catalogue.named import DataConfig, open_dataset
 from salient.serving.trained import TrainedModel, answering_checkpoint, inference_config
 from salient.store.loading import as_path
-from salient.store.naming import Names, listed
+from salient.store.naming import NodeIds, listed
 from salient.training.run_folder import RunFolder
 from salient.training.tasks.seeds import Seeds
 
@@ -36,8 +35,7 @@ def load_run(
     changes: dict[str, Any] = {} if device is None else {"device": str(device)}
     if data is not None:
         changes["data"] = vars(DataConfig("store", str(as_path(data))))
-    overrides = [f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in changes.items()]
-    config = inference_config(folder, overrides)
+    config = inference_config(folder, (), changes=changes)
     checkpoint, graph = answering_checkpoint(folder, knows_all=True), open_dataset(config.data)
     trained = TrainedModel(config, checkpoint, graph, Ranks(), serves=True, knows_all=True)
     for note in trained.notes:
@@ -52,7 +50,7 @@ class Run:
         self._trained, self._task = trained, trained.task
         self._fanout = trained.default_fanout
         self._scorer = trained.scorer(self._fanout)
-        self._names = functools.cache(functools.partial(Names, trained.task.graph))
+        self._names = functools.cache(functools.partial(NodeIds, trained.task.graph))
 
     @property
     def class_names(self) -> list[str] | None:

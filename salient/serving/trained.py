@@ -1,7 +1,6 @@
 """A run's best model on a graph, ready to apply."""
 
 import functools
-import json
 import threading
 from collections.abc import Iterable
 from pathlib import Path
@@ -18,17 +17,23 @@ from salient.graph.moments import read_moment
 from salient.graph.overlaps import SPLITS
 from salient.graph.topology import NodeType
 from salient.inference.exact import infer_exact
-from salient.inference.job import Job, Progress
+from salient.inference.job import Job, ProgressCallback
 from salient.inference.readout import Request
 from salient.inference.sampled import SampledInference, Sampling
 from salient.nn import GIN, LightGCN, TemporalSAGE
 from salient.pipeline.options import DeviceOptions
 from salient.training.config import Config
 from salient.training.config_file import flatten
+from salient.training.fingerprint import (
+    Calling,
+    check_labels,
+    check_meaning,
+    split_digest,
+    weights_for,
+)
 from salient.training.identity import count_seen
 from salient.training.launch import choose_device
 from salient.training.learner import autocast, load_weights
-from salient.training.meaning import Calling, check_labels, check_meaning, split_digest, weights_for
 from salient.training.models import build_network
 from salient.training.network import Network, model_of
 from salient.training.run_folder import RunFolder
@@ -45,7 +50,12 @@ _SETTABLE = (
 )
 
 
-def inference_config(folder: RunFolder, overrides: Iterable[str], exact: bool = False) -> Config:
+def inference_config(
+    folder: RunFolder,
+    overrides: Iterable[str],
+    exact: bool = False,
+    changes: dict[str, Any] | None = None,
+) -> Config:
     # What made training fast holds as far as this machine and this fanout allow. --set insists.
     trained = folder.config()
     offloads = trained.train.capture or trained.loader.sample_on != "host"
@@ -54,9 +64,7 @@ def inference_config(folder: RunFolder, overrides: Iterable[str], exact: bool = 
         "loader.gather_on": "host" if trained.loader.gather_on == "host" else None,
         "train.capture": False,
     }
-    config = folder.config(
-        [*(f"{key}={json.dumps(value)}" for key, value in relaxed.items()), *overrides]
-    )
+    config = folder.config(overrides, relaxed | (changes or {}))
     saved = flatten(trained) | relaxed
     for key, value in flatten(config).items():
         if value != saved[key] and not key.startswith(_SETTABLE):
@@ -82,7 +90,7 @@ class TrainedModel:
         graph: Graph,
         ranks: Ranks,
         spill: Path | None = None,
-        progress: Progress | None = None,
+        progress: ProgressCallback | None = None,
         *,
         serves: bool = False,
         knows_all: bool = False,

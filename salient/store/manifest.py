@@ -106,7 +106,7 @@ class Part:
 
 
 @dataclass(frozen=True)
-class Seeds:
+class StoredSeeds:
     """The examples of one split: nodes, which may repeat, or links that are not among the edges."""
 
     ids: ArrayFile
@@ -119,7 +119,7 @@ class Nodes:
     type: str | None
     count: int
     attributes: dict[str, ArrayFile]
-    seeds: dict[str, Seeds]
+    seeds: dict[str, StoredSeeds]
     """They are listed by split."""
     original_ids: IdFiles | None
     features: Features | None = None
@@ -141,7 +141,7 @@ class Edges:
     sources: ArrayFile
     edge_ids: ArrayFile | None
     attributes: dict[str, ArrayFile]
-    seeds: dict[str, Seeds] = field(default_factory=dict)
+    seeds: dict[str, StoredSeeds] = field(default_factory=dict)
     columns: dict[str, Any] | None = None
 
 
@@ -200,7 +200,7 @@ class Record:
         return cls(manifest.made, nodes, {each.type: each.columns for each in manifest.edges})
 
 
-def _arrays_of(seeds: dict[str, Seeds]) -> list[ArrayFile]:
+def _arrays_of(seeds: dict[str, StoredSeeds]) -> list[ArrayFile]:
     return [array for own in seeds.values() for array in (own.ids, *own.attributes.values())]
 
 

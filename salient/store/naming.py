@@ -14,7 +14,7 @@ from salient.graph.topology import NodeType
 from salient.store.original_ids import OriginalIds, as_integers
 
 
-class Names:
+class NodeIds:
     """7 and "7" are the same id. Where a store has no ids, they are the nodes' numbers."""
 
     def __init__(self, graph: Graph, node_type: NodeType, columns: Iterable[str] = ()) -> None:

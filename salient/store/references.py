@@ -10,7 +10,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from salient._arrays import as_array
 from salient.graph.checksums import checksum
-from salient.graph.graph import LATER_PARTS, Graph
+from salient.graph.graph import OTHER_FIELDS, Graph
 from salient.graph.index import CscIndex
 from salient.graph.sharing import fingerprint
 from salient.store.mapping import StoredArray
@@ -25,7 +25,7 @@ class MappedGraph(Graph):
             for name, value in list(store.items()):
                 store[name] = _by_reference(value)
         parts = self._topology, attributes, _by_reference(self.split), self.original_ids
-        others = {name: _by_reference(vars(self)[name]) for name in LATER_PARTS}
+        others = {name: _by_reference(vars(self)[name]) for name in OTHER_FIELDS}
         return self._from_parts, (*parts, others)
 
 

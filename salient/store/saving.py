@@ -19,7 +19,16 @@ from salient.graph.graph import Graph
 from salient.graph.index import CscIndex
 from salient.graph.topology import EdgeType, NodeType, Topology, ends, store_label, title_of
 from salient.store.loading import as_path
-from salient.store.manifest import DTYPES, ArrayFile, Edges, Extra, Manifest, Nodes, Record, Seeds
+from salient.store.manifest import (
+    DTYPES,
+    ArrayFile,
+    Edges,
+    Extra,
+    Manifest,
+    Nodes,
+    Record,
+    StoredSeeds,
+)
 from salient.store.original_ids import encode_ids
 from salient.store.publishing import publish
 from salient.store.references import is_as_stored
@@ -166,14 +175,14 @@ def _held_links(graph: Graph, part: str) -> dict[EdgeType, tuple[Array, dict[str
 
 def _write_seeds(
     writer: StoreWriter, name: str, suffix: str, ids: Array, known: dict[str, Any]
-) -> Seeds:
+) -> StoredSeeds:
     for key, rows in known.items():
         if key != "negative_links" and len(rows) != ids.shape[-1]:
             raise ValueError(
                 f"{key} must have a row per link or node of its split, but has {len(rows)}."
             )
     attributes = {key: _write_array(writer, f"{name}.{key}", key, v) for key, v in known.items()}
-    return Seeds(writer.write(name + suffix, "int64", [ids], ids.shape[1:]), attributes)
+    return StoredSeeds(writer.write(name + suffix, "int64", [ids], ids.shape[1:]), attributes)
 
 
 def _write_index(writer: StoreWriter, prefix: str, edge_type: EdgeType, index: CscIndex) -> Edges:

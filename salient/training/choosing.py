@@ -25,7 +25,7 @@ _LATEST_EVENTS = 32
 _RARE, _MOST_HISTORY_CLASSES, _FEWEST_TARGETS_FOR_LISTS = 1 / 3, 64, 100
 
 
-class Choice(NamedTuple):
+class ChosenSettings(NamedTuple):
     settings: dict[str, Any]
     reason: str
 
@@ -34,7 +34,7 @@ class Choice(NamedTuple):
         return f"Chose {named}, since {self.reason}."
 
 
-def choose_settings(config: Config, graph: Graph) -> tuple[Config, list[Choice]]:
+def choose_settings(config: Config, graph: Graph) -> tuple[Config, list[ChosenSettings]]:
     """Returns a config that leaves nothing to choose, and what a user should know of it."""
     if not config.unset:
         return config, []
@@ -46,7 +46,7 @@ def choose_settings(config: Config, graph: Graph) -> tuple[Config, list[Choice]]
 class _Chooser:
     def __init__(self, config: Config, graph: Graph) -> None:
         self.config, self._graph = config, graph
-        self.choices: list[Choice] = []
+        self.choices: list[ChosenSettings] = []
 
     def run(self) -> None:
         if self.config.model.name == "SAGERI":
@@ -70,7 +70,7 @@ class _Chooser:
         chosen = {key: value for key, value in settings.items() if key in self.config.unset}
         self.config = self.config.but(chosen)
         if chosen and reason is not None:
-            self.choices.append(Choice(chosen, reason))
+            self.choices.append(ChosenSettings(chosen, reason))
 
     def _is_about_edge_labels(self) -> bool:
         """A setting that only the task `link` has asks for that task."""

@@ -3,7 +3,7 @@
 import dataclasses
 import difflib
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
@@ -62,15 +62,20 @@ for _side in (_Yaml, _Dumper):
     )
 
 
-def load_config(path: Path | None, overrides: Iterable[str] = ()) -> Config:
-    settings = {} if path is None else _read_file(path)
+def load_config(
+    path: Path | None, overrides: Iterable[str] = (), changes: Mapping[str, Any] | None = None
+) -> Config:
+    """`changes` has values by dotted key, and `overrides`, which come last, are those of `--set`."""
+    settings, values = {} if path is None else _read_file(path), list((changes or {}).items())
     for override in overrides:
         key, equals, text = override.partition("=")
         if not equals or not key.strip():
             raise ValueError(
                 f"--set takes key=value, such as train.epochs=3, but got {override!r}."
             )
-        *sections, name = key.strip().split(".")
+        values.append((key.strip(), parse_yaml(text, _Yaml, f"--set {key}")))
+    for key, value in values:
+        *sections, name = key.split(".")
         section = settings
         for part in sections:
             if section.get(part) is None:
@@ -78,7 +83,7 @@ def load_config(path: Path | None, overrides: Iterable[str] = ()) -> Config:
             section = section[part]
             if not isinstance(section, dict):
                 raise ValueError(f"--set names {key}, but {part} is not a section.")
-        section[name] = parse_yaml(text, _Yaml, f"--set {key}")
+        section[name] = value
     version = settings.get("version", VERSION)
     if str(version) != str(VERSION):
         raise ValueError(

@@ -10,7 +10,7 @@ from torch import Tensor
 from salient._arrays import Array, mixed_bits
 from salient.graph.graph import Graph
 from salient.graph.topology import NodeType
-from salient.store.naming import Names
+from salient.store.naming import NodeIds
 from salient.training.tasks.seeds import Seeds
 from salient.training.tasks.task import Task
 
@@ -21,7 +21,7 @@ _MOST_FINGERPRINTS = 1 << 18
 def node_fingerprints(graph: Graph, node_type: NodeType, nodes: Array | None = None) -> Array:
     """Returns an int64 for each node that depends only on its id."""
     nodes = np.arange(graph._topology.num_nodes[node_type]) if nodes is None else nodes
-    return Names(graph, node_type).fingerprints(nodes)
+    return NodeIds(graph, node_type).fingerprints(nodes)
 
 
 def seed_fingerprints(task: Task, seeds: Seeds) -> Array:

@@ -12,7 +12,7 @@ from salient._ranks import Ranks
 from salient.nn.layered import LayeredModel
 from salient.training.config import TrainConfig
 from salient.training.network import model_of
-from salient.training.schedule import Schedule
+from salient.training.schedule import RateSchedule
 
 
 class Learner:
@@ -25,7 +25,7 @@ class Learner:
         self.device = device
         self._group = None
         self._replica: Any = self.model
-        self._schedule = Schedule(options, device)
+        self._schedule = RateSchedule(options, device)
         self._sparse = sparse = _sparse_weights(self.model)
         dense = [each for each in self.model.parameters() if each not in sparse]
         if ranks.count > 1:

@@ -26,7 +26,7 @@ _FREE_ON_RESUME = (
 
 
 @dataclass(frozen=True)
-class Request:
+class RunRequest:
     """The command line, and who ran it."""
 
     config_path: Path | None
@@ -48,7 +48,7 @@ class Placement:
     resumes: bool = False
 
 
-def place(request: Request) -> Placement:
+def place(request: RunRequest) -> Placement:
     """Decides without writing, so that a job which fails to start leaves nothing behind."""
     # Late, since overrides that suit a resumed run's own config may not suit the defaults.
     given = functools.cache(lambda: load_config(request.config_path, request.overrides))

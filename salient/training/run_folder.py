@@ -59,10 +59,12 @@ class RunFolder:
         """The torchrun processes that last trained here."""
         return set(self._manifest().get("launchers", ()))
 
-    def config(self, overrides: Iterable[str] = ()) -> Config:
+    def config(
+        self, overrides: Iterable[str] = (), changes: dict[str, Any] | None = None
+    ) -> Config:
         """A run keeps the settings that it recorded, so nothing is left to choose."""
         self._manifest()
-        return load_config(self.path / "config.yaml", overrides).settled()
+        return load_config(self.path / "config.yaml", overrides, changes).settled()
 
     @property
     def refitted(self) -> "RunFolder":

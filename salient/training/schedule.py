@@ -12,7 +12,7 @@ from salient.training.config import TrainConfig
 _THRESHOLD = 1e-4
 
 
-class Schedule:
+class RateSchedule:
     """What follows the loss stays on the device, so that no step waits to read it."""
 
     _least_loss: Tensor

@@ -27,11 +27,7 @@ from salient.training import randomness
 from salient.training.capturing import CapturedSteps
 from salient.training.choosing import choose_settings
 from salient.training.config import Config
-from salient.training.history import EpochResult, History, Tally
-from salient.training.identity import count_seen, seen_in_training
-from salient.training.launch import choose_device
-from salient.training.learner import Learner, autocast, load_weights
-from salient.training.meaning import (
+from salient.training.fingerprint import (
     Calling,
     check_labels,
     check_meaning,
@@ -41,6 +37,10 @@ from salient.training.meaning import (
     split_digest,
     weights_for,
 )
+from salient.training.history import EpochResult, History, Tally
+from salient.training.identity import count_seen, seen_in_training
+from salient.training.launch import choose_device
+from salient.training.learner import Learner, autocast, load_weights
 from salient.training.meter import Meter
 from salient.training.models import build_network
 from salient.training.network import Network, model_of

@@ -8,7 +8,7 @@ import torch
 
 import salient
 from salient import NeighborLoader
-from salient.catalogue.synthetic import Recipe, generate
+from salient.catalogue.synthetic import GraphRecipe, generate
 from salient.convert.options import ConvertOptions
 from salient.convert.recoding import recode
 from salient.features import media
@@ -26,7 +26,7 @@ LAYOUTS = {
 @pytest.fixture(scope="module")
 def store(tmp_path_factory):
     folder = tmp_path_factory.mktemp("encoded")
-    salient.save(generate(Recipe(3001, 30_000, 21, 4, 100, 0.02, 0.1, 600)), folder / "source")
+    salient.save(generate(GraphRecipe(3001, 30_000, 21, 4, 100, 0.02, 0.1, 600)), folder / "source")
 
     def make(layout, dtype=None):
         path = folder / f"{layout}-{dtype}"

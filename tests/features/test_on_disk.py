@@ -11,7 +11,7 @@ from torch_geometric.loader import NodeLoader
 
 import salient
 from salient import NeighborLoader, NeighborSampler
-from salient.catalogue.synthetic import Recipe, generate
+from salient.catalogue.synthetic import GraphRecipe, generate
 from tests.support import assert_same_batches, random_graph, random_hetero
 
 
@@ -19,7 +19,7 @@ from tests.support import assert_same_batches, random_graph, random_hetero
 def skewed(tmp_path_factory):
     """A store with 1.28 MB of features."""
     path = tmp_path_factory.mktemp("disk") / "store"
-    salient.save(generate(Recipe(10_000, 100_000, 32, 4, 200, 0.1, 0.1, 400)), path)
+    salient.save(generate(GraphRecipe(10_000, 100_000, 32, 4, 200, 0.1, 0.1, 400)), path)
     return path
 
 

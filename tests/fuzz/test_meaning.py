@@ -19,7 +19,7 @@ from salient.convert.guess.options import TableOptions
 from salient.convert.guess.schema import read_schema
 from salient.convert.options import ConvertOptions
 from tests.fuzz.cases import Case, damaged
-from tests.fuzz.test_stores import JSON_VALUES, places
+from tests.fuzz.documents import JSON_VALUES, places
 
 pytestmark = pytest.mark.slow
 

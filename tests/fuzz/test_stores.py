@@ -11,31 +11,14 @@ import pytest
 import torch
 
 import salient
-from tests.datasets.support import run
+from tests.convert.support import run
 from tests.fuzz.cases import EXTREMES, Case, damaged
+from tests.fuzz.documents import JSON_VALUES, places
 from tests.modes import ENCODINGS
 from tests.support import random_graph, random_hetero
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::UserWarning")]
 
-JSON_VALUES = [
-    *(
-        *EXTREMES,
-        2**64,
-        10**400,
-        0.5,
-        float("nan"),
-        None,
-        True,
-        "",
-        "..",
-        "\0",
-        "\ud800",
-        "a" * 300,
-    ),
-    *("x", "paper", "int8", "bool", "bfloat16", "manifest.json", [], {}, [[]], [0], [0, 2**63]),
-    *([1] * 70, ["a", "b", "c"], ["paper", "cites", "paper"], {"file": "x"}),
-]
 NAMES = ["", "x", "y", "num_nodes", "num_edges", "edge_index", "adj_t", "n_id", "_parent", "keys"]
 
 
@@ -51,15 +34,6 @@ def originals(tmp_path_factory):
     for name, flags in ENCODINGS.items():
         run("convert", folder / "plain", folder / name, *flags)
     return sorted(path for path in folder.iterdir() if path.is_dir())
-
-
-def places(value):
-    """Every (container, key) within a JSON value."""
-    keys = value if isinstance(value, dict) else range(len(value)) if type(value) is list else ()
-    for key in keys:
-        if key not in ("checksum", "made"):
-            yield value, key
-            yield from places(value[key])
 
 
 def edit_manifest(store, random):

@@ -15,7 +15,7 @@ from salient import infer
 from salient.inference.calling import Inputs
 from salient.inference.job import Job
 from salient.inference.structure import Probe, Reach
-from salient.lazy.evaluation import Plan
+from salient.lazy.evaluation import EvaluationPlan
 from tests.lazy.pyg_layers import LAYERS, TwoLayers
 from tests.lazy.support import WIDTH, random_graph, typed_graph
 from tests.training.runs import cli
@@ -184,7 +184,7 @@ def test_a_model_made_of_blocks_needs_no_forward_layer():
 @pytest.mark.parametrize("kind", [nn.GraphSAGE, nn.GCN, nn.GAT, nn.EdgeCNN])
 def test_exact_inference_holds_a_few_tables_and_one_batch_of_edges(kind, monkeypatch, tmp_path):
     data, model, largest, tables = random_graph(600, 30_000), kind(W, 64, 3, 3), [], []
-    run, fill = Plan.run, Job.fill
+    run, fill = EvaluationPlan.run, Job.fill
 
     def note_sizes(plan, *given):
         sizes = (step.rows.count * node.sample.shape[1:].numel() for node, _, step in plan.steps)
@@ -197,7 +197,7 @@ def test_exact_inference_holds_a_few_tables_and_one_batch_of_edges(kind, monkeyp
 
     del data.edge_weight, data.edge_attr
     expected = model(data.x, data.edge_index)
-    monkeypatch.setattr(Plan, "run", note_sizes)
+    monkeypatch.setattr(EvaluationPlan, "run", note_sizes)
     monkeypatch.setattr(Job, "fill", note_table)
     assert_near(infer(model, data, exact=True, batch_size=4, spill=tmp_path), expected)
     assert max(largest) <= 4 * 2**15

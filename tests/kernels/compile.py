@@ -11,7 +11,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from salient.kernels import aggregate, attention, gather, heads, norm, sample
-from salient.kernels.dropout import Dropout
+from salient.kernels.dropout import KernelDropout
 
 
 class Driver:
@@ -44,7 +44,7 @@ def launch_sampling():
     ]:
         step = sample.Expansion(fanout, 8, 8 * fanout, 0, fanout == 5, *range(7))
         edges = sample.SampledEdges(ints.view(2, -1), longs, longs if fanout in (5, 15) else None)
-        index = sample.Index(longs, sources, 1, edge_ids, 2)
+        index = sample.KernelIndex(longs, sources, 1, edge_ids, 2)
         sample.expand(step, index, nodes, nodes, edges, longs, longs, scratch, replace)
 
 
@@ -91,9 +91,9 @@ def launch_gathering():
 def launch_layers():
     longs, ints = torch.zeros(10, dtype=torch.int64), torch.zeros(200, dtype=torch.int32)
     for dtype, width, ids, dropout in [
-        (torch.float32, 100, longs, Dropout(None, 0, 1.0)),
-        (torch.bfloat16, 1500, ints[:10], Dropout(longs, 9, 2.0)),
-        (torch.float16, 1, ints, Dropout(longs, 9, 2.0)),
+        (torch.float32, 100, longs, KernelDropout(None, 0, 1.0)),
+        (torch.bfloat16, 1500, ints[:10], KernelDropout(longs, 9, 2.0)),
+        (torch.float16, 1, ints, KernelDropout(longs, 9, 2.0)),
     ]:
         x, scores = torch.zeros(9, width, dtype=dtype), torch.zeros(9, 1 if width == 1 else 4)
         aggregate.aggregate(x, (ids, ids), x, mean=True, activation=(0.0, dropout, None))

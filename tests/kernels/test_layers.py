@@ -77,7 +77,7 @@ def test_a_hub_is_no_serial_loop(standin, layer):
 @pytest.mark.parametrize("layer", [mean, attention, by_head])
 def test_features_are_loaded_eight_bytes_at_a_time(standin, layer, width):
     results(layer, [2, 3, 5], "cuda", width, torch.bfloat16)
-    features = {"x", "added", "gate", "out", "of_out"}
+    features = {"x", "added", "gate", "out", "grad_output"}
     loads = standin.narrowest_loads.items()
     # The attention's backward pass also sums scores, which are one float32 for each head.
     of_scores = {4, 8} if layer is attention else set()

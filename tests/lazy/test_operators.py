@@ -7,8 +7,8 @@ import torch.nn.functional as F
 from salient import _native
 from salient.lazy import operators
 from salient.lazy.indexes import TensorIndex
-from salient.lazy.rows import Block, Rows
-from salient.lazy.snapshot import Snapshot
+from salient.lazy.rows import RowBlock, Rows
+from salient.lazy.snapshot import InputSnapshot
 from salient.nn.backends import Activation, Dropout
 from tests.nn.references import assert_same_function, mask
 
@@ -24,7 +24,7 @@ def some_edges(is_sorted):
 
 
 def selected(targets, place):
-    index = TensorIndex(Snapshot(targets.to(place)), torch.device(place))
+    index = TensorIndex(InputSnapshot(targets.to(place)), torch.device(place))
     return index, index.select(Rows.first(TARGETS), TARGETS)
 
 
@@ -98,6 +98,6 @@ def test_a_source_outside_the_rows_is_an_error():
 
 def test_the_gradient_of_a_large_blocks_first_rows():
     def ours(x):
-        return operators.take(Block.whole(x), Rows.first(9))
+        return operators.take(RowBlock.whole(x), Rows.first(9))
 
     assert_same_function(ours, lambda x: x[:9], [torch.randn(3000, 2, 50)], "cpu", 0)

@@ -14,7 +14,7 @@ from salient.nn.backends import Activation, Dropout, Memory
 from salient.nn.neighbors import Neighbors, bounds_of
 from tests.nn.graphs import MODELS, awkward_graph, make_model
 from tests.nn.references import assert_same_function, mask
-from tests.nn.test_models import batches, gradients
+from tests.nn.support import batches, gradients
 
 SOURCES, TARGETS = 90, 40
 

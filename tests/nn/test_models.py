@@ -2,12 +2,11 @@ import copy
 
 import pytest
 import torch
-import torch.nn.functional as F
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch_geometric.data import HeteroData
 
-from salient import NeighborLoader, nn
+from salient import nn
 from tests.nn.graphs import (
     CLASSES,
     FEATURES,
@@ -17,19 +16,9 @@ from tests.nn.graphs import (
     pyg_twin,
     reference_forward,
 )
+from tests.nn.support import batches, gradients
 
 every_model = pytest.mark.parametrize("name", MODELS)
-
-
-def batches(fanout=(4, 3, 2), data=None, **options):
-    options = {"batch_size": 30, "seed": 0, "num_workers": 0} | options
-    return list(NeighborLoader(data or awkward_graph(), list(fanout), **options))
-
-
-def gradients(model, out, batch):
-    model.zero_grad()
-    F.cross_entropy(out[: batch.batch_size], batch.y[: batch.batch_size]).backward()
-    return {key: value.grad.clone() for key, value in model.named_parameters()}
 
 
 @every_model

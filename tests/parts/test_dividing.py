@@ -9,7 +9,7 @@ import torch
 from torch_geometric.data import Data
 
 import salient
-from salient.catalogue.synthetic import Recipe, generate
+from salient.catalogue.synthetic import GraphRecipe, generate
 from salient.pipeline.sharding import Batching, Homes
 from salient.store.manifest import Part, read_manifest
 from salient.store.mapping import StoredArray
@@ -26,7 +26,7 @@ def owners_in(folder):
 
 
 def test_parts_are_balanced_keep_neighbours_together_and_hold_only_their_rows():
-    data = generate(Recipe(12_000, 120_000, 4, 5, 250, 0.1, 0.1, 1500))
+    data = generate(GraphRecipe(12_000, 120_000, 4, 5, 250, 0.1, 0.1, 1500))
     assert "part-2 of 3" in divided(data, 3)
     owners = owners_in("parts/part-0")
     for mask in (data.train_mask.numpy(), slice(None)):

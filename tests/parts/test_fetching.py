@@ -15,18 +15,18 @@ from torch.utils.data import DataLoader
 
 import salient
 from salient import LinkNeighborLoader, NeighborLoader
-from salient.catalogue.synthetic import Recipe, generate
+from salient.catalogue.synthetic import GraphRecipe, generate
 from salient.inference import tables
 from salient.pipeline import accelerator
-from tests.device.simulated import SimulatedAccelerator
 from tests.parts.support import divided, from_all, hand_out, on_ranks
+from tests.pipeline.simulated import SimulatedAccelerator
 from tests.support import WRITES, assert_same_batches, random_graph, random_hetero
 
 pytestmark = pytest.mark.slow
 
 
 def communities():
-    return generate(Recipe(1200, 9000, 6, 4, 50, 0.2, 0.5, 301))
+    return generate(GraphRecipe(1200, 9000, 6, 4, 50, 0.2, 0.5, 301))
 
 
 def assert_same_loaders(parts, whole, kind, *arguments, **options):
@@ -272,7 +272,7 @@ def test_misuse_is_an_error_on_every_rank():
 
 
 def opening_version_4():
-    graph = salient.load(Path(__file__).parents[1] / "datasets/version_4")
+    graph = salient.load(Path(__file__).parents[1] / "store/version_4")
     (batch,) = NeighborLoader(graph, [-1], batch_size=6)
     assert batch.x.tolist() == [[2 * node, 2 * node + 1] for node in range(6)]
     assert batch.n_id[batch.edge_index].tolist() == [[5, 0, 1, 2, 3, 4], list(range(6))]

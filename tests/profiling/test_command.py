@@ -13,7 +13,7 @@ from salient.catalogue.named import open_dataset
 from salient.profiling import tuning
 from salient.profiling.situation import Encoding, Store
 from salient.training.config_file import load_config
-from tests.datasets.support import ogb_archive
+from tests.convert.support import ogb_archive
 from tests.training.runs import USER_MODELS, cli, learnable_graph, result, settings
 
 pytestmark = pytest.mark.slow

@@ -8,7 +8,7 @@ from scipy.stats import chisquare
 from torch_geometric.data import Data, HeteroData
 
 from salient import LinkNeighborLoader, NeighborLoader, NeighborSampler
-from salient.catalogue.synthetic import Recipe, generate
+from salient.catalogue.synthetic import GraphRecipe, generate
 from tests.sampling.test_distribution import (
     SIGNIFICANCE,
     assert_follows,
@@ -141,7 +141,7 @@ def test_excluded_edges_leave_the_fanout_to_the_others():
 
 
 def test_batches_have_far_fewer_nodes():
-    data = generate(Recipe(20_000, 500_000, 1, 4, 2000, 0.1, 0.1, 4000))
+    data = generate(GraphRecipe(20_000, 500_000, 1, 4, 2000, 0.1, 0.1, 4000))
     sizes = [
         NeighborLoader(data, [10, 5], data.train_mask, sampling=kind, seed=0)(range(256)).num_nodes
         for kind in ("neighbor", "labor")

@@ -13,7 +13,7 @@ COMPILER = os.environ.get("CXX", "c++")
 ALWAYS = ["tests/sanitize", "tests/fuzz/test_reader.py"]
 _NATIVE_SUITES = "graph", "sampling", "features", "loader", "device", "nn", "lazy", "fuzz"
 # ThreadSanitizer cannot see how the threads of pyarrow's parser synchronise.
-SHORT = [*ALWAYS, "tests/datasets/test_plain_numbers.py", "-k", "not either_parser"]
+SHORT = [*ALWAYS, "tests/convert/test_plain_numbers.py", "-k", "not either_parser"]
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,12 @@ from tests.training.runs import write_config
 
 
 @pytest.fixture(autouse=True)
-def _in_an_empty_folder(tmp_path, monkeypatch):
+def in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
 @pytest.fixture(autouse=True)
-def _without_plots(request, monkeypatch):
+def without_plots(request, monkeypatch):
     """Drawing would take most of these tests' time."""
     if "plots" not in request.fixturenames:
         monkeypatch.setattr("salient.training.run_folder.plot_curves", lambda *_: None)

@@ -12,7 +12,7 @@ from salient._ranks import Ranks
 from salient.training.config import TrainConfig
 from salient.training.config_file import load_config
 from salient.training.learner import Learner
-from salient.training.schedule import Schedule
+from salient.training.schedule import RateSchedule
 from salient.training.tasks import metrics
 from salient.training.tasks.targets import Targets
 from tests.training.runs import USER_MODELS, assert_same_run, cli, settings
@@ -22,7 +22,7 @@ CPU = torch.device("cpu")
 
 def test_plateau_gives_the_rates_of_torchs_scheduler():
     options = TrainConfig(schedule="plateau", plateau_steps=2, plateau_factor=0.5)
-    ours, optimizer = Schedule(options, CPU), torch.optim.SGD([torch.ones(1)], 0.003)
+    ours, optimizer = RateSchedule(options, CPU), torch.optim.SGD([torch.ones(1)], 0.003)
     theirs = torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer, factor=0.5, patience=2)
     for loss in torch.rand(30, generator=torch.Generator().manual_seed(0)):
         assert float(ours.next_rate(30)) == pytest.approx(optimizer.param_groups[0]["lr"])
@@ -32,7 +32,7 @@ def test_plateau_gives_the_rates_of_torchs_scheduler():
 
 
 def test_warm_up_and_cosine():
-    schedule = Schedule(TrainConfig(learning_rate=2, schedule="cosine", warmup_steps=2), CPU)
+    schedule = RateSchedule(TrainConfig(learning_rate=2, schedule="cosine", warmup_steps=2), CPU)
     rates = [float(schedule.next_rate(5)) for _ in range(5)]
     assert rates == pytest.approx([1, 2, 2, 1.5, 0.5])
 

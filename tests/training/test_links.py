@@ -10,7 +10,7 @@ import torch
 from torch_geometric.data import HeteroData
 
 import salient
-from tests.datasets.test_catalogue import link_folder
+from tests.catalogue.link_datasets import link_folder
 from tests.training.link_graphs import (
     FILMS,
     config_for,

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from salient._checks import brief
-from salient.convert.formats.records import Record
+from salient.convert.formats.records import TextRow
 from salient.convert.formats.text import TextTable
 
 _BETWEEN_NODES = re.compile(r":?[\s,;]+|:$")
@@ -40,18 +40,20 @@ class _ListTable(TextTable):
 class AdjacencyList(_ListTable):
     """A line has a source and then all its targets. One without any gets an empty target."""
 
-    def _records(self, lines: list[str], first: int) -> Iterator[Record]:
+    def _records(self, lines: list[str], first: int) -> Iterator[TextRow]:
         for number, line in self._lines(lines, first):
             source, *targets = nodes_in(line) or [""]
-            yield from (Record(number, [source, target]) for target in targets or [""])
+            yield from (TextRow(number, [source, target]) for target in targets or [""])
 
 
 class AttributeList(_ListTable):
     """As in NetworkX, an edge without a weight weighs 1."""
 
-    def _records(self, lines: list[str], first: int) -> Iterator[Record]:
+    def _records(self, lines: list[str], first: int) -> Iterator[TextRow]:
         for number, line in self._lines(lines, first):
             if (edge := attributes_in(line)) is None:
                 raise self.fault(number, f"expected two nodes and a dict, but found {brief(line)}.")
             attributes = {"weight": 1} | edge[2]
-            yield Record(number, [*edge[:2], *(str(attributes.get(a, "")) for a in self.names[2:])])
+            yield TextRow(
+                number, [*edge[:2], *(str(attributes.get(a, "")) for a in self.names[2:])]
+            )

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from salient.convert.formats.arrow import ArrowTable
 from salient.convert.formats.table import Blocks, Table
-from salient.convert.plan import Rows
+from salient.convert.plan import RowKind
 
 _Path = tuple[int, str | None]
 """A column of the file, and a field of it if it is a struct."""
@@ -17,7 +17,7 @@ _Path = tuple[int, str | None]
 class Neo4jRows(Table):
     """These are the rows of one kind, with the columns that rows of that kind have."""
 
-    def __init__(self, file: Table, columns: dict[str, _Path], start: int, rows: Rows) -> None:
+    def __init__(self, file: Table, columns: dict[str, _Path], start: int, rows: RowKind) -> None:
         """A relationship is a row whose column `start` is filled."""
         self._file, self._paths, self._start = file, list(columns.values()), start
         self._wants_edges, self.names = rows == "edges", list(columns)
@@ -34,7 +34,7 @@ class Neo4jRows(Table):
             yield places[is_kept], [_field(found[c].filter(is_kept), name) for c, name in paths]
 
 
-def rows_of(file: Table, rows: Rows) -> Table:
+def rows_of(file: Table, rows: RowKind) -> Table:
     """Returns the nodes or the relationships of an export, and any other table as it is."""
     names = file.names
     columns: dict[str, _Path]

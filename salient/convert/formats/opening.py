@@ -7,9 +7,9 @@ from pathlib import Path
 
 from salient.convert.formats import arrays, neo4j
 from salient.convert.formats.arrow import ArrowTable
+from salient.convert.formats.folders import MultiFileTable
 from salient.convert.formats.lists import AdjacencyList, AttributeList
 from salient.convert.formats.matrix_market import MatrixMarketTable
-from salient.convert.formats.parts import Parts
 from salient.convert.formats.table import Table
 from salient.convert.formats.text import TextTable
 from salient.convert.plan import FilePlan
@@ -32,7 +32,7 @@ def open_table(
         (neo4j.rows_of(_open(file, workspace, stack), file.rows), dict(file.partition))
         for file in files
     ]
-    return parts[0][0] if len(parts) == 1 and not parts[0][1] else Parts(name, parts)
+    return parts[0][0] if len(parts) == 1 and not parts[0][1] else MultiFileTable(name, parts)
 
 
 def _open(file: FilePlan, workspace: Workspace, stack: contextlib.ExitStack) -> Table:

@@ -17,7 +17,7 @@ def markers_for(comment: str | None) -> tuple[str, ...]:
     return USUAL_MARKERS if comment is None else tuple(filter(None, [comment]))
 
 
-class Record(NamedTuple):
+class TextRow(NamedTuple):
     line: int
     cells: list[str]
     comment: str | None = None
@@ -34,19 +34,19 @@ class Splitter:
     delimiter: str
     markers: tuple[str, ...]
 
-    def records(self, lines: Iterable[str], first: int) -> Iterator[Record]:
+    def records(self, lines: Iterable[str], first: int) -> Iterator[TextRow]:
         """Without the blank ones. The lines have no line ends."""
         numbered = enumerate(lines, first)
         for number, line in numbered:
             start = line.lstrip(" ")
             if start.startswith(self.markers):
                 marker = next(filter(start.startswith, self.markers))
-                yield Record(number, self.split(line), start[len(marker) :])
+                yield TextRow(number, self.split(line), start[len(marker) :])
                 continue
             has_quotes = '"' in line and len(self.delimiter) == 1
             cells = self._unquote(number, line, numbered) if has_quotes else self.split(line)
             if any(cells):
-                yield Record(number, cells)
+                yield TextRow(number, cells)
 
     def split(self, line: str) -> list[str]:
         """Takes no notice of quotes."""

@@ -15,7 +15,7 @@ from salient._arrays import Array
 from salient._checks import brief
 from salient.convert.csv_blocks import parse_block
 from salient.convert.formats.decoding import TextFile
-from salient.convert.formats.records import SPACE, Record, Splitter, markers_for
+from salient.convert.formats.records import SPACE, Splitter, TextRow, markers_for
 from salient.convert.formats.table import Blocks, Table
 from salient.convert.plan import Dialect
 from salient.convert.streams import expansion, map_in_threads
@@ -61,7 +61,7 @@ class TextTable(Table):
             if count > 0:
                 self._workspace.report.note(f"{self.path}: lines skipped as {kind}: {count:,}.")
 
-    def _records(self, lines: list[str], first: int) -> Iterator[Record]:
+    def _records(self, lines: list[str], first: int) -> Iterator[TextRow]:
         return self._splitter.records(lines, first)
 
     def _body(self) -> Iterator[tuple[int, bytes]]:
@@ -122,7 +122,7 @@ class TextTable(Table):
         arrays = [pa.array([row.cells[i] for row in rows], pa.string()) for i in columns]
         return _Parsed(np.array([row.line for row in rows], np.int64), arrays, comments, headers)
 
-    def _check_is_comment(self, record: Record) -> None:
+    def _check_is_comment(self, record: TextRow) -> None:
         """Ids such as hashtags start with a marker too, and their rows must not vanish."""
         is_row_shaped = len(record.cells) == len(self.names) and record.filled >= min(
             2, len(self.names)

@@ -8,7 +8,7 @@ from pathlib import Path
 from salient._checks import brief
 from salient.convert.columns.numbers import EITHER, find_decimal_mark
 from salient.convert.formats.decoding import TextFile
-from salient.convert.formats.records import SPACE, Record, Splitter, markers_for
+from salient.convert.formats.records import SPACE, Splitter, TextRow, markers_for
 from salient.convert.guess.header import HeadingFinder
 from salient.convert.guess.options import DELIMITER_NAMES, TableOptions
 from salient.convert.names import role_in
@@ -37,7 +37,7 @@ def sniff(
     lines = [""] * min(skipped, len(lines)) + lines[skipped:]
     splitter = Splitter(path, delimiter or _find_delimiter(lines, markers, known), markers)
 
-    records: list[Record] = []
+    records: list[TextRow] = []
     try:
         records.extend(splitter.records(lines, 1))
     except ValueError:  # The sample may end within quotes. A true fault is met again later.
@@ -68,7 +68,7 @@ def sniff(
     )
 
 
-def _refuse_unclear_points(path: Path, body: list[Record]) -> None:
+def _refuse_unclear_points(path: Path, body: list[TextRow]) -> None:
     """Semicolons come from places where a point may set off the thousands."""
     for record in body:
         for cell in record.cells:

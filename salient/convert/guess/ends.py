@@ -9,7 +9,7 @@ import shlex
 
 from salient._checks import brief
 from salient.convert.formats.table import Table
-from salient.convert.guess.layout import check_layout
+from salient.convert.guess.non_tables import check_layout
 from salient.convert.guess.picker import ColumnPicker
 from salient.convert.guess.profiles import Profile, profile
 from salient.convert.names import PAIRED_NAMES, simplify

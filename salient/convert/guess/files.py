@@ -8,14 +8,14 @@ import chardet
 
 from salient._text import ENCODINGS
 from salient.convert.formats.decoding import TextFile
+from salient.convert.formats.folders import files_in
 from salient.convert.formats.lists import WITH_ATTRIBUTES, attributes_in, nodes_in
 from salient.convert.formats.matrix_market import BANNER
-from salient.convert.formats.parts import files_in
 from salient.convert.formats.records import markers_for
 from salient.convert.guess.dialect import sniff
 from salient.convert.guess.options import TableOptions
 from salient.convert.names import KNOWN_NAMES, role_in, simplify
-from salient.convert.plan import Dialect, FilePlan, Format, Rows
+from salient.convert.plan import Dialect, FilePlan, Format, RowKind
 from salient.convert.reporting import Reporter
 from salient.convert.streams import open_bytes
 
@@ -34,7 +34,7 @@ _SAMPLE_BYTES = 1 << 17
 
 def plan_files(
     sources: Sequence[Path],
-    rows: Rows,
+    rows: RowKind,
     options: TableOptions,
     report: Reporter,
     known: Collection[str] = (),
@@ -50,7 +50,7 @@ def plan_files(
 
 
 def _find_format(
-    path: Path, rows: Rows, options: TableOptions, known: Collection[str], report: Reporter
+    path: Path, rows: RowKind, options: TableOptions, known: Collection[str], report: Reporter
 ) -> tuple[Format, Dialect | None]:
     with open_bytes(path) as content:
         start = content.read(1024)

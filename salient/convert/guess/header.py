@@ -6,7 +6,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from salient.convert.columns.numbers import MISSING
-from salient.convert.formats.records import Record, Splitter
+from salient.convert.formats.records import Splitter, TextRow
 from salient.convert.names import USUAL_NAMES, role_in
 
 # Numbers and most dates, however they are spelt.
@@ -27,11 +27,11 @@ class Heading(NamedTuple):
     """One per column, and empty where it has none."""
     first_line: int
     """Where the data starts."""
-    titles: list[Record]
+    titles: list[TextRow]
 
 
 class HeadingFinder:
-    def __init__(self, splitter: Splitter, records: list[Record], known: Collection[str]) -> None:
+    def __init__(self, splitter: Splitter, records: list[TextRow], known: Collection[str]) -> None:
         self._splitter, self._records, self._known = splitter, records, known
         self._rows = [record for record in records if record.comment is None]
         self._body = self._rows[len(self._rows) // 2 :]
@@ -65,7 +65,7 @@ class HeadingFinder:
             last_line = row.line if _RULE.fullmatch("".join(row.cells)) else last_line
         return Heading(self._names(header), last_line + 1, self._rows[:position])
 
-    def _header_below_title(self) -> Record | None:
+    def _header_below_title(self) -> TextRow | None:
         """A title with a comma in it has the shape of a row, but its words occur nowhere else."""
         for row in self._rows[:_MOST_TITLE_ROWS]:
             has_numbers = bool(self._numeric) and self._could_be_data(row)
@@ -75,7 +75,7 @@ class HeadingFinder:
                 return row
         return None
 
-    def _evident_header(self) -> Record | None:
+    def _evident_header(self) -> TextRow | None:
         header = None
         for row in self._rows[:_MOST_TITLE_ROWS]:
             if self._has_known_names(row) or self._is_numbering(row) or self._heads_r_table(row):
@@ -90,7 +90,7 @@ class HeadingFinder:
                 break
         return header
 
-    def _unless_data(self, header: Record) -> Record | None:
+    def _unless_data(self, header: TextRow) -> TextRow | None:
         """An id such as `y` or `to`, or a missing number, also makes a row look like a header."""
         if self._count_known(header.cells) > 1 or not self._could_be_data(header):
             return header
@@ -106,12 +106,12 @@ class HeadingFinder:
             raise self._ambiguous(header.line, header.cells, "a row of data")
         return header
 
-    def _recurs(self, row: Record) -> bool:
+    def _recurs(self, row: TextRow) -> bool:
         """Whether another row has one of its words, as rows of ids do."""
         words = {cell for cell in row.cells if cell and not _NUMERIC.fullmatch(cell)}
         return any(each.cells != row.cells and words & set(each.cells) for each in self._rows)
 
-    def _could_be_data(self, row: Record) -> bool:
+    def _could_be_data(self, row: TextRow) -> bool:
         return (
             self._is_full(row)
             and bool(row.cells[0])
@@ -134,7 +134,7 @@ class HeadingFinder:
                 raise self._ambiguous(record.line, names, "a comment")
         return Heading(names, record.line + 1, [])
 
-    def _names(self, header: Record) -> list[str]:
+    def _names(self, header: TextRow) -> list[str]:
         names = header.cells
         rows = [row for row in self._rows if row.line > header.line]
         if self._heads_r_table(header):
@@ -153,7 +153,7 @@ class HeadingFinder:
             )
         return names + [""] * (self._width - len(names))
 
-    def _check_is_data(self, row: Record) -> None:
+    def _check_is_data(self, row: TextRow) -> None:
         later = {cell for each in self._rows if each.line > row.line for cell in each.cells}
         if not self._numeric and later and later.isdisjoint(row.cells):
             raise self._ambiguous(row.line, row.cells, "a row of data")
@@ -167,14 +167,14 @@ class HeadingFinder:
     def _count_known(self, cells: list[str]) -> int:
         return sum(role_in(cell) in self._known for cell in cells)
 
-    def _has_known_names(self, row: Record) -> bool:
+    def _has_known_names(self, row: TextRow) -> bool:
         known = [role_in(cell) in self._known for cell in row.cells]
         if sum(known) > 1:
             return True
         is_wordy = not any(_is_numeric(row, column) for column in self._numeric)
         return self._is_full(row) and any(known) and (known[0] or is_wordy)
 
-    def _is_numbering(self, row: Record) -> bool:
+    def _is_numbering(self, row: TextRow) -> bool:
         """Whether it is the 0, 1, 2 that pandas calls columns without names."""
         cells = row.cells if row.cells[0] else row.cells[1:]
         has_fractions = len(cells) == 3 and all("." in each.cells[-1] for each in self._rows[1:])
@@ -182,7 +182,7 @@ class HeadingFinder:
         is_telling |= has_fractions and row is self._rows[0] and len(self._rows) > 3
         return is_telling and cells == [str(number) for number in range(len(cells))]
 
-    def _heads_r_table(self, header: Record) -> bool:
+    def _heads_r_table(self, header: TextRow) -> bool:
         """R numbers the rows from 1, and leaves that column out of the header."""
         if not 1 < header.filled == len(header.cells) == self._width - 1:
             return False
@@ -191,10 +191,10 @@ class HeadingFinder:
         is_counted = all(row.cells[0] == str(number) for number, row in enumerate(rows, 1))
         return is_counted and is_named and not _is_numeric(header, 0)
 
-    def _is_full(self, row: Record) -> bool:
+    def _is_full(self, row: TextRow) -> bool:
         return len(row.cells) == self._width and row.filled >= self._least_filled
 
-    def _is_title(self, row: Record) -> bool:
+    def _is_title(self, row: TextRow) -> bool:
         """Words, and not in the shape of a row. A row that lacks a cell must not pass for one."""
         has_words = row.filled > self._width or " " in row.cells[0] or bool(self._numeric)
         return (
@@ -202,5 +202,5 @@ class HeadingFinder:
         )
 
 
-def _is_numeric(row: Record, column: int) -> bool:
+def _is_numeric(row: TextRow, column: int) -> bool:
     return column < len(row.cells) and _NUMERIC.fullmatch(row.cells[column]) is not None

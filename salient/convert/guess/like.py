@@ -7,7 +7,7 @@ from typing import Any
 
 from salient._checks import user_path
 from salient.convert.guess.options import TableOptions
-from salient.convert.guess.sources import Source
+from salient.convert.guess.sources import OpenTable
 from salient.convert.options import ConvertOptions
 from salient.convert.plan import LabelPlan, TimePlan
 from salient.graph.topology import ends
@@ -23,7 +23,9 @@ _INHERITED = (
 )
 
 
-def settings_of(source: Source, time: TimePlan | None, labels: LabelPlan | None) -> dict[str, Any]:
+def settings_of(
+    source: OpenTable, time: TimePlan | None, labels: LabelPlan | None
+) -> dict[str, Any]:
     """Returns what a store records of how the table was read."""
     settings = {key: value for key, value in source.options.given.items() if key in _INHERITED}
     if time is not None and time.date_format is not None:
@@ -93,7 +95,7 @@ class EarlierStore:
         return columns
 
 
-def take_roles(source: Source, like: Columns) -> None:
+def take_roles(source: OpenTable, like: Columns) -> None:
     """Gives the source the recorded columns that it has, where its options leave them open."""
     recorded: dict[str, Any] = {
         key: tuple(names)
@@ -107,7 +109,7 @@ def take_roles(source: Source, like: Columns) -> None:
     source.options, source.like = source.options.over(TableOptions(**recorded)), like
 
 
-def check_features(source: Source, option: str, recipes: Sequence[Recipe]) -> None:
+def check_features(source: OpenTable, option: str, recipes: Sequence[Recipe]) -> None:
     """An option about features may repeat what made the earlier store, but not differ from it."""
     options, picker = source.options, source.picker
 

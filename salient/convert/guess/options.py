@@ -13,7 +13,7 @@ from salient._checks import brief, choice
 from salient.graph.moments import TICKS_PER_DAY
 from salient.graph.topology import EdgeType
 
-Names: TypeAlias = str | tuple[str, ...]
+ColumnNames: TypeAlias = str | tuple[str, ...]
 """Columns, as a list or with commas between them. Empty, it says that there are none."""
 
 DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
@@ -51,26 +51,26 @@ _EXPECTED = {"bool": "true or false", "int": "a whole number", "string": "text"}
 class TableOptions:
     """Each field is the flag of the same name. None leaves it to be worked out from the file."""
 
-    src: Names | None = None
-    dst: Names | None = None
-    weight: Names | None = None
-    relation: Names | None = None
-    edge_id: Names | None = None
-    edge_label: Names | None = None
-    edge_features: Names | None = None
-    id: Names | None = None
-    label: Names | None = None
-    features: Names | None = None
-    time: Names | None = None
-    split: Names | None = None
-    categorical: Names | None = None
+    src: ColumnNames | None = None
+    dst: ColumnNames | None = None
+    weight: ColumnNames | None = None
+    relation: ColumnNames | None = None
+    edge_id: ColumnNames | None = None
+    edge_label: ColumnNames | None = None
+    edge_features: ColumnNames | None = None
+    id: ColumnNames | None = None
+    label: ColumnNames | None = None
+    features: ColumnNames | None = None
+    time: ColumnNames | None = None
+    split: ColumnNames | None = None
+    categorical: ColumnNames | None = None
     keys: tuple[tuple[str, str], ...] | None = None
     """Each of these columns names a node of that type. Only a schema has this key and the next."""
-    time_from: Names | None = None
+    time_from: ColumnNames | None = None
 
     text_ids: bool | None = None
     label_kind: str | None = None
-    no_label: Names | None = None
+    no_label: ColumnNames | None = None
     unknown_ends: str | None = None
     undirected: bool | None = None
     self_loops: bool | None = None
@@ -80,9 +80,9 @@ class TableOptions:
     separator: str | None = None
     fill: str | None = None
     scale: str | None = None
-    make_split: Names | None = None
-    hold_out: Names | None = None
-    split_at: Names | None = None
+    make_split: ColumnNames | None = None
+    hold_out: ColumnNames | None = None
+    split_at: ColumnNames | None = None
     whole_split: str | None = None
     """All of the table's rows are in this split, as those of `--test-edges` are."""
     per_source: bool | None = None

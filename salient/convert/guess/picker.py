@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Container
 
 from salient.convert.formats.table import Table
-from salient.convert.guess.options import Names
+from salient.convert.guess.options import ColumnNames
 from salient.convert.names import USUAL_NAMES, role_in, simplify
 
 _RANGE = re.compile(r"(\d+)-(\d+)")
@@ -26,7 +26,7 @@ class ColumnPicker:
             self._exact[name].append(column)
             self._simple[simplify(name)].append(column)
 
-    def split(self, given: Names) -> list[str]:
+    def split(self, given: ColumnNames) -> list[str]:
         if not isinstance(given, str):
             return list(given)
         names = [given] if self._by_name(given) else given.split(",")
@@ -35,7 +35,7 @@ class ColumnPicker:
     def has(self, name: str) -> bool:
         return bool(self._matches(name))
 
-    def find(self, option: str, given: Names | None) -> list[int]:
+    def find(self, option: str, given: ColumnNames | None) -> list[int]:
         """What `given` lists: names, patterns such as `f*`, numbers from 1, and their ranges."""
         columns = []
         for name in self.split(given or ()):
@@ -44,10 +44,10 @@ class ColumnPicker:
             columns += matches
         return columns
 
-    def named(self, option: str, given: Names | None) -> list[int]:
+    def named(self, option: str, given: ColumnNames | None) -> list[int]:
         return self.take(option, self.find(option, given))
 
-    def one(self, option: str, given: Names | None) -> int | None:
+    def one(self, option: str, given: ColumnNames | None) -> int | None:
         return self._only(option, self.named(option, given))
 
     def called(self, names: Collection[str]) -> list[int]:

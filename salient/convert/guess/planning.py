@@ -7,10 +7,10 @@ from typing import Any
 
 from salient.convert.formats.neo4j import Neo4jRows
 from salient.convert.guess import roles
+from salient.convert.guess.flag_use import check_use, share_columns
 from salient.convert.guess.like import EarlierStore, check_features, take_roles
 from salient.convert.guess.options import Entry, Schema, TableOptions, flag_of
-from salient.convert.guess.sharing import check_use, share_columns
-from salient.convert.guess.sources import Opener, Source
+from salient.convert.guess.sources import Opener, OpenTable
 from salient.convert.guess.splits import with_made_split
 from salient.convert.guess.times import common_unit
 from salient.convert.guess.types import label_type, with_types
@@ -74,7 +74,7 @@ class _Planner:
         labels = next(iter(self._plans_of(self._labels)), None)
         return Plan(node_types, tuple(nodes), edges, labels, unit)
 
-    def _plans_of(self, sources: Sequence[Source]) -> list[Any]:
+    def _plans_of(self, sources: Sequence[OpenTable]) -> list[Any]:
         return [self._plans[id(source)] for source in sources]
 
     def _like(self, entry: Entry, rows: str) -> Columns | None:
@@ -89,12 +89,12 @@ class _Planner:
         like: Any = self._like(entry, rows)
         return options.over(self._earlier.options_for(like))
 
-    def _open(self, entry: Entry, rows: str) -> Source:
+    def _open(self, entry: Entry, rows: str) -> OpenTable:
         return self._opener.open(
             entry, "edges" if rows == "edges" else "nodes", self._options(entry, rows)
         )
 
-    def _note_left_out(self, sources: list[Source]) -> None:
+    def _note_left_out(self, sources: list[OpenTable]) -> None:
         """This comes before columns are chosen, since it may explain why one is missing."""
         for table in (source.table for source in sources):
             others = [a.table for a in sources if a.table.path.resolve() == table.path.resolve()]
@@ -109,7 +109,7 @@ class _Planner:
         uses += [(end, a.options) for a in self._nodes for _, end in a.options.keys or ()]
         return {key: any(a.text_ids for other, a in uses if other == key) for key, _ in uses}
 
-    def _plan_edges(self, sources: list[Source]) -> None:
+    def _plan_edges(self, sources: list[OpenTable]) -> None:
         plans: list[EdgePlan] = []
         for source in sources:
             if (like := self._like(source.entry, "edges")) is not None:
@@ -158,7 +158,7 @@ class _Planner:
             self._plans[id(source)] = roles.plan_nodes(source, keys, own, position, self._report)
         _check_join(node_type, self._plans_of(sources), has_label_rows)
 
-    def _plan_labels(self, source: Source) -> None:
+    def _plan_labels(self, source: OpenTable) -> None:
         node_type = source.entry.type
         if self._earlier is not None:
             source.like = self._earlier.of_nodes(node_type)
@@ -198,8 +198,8 @@ def _key_edges(nodes: NodePlan) -> Iterator[EdgePlan]:
         )
 
 
-def _check_agreement(sources: Sequence[Source], plans: Sequence[EdgePlan]) -> None:
-    def traits(source: Source, plan: EdgePlan) -> dict[str, Any]:
+def _check_agreement(sources: Sequence[OpenTable], plans: Sequence[EdgePlan]) -> None:
+    def traits(source: OpenTable, plan: EdgePlan) -> dict[str, Any]:
         described = {flag_of(key): getattr(source.options, key) or None for key in _COMMON}
         attributes = {"edge_weight": plan.weight, "edge_time": plan.time, "edge_id": plan.edge_id}
         return described | {

@@ -14,10 +14,10 @@ from salient.convert.formats.table import Cells
 from salient.convert.guess import features
 from salient.convert.guess.ends import RELATION_NAMES, called_after, find_ends
 from salient.convert.guess.labels import plan_labels
-from salient.convert.guess.layout import refuse_lists
 from salient.convert.guess.like import check_features, settings_of
+from salient.convert.guess.non_tables import refuse_lists
 from salient.convert.guess.picker import ColumnPicker
-from salient.convert.guess.sources import Source
+from salient.convert.guess.sources import OpenTable
 from salient.convert.guess.times import find_time_column, plan_time
 from salient.convert.names import USUAL_NAMES, is_named_as_ids
 from salient.convert.plan import EdgePlan, LabelPlan, NodePlan, SplitPlan, TimePlan
@@ -31,7 +31,7 @@ _RECORDED_ROLES = (
 )
 
 
-def plan_edges(source: Source, report: Reporter, *, has_node_rows: bool) -> EdgePlan:
+def plan_edges(source: OpenTable, report: Reporter, *, has_node_rows: bool) -> EdgePlan:
     """The labels are left out. If its rows are also nodes, a split among them is the nodes'."""
     picker, options, table = source.picker, source.options, source.table
     found = [picker.one("--src", options.src), picker.one("--dst", options.dst)]
@@ -88,7 +88,11 @@ def plan_edges(source: Source, report: Reporter, *, has_node_rows: bool) -> Edge
 
 
 def plan_nodes(
-    source: Source, ends: Sequence[int], recipes: dict[int, Recipe], position: int, report: Reporter
+    source: OpenTable,
+    ends: Sequence[int],
+    recipes: dict[int, Recipe],
+    position: int,
+    report: Reporter,
 ) -> NodePlan:
     """`ends` are its columns that edges take as their ends, and `recipes` has, by their positions,
     the features that the store of `--like` made from it."""
@@ -128,7 +132,7 @@ def plan_nodes(
     )
 
 
-def plan_label_rows(source: Source, node_type: Any, id_names: Sequence[str]) -> NodePlan:
+def plan_label_rows(source: OpenTable, node_type: Any, id_names: Sequence[str]) -> NodePlan:
     """`id_names` are what the tables of those nodes call their ids."""
     picker, options, table = source.picker, source.options, source.table
     id_column, time = picker.one("--id", options.id), picker.one("--time", options.time)
@@ -151,7 +155,7 @@ def plan_label_rows(source: Source, node_type: Any, id_names: Sequence[str]) -> 
     return NodePlan(type=node_type, id=id_column, labels=labels, split=split, **common)
 
 
-def with_edge_labels(sources: Sequence[Source], plans: Sequence[EdgePlan]) -> list[EdgePlan]:
+def with_edge_labels(sources: Sequence[OpenTable], plans: Sequence[EdgePlan]) -> list[EdgePlan]:
     """The tables of one type share their classes."""
     columns = [source.picker.find("--edge-label", source.options.edge_label) for source in sources]
     if not all(columns):
@@ -173,7 +177,7 @@ def with_edge_labels(sources: Sequence[Source], plans: Sequence[EdgePlan]) -> li
 
 
 def _common(
-    source: Source, time: TimePlan | None, labels: LabelPlan | None = None
+    source: OpenTable, time: TimePlan | None, labels: LabelPlan | None = None
 ) -> dict[str, Any]:
     return {
         "sources": source.entry.files,
@@ -186,7 +190,7 @@ def _common(
     }
 
 
-def _plan_time(source: Source, column: int | None, keys: Sequence[int]) -> TimePlan | None:
+def _plan_time(source: OpenTable, column: int | None, keys: Sequence[int]) -> TimePlan | None:
     picker, options = source.picker, source.options
     if options.time_from:
         (key, *_) = picker.find("time_from", options.time_from)
@@ -207,7 +211,7 @@ def _plan_time(source: Source, column: int | None, keys: Sequence[int]) -> TimeP
     return None if column is None else plan_time(source.table, column, options, earlier)
 
 
-def _given_split(source: Source) -> SplitPlan:
+def _given_split(source: OpenTable) -> SplitPlan:
     picker, given = source.picker, source.options.split
     if given and len(masks := picker.find("--split", given)) > 1:
         picker = ColumnPicker(source.table)
@@ -222,7 +226,7 @@ def _given_split(source: Source) -> SplitPlan:
     return SplitPlan(masks=tuple((a, b) for a, b in found.items() if b is not None))
 
 
-def _find_labels(source: Source) -> list[int]:
+def _find_labels(source: OpenTable) -> list[int]:
     picker, table = source.picker, source.table
     has_coordinate = not table.is_array and any(
         name in ("x", "X") and table.width_of(column) == 1
@@ -242,7 +246,7 @@ def _find_labels(source: Source) -> list[int]:
     return []
 
 
-def _plan_node_labels(source: Source, columns: list[int], report: Reporter) -> LabelPlan | None:
+def _plan_node_labels(source: OpenTable, columns: list[int], report: Reporter) -> LabelPlan | None:
     if not columns:
         return None
     table, options, like = source.table, source.options, source.earlier_labels
@@ -289,7 +293,7 @@ def _has_fractions(cells: Cells) -> bool:
     return pa.types.is_floating(cells.values.type) and bool((numbers.read_numbers(cells) % 1).any())
 
 
-def _is_undirected(source: Source, relation: int | None, report: Reporter) -> bool:
+def _is_undirected(source: OpenTable, relation: int | None, report: Reporter) -> bool:
     """Gephi says in a column whether each edge is directed."""
     table, given = source.table, source.options.undirected
     for cells in table.head(source.picker.called(RELATION_NAMES)):
@@ -310,7 +314,7 @@ def _is_undirected(source: Source, relation: int | None, report: Reporter) -> bo
     return bool(given)
 
 
-def _longest_id(source: Source, column: int) -> int | None:
+def _longest_id(source: OpenTable, column: int) -> int | None:
     """Returns the length in bytes of the longest id of an edge, or None if all are integers."""
     longest, are_integers = 1, True
     for batch in source.table.batches([column]):

@@ -13,11 +13,11 @@ from salient.convert.formats.opening import open_table
 from salient.convert.formats.table import Table
 from salient.convert.guess.files import plan_files
 from salient.convert.guess.header import UnclearHeaderError
-from salient.convert.guess.layout import check_layout
+from salient.convert.guess.non_tables import check_layout
 from salient.convert.guess.options import EDGE_KEYS, NODE_KEYS, Entry, TableOptions
 from salient.convert.guess.picker import ColumnPicker
 from salient.convert.names import simplify
-from salient.convert.plan import FilePlan, Rows
+from salient.convert.plan import FilePlan, RowKind
 from salient.convert.workspace import Workspace
 from salient.graph.topology import ends
 from salient.store.columns import Columns, Labels
@@ -28,7 +28,7 @@ _MOST_BYTES_WITH_FOOTER = 64 << 20
 
 
 @dataclass
-class Source:
+class OpenTable:
     """An entry whose table is open."""
 
     entry: Entry
@@ -46,7 +46,7 @@ class Source:
     def earlier_labels(self) -> Labels | None:
         return None if self.like is None else self.like.labels
 
-    def shares_rows_with(self, other: "Source") -> bool:
+    def shares_rows_with(self, other: "OpenTable") -> bool:
         paths = [[file.path.resolve() for file in source.files] for source in (self, other)]
         is_alike = self.table.names == other.table.names and not self.table.is_array
         return paths[0] == paths[1] and is_alike
@@ -57,7 +57,7 @@ class Opener:
     workspace: Workspace
     stack: contextlib.ExitStack
 
-    def open(self, entry: Entry, rows: Rows, options: TableOptions) -> Source:
+    def open(self, entry: Entry, rows: RowKind, options: TableOptions) -> OpenTable:
         options = options.but(**dict.fromkeys(NODE_KEYS if rows == "edges" else EDGE_KEYS))
         types = [end for end in ends(entry.type) if end] if rows == "edges" else []
         known = [*types, *(f"{end} id" for end in types)]
@@ -70,9 +70,9 @@ class Opener:
         files = tuple(self._without_footer(file, options) for file in files)
         return self._source(entry, files, options)
 
-    def open_nodes(self, entries: list[tuple[Entry, TableOptions]]) -> list[Source]:
+    def open_nodes(self, entries: list[tuple[Entry, TableOptions]]) -> list[OpenTable]:
         """Tables with the same columns list more nodes, and the others more about the same."""
-        groups: dict[Any, list[Source]] = {}
+        groups: dict[Any, list[OpenTable]] = {}
         for number, (entry, options) in enumerate(entries):
             is_alone = [other.type for other, _ in entries].count(entry.type) == 1
             if not is_alone and entry.files[0].suffix == ".npy":
@@ -89,7 +89,7 @@ class Opener:
             sources.append(self._source(entry, files, first.options) if group[1:] else first)
         return sources
 
-    def _open_array(self, entry: Entry, options: TableOptions) -> Source:
+    def _open_array(self, entry: Entry, options: TableOptions) -> OpenTable:
         """It is one of several, so it is one column, and its file's name says what for."""
         name = entry.files[0].stem
         if options.label is None and "label" in simplify(name):
@@ -98,9 +98,11 @@ class Opener:
         named = tuple(dataclasses.replace(file, column_name=name) for file in files)
         return self._source(entry, named, options)
 
-    def _source(self, entry: Entry, files: tuple[FilePlan, ...], options: TableOptions) -> Source:
+    def _source(
+        self, entry: Entry, files: tuple[FilePlan, ...], options: TableOptions
+    ) -> OpenTable:
         table = open_table(entry.files[0], files, self.workspace, self.stack)
-        return Source(entry, files, ColumnPicker(table), options)
+        return OpenTable(entry, files, ColumnPicker(table), options)
 
     def _without_footer(self, file: FilePlan, options: TableOptions) -> FilePlan:
         """A spreadsheet's last row may hold the totals of the others."""

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from salient.convert.guess.ends import called_after
 from salient.convert.guess.options import Schema
-from salient.convert.guess.sources import Source
+from salient.convert.guess.sources import OpenTable
 from salient.graph.topology import NodeType, ends
 
 # This is the type of the nodes that triples join, unless it is given.
@@ -42,7 +42,9 @@ def with_types(schema: Schema, triples_type: str | None) -> Schema:
     return replace(schema, nodes=nodes, edges=edges)
 
 
-def label_type(labels: Source, types: Collection[NodeType], nodes: Sequence[Source]) -> NodeType:
+def label_type(
+    labels: OpenTable, types: Collection[NodeType], nodes: Sequence[OpenTable]
+) -> NodeType:
     """Without a `node`, it is the only type after which a column of the labels is named."""
     if None in types:
         return None

@@ -9,7 +9,7 @@ from salient._checks import size_text, user_path
 from salient.convert.builder import Builder, build_store
 from salient.convert.edges import EdgeShape
 from salient.convert.ogb.download import download_archive
-from salient.convert.ogb.layouts import read_layout
+from salient.convert.ogb.folders import read_layout
 from salient.convert.ogb.reading import read_dataset
 from salient.convert.ogb.registry import NAMES, Dataset, describe
 from salient.convert.options import ConvertOptions

@@ -9,7 +9,7 @@ import torch
 from salient._arrays import Array
 from salient.convert.builder import Builder
 from salient.convert.streams import Location, naming_damage, size_of
-from salient.store.manifest import ArrayFile, Seeds
+from salient.store.manifest import ArrayFile, StoredSeeds
 
 _NAMES = {"weight": "edge_weight", "year": "edge_year"}
 _rebuild: Any = np.empty(0).__reduce__()[0]
@@ -20,7 +20,7 @@ _ALLOWED: list[Any] = [
 ]
 
 
-def write_link_split(folder: Location, num_nodes: int, builder: Builder) -> dict[str, Seeds]:
+def write_link_split(folder: Location, num_nodes: int, builder: Builder) -> dict[str, StoredSeeds]:
     joint = folder / "split_dict.pt"
     parts = _unpickle(joint, builder) if joint.exists() else {}
     held_out = {}
@@ -33,7 +33,7 @@ def write_link_split(folder: Location, num_nodes: int, builder: Builder) -> dict
         files = {
             name: _write(f"edges0.{part}.{name}", each, builder) for name, each in arrays.items()
         }
-        held_out[part] = Seeds(files.pop("links"), files)
+        held_out[part] = StoredSeeds(files.pop("links"), files)
     return held_out
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from salient._arrays import Array
 from salient.convert.builder import Builder
 from salient.convert.edges import EdgeBlock
-from salient.convert.ogb.layouts import EdgeFiles, Layout, NodeFiles
+from salient.convert.ogb.folders import EdgeFiles, Layout, NodeFiles
 from salient.convert.ogb.link_split import write_link_split
 from salient.convert.ogb.matrices import Matrix
 from salient.convert.workspace import Workspace

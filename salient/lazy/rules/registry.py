@@ -13,14 +13,14 @@ Rule = Callable[[Operation], Any]
 _NAMESPACES = torch, Tensor, F, torch.linalg, torch.special
 
 
-class Entry(NamedTuple):
+class RuleEntry(NamedTuple):
     name: str
     rule: Rule
     out_of_place: Callable[..., Any] | None = None
     """For a function that works in place, the one that returns the same values."""
 
 
-_entries: dict[Any, Entry] = {}
+_entries: dict[Any, RuleEntry] = {}
 
 
 def rule(names: str) -> Callable[[Rule], Rule]:
@@ -32,25 +32,25 @@ def rule(names: str) -> Callable[[Rule], Rule]:
     def register(function: Rule) -> Rule:
         for name in names.split():
             if "::" in name:
-                _entries[name] = Entry(name, function)
+                _entries[name] = RuleEntry(name, function)
             for namespace in _NAMESPACES:
                 if (found := getattr(namespace, name, None)) is None:
                     continue
-                _entries[found if callable(found) else getattr(found, "__get__", name)] = Entry(
+                _entries[found if callable(found) else getattr(found, "__get__", name)] = RuleEntry(
                     name, function
                 )
                 if (in_place := getattr(namespace, f"{name}_", None)) is not None:
-                    _entries[in_place] = Entry(name, function, found)
+                    _entries[in_place] = RuleEntry(name, function, found)
         return function
 
     return register
 
 
 def add_rule(function: Callable[..., Any], name: str, found: Rule) -> None:
-    _entries[function] = Entry(name, found)
+    _entries[function] = RuleEntry(name, found)
 
 
-def find_rule(function: Any) -> Entry | None:
+def find_rule(function: Any) -> RuleEntry | None:
     if isinstance(function, torch._ops.OpOverloadPacket):
         return _entries.get(function._qualified_op_name)
     return _entries.get(function)

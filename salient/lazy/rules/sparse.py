@@ -12,7 +12,7 @@ from torch_geometric.utils import softmax
 from salient.lazy.indexes import CompressedIndex, Selection
 from salient.lazy.nodes import Ids, Node, Step
 from salient.lazy.operation import Operation, is_deferred, require
-from salient.lazy.rows import Block, Rows
+from salient.lazy.rows import RowBlock, Rows
 from salient.lazy.rules.graph import index_of, scatter_node, spread
 from salient.lazy.rules.registry import add_rule, rule
 from salient.lazy.rules.rowwise import dense_product, first_by_rows, other_dims, row_axis
@@ -145,7 +145,7 @@ class _SegmentProduct(Node):
         self._offsets, self._multiply = offsets, multiply
 
     def plan(self, rows: Rows) -> Step:
-        def run(x: Block, weights: Block) -> Any:
+        def run(x: RowBlock, weights: RowBlock) -> Any:
             offsets = torch.searchsorted(rows.ids(self._offsets.device), self._offsets)
             return self._multiply(x.take(rows).contiguous(), offsets, weights.values)
 

@@ -19,23 +19,23 @@ EARLIEST = -(2**62)
 HISTORY, IS_REVERSE = "edge_history", "edge_is_reverse"
 
 
-class Edges(NamedTuple):
+class EdgeList(NamedTuple):
     links: Array
     attributes: dict[str, Tensor]
 
-    def flipped(self) -> "Edges":
+    def flipped(self) -> "EdgeList":
         """A reverse is never a labelled example."""
         kept = {name: rows for name, rows in self.attributes.items() if name != "edge_label"}
-        return Edges(self.links[::-1], kept)
+        return EdgeList(self.links[::-1], kept)
 
     def keys(self) -> Array:
         """Returns a number for each edge that differs unless both ends and the time are equal."""
         times = [self.attributes["edge_time"].numpy()] if "edge_time" in self.attributes else []
         return mixed_bits(*self.links, *times)
 
-    def where(self, mask: Array) -> "Edges":
+    def where(self, mask: Array) -> "EdgeList":
         rows = torch.from_numpy(mask)
-        return Edges(self.links[:, mask], {name: a[rows] for name, a in self.attributes.items()})
+        return EdgeList(self.links[:, mask], {name: a[rows] for name, a in self.attributes.items()})
 
 
 class MessageGraph:
@@ -43,37 +43,37 @@ class MessageGraph:
 
     def __init__(self, graph: Graph) -> None:
         self.graph = copy.copy(graph)
-        self._changed: dict[EdgeType, Edges] = {}
+        self._changed: dict[EdgeType, EdgeList] = {}
 
     @property
     def edge_types(self) -> list[EdgeType]:
         return list({**self.graph._topology.indexes, **self._changed})
 
-    def edges(self, edge_type: EdgeType) -> Edges:
+    def edges(self, edge_type: EdgeType) -> EdgeList:
         topology = self.graph._topology
         if edge_type in self._changed:
             return self._changed[edge_type]
         if edge_type not in topology.indexes:
-            return Edges(np.empty((2, 0), np.int64), {})
+            return EdgeList(np.empty((2, 0), np.int64), {})
         attributes = {
             attribute.name: torch.as_tensor(attribute.value)
             for attribute in classify(self.graph._attributes, topology)
             if (attribute.store, attribute.level, attribute.axis) == (edge_type, "edge", 0)
             and isinstance(attribute.value, Tensor | np.ndarray)
         }
-        return Edges(topology.indexes[edge_type].to_edges(), attributes)
+        return EdgeList(topology.indexes[edge_type].to_edges(), attributes)
 
     def set_attribute(self, edge_type: EdgeType, name: str, rows: Tensor) -> None:
         links, attributes = self.edges(edge_type)
-        self._changed[edge_type] = Edges(links, attributes | {name: rows})
+        self._changed[edge_type] = EdgeList(links, attributes | {name: rows})
 
-    def append(self, edge_type: EdgeType, added: Edges) -> None:
+    def append(self, edge_type: EdgeType, added: EdgeList) -> None:
         parts = self.edges(edge_type), added
         attributes = {
             name: torch.cat([_column(part, name, like) for part in parts])
             for name, like in (added.attributes | parts[0].attributes).items()
         }
-        self._changed[edge_type] = Edges(np.hstack([part.links for part in parts]), attributes)
+        self._changed[edge_type] = EdgeList(np.hstack([part.links for part in parts]), attributes)
 
     def add_held_out(self, splits: Collection[str], needed: str | None = None) -> None:
         """Links get their reverses where the edges have theirs. They must have what is `needed`."""
@@ -82,7 +82,7 @@ class MessageGraph:
             held = held_out_links(graph, split)
             for edge_type, (links, known) in held.items():
                 names = self.edges(edge_type).attributes.keys()
-                added = Edges(
+                added = EdgeList(
                     links, {k: torch.as_tensor(v) for k, v in known.items() if k in names}
                 )
                 if needed is not None and needed not in added.attributes:
@@ -104,10 +104,10 @@ class MessageGraph:
             links, attributes = self.edges(edge_type).flipped()
             if edge_type is None or source == target:
                 marks = {IS_REVERSE: torch.ones(links.shape[1])}
-                self.append(edge_type, Edges(links, attributes | marks))
+                self.append(edge_type, EdgeList(links, attributes | marks))
             else:
                 reverse = edge_type[2], REVERSE_PREFIX + edge_type[1], edge_type[0]
-                self.append(reverse, Edges(links, attributes))
+                self.append(reverse, EdgeList(links, attributes))
 
     def mark_reverses(self) -> None:
         """Lets a model that reads `edge_history` tell an added reverse from an edge."""
@@ -174,7 +174,7 @@ def _joined(parts: list[Any]) -> Any:
     return {key: _joined([part[key] for part in parts if key in part]) for key in keys}
 
 
-def _column(edges: Edges, name: str, like: Tensor) -> Tensor:
+def _column(edges: EdgeList, name: str, like: Tensor) -> Tensor:
     if name in edges.attributes:
         return edges.attributes[name].to(like.dtype)
     no_label = torch.nan if like.is_floating_point() else -1

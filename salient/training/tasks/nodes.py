@@ -20,7 +20,7 @@ from salient.sampling.options import SamplingOptions
 from salient.sampling.seeding import NodeSeeding, Seeding
 from salient.training.config import Config
 from salient.training.tasks.labelled import LabelledTask
-from salient.training.tasks.messages import HISTORY, Edges, MessageGraph
+from salient.training.tasks.messages import HISTORY, EdgeList, MessageGraph
 from salient.training.tasks.seeds import Seeds
 from salient.training.tasks.targets import Targets
 from salient.training.tasks.task import LINK_KEYS, Scorer, rows_for, store_of
@@ -109,13 +109,13 @@ class NodeTask(LabelledTask):
         key = self.node_type and (self.node_type, "had_label", self.node_type)
         nothing = {"edge_time": torch.empty(0, dtype=torch.int64)}
         nothing[HISTORY] = torch.empty(0, self.targets.width + 1)
-        messages.append(key or None, Edges(np.empty((2, 0), np.int64), nothing))
+        messages.append(key or None, EdgeList(np.empty((2, 0), np.int64), nothing))
         for seeds in map(self._stored, filter(self.has, splits)):
             if seeds.labels is None or seeds.times is None:
                 continue
             history = self.targets.as_history(seeds.labels, self._class_names)
             times = torch.from_numpy(seeds.times + self.config.train.label_delay)
-            loops = Edges(seeds.nodes.repeat(2, 0), {"edge_time": times, HISTORY: history})
+            loops = EdgeList(seeds.nodes.repeat(2, 0), {"edge_time": times, HISTORY: history})
             messages.append(key or None, loops.where(history[:, -1].bool().numpy()))
 
     def _stored(self, split: str) -> Seeds:

@@ -3,8 +3,8 @@ import pytest
 import torch
 
 from salient import NeighborLoader
-from salient.catalogue.synthetic import Recipe, generate
-from tests.device.cases import LOADERS
+from salient.catalogue.synthetic import GraphRecipe, generate
+from tests.pipeline.cases import LOADERS
 from tests.support import assert_same_batches, random_graph, random_hetero
 
 
@@ -54,7 +54,7 @@ def test_the_host_slices_only_the_misses():
 
 @pytest.mark.parametrize("share", [0.1, 0.2])
 def test_the_hit_rate_is_near_the_best_in_hindsight(share):
-    data = generate(Recipe(20_000, 300_000, 1, 4, 200, 0.1, 0.1, 4000))
+    data = generate(GraphRecipe(20_000, 300_000, 1, 4, 200, 0.1, 0.1, 4000))
     loader = cached(data, share, [10, 5], data.train_mask, batch_size=16, shuffle=True)
     counts = torch.cat([batch.n_id for batch in loader]).bincount()
     best = counts.topk(int(share * 20_000)).values.sum() / counts.sum()

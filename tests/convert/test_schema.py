@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tests.datasets.support import edge_rows, in_ids, typed_rows, write
+from tests.convert.support import edge_rows, in_ids, typed_rows, write
 
 pytestmark = pytest.mark.slow
 

@@ -12,8 +12,8 @@ from torch_geometric.data import Data
 from salient import NeighborLoader
 from salient.pipeline import accelerator
 from salient.pipeline.transfer import Transfer
-from tests.device.cases import LOADERS
-from tests.device.simulated import DeviceTensor
+from tests.pipeline.cases import LOADERS
+from tests.pipeline.simulated import DeviceTensor
 from tests.stores import as_stores
 from tests.support import assert_same_batches, random_graph
 

@@ -13,7 +13,7 @@ import torch
 from torch.testing import assert_close
 
 import salient
-from salient.store.naming import Names
+from salient.store.naming import NodeIds
 from tests.training.link_graphs import (
     FILMS,
     USERS,
@@ -159,7 +159,7 @@ def test_every_id_is_found_and_no_other(ids, has_lookup, monkeypatch):
         document = json.loads((path := Path("store/manifest.json")).read_text())
         del document["nodes"][0]["original_ids"]["lookup"]
         path.write_text(json.dumps(document))
-    found = Names(salient.load("store"), None).find([*map(str, ids), "c", "07", str(2**63)])
+    found = NodeIds(salient.load("store"), None).find([*map(str, ids), "c", "07", str(2**63)])
     assert found.tolist() == [-2, 1, 2, 3, 4, -1, -1, -1]
 
 

@@ -6,7 +6,7 @@ import pytest
 
 import salient
 from salient.convert.ogb import download
-from tests.datasets.support import NUM_NODES, ogb_archive, run
+from tests.convert.support import NUM_NODES, ogb_archive, run
 
 
 class Mirror(http.server.BaseHTTPRequestHandler):

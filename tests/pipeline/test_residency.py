@@ -18,7 +18,7 @@ import salient
 from salient import NeighborLoader
 from salient.graph import residency
 from salient.pipeline.accelerator import Accelerator
-from tests.device.cases import LOADERS
+from tests.pipeline.cases import LOADERS
 from tests.support import assert_same_batches, random_graph
 
 pytestmark = pytest.mark.gpu

@@ -18,7 +18,7 @@ import torch
 import salient
 from salient.catalogue.small import read_cora, read_tolokers
 from salient.convert import builder
-from tests.datasets.support import edge_rows, run, sorted_pairs
+from tests.convert.support import edge_rows, run, sorted_pairs
 
 pytestmark = pytest.mark.slow
 

@@ -19,7 +19,7 @@ import salient
 from salient import _atomic
 from salient.store import loading, publishing
 from salient.store.writing import StoreWriter
-from tests.datasets.support import contents, ogb_folder, run
+from tests.convert.support import contents, ogb_folder, run
 from tests.support import random_graph
 
 STORE = Path("out/store")

@@ -12,7 +12,7 @@ from torch_geometric.data import Data
 
 import salient
 from salient.store.manifest import ArrayFile, Edges, Manifest, Nodes
-from tests.datasets.support import contents, run, write
+from tests.convert.support import contents, run, write
 from tests.support import CITES, random_graph, random_hetero, run_script
 
 STORE = Path("store")

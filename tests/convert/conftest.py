@@ -4,11 +4,11 @@ import pytest
 
 import salient
 from salient.convert import builder
-from tests.datasets.support import run
+from tests.convert.support import run
 
 
 @pytest.fixture(autouse=True)
-def _in_a_folder_of_its_own(tmp_path, monkeypatch):
+def in_a_folder_of_its_own(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 

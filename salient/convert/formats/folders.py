@@ -53,7 +53,7 @@ def _partition(path: Path) -> dict[str, str]:
     return {unquote(key): "" if value == _HIVE_NULL else unquote(value) for key, value in pairs}
 
 
-class Parts(Table):
+class MultiFileTable(Table):
     """Named columns may have another order in each file."""
 
     def __init__(self, path: Path, parts: list[tuple[Table, dict[str, str]]]) -> None:

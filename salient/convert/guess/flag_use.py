@@ -11,7 +11,7 @@ from salient.convert.guess.options import (
     TableOptions,
     flag_of,
 )
-from salient.convert.guess.sources import Source
+from salient.convert.guess.sources import OpenTable
 from salient.convert.plan import EdgePlan, TablePlan
 
 # A table that lacks the column which one of these names finds its own.
@@ -33,7 +33,7 @@ _WHAT_IS_NEEDED = {
 
 
 def share_columns(
-    shared: TableOptions, labels: list[Source], nodes: list[Source], edges: list[Source]
+    shared: TableOptions, labels: list[OpenTable], nodes: list[OpenTable], edges: list[OpenTable]
 ) -> None:
     """A column that a flag names goes to the first kind of table that has it."""
     for key, given in shared.given.items():
@@ -81,7 +81,7 @@ def _require_use(options: TableOptions, used: Collection[str], where: str) -> No
             raise ValueError(f"{where}{flag_of(key)} {_WHAT_IS_NEEDED[key]}.")
 
 
-def _share(key: str, given: Any, kinds: list[list[Source]]) -> None:
+def _share(key: str, given: Any, kinds: list[list[OpenTable]]) -> None:
     everyone = [source for kind in kinds for source in kind]
     if not everyone:
         raise ValueError(f"{flag_of(key)} fits none of the tables that are given.")

@@ -4,7 +4,7 @@ import gzip
 
 import pytest
 
-from tests.datasets.support import edge_rows
+from tests.convert.support import edge_rows
 
 pytestmark = pytest.mark.slow
 

@@ -14,7 +14,7 @@ from salient.convert.recoding import recode
 from salient.graph import residency
 from salient.nn import GraphSAGE
 from salient.pipeline.accelerator import Accelerator
-from tests.device.cases import LOADERS
+from tests.pipeline.cases import LOADERS
 from tests.support import assert_same_batches, random_graph
 
 pytestmark = pytest.mark.gpu

@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import salient
-from tests.datasets.support import edge_rows, run, typed_rows
+from tests.convert.support import edge_rows, run, typed_rows
 
 pytestmark = pytest.mark.slow
 

@@ -15,8 +15,8 @@ from salient.catalogue.named import DataConfig, open_dataset
 from salient.convert import builder, encoding, ordering
 from salient.convert.clustering import find_clusters
 from salient.store.manifest import read_manifest
-from tests.datasets.decoding import manifest_of, nodes_of, read_array, read_row_of, read_x
-from tests.datasets.support import contents, ogb_archive, ogb_folder, run
+from tests.convert.decoding import manifest_of, nodes_of, read_array, read_row_of, read_x
+from tests.convert.support import contents, ogb_archive, ogb_folder, run
 from tests.support import assert_same_batches, random_graph, random_hetero
 
 pytestmark = pytest.mark.slow

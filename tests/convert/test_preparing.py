@@ -7,7 +7,7 @@ import torch
 
 import salient
 from salient.convert.columns import statistics
-from tests.datasets.support import edge_rows, in_ids, typed_rows, write
+from tests.convert.support import edge_rows, in_ids, typed_rows, write
 
 pytestmark = pytest.mark.slow
 

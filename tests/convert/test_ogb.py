@@ -17,7 +17,7 @@ import salient
 from salient.catalogue.named import DataConfig, open_dataset
 from salient.convert.ogb import registry
 from salient.training.tasks.metrics import accuracy
-from tests.datasets.support import (
+from tests.convert.support import (
     ARCHIVES,
     MAG_EDGES,
     MAG_NODES,

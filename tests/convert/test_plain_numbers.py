@@ -5,7 +5,7 @@ import pytest
 
 from salient.convert.ogb import matrices
 from salient.convert.ogb.matrices import parse_plain
-from tests.datasets.support import contents, ogb_folder, run
+from tests.convert.support import contents, ogb_folder, run
 
 
 @pytest.mark.parametrize("form", ["{:.6f}", "{:.15f}", "{:.8e}", "{:.0f}"])

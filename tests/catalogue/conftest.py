@@ -1,0 +1,1 @@
+from tests.convert.conftest import *  # noqa: F403
