@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from salient._arrays import Array, scrambled
+from salient._arrays import Array, mixed_bits, scrambled
 from salient.convert.builder import Builder
 from salient.convert.edges import TIME
 from salient.convert.sorting import KEY, ColumnArrays, ExternalSorter
@@ -32,6 +32,8 @@ class LinkKeys:
     """Whether each relation between two nodes is a link of its own."""
     seed: int = 0
     is_reversed: bool = False
+    columns: tuple[str, ...] = ()
+    """Rows that differ in these are different links."""
 
     def of(self, records: Array) -> Array:
         a, b = (records[end].astype(np.uint64) for end in (_SOURCE, "target"))
@@ -40,6 +42,8 @@ class LinkKeys:
         salt = scrambled(np.full(1, self.seed + 1, np.uint64))
         if self.by_relation and "relation" in (records.dtype.names or ()):
             salt = scrambled(salt + records["relation"])
+        for name in self.columns:
+            salt = salt ^ mixed_bits(*np.atleast_2d(records[name].T)).view(np.uint64)
         return scrambled((a << np.uint64(32) | b) ^ salt)
 
 

@@ -50,8 +50,8 @@ class Answer:
 
 
 def answer(trained: TrainedModel, question: Question, fanout: list[int] | None) -> Answer:
-    task, split, scorer = trained.task, question.split, trained.scorer(fanout)
     at = trained.moment("--at", question.at)
+    task, split, scorer = trained.task, question.split, trained.scorer(fanout, at)
     if split == "train" and len(task.seed_types) == 2 and not question.embeddings:
         raise ValueError("Training links would see themselves. Pass --nodes valid or test.")
     if question.embeddings:
@@ -63,7 +63,7 @@ def answer(trained: TrainedModel, question: Question, fanout: list[int] | None) 
         )
         return Answer(rows, f"{len(nodes):,} nodes")
     if question.is_for_lists(task):
-        rows, subject = _lists(task, scorer, question, at)
+        rows, subject = _lists(task, scorer, question)
     else:
         seeds = _seeds(task, question, at)
         outputs = task.outputs(seeds, scorer)
@@ -81,13 +81,9 @@ def answer(trained: TrainedModel, question: Question, fanout: list[int] | None) 
     return Answer(rows, subject, None if seen else score(), seen)
 
 
-def _lists(
-    task: Task, scorer: Scorer, question: Question, at: int | None
-) -> tuple[OutputRows, str]:
+def _lists(task: Task, scorer: Scorer, question: Question) -> tuple[OutputRows, str]:
     source, target, k = task.seed_types[0], task.seed_types[-1], question.top_k or _USUAL_K
-    sources, best, scores = task.top_k(
-        question.split or _nodes(task, source, question), k, at, scorer
-    )
+    sources, best, scores = task.top_k(question.split or _nodes(task, source, question), k, scorer)
     owners, places = np.nonzero(best >= 0)
     keys = {
         "id": _key(task, source, sources[owners]),

@@ -49,7 +49,9 @@ class Run:
     def __init__(self, trained: TrainedModel) -> None:
         self._trained, self._task = trained, trained.task
         self._fanout = trained.default_fanout
-        self._scorer = trained.scorer(self._fanout)
+        self._scorer = functools.lru_cache(maxsize=1)(
+            functools.partial(trained.scorer, self._fanout)
+        )
         self._names = functools.cache(functools.partial(NodeIds, trained.task.graph))
 
     @property
@@ -81,8 +83,9 @@ class Run:
             columns = zip(*rows, strict=True)
         ends = zip(task.seed_types, columns, strict=True)
         nodes = np.stack([self._names(node_type).nodes_of(column) for node_type, column in ends])
-        times = task.times(task.seed_types[0], nodes[0], self._trained.moment("at", at))
-        return task.predictions(task.outputs(Seeds(nodes, times), self._scorer))
+        scorer = self._scorer(self._trained.moment("at", at))
+        times = task.times(task.seed_types[0], nodes[0], scorer.before)
+        return task.predictions(task.outputs(Seeds(nodes, times), scorer))
 
     def embed(self, ids: Any, node_type: str | None = None, at: Any = None) -> Tensor:
         """Returns a row for each id: the last hidden state, or for links what the decoder reads.
@@ -107,7 +110,7 @@ class Run:
         sources, targets = (self._names(task.seed_types[end]) for end in (0, -1))
         if len(nodes := sources.nodes_of(ids)) == 0:
             return []
-        _, lists, scores = task.top_k(nodes, k, self._trained.moment("at", at), self._scorer)
+        _, lists, scores = task.top_k(nodes, k, self._scorer(self._trained.moment("at", at)))
         return [
             list(zip(targets.ids_of(best[best >= 0]).tolist(), own.tolist(), strict=False))
             for best, own in zip(lists, scores, strict=True)

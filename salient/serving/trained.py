@@ -1,5 +1,6 @@
 """A run's best model on a graph, ready to apply."""
 
+import dataclasses
 import functools
 import threading
 from collections.abc import Iterable
@@ -16,6 +17,7 @@ from salient.graph.graph import Graph
 from salient.graph.moments import read_moment
 from salient.graph.overlaps import SPLITS
 from salient.graph.topology import NodeType
+from salient.inference.calling import Inputs
 from salient.inference.exact import infer_exact
 from salient.inference.job import Job, ProgressCallback
 from salient.inference.readout import Request
@@ -108,16 +110,22 @@ class TrainedModel:
         with torch.random.fork_rng([]):
             network, self._inputs = build_network(self.task, self._calling.optional_inputs)
         load_weights(network, weights_for(checkpoint, graph))
-        graph = self.task.serving_graph if knows_all else self.task.scoring_graph
-        self.model, self._graph, self._decoder = model_of(network).to(self._device), graph, None
-        if isinstance(network, Network):
-            self._graph = network.prepared_graph(graph)
-            self._decoder = network.decoder and network.decoder.to(self._device)
-        self.model.eval()
+        self._messages = self.task.serving_graph if knows_all else self.task.scoring_graph
+        self._network, self.model, self._decoder = network.eval(), model_of(network), None
+        self._standardizes = isinstance(network, Network) and network.standardizer is not None
+        (network if self._standardizes else self.model).to(self._device)
+        if isinstance(network, Network) and network.decoder is not None:
+            self._decoder = network.decoder.to(self._device)
         sizes = config.loader.batch_size, config.loader.num_workers
         self._job = Job.for_model(self.model, ranks, *sizes, spill, progress)
         self._inferences: dict[Any, SampledInference] = {}
         self._lock = threading.Lock()
+
+    @functools.cached_property
+    def _graph(self) -> Graph:
+        """Its features are what the model takes, which may put all of them into memory."""
+        network, graph = self._network, self._messages
+        return network.prepared_graph(graph) if isinstance(network, Network) else graph
 
     @property
     def default_fanout(self) -> list[int]:
@@ -142,7 +150,7 @@ class TrainedModel:
             and layer.aggr in ("add", "sum")
             for layer in self.model.modules()
         )
-        indexes, fanout = self._graph._topology.indexes.values(), self.default_fanout
+        indexes, fanout = self._messages._topology.indexes.values(), self.default_fanout
         if sums and any(
             0 <= hop < index.degrees().max(initial=0) for hop in fanout for index in indexes
         ):
@@ -155,9 +163,9 @@ class TrainedModel:
     def has_exact(self) -> bool:
         return not self.task.neighbors.time_attr
 
-    def scorer(self, fanout: list[int] | None) -> Scorer:
+    def scorer(self, fanout: list[int] | None, at: int | None = None) -> Scorer:
         encode = functools.partial(self._infer, fanout)
-        return Scorer(encode, self._decoder, self._ranks, self._device, self._known)
+        return Scorer(encode, self._decoder, self._ranks, self._device, self._known, at)
 
     def embeddings(
         self, node_type: NodeType, nodes: Array, fanout: list[int] | None, at: int | None = None
@@ -179,6 +187,8 @@ class TrainedModel:
             fanout = [-1] * self.model.num_layers
         samples_degrees, neighbors = self._calling.samples_degrees, self.task.neighbors
         request = Request(self.model, self._inputs, fanout, embeddings, samples_degrees, neighbors)
+        if self._standardizes and fanout is not None and not embeddings:  # A batch at a time.
+            request = dataclasses.replace(request, model=self._network, inputs=Inputs())
         with torch.no_grad(), autocast(self._config.train, self._device):
             if fanout is None:
                 return self._infer_exact(request, node_type, nodes)
@@ -202,7 +212,8 @@ class TrainedModel:
         if (inference := self._inferences.get(key)) is None:
             device = loader.options(DeviceOptions, device=self._device)
             sampling = Sampling(self._config.seed, device, capture=self._config.train.capture)
+            graph = self._graph if request.model is self.model else self._messages
             kept = {other: kept for other, kept in self._inferences.items() if other[0] == key[0]}
-            inference = SampledInference(request, self._graph, sampling)
+            inference = SampledInference(request, graph, sampling)
             self._inferences = kept | {key: inference}
         return inference

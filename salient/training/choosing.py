@@ -206,7 +206,7 @@ class _Chooser:
             has_none = not (
                 topology.opposites(key)
                 if len(set(task.seed_types)) > 1
-                else is_undirected(topology, key)
+                else is_undirected(self._graph, key)
             )
             is_needed = len(set(task.seed_types)) > 1 or self.config.model.name in (
                 "LightGCN",

@@ -65,7 +65,7 @@ for _side in (_Yaml, _Dumper):
 def load_config(
     path: Path | None, overrides: Iterable[str] = (), changes: Mapping[str, Any] | None = None
 ) -> Config:
-    """`changes` has values by dotted key, and `overrides`, which come last, are those of `--set`."""
+    """`changes` has values by dotted key. `overrides` are those of `--set`, and come last."""
     settings, values = {} if path is None else _read_file(path), list((changes or {}).items())
     for override in overrides:
         key, equals, text = override.partition("=")

@@ -30,12 +30,12 @@ def seed_fingerprints(task: Task, seeds: Seeds) -> Array:
         node_fingerprints(task.graph, *end)
         for end in zip(task.seed_types, seeds.nodes, strict=True)
     ]
-    if len(columns) > len(set(task.seed_types)) and task.targets is None and seeds.times is None:
-        columns = list(np.sort(columns, 0))
-    if seeds.times is not None and (len(columns) > 1 or task.graph.split_attributes):
-        columns.append(seeds.times)
-    if seeds.edge_ids is not None:
+    if seeds.stored_times is not None:
+        columns.append(seeds.stored_times.numpy())
+    elif task.targets is not None and seeds.edge_ids is not None:
         columns += list(seeds.edge_ids.reshape(len(seeds), -1).numpy().T)
+    elif task.targets is None and len(set(task.seed_types)) == 1:
+        columns = list(np.sort(columns, 0))
     return mixed_bits(*columns)
 
 
@@ -47,17 +47,23 @@ def seen_in_training(task: Task, earlier: Iterable[Tensor] = ()) -> Tensor:
     return torch.from_numpy(np.unique(np.concatenate([own, *earlier])))
 
 
+def held_out_digest(task: Task) -> int:
+    """Returns a number that changes with the seeds for validation and test."""
+    splits = filter(task.has, ("valid", "test"))
+    return sum(int(seed_fingerprints(task, task.seeds(split)).sum()) >> 2 for split in splits)
+
+
 def count_seen(meaning: dict[str, Any], task: Task, split: str, digest: str) -> int:
     """Counts the seeds of that split which trained the weights of a checkpoint, at least.
 
-    `digest` is of this graph's held-out seeds. If the checkpoint has only a digest, and that is
-    another, any of them may have.
+    Some checkpoints know only the `digest` of their held-out seeds. If this graph has another, any
+    of its seeds may have.
     """
-    if meaning.get("split") in (None, digest) and not meaning.get("is_warm"):
-        return 0
     seeds = task.seeds(split)
     if "seen" not in meaning:
-        return len(seeds)
+        return 0 if meaning.get("split") in (None, digest) else len(seeds)
+    if meaning["held_out"] == held_out_digest(task):
+        return 0
     return int(np.isin(seed_fingerprints(task, seeds), meaning["seen"].numpy()).sum())
 
 

@@ -61,7 +61,7 @@ class Network(torch.nn.Module):
             self.standardizer(graph)
         for node_type, table in zip(self.embedded_types, self.embeddings.parameters(), strict=True):
             store = store_of(graph, node_type)
-            store.x = _joined(store, table.detach())
+            store.x = _joined(store, table.detach().cpu())
         return graph
 
 

@@ -39,7 +39,9 @@ class Standardizer(torch.nn.Module):
         """Replaces the attributes of a batch or of a graph."""
         for (key, name), scaling in zip(self.keys, self.buffers(), strict=True):
             store = store_of(data, key)
-            setattr(store, name, standardized(in_memory(store[name]), scaling))
+            setattr(
+                store, name, standardized(rows := in_memory(store[name]), scaling.to(rows.device))
+            )
 
 
 def in_memory(rows: Any) -> Tensor:

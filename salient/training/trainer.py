@@ -38,7 +38,7 @@ from salient.training.fingerprint import (
     weights_for,
 )
 from salient.training.history import EpochResult, History, Tally
-from salient.training.identity import count_seen, seen_in_training
+from salient.training.identity import count_seen, held_out_digest, seen_in_training
 from salient.training.launch import choose_device
 from salient.training.learner import Learner, autocast, load_weights
 from salient.training.meter import Meter
@@ -107,6 +107,7 @@ class Trainer:
             "calling": calling._asdict(),
             "labels": label_form(task),
             "split": split_digest(task),
+            "held_out": held_out_digest(task),
             "seen": seen_in_training(task),
         }
         if reads_node_numbers(network, inputs, lambda: self._first_batch(network)):
@@ -168,7 +169,7 @@ class Trainer:
                 )
         load_weights(self.learner.model, weights_for(best, task.graph))
         seen = [earlier["seen"]] if "seen" in earlier else []
-        self._meaning |= {"seen": seen_in_training(task, seen), "is_warm": True}
+        self._meaning["seen"] = seen_in_training(task, seen)
 
     def take_validated(self, best: dict[str, Any]) -> None:
         """Takes from the run that a refit follows what only validation can set."""
@@ -180,9 +181,11 @@ class Trainer:
     def load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         check_meaning(checkpoint, self.task.graph)
         recorded = checkpoint.get("meaning", {})
-        self._meaning |= {key: recorded[key] for key in ("seen", "is_warm") if key in recorded}
+        self._meaning["seen"] = recorded.get("seen", self._meaning["seen"])
         self._check_task(checkpoint, "The run")
-        if checkpoint.get("meaning", {}).get("split") not in (None, self._meaning["split"]):
+        if any(
+            recorded.get(key) not in (None, self._meaning[key]) for key in ("split", "held_out")
+        ):
             raise ValueError(
                 f"This graph holds out other {self.task.noun} than the run's, which may have "
                 "trained on them. Start a new run."

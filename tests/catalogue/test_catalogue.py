@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from salient.convert import igb
-from tests.catalogue.link_datasets import HELD, PAIRS, link_folder
+from tests.catalogue.link_datasets import HELD, NEGATIVES, PAIRS, link_folder
 from tests.convert.support import ogb_archive, run, sorted_pairs
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.training.conftest import _in_an_empty_folder, config  # noqa: F401
+from tests.training.conftest import config, in_an_empty_folder  # noqa: F401
 
 
 @pytest.fixture(autouse=True)

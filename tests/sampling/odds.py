@@ -29,3 +29,7 @@ def successive_draws(weights, fanout):
             chance *= weights[edge] / left
         odds[frozenset(order)] += chance
     return odds
+
+
+def subsets(edges):
+    return [frozenset(row) for row in edges.tolist()]

@@ -7,7 +7,7 @@ import torch
 from scipy.stats import chisquare
 
 from salient import LinkNeighborLoader, NeighborLoader
-from tests.sampling.odds import SIGNIFICANCE, assert_follows, successive_draws
+from tests.sampling.odds import SIGNIFICANCE, assert_follows, subsets, successive_draws
 from tests.support import star
 
 pytestmark = pytest.mark.slow
@@ -18,10 +18,6 @@ def draws(data, fanout, count, **options):
     seeds = torch.zeros(count, dtype=torch.long)
     batch = next(iter(NeighborLoader(data, [fanout], seeds, batch_size=count, seed=1, **options)))
     return batch.e_id.view(count, -1)
-
-
-def subsets(edges):
-    return [frozenset(row) for row in edges.tolist()]
 
 
 @pytest.mark.parametrize(("degree", "fanout"), [(2, 1), (5, 2), (6, 5), (16, 15), (9, 4), (66, 65)])

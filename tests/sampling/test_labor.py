@@ -9,7 +9,7 @@ from torch_geometric.data import Data, HeteroData
 
 from salient import LinkNeighborLoader, NeighborLoader, NeighborSampler
 from salient.catalogue.synthetic import GraphRecipe, generate
-from tests.sampling.test_distribution import (
+from tests.sampling.odds import (
     SIGNIFICANCE,
     assert_follows,
     subsets,

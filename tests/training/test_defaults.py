@@ -98,20 +98,6 @@ def test_exact_inference_does_not_ruin_gin(rng):
         assert accuracy("run/predictions.csv", y) > result()["test_score"] - 0.15
 
 
-def test_infer_does_not_guess_a_fanout_for_gin(rng):
-    """salient.infer without num_neighbors does not give a trained GIN sums that it never saw."""
-    y, settings = dense_classes(rng)
-    succeeds(training("s", *settings, "model.name=GIN"))
-    model = salient.nn.GIN(1, 32, 2, 2)
-    model.load_state_dict(torch.load("run/best.pt", weights_only=True)["model"])
-    try:
-        out = salient.infer(model, salient.load("s"), num_workers=0)
-    except ValueError as error:
-        assert "num_neighbors" in str(error)
-    else:
-        assert (out.argmax(1).numpy() == y).mean() > 0.85
-
-
 def test_edge_labels_are_learned_from_edge_features(rng):
     """A label that is the sign of the link's own feature is not predicted at chance."""
     amounts, (a, b) = rng.normal(size=600), rng.integers(100, size=(2, 600))

@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -153,8 +154,7 @@ def day(numbers):
 
 
 def schema(nodes, edge, name="g.yaml"):
-    with open(name, "w") as file:
-        file.write(f"nodes: {{{nodes}}}\nedges: [{{{edge}}}]\n")
+    Path(name).write_text(f"nodes: {{{nodes}}}\nedges: [{{{edge}}}]\n")
 
 
 @pytest.mark.parametrize(("column", "delay"), [("created_at", 30), ("date", 0)])
@@ -288,8 +288,7 @@ def test_a_users_table_by_node_number_is_not_applied_to_other_numbers():
     for name, rows in (("s", nodes), ("back", nodes[::-1])):
         rows.to_csv("n.csv", index=False)
         succeeds(f"convert --edges e.csv --nodes n.csv {SPLIT} {name}")
-    with open("bag.py", "w") as file:
-        file.write(BAG)
+    Path("bag.py").write_text(BAG)
     succeeds(training("s", "train.epochs=1", "model.name=bag.py:Bag"))
     succeeds("infer run --out a.csv")
     if not refuses("ids|order", "infer run --out b.csv --set data.path=back"):

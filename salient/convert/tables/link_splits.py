@@ -70,12 +70,13 @@ def _choose(edges: EdgeSet, builder: Builder) -> None:
 
 
 def _keep_given(edges: EdgeSet, builder: Builder) -> None:
-    """Refuses a link that is in two splits, unless its rows can be told apart as events."""
+    """Refuses a link that is in two splits, unless its rows may be different events."""
     plan = edges.plan
-    if {TIME, LABEL, FEATURES, ID} & edges.dtypes.keys():
+    if {LABEL, FEATURES} & edges.dtypes.keys() and ID not in edges.dtypes:
         return
-    has_relations = plan.relation is not None
-    keys = LinkKeys(plan.undirected and edges.joins_one_type and not has_relations, True)
+    has_relations, identity = plan.relation is not None, tuple({TIME, ID} & edges.dtypes.keys())
+    is_unordered = plan.undirected and edges.joins_one_type and not has_relations
+    keys = LinkKeys(is_unordered, True, columns=tuple(sorted(identity)))
     held = holding_out.marked(edges.records(), keys, builder)
     count = sum(int((held.parts_of(a) != a["part"]).sum()) for a in edges.records())
     links, parts = held.links["link"], held.links["part"]
@@ -118,10 +119,11 @@ def _lead(leader: EdgeSet, opposites: Sequence[EdgeSet], builder: Builder) -> li
     held = holding_out.marked(leader.records(), LinkKeys(is_unordered, False), builder).reversed()
     mirrors = [edges for edges in opposites if _mirrors(edges, leader, held)]
     for edges in mirrors:
-        is_one_moment = leader.cut is not None and leader.held is None
-        edges.cut, edges.held = (
-            (leader.cut, None) if is_one_moment and edges.has_times else (None, held)
-        )
+        has_same_times = edges.has_times and (TIME in edges.dtypes) == (TIME in leader.dtypes)
+        if leader.cut is not None and leader.held is None and has_same_times:
+            edges.cut = leader.cut
+        else:
+            edges.held = held
         builder.workspace.report.note(
             f"{title_of(edges.type)} mirrors {title_of(leader.type)}, so it loses the same links."
         )

@@ -54,7 +54,9 @@ class EdgeTask(Task):
 
     def examples(self, split: str) -> Seeds:
         links, ids = self.links.links(split), self.links.attribute(split, "edge_id")
-        return Seeds(links, self.links.times(split, links), edge_ids=ids)
+        stored = self.links.attribute(split, "edge_time")
+        times = None if stored is None else torch.as_tensor(stored)
+        return Seeds(links, self.links.times(split, links), edge_ids=ids, stored_times=times)
 
     def outputs(self, seeds: Seeds, scorer: Scorer) -> Tensor:
         return self.ranker(scorer).outputs(seeds.nodes, seeds.times)
@@ -65,14 +67,12 @@ class EdgeTask(Task):
             raise ValueError(f"{argument} is {brief(named)}, but the links join {ends}.")
         return named or self.links.ends[0]
 
-    def top_k(
-        self, sources: Array | str, k: int, at: int | None, scorer: Scorer
-    ) -> tuple[Array, Array, Array]:
+    def top_k(self, sources: Array | str, k: int, scorer: Scorer) -> tuple[Array, Array, Array]:
         """The targets are those that a source has no link to in any split."""
         if isinstance(sources, str):
             raise ValueError(f"These nodes have no {sources} split. To choose some, pass --ids.")
         self._check_ranks_targets()
-        times = self.times(self.seed_types[0], sources, at)
+        times = self.times(self.seed_types[0], sources, scorer.before)
         best, scores = self.ranker(scorer).top_k(sources, times, k, SPLITS)
         return sources, best, self.predictions(torch.from_numpy(scores)).numpy()
 
@@ -84,14 +84,11 @@ class EdgeTask(Task):
             return rows_for(rows, len(nodes), self.out_channels)
 
         if (last := self._last_ranker) is None or last[0] is not scorer:
-            parts = (
-                scorer.decoder,
-                scorer.ranks,
-                scorer.device,
-                self._periods,
-                self._knn_term(scorer),
+            links, knn = self.links.before(scorer.before), self._knn_term(scorer)
+            ranker = Ranker(
+                links, encode, scorer.decoder, scorer.ranks, scorer.device, self._periods, knn
             )
-            self._last_ranker = last = scorer, Ranker(self.links, encode, *parts)
+            self._last_ranker = last = scorer, ranker
         return last[1]
 
     @functools.cached_property

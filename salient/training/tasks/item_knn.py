@@ -1,5 +1,6 @@
 """Item-based nearest neighbours (Deshpande and Karypis, 2004), a baseline and part of a score."""
 
+import itertools
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +11,6 @@ from torch import Tensor
 from salient._arrays import Array
 
 _NEIGHBORS, _MOST_PAIRS, _BLOCK_PAIRS = 200, 1 << 29, 1 << 22
-_PAIRS_AT_ONCE = 1 << 14
 
 
 class ItemKnn:
@@ -27,12 +27,8 @@ class ItemKnn:
         counted = self._links[np.sort(order[np.cumsum(degrees[order] ** 2) <= _MOST_PAIRS])]
         unit = counted @ sparse.diags(np.maximum(np.asarray(counted.sum(0))[0], 1) ** -0.5)
         by_target = unit.T.tocsr()
-        work = np.cumsum((by_target > 0) @ np.diff(counted.indptr).astype(np.int64)) // _BLOCK_PAIRS
-        starts = [0, *(np.flatnonzero(np.diff(work)) + 1).tolist()]
-        blocks = [
-            _largest_of_rows(by_target[start:stop] @ unit, start)
-            for start, stop in zip(starts, [*starts[1:], size[1]], strict=True)
-        ]
+        work = (by_target > 0) @ np.diff(counted.indptr).astype(np.int64)
+        blocks = [_largest_of_rows(by_target[rows] @ unit, rows.start) for rows in _blocks(work)]
         self._similar = sparse.vstack(blocks, "csr", np.float32)
         self._transposed = self._similar.T.tocsr()
 
@@ -44,8 +40,8 @@ class ItemKnn:
 
     def of_pairs(self, sources: Array, targets: Array) -> Array:
         scores = np.empty(len(sources), np.float32)
-        for start in range(0, len(sources), _PAIRS_AT_ONCE):
-            rows = slice(start, start + _PAIRS_AT_ONCE)
+        work = np.diff(self._links.indptr)[sources] + np.diff(self._transposed.indptr)[targets]
+        for rows in _blocks(work):
             products = self._links[sources[rows]].multiply(self._transposed[targets[rows]])
             scores[rows] = np.asarray(products.sum(1))[:, 0]
         return scores
@@ -61,6 +57,12 @@ class KnnTerm:
     def of(self, similarities: Array) -> Tensor:
         """A logarithm suits logits, and makes one weight fit sources of any degree."""
         return torch.from_numpy(similarities).float().mul(10).log1p_().mul_(self.weight)
+
+
+def _blocks(work: Array) -> list[slice]:
+    """Cuts rows into runs that each take a bounded amount of that work."""
+    starts = [0, *(np.flatnonzero(np.diff(np.cumsum(work) // _BLOCK_PAIRS)) + 1).tolist()]
+    return [slice(*bounds) for bounds in itertools.pairwise([*starts, len(work)])]
 
 
 def _largest_of_rows(matrix: Any, first: int) -> Any:

@@ -1,5 +1,6 @@
 """Which links of one type exist."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -12,6 +13,7 @@ from torch_geometric.sampler import NegativeSampling
 
 from salient._arrays import Array
 from salient._ranks import Ranks
+from salient.convert.ogb.registry import LINK_NAMES
 from salient.graph.graph import Graph
 from salient.sampling.options import SamplingOptions
 from salient.sampling.seeding import Seeding
@@ -43,7 +45,7 @@ class LinkTask(EdgeTask):
         self.scoring = LinkScoring(graph, self.links, config.train, self._sampling)
         self.metric = Metric(str(self.scoring.measure))
         self._log_odds: Tensor | None = None
-        self._knns: dict[tuple[str, ...], ItemKnn] = {}
+        self._knn = functools.lru_cache(maxsize=2)(self._fit_knn)
 
     def seeds(self, split: str) -> Seeds:
         """Self-loops do not train, since they are never candidates."""
@@ -61,6 +63,7 @@ class LinkTask(EdgeTask):
         return decoder
 
     def training_seeds(self, sampling: SamplingOptions, device: torch.device) -> Seeding:
+        self._refuse_known_links()
         train, negatives = self.config.train, None
         odds = torch.from_numpy(self.links.degrees(1) + 1.0)  # So that every node can be drawn.
         if train.negatives == "in_batch" and self.config.loader.batch_size == 1:
@@ -103,12 +106,10 @@ class LinkTask(EdgeTask):
         scorer.decoder.knn_weight.fill_(best)
         return scores[best]
 
-    def top_k(
-        self, sources: Array | str, k: int, at: int | None, scorer: Scorer
-    ) -> tuple[Array, Array, Array]:
+    def top_k(self, sources: Array | str, k: int, scorer: Scorer) -> tuple[Array, Array, Array]:
         if isinstance(sources, str):
             return self.scoring.top_k(sources, self.ranker(scorer), k)
-        return super().top_k(sources, k, at, scorer)
+        return super().top_k(sources, k, scorer)
 
     def baseline(self, split: str, ranks: Ranks) -> float:
         """A pair scores the product of its ends' numbers of training links, each plus one."""
@@ -119,7 +120,11 @@ class LinkTask(EdgeTask):
             return {}
         # Popularity only breaks the ties.
         ties = [np.full(self.links.size[0], 1e-9), self.links.degrees(1) + 0.0]
-        return {"item-kNN": self._score_rule(split, ranks, ties, KnnTerm(self._knn(("train",)), 1))}
+        return {
+            "item-kNN": self._score_rule(
+                split, ranks, ties, KnnTerm(self._knn(("train",), None), 1)
+            )
+        }
 
     def _score_rule(
         self, split: str, ranks: Ranks, factors: list[Array], knn: KnnTerm | None = None
@@ -135,13 +140,23 @@ class LinkTask(EdgeTask):
     def _knn_term(self, scorer: Scorer) -> KnnTerm | None:
         if not self.config.model.item_knn:
             return None
-        return KnnTerm(self._knn(scorer.known), float(scorer.decoder.knn_weight))
+        return KnnTerm(self._knn(scorer.known, scorer.before), float(scorer.decoder.knn_weight))
 
-    def _knn(self, splits: tuple[str, ...]) -> ItemKnn:
-        if splits not in self._knns:
-            links = np.hstack([self.links.links(split) for split in splits if self.has(split)])
-            self._knns[splits] = ItemKnn(links, self.links.size)
-        return self._knns[splits]
+    def _fit_knn(self, splits: tuple[str, ...], before: int | None) -> ItemKnn:
+        links = self.links.before(before)
+        return ItemKnn(np.hstack([links.known(split) for split in splits]), links.size)
+
+    def _refuse_known_links(self) -> None:
+        """Without times, a held-out link that is also an edge has been trained on."""
+        links = self.links
+        if links.time_attr or "edge_time" in self.graph or self.graph._made("source") in LINK_NAMES:
+            return
+        for split in filter(links.has, ("valid", "test")):
+            if count := int(links.index.has_links(*links.links(split)).sum()):
+                raise ValueError(
+                    f"{count:,} of the {split} links are also among the training edges, so a score "
+                    "would come from data that the model has seen. Remove them from one."
+                )
 
     def protocol(self) -> str:
         return f"{self.scoring.candidates()}; {super().protocol()}"

@@ -16,6 +16,7 @@ from salient.graph.topology import REVERSE_PREFIX, EdgeType, Topology, ends, sha
 
 EARLIEST = -(2**62)
 """This is the time of an edge that has always been there."""
+_MOSTLY = 0.9
 HISTORY, IS_REVERSE = "edge_history", "edge_is_reverse"
 
 
@@ -88,7 +89,7 @@ class MessageGraph:
                 if needed is not None and needed not in added.attributes:
                     continue
                 self.append(edge_type, added)
-                if is_undirected(topology, edge_type):
+                if is_undirected(graph, edge_type):
                     flipped = added.flipped()
                     self.append(edge_type, flipped.where(~np.isin(flipped.keys(), added.keys())))
                 elif (reverse := topology.named_reverse(edge_type)) and reverse not in held:
@@ -99,7 +100,7 @@ class MessageGraph:
         topology = self.graph._topology
         for edge_type in topology.indexes:
             source, target = ends(edge_type)
-            if topology.named_reverse(edge_type) or is_undirected(topology, edge_type):
+            if topology.named_reverse(edge_type) or is_undirected(self.graph, edge_type):
                 continue
             links, attributes = self.edges(edge_type).flipped()
             if edge_type is None or source == target:
@@ -128,10 +129,14 @@ class MessageGraph:
         return graph
 
 
-def is_undirected(topology: Topology, edge_type: EdgeType) -> bool:
+def is_undirected(graph: Graph, edge_type: EdgeType) -> bool:
+    """Tells whether nearly every edge has a reverse. A reply at a later time is not one."""
     source, target = ends(edge_type)
-    index = topology.indexes[edge_type]
-    return source == target and share_reversed(index, index) > 0.9
+    index = graph._topology.indexes[edge_type]
+    if source != target or share_reversed(index, index) <= _MOSTLY:
+        return False
+    edges = MessageGraph(graph).edges(edge_type)
+    return bool(np.isin(edges.flipped().keys(), edges.keys()).mean() > _MOSTLY)
 
 
 def held_out_links(graph: Graph, split: str) -> dict[EdgeType, tuple[Array, Mapping[str, Any]]]:

@@ -69,10 +69,13 @@ class NodeTask(LabelledTask):
         return seeds
 
     def times(self, node_type: NodeType, nodes: Array, at: int | None = None) -> Array | None:
-        """A node that has a label and a time of its own is judged as of then, as in training."""
-        is_own = at is None and node_type == self.node_type and not self.graph.split_attributes
+        """A node with a label and a time of its own is judged as of then at the latest.
+
+        That is how it was trained, and afterwards its own label would be history.
+        """
+        is_own = node_type == self.node_type and not self.graph.split_attributes
         if is_own and (times := self._own_times()) is not None:
-            return np.asarray(times[nodes])
+            return np.asarray(times[nodes] if at is None else np.minimum(times[nodes], at))
         return super().times(node_type, nodes, at)
 
     def embedded_type(self, argument: str, named: str | None) -> NodeType:
@@ -142,7 +145,8 @@ class NodeTask(LabelledTask):
         else:
             y = self._y()[torch.from_numpy(nodes)]
         if "time" in known:
-            return Seeds(nodes[None], values.times("time", known["time"], len(nodes), "seed"), y)
+            times = values.times("time", known["time"], len(nodes), "seed")
+            return Seeds(nodes[None], times, y, stored_times=torch.as_tensor(known["time"]))
         return Seeds(nodes[None], None if own_times is None else own_times[nodes], y)
 
     def _read_targets(self) -> Targets:

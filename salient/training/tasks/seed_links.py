@@ -1,5 +1,6 @@
 """The links of one edge type: which split each is in, when it happened, and which are known."""
 
+import copy
 import functools
 from typing import Any
 
@@ -43,6 +44,22 @@ class SeedLinks:
             )
         )
         self._indexes: dict[tuple[str, int], CscIndex] = {}
+        self._before: int | None = None
+
+    def before(self, moment: int | None) -> "SeedLinks":
+        """Returns these links as they were known just before that moment, if there is one."""
+        if moment is None:
+            return self
+        earlier = copy.copy(self)
+        earlier._before, earlier._indexes = moment, {}
+        return earlier
+
+    def known(self, split: str) -> Array:
+        """Returns the links of a split that have happened, which may be none."""
+        links = self.links(split) if self.has(split) else np.empty((2, 0), np.int64)
+        if self._before is None or links.size == 0 or (times := self.times(split, links)) is None:
+            return links
+        return links[:, times < self._before]
 
     @property
     def is_one_type(self) -> bool:
@@ -91,10 +108,10 @@ class SeedLinks:
 
     def index_of(self, split: str, end: int = 1) -> CscIndex:
         """The split's links, grouped by their targets, or for `end` 0 by their sources."""
-        if split == "train" and (end == 1 or self.is_undirected):
+        if split == "train" and self._before is None and (end == 1 or self.is_undirected):
             return self.index
         if (split, end) not in self._indexes:
-            links = self.links(split) if self.has(split) else np.empty((2, 0), np.int64)
+            links = self.known(split)
             links = np.hstack([links, links[::-1]]) if self.is_undirected else links
             step = 1 if end == 1 else -1
             self._indexes[split, end] = CscIndex.from_edges(links[::step], *self.size[::step])

@@ -19,6 +19,8 @@ class Seeds:
     features: Tensor | None = None
     """These are a link's own features."""
     edge_ids: Tensor | None = None
+    stored_times: Tensor | None = None
+    """These tell apart the examples of the same nodes, even in a run that ignores times."""
 
     def __len__(self) -> int:
         return int(self.nodes.shape[1])
@@ -31,5 +33,5 @@ class Seeds:
             return None if rows is None else rows[torch.from_numpy(mask)]
 
         times = None if self.times is None else self.times[mask]
-        others = map(taken, (self.labels, self.features, self.edge_ids))
+        others = map(taken, (self.labels, self.features, self.edge_ids, self.stored_times))
         return Seeds(self.nodes[:, mask], times, *others)

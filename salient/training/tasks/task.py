@@ -46,6 +46,8 @@ class Scorer:
     device: torch.device
     known: tuple[str, ...] = ("train",)
     """It may take the links of these splits for facts, whatever their times."""
+    before: int | None = None
+    """If there is such a moment, only the links from before it are facts."""
 
 
 class Task(abc.ABC):
@@ -132,9 +134,7 @@ class Task(abc.ABC):
         """A task may set what the decoder cannot learn from the training seeds."""
         return self.score("valid", scorer)
 
-    def top_k(
-        self, sources: Array | str, k: int, at: int | None, scorer: Scorer
-    ) -> tuple[Array, Array, Array]:
+    def top_k(self, sources: Array | str, k: int, scorer: Scorer) -> tuple[Array, Array, Array]:
         """Returns the sources, their best targets and the scores. A split may name the sources."""
         raise ValueError(f"--top-k and top_k need a run on links, but the task is {self.name}.")
 
