@@ -38,7 +38,7 @@ install = $(1)/bin/pip uninstall -qq --yes salient-gnn && $(1)/bin/pip install -
 python = cd $(TESTED) && $(2) "$(CURDIR)/$(1)/bin/python"
 standin = PYTHONPATH="$(CURDIR)/$(TESTED)/tests/standin/site$(1)" STANDIN_CACHE="$(CURDIR)/build/standin"
 
-.PHONY: demo test test-fast test-slow test-peer test-lowest test-package lint format dist clean
+.PHONY: demo test test-fast test-slow test-peer test-lowest test-package lint docs format dist clean
 .PHONY: test-cuda test-cuda-short test-cuda-newest test-cuda-oldest bench-counts
 .PHONY: sanitize sanitize-short fuzz soak bench bench-labor gpu-check gpu-wheels
 
@@ -64,6 +64,9 @@ lint: $(VENV)/.tools
 	$(VENV)/bin/cmake -S . -B build/lint --log-level=WARNING -DCMAKE_BUILD_TYPE=Release \
 		-DSALIENT_WERROR=ON -DPython_EXECUTABLE="$(CURDIR)/$(VENV)/bin/python"
 	$(VENV)/bin/cmake --build build/lint --parallel 2
+
+docs: $(VENV)/.tools
+	$(VENV)/bin/mkdocs build
 
 format: $(VENV)/.tools
 	$(VENV)/bin/ruff format .

@@ -10,7 +10,7 @@ _DOCS = Path(__file__).parent.parent / "docs"
 # Each bar's label, and the first cell of its row.
 _ROWS = {
     "Sampling": "Sampling, 1 thread",
-    "Weighted sampling": "Weighted (8 batches)",
+    "Weighted sampling": "Weighted",
     "Temporal sampling": "Node time",
     "Link sampling": "Links, fanout 15,10, binary negatives",
     "Heterogeneous sampling": "Heterogeneous, ogbn-mag's shape",

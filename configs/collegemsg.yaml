@@ -1,10 +1,11 @@
 # Who will write to whom, from earlier messages alone. Make the store with:
-#   salient convert --edges CollegeMsg.txt --undirected --keep-parallel --hold-out 0.1,0.1 data/collegemsg
+#   salient convert --edges CollegeMsg.txt --undirected --hold-out 0.1,0.1 data/collegemsg
 version: 1
 data:
   name: store
   path: data/collegemsg
 model:
+  name: GraphSAGE
   hidden_channels: 64
   decoder: mlp
 loader:

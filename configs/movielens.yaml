@@ -4,6 +4,7 @@ data:
   name: store
   path: data/movielens
 model:
+  name: GraphSAGE
   hidden_channels: 64
   embed: true
 loader:

@@ -59,7 +59,7 @@ def make_readers_stores():
 
 @pages_with("python")
 def test_python_runs(page, tmp_path, monkeypatch):
-    if page.name == "tutorial.md":
+    if page.name in ("tutorial.md", "relational.md"):
         pytest.skip("tests/serving/test_run.py follows it from start to end")
     monkeypatch.chdir(tmp_path)
     make_readers_stores()

@@ -163,17 +163,37 @@ def test_every_id_is_found_and_no_other(ids, has_lookup, monkeypatch):
     assert found.tolist() == [-2, 1, 2, 3, 4, -1, -1, -1]
 
 
-def test_the_tutorial_on_movielens(real_data):
-    for name in ("ratings.csv", "movies.csv"):
-        shutil.copy(real_data / "movielens_small" / name, ".")
-    shutil.copy(ROOT / "examples" / "movielens.yaml", "schema.yaml")
-    shutil.copy(ROOT / "configs" / "movielens.yaml", ".")
-    manual = (ROOT / "docs" / "tutorial.md").read_text()
+def follow(page):
+    manual = (ROOT / "docs" / page).read_text()
     for language, code in re.findall(r"```(\w+)\n(.*?)```", manual, re.DOTALL):
         if language == "python":
             exec(code, {})
         for line in code.splitlines() if language == "sh" else ():
             cli(*shlex.split(line.removeprefix("salient ")))
+
+
+def test_the_tutorial_on_formula_1(real_data):
+    shutil.copytree(real_data / "f1", "f1", copy_function=shutil.copyfile)
+    for path in Path("f1").iterdir():
+        Path(path.name).symlink_to(path)
+    shutil.copy(ROOT / "examples" / "f1.yaml", ".")
+    follow("relational.md")
+    outcome = result("runs/dnf")
+    assert (outcome["metric"], outcome["test_score"] > 0.8) == ("roc_auc", True)
+    today, then, tomorrow = (
+        pd.read_csv(f"{a}.csv") for a in ("next-month", "june-2012", "tomorrow")
+    )
+    assert len(today) == len(pd.read_csv("drivers.csv"))
+    assert today.equals(tomorrow)
+    assert not today.equals(then)
+
+
+def test_the_tutorial_on_movielens(real_data):
+    for name in ("ratings.csv", "movies.csv"):
+        shutil.copy(real_data / "movielens_small" / name, ".")
+    shutil.copy(ROOT / "examples" / "movielens.yaml", "schema.yaml")
+    shutil.copy(ROOT / "configs" / "movielens.yaml", ".")
+    follow("tutorial.md")
     lists, rated = pd.read_csv("films.csv"), pd.read_csv("ratings.csv")
     assert lists.groupby("id").size().to_dict() == dict.fromkeys(rated.userId, 10)
     assert lists.merge(rated, left_on=["id", "candidate"], right_on=["userId", "movieId"]).empty

@@ -19,7 +19,7 @@ def read(text, *overrides, encoding="utf-8"):
 def test_the_demo_config_lists_every_default_and_the_docs_every_key():
     path = ROOT / "configs" / "demo.yaml"
     assert load_config(path) == load_config(None) == Config()
-    listed, manual = yaml.safe_load(path.read_text()), (ROOT / "docs" / "training.md").read_text()
+    listed, manual = yaml.safe_load(path.read_text()), (ROOT / "docs" / "config.md").read_text()
     for key in flatten(Config()):
         section, _, name = key.rpartition(".")
         assert section == "data" or key in CHOOSABLE or name in listed.get(section, listed)
