@@ -1,1 +1,1 @@
-"""Topology: the index that the sampler reads, and how PyG's graphs become one."""
+"""This package turns PyG's graphs into the index that the sampler reads."""

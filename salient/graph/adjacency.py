@@ -1,4 +1,4 @@
-"""The forms in which a PyG store holds its edges: `edge_index`, or a sparse `adj` or `adj_t`."""
+"""This module reads a PyG store's edges from `edge_index`, or from a sparse `adj` or `adj_t`."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -21,7 +21,10 @@ _indexes: SharedResults[CscIndex] = SharedResults()
 
 @dataclass(frozen=True)
 class Adjacency:
-    """A sparse matrix, torch's or torch-sparse's. An edge's id is its place in storage."""
+    """This wraps a sparse adjacency matrix of torch or torch-sparse.
+
+    An edge's id is its position in the matrix's storage.
+    """
 
     name: str
     """`adj` has a row per source, and `adj_t` a row per target."""
@@ -29,6 +32,7 @@ class Adjacency:
 
     @classmethod
     def of(cls, store: Any, label: str) -> "Adjacency | None":
+        """Returns the store's sparse `adj` or `adj_t`, or None if it has neither."""
         found = [cls(name, store[name]) for name in ("adj", "adj_t") if _is_sparse(store.get(name))]
         if len(found) > 1:
             raise ValueError(f"{label} has both adj and adj_t. Delete one of them.")
@@ -40,17 +44,17 @@ class Adjacency:
 
     @property
     def grouped_by_target(self) -> bool:
-        """Whether storage goes target by target, rather than source by source."""
+        """Tells whether the edges are stored target by target, rather than source by source."""
         return (self.name == "adj_t") != (self.layout == torch.sparse_csc)
 
     def entries(self) -> Tensor | None:
-        """The stored values, one per edge."""
+        """Returns the matrix's stored values, one per edge, or None if it has none."""
         if self.layout is None:
             return self.value.storage.value()  # type: ignore[no-any-return]
         return self._stored().values()
 
     def edges(self) -> Tensor:
-        """The `[2, E]` sources and targets."""
+        """Returns the sources and targets as a `[2, E]` tensor."""
         if self.layout is None:
             major, minor, _ = self.value.coo()
         elif self.layout == torch.sparse_coo:
@@ -63,7 +67,10 @@ class Adjacency:
         return torch.stack([minor, major] if self.grouped_by_target else [major, minor])
 
     def like(self, edges: Tensor, entries: Tensor | None, size: tuple[int, int]) -> Any:
-        """A matrix of this kind, from edges in its storage order and (sources, targets) counts."""
+        """Returns a new matrix with the same format and orientation as this one.
+
+        `edges` must be in this format's storage order. `size` counts the sources and the targets.
+        """
         sources, targets = edges.long()
         rows, columns = (sources, targets) if self.name == "adj" else (targets, sources)
         shape = size if self.name == "adj" else size[::-1]
@@ -107,7 +114,7 @@ def sparse_matrix(index: CscIndex, entries: Tensor | None, *, is_transposed: boo
 
 @dataclass(frozen=True, eq=False)
 class _SparseTensorStandIn:
-    """It answers what scripts ask of a loader's matrix."""
+    """This replaces `SparseTensor` without torch-sparse, for the methods that scripts call."""
 
     _rows: Tensor
     _columns: Tensor
@@ -134,7 +141,7 @@ class _SparseTensorStandIn:
 
 
 def stored_edges(store: Any, label: str) -> tuple[str, Any]:
-    """The name and `[2, E]` ids of the store's edges, which are none if it has no adjacency."""
+    """Returns the name and the `[2, E]` ids of the store's edges. E is 0 if it has no edges."""
     if (matrix := Adjacency.of(store, label)) is not None:
         return f"{label}.{matrix.name}", matrix.edges()
     if "edge_index" in store:

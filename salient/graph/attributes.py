@@ -1,4 +1,4 @@
-"""Which of a PyG object's attributes have a row per node or per edge."""
+"""This module decides which of a PyG object's attributes have a row per node or per edge."""
 
 import functools
 from collections.abc import Callable, Iterator
@@ -16,19 +16,21 @@ from salient.graph.topology import EdgeType, NodeType, Topology, store_label
 Level: TypeAlias = Literal["node", "edge"]
 StoreKey: TypeAlias = NodeType | EdgeType
 Key: TypeAlias = tuple[StoreKey, str]
-"""A store and the name of an attribute in it."""
+"""A key names an attribute by its node or edge type and its name."""
 Extent: TypeAlias = Callable[[Any, Any, str, Any], tuple[int, int] | None]
-"""A function like `extent`."""
+"""This is the type of a function with the signature of `extent`."""
 
 
 @dataclass(frozen=True)
 class Attribute:
+    """An attribute is a value in a PyG object that has a row per node or per edge."""
+
     store: StoreKey
     name: str
     value: Any
     level: Level
     axis: int
-    """Along which the rows lie."""
+    """The rows lie along this axis."""
 
     @functools.cached_property
     def key(self) -> Key:
@@ -36,7 +38,8 @@ class Attribute:
 
     @property
     def ids_key(self) -> Key:
-        """Of the ids that pick a batch's rows."""
+        """Returns the key of the ids, `n_id` or `e_id`, that pick a batch's rows of this
+        attribute."""
         return self.store, "n_id" if self.level == "node" else "e_id"
 
     @property
@@ -45,26 +48,28 @@ class Attribute:
 
 
 def stores_of(data: Any) -> dict[StoreKey, Any]:
-    """The node and edge stores of a `Data` or `HeteroData`, by type."""
+    """Returns the node and edge stores of a `Data` or `HeteroData`, by type."""
     if isinstance(data, HeteroData):
         return dict(data.node_items() + data.edge_items())
     return {None: data.stores[0]}
 
 
 def ensure_store(data: Any, key: StoreKey) -> Any:
-    """The store of that type, which is added if `data` lacks it. None is `data`'s own."""
+    """Returns the store of a type, and adds it if needed. The key None means the global store."""
     if key is None:
         return data.stores[0]
     return data.get_node_store(key) if isinstance(key, str) else data.get_edge_store(*key)
 
 
 def classify(data: Any, topology: Topology, rule: Extent | None = None) -> Iterator[Attribute]:
-    """The attributes that have a row per node or per edge, by PyG's rule of matching sizes."""
+    """Yields the attributes that have a row per node or per edge, judging by size as PyG does."""
     for key, store in stores_of(data).items():
         counts = list(row_counts(topology, key).items())
-        # Rows added since the indexing, such as one for padding, belong to nodes without edges.
-        if key in topology.num_nodes and (stated := stated_num_nodes(data, store)) is not None:
-            counts += [("node", stated)] if stated > counts[0][1] else []
+        if key in topology.num_nodes:
+            # Rows added after indexing, such as one for padding, belong to nodes without edges.
+            stated = stated_num_nodes(data, store)
+            if stated is not None and stated > topology.num_nodes[key]:
+                counts.append(("node", stated))
         for name, value in store.items():
             found = None if name == "edge_index" else (rule or extent)(data, store, name, value)
             if found is None:
@@ -77,7 +82,7 @@ def classify(data: Any, topology: Topology, rule: Extent | None = None) -> Itera
 
 
 def stated_num_nodes(data: Any, store: Any) -> int | None:
-    """The count that `num_nodes`, or else `x`, gives now."""
+    """Returns the store's current number of nodes, according to `num_nodes` or else to `x`."""
     if "num_nodes" in store:
         return integer("num_nodes", store["num_nodes"])
     found = extent(data, store, "x", store.get("x"))
@@ -85,6 +90,7 @@ def stated_num_nodes(data: Any, store: Any) -> int | None:
 
 
 def row_counts(topology: Topology, key: Any) -> dict[Level, int]:
+    """Returns how many rows a node attribute and an edge attribute of the type `key` have."""
     counts: dict[Level, int] = {}
     if key in topology.num_nodes:
         counts["node"] = topology.num_nodes[key]
@@ -94,7 +100,7 @@ def row_counts(topology: Topology, key: Any) -> dict[Level, int]:
 
 
 def extent(data: Any, store: Any, name: str, value: Any) -> tuple[int, int] | None:
-    """The axis along which the value would be sliced and its size there, if it has one."""
+    """Returns the axis along which `value` would be sliced and its size there, or else None."""
     if isinstance(value, list | tuple | TensorFrame):
         return 0, len(value)
     if isinstance(value, SparseTensor):

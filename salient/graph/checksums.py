@@ -1,4 +1,4 @@
-"""Checksums of users' arrays, which show the writes that torch does not count."""
+"""This module computes checksums of users' arrays, to detect writes that torch does not count."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,7 +12,7 @@ _BLOCK_BYTES = 16 << 20
 
 
 def checksum(array: Array) -> bytes:
-    """It reads every value, at about the speed of the memory."""
+    """Returns a hash of the array. It reads every value, at about the speed of the memory."""
     if array.ndim > 1 and array[:1].nbytes > _BLOCK_BYTES:  # Such as the rows of an edge_index.
         digests = list(map(checksum, array))
     elif array.nbytes <= _BLOCK_BYTES:

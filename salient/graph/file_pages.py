@@ -1,4 +1,4 @@
-"""Finding a file's own pages behind a copy-on-write mapping of it.
+"""This module finds a file's own pages behind a copy-on-write mapping of it.
 
 Page-locking such a mapping makes Linux copy every page, once for each process. A read-only mapping
 of the same file can be locked in place, and holds the same values until something is written.
@@ -31,7 +31,7 @@ def in_file_pages(array: Array) -> Array | None:
 
 
 def _has_own_pages(start: int, size: int) -> bool:
-    """The system knows of every write, even of one through NumPy."""
+    """Tells whether a write has copied any page in this range. Linux sees even NumPy's writes."""
     return any(
         region.anonymous + region.swap > 0
         for region in psutil.Process().memory_maps(grouped=False)

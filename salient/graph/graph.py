@@ -1,4 +1,4 @@
-"""An indexed graph with its attributes."""
+"""This module defines `Graph`, which holds an indexed graph and its attributes."""
 
 import contextlib
 import copy
@@ -24,13 +24,13 @@ _AS_IN_PYG = (
     *("keys", "node_attrs", "node_offsets"),
     *("num_features", "num_node_features", "num_edge_features"),
 )
-"""What PyG's object can answer without its edges."""
+"""A graph forwards these names to its PyG object, which can answer them without edges."""
 OTHER_FIELDS = ("split_attributes", "link_split", "link_attributes", "_record")
 """A graph has these besides its topology, its attributes, its split and its ids."""
 
 
 class _IndexedEdges(EdgeStorage):
-    """Shares a type's attributes, and knows its count without an `edge_index`."""
+    """This view of an edge type's attributes knows `num_edges` without an `edge_index`."""
 
     @property
     def num_edges(self) -> int:
@@ -46,7 +46,7 @@ class _IndexedEdges(EdgeStorage):
 
 
 class Graph:
-    """A graph whose edges are indexed once, for any number of loaders to take in place of `data`.
+    """A `Graph` indexes its edges once, and any number of loaders take it in place of `data`.
 
     Its attributes are those of a PyG object: `graph.x`, or `graph["paper"].x`. They may be added,
     replaced and deleted without indexing again. Its edges are fixed. Make one with `from_pyg`
@@ -79,7 +79,8 @@ class Graph:
     _topology: Topology
     _attributes: Any
     _record: Any
-    """What its store says of how it was made."""
+    """This is the store's record of how it was made, or None if the graph was not loaded from
+    one."""
 
     def __init__(self) -> None:
         raise TypeError("Make a Graph with Graph.from_pyg(data) or salient.load(path).")
@@ -94,8 +95,8 @@ class Graph:
         others: dict[str, Any] | None = None,
     ) -> "Graph":
         graph = object.__new__(cls)
-        parts = {"_topology": topology, "_attributes": attributes, "split": split}
-        graph.__setstate__(parts | {"original_ids": original_ids} | (others or {}))
+        state = {"_topology": topology, "_attributes": attributes, "split": split}
+        graph.__setstate__(state | {"original_ids": original_ids} | (others or {}))
         return graph
 
     @classmethod
@@ -117,7 +118,8 @@ class Graph:
         )
 
     def to_pyg(self) -> Data | HeteroData:
-        """A PyG object with the same attributes, and the `edge_index` that `e_id` refers to."""
+        """Returns a PyG object with the same attributes, and the `edge_index` that `e_id` refers
+        to."""
         data = copy.copy(self._attributes)
         for edge_type, index in self._topology.indexes.items():
             store = data if edge_type is None else data[edge_type]
@@ -138,7 +140,7 @@ class Graph:
 
     @property
     def num_classes(self) -> int:
-        """One more than the largest class in `y`, or its width if it has several columns."""
+        """Returns the largest class in `y` plus one, or the width of a `y` with several columns."""
         labels = [store["y"] for store in self._attributes.node_stores if "y" in store]
         if len(labels) != 1:
             raise ValueError(f"num_classes needs y on one node type, but {len(labels)} have it.")
@@ -177,7 +179,7 @@ class Graph:
         delattr(self._attributes, self._changeable(name))
 
     def __getitem__(self, key: Any) -> Any:
-        """An attribute by name, or in a heterogeneous graph the attributes of a type."""
+        """Returns an attribute by name, or in a heterogeneous graph the attributes of a type."""
         if isinstance(key, str) and key in self._own_store():
             return self._own_store()[key]
         if not self._topology.is_hetero:
@@ -213,12 +215,15 @@ class Graph:
         )
 
     def _made(self, key: str) -> Any:
-        """What its store records under that key of `made`, or None."""
+        """Returns the entry `key` of the manifest's `made` section, or None if there is none."""
         return self._record.made.get(key) if self._record else None
 
     def _columns(self, section: str, key: Any) -> dict[str, Any]:
-        """What its store records of the columns of one type among its `nodes` or its `edges`."""
-        return (getattr(self._record, section).get(key) if self._record else None) or {}
+        """Returns the record of the table columns that one type was converted from, or an empty
+        dict. `section` is "nodes" or "edges"."""
+        if not self._record:
+            return {}
+        return getattr(self._record, section).get(key) or {}
 
     def _own_store(self) -> Any:
         return self._attributes.stores[0]
@@ -246,7 +251,7 @@ def _remove_edges(store: Any, label: str) -> None:
 
 def _read_split(data: Any) -> dict[str, Any]:
     split: dict[str, Any] = {}
-    for part, prefixes in _SPLIT_PREFIXES.items():
+    for split_name, prefixes in _SPLIT_PREFIXES.items():
         found = {
             key: mask.nonzero().flatten().cpu()
             for key, store in stores_of(data).items()
@@ -254,7 +259,7 @@ def _read_split(data: Any) -> dict[str, Any]:
             if not isinstance(key, tuple) and _is_mask(mask := store.get(f"{prefix}_mask"))
         }
         if found:
-            split[part] = found.get(None, found)
+            split[split_name] = found.get(None, found)
     return split
 
 

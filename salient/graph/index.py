@@ -1,4 +1,4 @@
-"""The edges of one type, grouped by target, as the sampler reads them."""
+"""This module holds the edges of one type grouped by target, as the sampler reads them."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -18,12 +18,18 @@ _DAMAGED = "The graph's index is damaged:"
 
 @dataclass(frozen=True, eq=False)
 class CscIndex:
-    """Target `t` owns the positions from `offsets[t]` up to `offsets[t + 1]`."""
+    """This index holds edges in compressed sparse column (CSC) form.
+
+    The edges into target `t` lie at the positions from `offsets[t]` up to `offsets[t + 1]`.
+    """
 
     offsets: Array
     sources: Array
     edge_ids: Array | None
-    """The user's number for the edge at each position, or None if that is the position."""
+    """This holds the user's id of the edge at each position.
+
+    None means that ids equal positions.
+    """
     num_sources: int
 
     @property
@@ -51,7 +57,7 @@ class CscIndex:
     def from_grouped(
         cls, offsets: Array, sources: Array, edge_ids: Array | None, num_sources: int
     ) -> "CscIndex":
-        """A compact copy of edges that are already grouped and in range."""
+        """Returns an index with a compact copy of edges that are already grouped and in range."""
         offsets = offsets.astype(np.int64)
         if edge_ids is None:
             return cls(offsets, sources.astype(id_dtype(num_sources)), None, num_sources)
@@ -63,7 +69,7 @@ class CscIndex:
         return _native.Csc(self.offsets, self.sources, self.edge_ids, self.num_sources)
 
     def to_edges(self) -> Array:
-        """The `[2, E]` int64 ids, in the user's order."""
+        """Returns the edges as `[2, E]` int64 node ids, in the user's order."""
         require_memory(
             self.num_edges * BYTES_PER_LISTED_EDGE,
             f"Listing {self.num_edges} edges",
@@ -78,7 +84,10 @@ class CscIndex:
         return edges
 
     def transposed(self) -> "CscIndex":
-        """The same edges, with the same ids, grouped by source. Those who hold one share it."""
+        """Returns the same edges, with the same ids, grouped by source.
+
+        Callers share the result.
+        """
         if (found := _transposes.find(self, None)) is None:
             found = CscIndex.from_edges(self.to_edges()[::-1], self.num_targets, self.num_sources)
             _transposes.add(self, None, found)
@@ -95,16 +104,20 @@ class CscIndex:
         return sources
 
     def has_links(self, sources: Array, targets: Array) -> Array:
+        """Returns a mask of the (source, target) pairs that are edges."""
         found = np.empty(len(sources), bool)
         _native.find_links(self.native(), sources, targets, found)
         return found
 
     def targets_of(self, source: int) -> Array:
-        """Where the edges from `source` end. This reads every edge."""
+        """Returns the targets of the edges that leave `source`. This reads every edge."""
         return np.searchsorted(self.offsets, np.flatnonzero(self.sources == source), "right") - 1
 
     def order_by_time(self, times: Array, *, by_source: bool) -> "Timeline":
-        """`times` has one entry per source node if `by_source`, and otherwise one per edge."""
+        """Sorts each target's edges from oldest to newest.
+
+        `times` has one entry per source node if `by_source`, and otherwise one per edge.
+        """
         self._require_tables("time_attr")
         sources, edge_ids = _empty_columns(self.num_edges, self.num_sources)
         ordered = np.empty(self.num_edges, np.int64)
@@ -116,7 +129,7 @@ class CscIndex:
         return Timeline(CscIndex(self.offsets, sources, edge_ids, self.num_sources), ordered)
 
     def weigh(self, weights: Array) -> "EdgeWeights":
-        """`weights` has one entry per edge, in the user's order."""
+        """Builds the tables for weighted sampling from one weight per edge, in the user's order."""
         self._require_tables("weight_attr")
         ordered = weights.copy() if self.edge_ids is None else weights[self._checked_edge_ids()]
         totals = np.empty(self.num_edges, np.float64)
@@ -124,7 +137,8 @@ class CscIndex:
         return EdgeWeights(ordered, totals)
 
     def _checked_edge_ids(self) -> Array | slice:
-        """The arrays may be a store's, and NumPy would take a negative id from the end."""
+        """Checks the edge ids, since a damaged store's may be negative and NumPy would accept
+        that."""
         if self.edge_ids is None:
             return slice(None)
         check_range(f"{_DAMAGED} the list of edge ids", self.edge_ids, self.num_edges, "they")
@@ -143,7 +157,8 @@ _transposes: SharedResults[CscIndex] = SharedResults()
 
 @dataclass(frozen=True, eq=False)
 class Timeline:
-    """An index in which each target's edges go from oldest to newest, and their times."""
+    """A timeline holds an index whose edges go from oldest to newest per target, and their
+    times."""
 
     index: CscIndex
     times: Array
@@ -151,7 +166,7 @@ class Timeline:
 
 @dataclass(frozen=True, eq=False)
 class EdgeWeights:
-    """By position in an index: each weight, and its target's running total."""
+    """This holds, for each position in an index, the weight and its target's running total."""
 
     values: Array
     totals: Array
@@ -163,6 +178,7 @@ class _Columns(NamedTuple):
 
 
 def id_dtype(count: int) -> type[np.integer]:
+    """Returns the narrower of int32 and int64 that can number `count` items."""
     return np.int32 if count <= _NARROW_LIMIT else np.int64
 
 

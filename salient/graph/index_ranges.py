@@ -1,4 +1,4 @@
-"""What the host knows about the ids in a batch's `edge_index` and in its seed links.
+"""This module records the ranges of the ids in a batch's `edge_index` and in its seed links.
 
 A loader notes this on the tensor, so that `accelerate` can cut a layer on a GPU without reading a
 value back. The note follows the tensor through `to`, `cuda` and `pin_memory`, and a write voids it.
@@ -30,13 +30,13 @@ class Segment(NamedTuple):
 
 
 class Ranges(NamedTuple):
-    """The segments that make up a vector of ids."""
+    """This describes a vector of ids as a series of segments."""
 
     segments: tuple[Segment, ...]
     is_ascending: bool = False
 
     def within(self, start: int, stop: int) -> "Ranges":
-        """The ranges of a slice of the vector."""
+        """Returns the ranges of the slice from `start` up to `stop` of the vector."""
         clipped = (
             Segment(max(first, start) - start, min(last, stop) - start, low, high)
             for first, last, low, high in self.segments
@@ -45,21 +45,24 @@ class Ranges(NamedTuple):
         return Ranges(tuple(clipped), self.is_ascending)
 
     def describe(self, ids: Array) -> bool:
+        """Tells whether these ranges are true of `ids`."""
         if self.is_ascending and (ids[1:] < ids[:-1]).any():
             return False
-        parts = ((ids[start:stop], low, high) for start, stop, low, high in self.segments)
+        pieces = ((ids[start:stop], low, high) for start, stop, low, high in self.segments)
         return all(
-            low <= part.min() and part.max() < high for part, low, high in parts if part.size
+            low <= piece.min() and piece.max() < high for piece, low, high in pieces if piece.size
         )
 
 
 @dataclass(frozen=True)
 class IndexRanges:
-    """The ranges of equally long runs of a tensor's ids, such as its sources and its targets."""
+    """This holds the ranges of equally long runs of a tensor, such as its sources and its
+    targets."""
 
     runs: tuple[Ranges, ...]
     self_loops: tuple[int, ...] | None = None
-    """For an `edge_index`, how many edges of each segment have equal ids at both ends."""
+    """For an `edge_index`, this counts the edges of each segment whose two ends have the same
+    id."""
 
     @classmethod
     def of_edges(
@@ -69,7 +72,10 @@ class IndexRanges:
         edge_counts: Sequence[int],
         self_loops: Sequence[int] | None,
     ) -> "IndexRanges":
-        """Each hop's edges end at the nodes that the hop before found, in ascending order."""
+        """Returns the ranges of a sampled `edge_index`, given the node and edge counts per hop.
+
+        Each hop's edges end at the nodes that the hop before found, in ascending order.
+        """
         source_ends, target_ends = list(accumulate(source_counts)), [0, *accumulate(target_counts)]
         edge_ends, sources, targets = [0, *accumulate(edge_counts)], [], []
         for hop in range(len(edge_counts)):
@@ -81,12 +87,13 @@ class IndexRanges:
 
     @classmethod
     def of_seeds(cls, ids: Tensor, seed_counts: Sequence[int]) -> "IndexRanges":
-        """Each run of `ids` names seeds, which are the first nodes of their type."""
+        """Returns the ranges of `ids` that refer to seeds, which are the first nodes of their
+        type."""
         length = ids.numel() // len(seed_counts)
         return cls(tuple(Ranges((Segment(0, length, 0, count),)) for count in seed_counts))
 
     def checked_against(self, ids: Array) -> "IndexRanges | None":
-        """These ranges with the self-loops counted, or None if they do not describe `ids`."""
+        """Returns these ranges with the self-loops counted, or None if they are untrue of `ids`."""
         runs = ids.reshape(len(self.runs), ids.size // len(self.runs))
         if not all(map(Ranges.describe, self.runs, runs)):
             return None
@@ -103,8 +110,11 @@ def count_self_loops(edges: Array, hop_sizes: Sequence[int]) -> tuple[int, ...]:
 
 
 def note_ranges(ids: Tensor, ranges: IndexRanges) -> None:
-    """The tensor stays a plain one, since a subclass would show in users' code."""
-    if not ids.is_inference():  # Those do not count their writes.
+    """Attaches `ranges` to the tensor.
+
+    It stays a plain tensor, since users would see a subclass.
+    """
+    if not ids.is_inference():  # Inference tensors do not count their writes.
         note = _Note(ids, ranges)
         moves = {name: functools.partial(note.move, name) for name in _MOVES}
         # Copies and pickles take a tensor's attributes along, but must not take these.
@@ -113,6 +123,7 @@ def note_ranges(ids: Tensor, ranges: IndexRanges) -> None:
 
 
 def noted_ranges(ids: Tensor) -> IndexRanges | None:
+    """Returns the ranges attached to `ids`, or None if it has none or was written to since."""
     note = vars(ids).get("_salient_note")
     return None if note is None else note.ranges_of(ids)
 

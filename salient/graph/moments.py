@@ -1,4 +1,4 @@
-"""The units in which a store counts time, and moments as users give them."""
+"""This module converts the dates that users give into the unit in which a store counts time."""
 
 import datetime
 import re
@@ -17,10 +17,12 @@ _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.timezone.utc)
 
 
 def read_moment(name: str, value: Any, unit: str | None) -> int:
-    """A whole number is in the store's `unit` already. A date without a zone is in UTC."""
-    is_date = (
-        isinstance(value, datetime.date) or getattr(getattr(value, "dtype", 0), "kind", 0) == "M"
-    )
+    """Returns a date or a whole number as a time in the store's `unit`.
+
+    A whole number is taken to be in that unit already. A date without a time zone is in UTC.
+    """
+    is_numpy_date = getattr(getattr(value, "dtype", None), "kind", None) == "M"
+    is_date = isinstance(value, datetime.date) or is_numpy_date
     if not (is_date or isinstance(value, str)):
         return integer(name, value)
     if re.fullmatch(r"-?\d+", text := str(value).strip()):

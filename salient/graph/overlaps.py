@@ -1,4 +1,4 @@
-"""Refusing splits that share an example, since a score on it would be no test."""
+"""This module refuses splits that have an example in common, which would leak into a score."""
 
 import itertools
 from collections.abc import Mapping
@@ -16,12 +16,12 @@ SPLITS = ("train", "valid", "test")
 
 
 def refuse_shared_nodes(subject: str, splits: Splits) -> None:
-    """A node at two different times is two examples."""
+    """Raises if a node is in two splits. A node at two different times counts as two examples."""
     for first, second in itertools.combinations([name for name in SPLITS if name in splits], 2):
-        ids, times = zip(
-            *((splits[a][0], splits[a][1].get("time")) for a in (first, second)), strict=True
-        )
-        if count := _count_shared(ids[0], times[0], ids[1], times[1]):
+        first_ids, first_attributes = splits[first]
+        second_ids, second_attributes = splits[second]
+        first_times, second_times = first_attributes.get("time"), second_attributes.get("time")
+        if count := _count_shared(first_ids, first_times, second_ids, second_times):
             raise ValueError(
                 f"The {first} and {second} splits of {subject} share {count:,} nodes, so a score "
                 "would come from data that the model has seen. Put each into one split."
@@ -29,10 +29,13 @@ def refuse_shared_nodes(subject: str, splits: Splits) -> None:
 
 
 def refuse_shared_links(subject: str, splits: Splits, index: CscIndex, times: Any) -> None:
-    """`times` are those of the edges. A pair may recur at another time, or as a labelled event."""
-    for name, (links, known) in splits.items():
-        when = _time_of(known)
-        if when is None and {"edge_label", "edge_attr", "edge_id"} & known.keys():
+    """Raises if a held-out link is also an edge, or is in both the valid and the test split.
+
+    `times` are those of the edges. A pair may recur at another time, or as a labelled event.
+    """
+    for name, (links, attributes) in splits.items():
+        when = _time_of(attributes)
+        if when is None and {"edge_label", "edge_attr", "edge_id"} & attributes.keys():
             continue
         edges, places = _edges_into(index, np.unique(links[1]))
         others = {"the edges": (edges, None if times is None else np.asarray(times)[places])}
@@ -49,12 +52,12 @@ def refuse_shared_links(subject: str, splits: Splits, index: CscIndex, times: An
                 )
 
 
-def _time_of(known: Mapping[str, Any]) -> Any:
-    return known.get("edge_time", known.get("edge_year"))
+def _time_of(attributes: Mapping[str, Any]) -> Any:
+    return attributes.get("edge_time", attributes.get("edge_year"))
 
 
 def _edges_into(index: CscIndex, targets: Array) -> tuple[Array, Array]:
-    """Returns those edges and their ids."""
+    """Returns the edges that end at `targets`, and their ids."""
     starts, degrees = index.offsets[targets], index.offsets[targets + 1] - index.offsets[targets]
     places = np.arange(degrees.sum()) + (starts - np.cumsum(degrees) + degrees).repeat(degrees)
     edges = np.stack([index.sources[places], targets.repeat(degrees)])
@@ -69,8 +72,6 @@ def _count_shared(keys: Array, times: Any, others: Array, other_times: Any) -> i
     is_shared = np.isin(keys, others)
     if times is None or other_times is None or not is_shared.any():
         return int(is_shared.sum())
-    own, theirs = (
-        np.rec.fromarrays([a, np.asarray(b, np.int64).ravel()])
-        for a, b in ((keys, times), (others, other_times))
-    )
-    return int(np.isin(own[is_shared], theirs[np.isin(others, keys)]).sum())
+    timed = np.rec.fromarrays([keys, np.asarray(times, np.int64).ravel()])
+    timed_others = np.rec.fromarrays([others, np.asarray(other_times, np.int64).ravel()])
+    return int(np.isin(timed[is_shared], timed_others[np.isin(others, keys)]).sum())

@@ -1,4 +1,4 @@
-"""The topology of a PyG `Data` or `HeteroData`."""
+"""This module reads the topology of a PyG `Data` or `HeteroData`."""
 
 from typing import Any
 
@@ -54,7 +54,9 @@ def _count_nodes(node_type: NodeType, store: Any, edges: dict[EdgeType, tuple[st
         count = 0
         for edge_type, (name, ids) in edges.items():
             array = values.integers(name, ids, "node ids")
-            for end, row in zip(ends(edge_type), array if array.ndim == 2 else (), strict=False):
+            if array.ndim != 2:
+                continue
+            for end, row in zip(ends(edge_type), array, strict=False):
                 if end == node_type:
                     count = max(count, int(row.max(initial=-1)) + 1)
     return checked_node_count(node_type, count)

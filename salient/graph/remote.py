@@ -1,4 +1,4 @@
-"""The topology and times of a `(FeatureStore, GraphStore)` pair."""
+"""This module reads the topology and the times of a `(FeatureStore, GraphStore)` pair."""
 
 import copy
 from typing import Any
@@ -38,7 +38,9 @@ def read_topology(feature_store: Any, graph_store: Any) -> Topology:
 
 
 def read_times(feature_store: Any, name: str) -> list[Attribute]:
-    attrs = [copy.copy(a) for a in feature_store.get_all_tensor_attrs() if a.attr_name == name]
+    attrs = [
+        copy.copy(attr) for attr in feature_store.get_all_tensor_attrs() if attr.attr_name == name
+    ]
     for attr in attrs:
         attr.index = None
     return [
@@ -48,14 +50,17 @@ def read_times(feature_store: Any, name: str) -> list[Attribute]:
 
 
 def time_level(group: Any, name: str) -> Level:
-    """Without types to tell them apart, PyG takes only `time` for node times."""
+    """Tells whether times belong to nodes or edges.
+
+    Without types, PyG takes only `time` for nodes.
+    """
     return "node" if isinstance(group, str) or (group is None and name == "time") else "edge"
 
 
 def _count_nodes(
     feature_store: Any, edge_attrs: list[Any], arrays: dict[EdgeType, tuple[Array, Array]]
 ) -> dict[NodeType, int]:
-    """From declared sizes, or else from the features, or else from the edges."""
+    """Counts each type's nodes from the declared sizes, or else the features, or else the edges."""
     counts: dict[NodeType, int] = {}
     for attr in edge_attrs:
         for end, size in zip(ends(attr.edge_type), attr.size or (), strict=False):
@@ -91,5 +96,5 @@ def _index(
     return CscIndex.from_grouped(offsets, sources, edge_ids, num_sources)
 
 
-def _label(key: EdgeType, part: str) -> str:
-    return f"The GraphStore's {part}" + ("" if key is None else f" for {key}")
+def _label(key: EdgeType, array_name: str) -> str:
+    return f"The GraphStore's {array_name}" + ("" if key is None else f" for {key}")

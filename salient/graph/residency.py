@@ -1,4 +1,4 @@
-"""Bringing the host's arrays within a device's reach: by a copy, or by page-locking them."""
+"""This module lets a device read the host's arrays, by copying or by page-locking them."""
 
 import ctypes
 import threading
@@ -27,11 +27,13 @@ class _Extent(NamedTuple):
     size: int
 
     def shared_with(self, other: "_Extent") -> int:
+        """Returns the number of bytes in both extents, which is not positive if they are apart."""
         return min(sum(self), sum(other)) - max(self.address, other.address)
 
 
 class Resident:
-    """A whole allocation of the host's, or a copy of it, that the device's kernels can read."""
+    """A resident is a whole host allocation, or a copy of it, that the device's kernels can
+    read."""
 
     def __init__(self, array: Array, device: Device, *, is_copy: bool) -> None:
         self.is_copy = is_copy
@@ -44,12 +46,15 @@ class Resident:
 
     @property
     def has_moved(self) -> bool:
-        """`share_memory_()` moves a tensor's bytes, and frees the old ones."""
+        """Tells whether `share_memory_()` has moved the tensor's bytes and freed the old ones."""
         is_torchs = isinstance(self._owner, torch.UntypedStorage)
         return is_torchs and self._owner.data_ptr() != self._extent.address
 
     def start_of(self, array: Array, dtype: torch.dtype) -> Tensor:
-        """For a kernel, which takes it as a pointer. It is valid only while this lives."""
+        """Returns the array's first element, for a kernel to use as a pointer.
+
+        The pointer is valid only while this object lives.
+        """
         offset = self.offset_of(array)
         return self._bytes[offset : offset + dtype.itemsize].view(dtype)
 
@@ -63,7 +68,10 @@ _sharing = threading.RLock()
 
 
 def place_constant(array: Array, device: Device, label: str, remedy: str) -> Resident:
-    """For an array that never changes: on the device if it fits, and once for all loaders."""
+    """Makes an array that never changes readable by the device, once for all loaders.
+
+    It is copied to the device if it fits, and page-locked otherwise.
+    """
     extent = _allocation_of(array)[1]
     with _sharing:
         resident = _shared.get((extent, device.device))
@@ -78,7 +86,10 @@ def place_constant(array: Array, device: Device, label: str, remedy: str) -> Res
 
 
 def place_values(array: Array, device: Device, label: str, remedy: str) -> Resident:
-    """For a user's array, which may change: read where it lies, or if it is small, copied anew."""
+    """Makes a user's array, which may change, readable by the device.
+
+    A large array is page-locked and read in place. A small one is copied again on every call.
+    """
     if device.pins and _allocation_of(array)[1].size <= MOST_COPIED_BYTES:
         return Resident(array, device, is_copy=True)
     return _lock(array, device, label, remedy)
@@ -90,7 +101,10 @@ def _lock(array: Array, device: Device, label: str, remedy: str) -> Resident:
         return Resident(array, device, is_copy=False)
     with _sharing:  # Memory can be locked only once, for every device.
         _unlock_unused()
-        overlaps = [(each.shared_with(extent), held[0]()) for each, held in _locked.copy().items()]
+        overlaps = [
+            (locked.shared_with(extent), reference())
+            for locked, (reference, _) in _locked.copy().items()
+        ]
         for size, holder in overlaps:
             if size == extent.size and holder is not None:
                 return holder
@@ -124,7 +138,10 @@ def _unlock_unused() -> None:
 
 
 def _allocation_of(array: Array) -> tuple[Any, _Extent]:
-    """What owns the memory, and all of it: CUDA cannot copy a range that is locked in part."""
+    """Returns the owner of the array's memory and the whole of that allocation.
+
+    The whole is needed because CUDA cannot copy a range that is only partly locked.
+    """
     while isinstance(array.base, np.ndarray):
         array = array.base
     if isinstance(array.base, Tensor):

@@ -1,4 +1,4 @@
-"""Sharing what is derived from a user's tensor among the loaders that use it."""
+"""This module lets loaders share what they derive from the same tensor, such as its index."""
 
 import weakref
 from collections.abc import Callable, Collection, Hashable, Iterable
@@ -15,7 +15,10 @@ T = TypeVar("T")
 
 
 def fingerprint(source: Any) -> Hashable:
-    """It changes when torch writes to a tensor or moves it. Other writes need a checksum."""
+    """Returns a value that changes when torch writes to the tensor or moves it.
+
+    Other writes, such as those through NumPy, show only in a checksum.
+    """
     if not isinstance(source, Tensor) or source.is_inference():
         return None
     if isinstance(source, EdgeIndex | Index):  # The tensor within has a counter of its own.
@@ -25,7 +28,8 @@ def fingerprint(source: Any) -> Hashable:
 
 
 class Snapshot:
-    """Tells whether some values are still the same objects, unwritten."""
+    """A snapshot tells whether some values are still the same objects and have not been written
+    to."""
 
     def __init__(self, values: Iterable[Any]) -> None:
         self._seen = [(value, fingerprint(value)) for value in values]
@@ -38,7 +42,10 @@ class Snapshot:
 
 
 class SharedResults(Generic[T]):
-    """Results by the identity and fingerprint of their source. It keeps neither of them alive."""
+    """This cache finds results by the identity and fingerprint of their source.
+
+    It keeps neither the sources nor the results alive.
+    """
 
     def __init__(self) -> None:
         self._entries: dict[Hashable, tuple[weakref.ref[Any], weakref.ref[T]]] = {}
@@ -51,14 +58,18 @@ class SharedResults(Generic[T]):
         key = (id(source), fingerprint(source), variant)
 
         def forget(reference: object) -> None:
-            if any(reference is own for own in self._entries.get(key, ())):  # Or it was replaced.
+            # A newer entry may have taken this key.
+            if any(reference is current for current in self._entries.get(key, ())):
                 self._entries.pop(key, None)
 
         self._entries[key] = weakref.ref(source, forget), weakref.ref(result, forget)
         return result
 
     def get(self, source: Any, values: Array, variant: Hashable, build: Callable[[], T]) -> T:
-        """`values` are those of `source` from which the result is built."""
+        """Returns the cached result, or else builds and caches it.
+
+        `values` are the contents of `source` from which the result is built.
+        """
         if fingerprint(source) is None:
             return build()
         variant = variant, checksum(values)

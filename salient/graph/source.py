@@ -1,4 +1,4 @@
-"""One view of the three things that users pass as `data`."""
+"""This module gives one interface to the three kinds of object that users pass as `data`."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +14,7 @@ from salient.graph.topology import Topology, store_label
 
 @dataclass(frozen=True)
 class Source:
-    """A PyG object, a `Graph` or a `(FeatureStore, GraphStore)` pair."""
+    """A source wraps a PyG object, a `Graph` or a `(FeatureStore, GraphStore)` pair."""
 
     data: Any
 
@@ -36,7 +36,7 @@ class Source:
 
     @property
     def attributes(self) -> Any:
-        """The PyG object that holds the attributes. A remote source has none."""
+        """Returns the PyG object that holds the attributes. A remote source has no such object."""
         return self.data._attributes if isinstance(self.data, Graph) else self.data
 
     def topology(self) -> Topology:
@@ -47,15 +47,19 @@ class Source:
         return reading.read_topology(self.data)
 
     def named(self, argument: str, name: Any, topology: Topology) -> list[Attribute]:
-        """Every node or edge attribute called `name`, which the user gave as `argument`."""
+        """Returns every node or edge attribute called `name`, which the user gave as `argument`."""
         if not isinstance(name, str):
             raise TypeError(f"{argument} must be an attribute's name, but is {brief(name)}.")
         if self.is_remote:
             found = remote.read_times(self.data[0], name)
         else:
-            found = [each for each in classify(self.attributes, topology) if each.name == name]
+            found = [
+                attribute
+                for attribute in classify(self.attributes, topology)
+                if attribute.name == name
+            ]
             for key, store in stores_of(self.attributes).items():
-                if name in store and all(each.store != key for each in found):
+                if name in store and all(attribute.store != key for attribute in found):
                     raise ValueError(
                         f"{argument} names {store_label(key)}.{name}, which must have one entry "
                         f"per node or per edge, but is {brief(store[name])}."

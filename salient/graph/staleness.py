@@ -1,4 +1,4 @@
-"""Noticing that a user's attributes no longer fit the graph that a loader indexed."""
+"""This module notices when a user's attributes no longer fit the graph that a loader indexed."""
 
 from typing import Any
 
@@ -11,7 +11,10 @@ from salient.graph.topology import Topology, store_label
 
 
 def check_sizes(source: Source, topology: Topology) -> None:
-    """As in PyG, a loader keeps sampling the graph that it was made with. Here it says so."""
+    """Warns or raises if the numbers of nodes or edges have changed since the graph was indexed.
+
+    As in PyG, a loader keeps sampling the graph that it was made with.
+    """
     if source.is_remote:
         return
     for key, store in stores_of(source.attributes).items():

@@ -1,4 +1,4 @@
-"""A graph's node types, edge types and indexes.
+"""This module describes a graph's node types, edge types and indexes.
 
 A homogeneous graph has one node type and one edge type, and both are None.
 """
@@ -22,17 +22,17 @@ _PROBES = 1000
 
 
 def ends(edge_type: EdgeType) -> tuple[NodeType, NodeType]:
-    """The source and target types."""
+    """Returns the source type and the target type of an edge type."""
     return (None, None) if edge_type is None else (edge_type[0], edge_type[2])
 
 
 def store_label(key: NodeType | EdgeType) -> str:
-    """How the user would spell a store."""
+    """Returns a store's name as the user would write it, such as `data['paper']`."""
     return "data" if key is None else f"data[{key!r}]"
 
 
 def checked_node_count(node_type: NodeType, count: Any) -> int:
-    """A number of nodes that can be indexed in memory."""
+    """Returns `count` as an int, and raises if that many nodes cannot be indexed in memory."""
     label = store_label(node_type)
     checked = integer(f"{label}.num_nodes", count, least=0)
     require_memory(
@@ -45,10 +45,12 @@ def checked_node_count(node_type: NodeType, count: Any) -> int:
 
 @dataclass(frozen=True, eq=False)
 class Topology:
+    """A topology holds the number of nodes of each type and the index of each edge type."""
+
     num_nodes: dict[NodeType, int]
     indexes: dict[EdgeType, CscIndex]
     id_dtype: torch.dtype = torch.int64
-    """Of the node ids in batches."""
+    """The node ids in batches have this dtype."""
 
     @property
     def is_hetero(self) -> bool:
@@ -59,7 +61,7 @@ class Topology:
         return self.num_nodes[source], self.num_nodes[target]
 
     def in_degrees(self, node_type: NodeType, nodes: Array) -> Array:
-        """How many edges of all types end at each of the nodes."""
+        """Returns how many edges of all types end at each of the nodes."""
         indexes = (index for key, index in self.indexes.items() if ends(key)[1] == node_type)
         return sum((index.degrees()[nodes] for index in indexes), np.zeros(len(nodes), np.int64))
 
@@ -74,11 +76,11 @@ class Topology:
 
     def edge_type(self, name: str, value: Any, *, may_be_absent: bool = False) -> EdgeType:
         """Resolves an edge type that the user named in full, by its ends or by its relation."""
-        parts = value.split("__") if isinstance(value, str) else value
-        if isinstance(parts, list | tuple) and all(isinstance(part, str) for part in parts):
-            query = tuple(parts)
-            known = [each for each in self.indexes if each is not None]
-            matches = [each for each in known if query in (each, ends(each), each[1:2])]
+        words = value.split("__") if isinstance(value, str) else value
+        if isinstance(words, list | tuple) and all(isinstance(word, str) for word in words):
+            query = tuple(words)
+            known = [key for key in self.indexes if key is not None]
+            matches = [key for key in known if query in (key, ends(key), key[1:2])]
             full = (query[0], "to", query[1]) if len(query) == 2 else query
             if len(matches) == 1:
                 return matches[0]
@@ -91,11 +93,11 @@ class Topology:
         )
 
     def opposites(self, edge_type: EdgeType) -> list[EdgeType]:
-        """The edge types that run from this one's target type to its source type."""
-        return [each for each in self.indexes if ends(each) == ends(edge_type)[::-1]]
+        """Returns the edge types that run from this one's target type to its source type."""
+        return [other for other in self.indexes if ends(other) == ends(edge_type)[::-1]]
 
     def named_reverse(self, edge_type: EdgeType) -> EdgeType:
-        """Its partner under PyG's naming of `rel` and `rev_rel`, or None."""
+        """Returns the type's reverse under PyG's naming of `rel` and `rev_rel`, or None."""
         if edge_type is None:
             return None
         source, relation, target = edge_type
@@ -105,22 +107,27 @@ class Topology:
         return None
 
     def reverse_types(self, edge_type: EdgeType) -> list[EdgeType]:
-        """Every edge type that may hold the reverses of this type's edges.
+        """Returns every edge type that may hold the reverses of this type's edges.
 
         Missing one would leak a link's label, so a doubtful type is included.
         """
         source, target = ends(edge_type)
         named = self.named_reverse(edge_type)
         if source == target:
-            others = [each for each in self.opposites(edge_type) if each != edge_type]
-            mirrors = [each for each in others if each == named or self._mirrors(each, edge_type)]
+            others = [other for other in self.opposites(edge_type) if other != edge_type]
+            mirrors = [
+                other for other in others if other == named or self._mirrors(other, edge_type)
+            ]
             return [edge_type, *mirrors] if edge_type in self.indexes else mirrors
         if named is not None:
             return [named]
-        return [each for each in self.opposites(edge_type) if self.named_reverse(each) is None]
+        return [other for other in self.opposites(edge_type) if self.named_reverse(other) is None]
 
     def _mirrors(self, first: EdgeType, second: EdgeType) -> bool:
-        """Whether most of one type's edges appear reversed in the other, or nothing can tell."""
+        """Tells whether most of one type's edges appear reversed in the other.
+
+        It also returns True if `second` has no edges to judge by.
+        """
         one, other = self.indexes[first], self.indexes.get(second)
         if other is None or other.num_edges == 0:
             return True
@@ -128,6 +135,7 @@ class Topology:
 
 
 def share_reversed(index: CscIndex, within: CscIndex) -> float:
+    """Estimates the fraction of the edges of `index` whose reverse is an edge of `within`."""
     positions = np.arange(0, index.num_edges, index.num_edges // _PROBES + 1)
     targets = np.searchsorted(index.offsets, positions, "right") - 1
     return float(
@@ -137,4 +145,6 @@ def share_reversed(index: CscIndex, within: CscIndex) -> float:
 
 def title_of(kind: NodeType | EdgeType) -> str:
     """Returns what messages call a type."""
-    return "the graph" if kind is None else kind if isinstance(kind, str) else " ".join(kind)
+    if kind is None:
+        return "the graph"
+    return kind if isinstance(kind, str) else " ".join(kind)

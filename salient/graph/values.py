@@ -1,4 +1,4 @@
-"""Reading users' ids, times and weights into checked NumPy arrays."""
+"""This module reads users' ids, times and weights into checked NumPy arrays."""
 
 from typing import Any
 
@@ -17,7 +17,7 @@ def check_dense(name: str, value: Tensor) -> None:
 
 
 def to_numpy(name: str, value: Any) -> Array:
-    """The value as an array, without a copy where it is on the CPU."""
+    """Returns the value as an array, without a copy if it is on the CPU."""
     if isinstance(value, Tensor):
         check_dense(name, value)
         # PyG's EdgeIndex and Index wrap a plain tensor.
@@ -38,7 +38,7 @@ def to_numpy(name: str, value: Any) -> Array:
 
 
 def integers(name: str, value: Any, what: str) -> Array:
-    """The value as an int32 or int64 array that the native core can read."""
+    """Returns the value as an int32 or int64 array that the native core can read."""
     array = to_numpy(name, value)
     if array.dtype.kind not in "iu":
         raise TypeError(f"{name} must hold integer {what}, but is {brief(value)}.")
@@ -51,11 +51,15 @@ def integers(name: str, value: Any, what: str) -> Array:
 
 
 def seed_ids(name: str, value: Any) -> Array:
-    """Seeds may be whole floats, as they are after `torch.cat` with an empty tensor."""
+    """Returns seeds as integers.
+
+    It accepts whole floats, as `torch.cat` with an empty tensor gives.
+    """
     array = to_numpy(name, value)
     if array.dtype.kind == "f":
         dtype: Any = value.dtype if isinstance(value, Tensor) else array.dtype
-        exact_below = 2 / float((torch.finfo if isinstance(value, Tensor) else np.finfo)(dtype).eps)
+        finfo: Any = torch.finfo if isinstance(value, Tensor) else np.finfo
+        exact_below = 2 / float(finfo(dtype).eps)
         is_id = (array == np.floor(array)) & (np.abs(array) < min(exact_below, 2.0**62))
         if not is_id.all():
             raise TypeError(
@@ -67,7 +71,7 @@ def seed_ids(name: str, value: Any) -> Array:
 
 
 def check_seed_count(name: str, count: int, bytes_each: int = BYTES_PER_SEED_NODE) -> None:
-    require_memory(count * bytes_each, f"The {count} seeds of {name}", "Pass a part of them.")
+    require_memory(count * bytes_each, f"The {count} seeds of {name}", "Pass fewer of them.")
 
 
 def check_vector(name: str, array: Array, length: int | None = None, per: str = "") -> None:
@@ -112,7 +116,7 @@ def times(name: str, value: Any, length: int, per: str) -> Array:
 
 
 def weights(name: str, value: Any, length: int, per: str) -> Array:
-    """The value as a float32 or float64 array."""
+    """Returns the value as a float32 or float64 array of finite weights that are not negative."""
     array = to_numpy(name, value)
     if array.dtype.kind not in "fiub":
         raise TypeError(f"{name} must hold real weights, but is {brief(value)}.")
@@ -129,7 +133,7 @@ def weights(name: str, value: Any, length: int, per: str) -> Array:
 
 
 def per_seed(name: str, value: Any, num_seeds: int, what: str) -> Array | None:
-    """An int64 copy of an optional argument that has an entry per seed."""
+    """Returns an int64 copy of an optional argument that has an entry per seed."""
     if value is None:
         return None
     array = integers(name, value, what)
@@ -138,5 +142,5 @@ def per_seed(name: str, value: Any, num_seeds: int, what: str) -> Array | None:
 
 
 def _require_copy(name: str, size: int) -> None:
-    """A mapped or expanded array may be far larger than the memory."""
+    """Raises unless a copy fits, since a mapped or expanded array may be far larger than memory."""
     require_memory(size, f"A copy of {name} in another dtype", "Pass fewer values.")
