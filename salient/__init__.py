@@ -1,4 +1,4 @@
-"""Fast drop-in neighbour loaders for PyTorch Geometric.
+"""Salient provides fast drop-in neighbour loaders for PyTorch Geometric.
 
 The names in `__all__` here, in `salient.loader` and in `salient.nn` are the public interface.
 Every other module is private, and may change in any release.
@@ -40,7 +40,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    """Training's modules are imported late, since the loaders need none of them."""
+    """Imports `load_run` on first use, since the loaders need none of training's modules."""
     if name != "load_run":
         raise AttributeError(f"module 'salient' has no attribute {name!r}")
     from salient.serving.run import load_run

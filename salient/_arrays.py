@@ -1,4 +1,4 @@
-"""Moving between torch tensors and the NumPy arrays that the native core reads and writes."""
+"""This module converts between torch tensors and the NumPy arrays that the native core uses."""
 
 import math
 from typing import Any, NamedTuple, Protocol, TypeAlias
@@ -23,7 +23,7 @@ _STAND_INS = {1: torch.int8, 2: torch.int16, 4: torch.int32}
 
 
 class Output(NamedTuple):
-    """One block of memory, as the user will see it and as the native core fills it."""
+    """An output is one block of memory, as the user's tensor and as the native core's array."""
 
     tensor: Tensor
     array: Array
@@ -31,11 +31,11 @@ class Output(NamedTuple):
 
 class Allocator(Protocol):
     def __call__(self, shape: tuple[int, ...], dtype: torch.dtype) -> Output:
-        """Uninitialised, contiguous memory."""
+        """Returns uninitialised, contiguous memory."""
 
 
 def storage_dtype(dtype: torch.dtype) -> np.dtype[Any]:
-    """The NumPy dtype that holds the bytes of `dtype`."""
+    """Returns the NumPy dtype that holds the bytes of `dtype`."""
     return _NUMPY_DTYPES[dtype if dtype in _NUMPY_DTYPES else _STAND_INS[dtype.itemsize]]
 
 
@@ -44,14 +44,14 @@ def torch_dtype(dtype: np.dtype[Any]) -> torch.dtype | None:
 
 
 def as_array(tensor: Tensor) -> Array:
-    """A view of a dense CPU tensor's bytes, which keeps them alive."""
+    """Returns a view of a dense CPU tensor's bytes, which keeps them alive."""
     if tensor.dtype not in _NUMPY_DTYPES:
         tensor = tensor.view(_STAND_INS[tensor.dtype.itemsize])
     return tensor.numpy()
 
 
 def as_bytes(rows: Array) -> Array:
-    """A contiguous array as a matrix of bytes, with the same rows."""
+    """Returns a view of a contiguous array as a matrix of bytes, with the same rows."""
     return rows.reshape(len(rows), math.prod(rows.shape[1:])).view(np.uint8)
 
 
@@ -61,12 +61,12 @@ def as_output(array: Array, dtype: torch.dtype) -> Output:
 
 
 def allocate_fresh(shape: tuple[int, ...], dtype: torch.dtype) -> Output:
-    """The Allocator that reuses nothing."""
+    """Allocates new memory on every call. This is the `Allocator` that reuses nothing."""
     return as_output(np.empty(shape, storage_dtype(dtype)), dtype)
 
 
 def spans(starts: Array, counts: Array) -> Array:
-    """The runs of `counts` consecutive positions from `starts`, one after another."""
+    """Returns the ranges from each start up to that start plus its count, concatenated."""
     positions: Array = np.repeat(starts - np.cumsum(counts) + counts, counts)
     return positions + np.arange(len(positions))
 

@@ -1,4 +1,4 @@
-"""Writing so that a reader sees the old content or the new, and no two writers share a file."""
+"""This module writes atomically: a reader sees the old content or the new, never a mixture."""
 
 import contextlib
 import fcntl
@@ -13,12 +13,12 @@ from typing import IO
 from salient._checks import warn
 
 MOVED_ASIDE = "replaced"
-"""In a writer's folder: the old content, while the new is taking its name."""
+"""In a writer's folder, the old content has this name while the new takes its place."""
 
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """A file that takes the place of `path` once it is whole and on the disk."""
+    """Opens a file that takes the place of `path` once it is whole and on the disk."""
     with writers_folder(path) as folder:
         with (partial := folder / "new").open("wb") as file:
             yield file
@@ -37,23 +37,24 @@ def writers_folder(path: Path, on_wait: Callable[[], None] = lambda: None) -> It
         abandoned = leftovers(path)
         if abandoned and not is_locked:
             warn(f"Unless another process is writing {path}, delete {abandoned[0]}.")
-        own = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
-        own.mkdir()
+        folder = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
+        folder.mkdir()
         try:
-            for each in abandoned if is_locked else ():
-                # Moved first, so that a writer that is still alive loses all of it or nothing.
-                with contextlib.suppress(OSError):
-                    _discard(each.rename(own / each.name), path)
-            yield own
+            if is_locked:
+                for leftover in abandoned:
+                    # It moves first, so that a writer that is still alive loses all or nothing.
+                    with contextlib.suppress(OSError):
+                        _discard(leftover.rename(folder / leftover.name), path)
+            yield folder
         except (OSError, ValueError) as error:
-            if own.exists():
+            if folder.exists():
                 raise
             raise OSError(
                 f"Another process began to write {path}, since the file system does not share "
                 "locks between machines. Write it from one machine at a time."
             ) from error
         finally:
-            _discard(own, path)
+            _discard(folder, path)
 
 
 @contextlib.contextmanager
@@ -80,7 +81,7 @@ def exclusive(path: Path, on_wait: Callable[[], None]) -> Iterator[bool]:
 
 
 def still_names(path: Path, descriptor: int) -> bool:
-    """Whether `path` is the open file or folder, whose inode no other can get while it is open."""
+    """Tells whether `path` still names the open file or folder, whose inode cannot be reused."""
     try:
         return os.path.samestat(path.stat(), os.fstat(descriptor))
     except OSError:
@@ -88,13 +89,15 @@ def still_names(path: Path, descriptor: int) -> bool:
 
 
 def leftovers(path: Path) -> list[Path]:
-    """The folders of writers of `path` that are at work, or were killed."""
+    """Returns the folders of the writers of `path` that are at work, or were killed."""
     pattern = re.compile(rf"\.{re.escape(path.name)}(\.[0-9a-f]{{8}})?\.partial")
-    return [each for each in path.parent.glob(".*.partial") if pattern.fullmatch(each.name)]
+    return [folder for folder in path.parent.glob(".*.partial") if pattern.fullmatch(folder.name)]
 
 
 def _discard(folder: Path, path: Path) -> None:
-    """First puts back what was moved aside and never replaced."""
-    for old in [] if path.exists() else list(folder.rglob(MOVED_ASIDE))[:1]:
-        old.rename(path)
+    """Deletes a writer's folder. If `path` was moved into it and never replaced, it is put back."""
+    if not path.exists():
+        moved_aside = list(folder.rglob(MOVED_ASIDE))
+        if moved_aside:
+            moved_aside[0].rename(path)
     shutil.rmtree(folder, ignore_errors=True)

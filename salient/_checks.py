@@ -1,4 +1,4 @@
-"""Checks of users' arguments. Each error names the argument, its value and what is allowed."""
+"""This module checks users' arguments. An error names the argument, its value and the rule."""
 
 import inspect
 import numbers
@@ -21,7 +21,7 @@ _PACKAGE = Path(__file__).parent
 
 
 def brief(value: Any) -> str:
-    """A short description of a value, for a message."""
+    """Returns a short description of a value, for a message."""
     if isinstance(value, Tensor | np.ndarray) and value.ndim > 0:
         is_dense = getattr(value, "layout", torch.strided) == torch.strided
         return f"a {'' if is_dense else 'sparse '}{value.dtype} array of shape {list(value.shape)}"
@@ -57,7 +57,7 @@ def optional_callable(name: str, value: Any) -> None:
 
 
 def byte_size(name: str, value: Any) -> int:
-    """The bytes in a size such as "4GB" or "512 MiB"."""
+    """Returns the number of bytes in a size such as "4GB" or "512 MiB"."""
     match = _SIZE.fullmatch(value.strip()) if isinstance(value, str) else None
     if match is None:
         raise ValueError(f"{name} must be a size such as '4GB' or '512MiB', but is {brief(value)}.")
@@ -66,8 +66,11 @@ def byte_size(name: str, value: Any) -> int:
     return int(Decimal(number) * (1024 if binary else 1000) ** power)
 
 
-def share_or_size(name: str, value: Any, most: float, shares: str) -> float | int:
-    """A float for a share, which `shares` describes, and an int for a size in bytes."""
+def fraction_or_size(name: str, value: Any, most: float, allowed: str) -> float | int:
+    """Returns a float for a fraction from 0 to `most`, and an int for a size in bytes.
+
+    `allowed` describes the fractions in the error message.
+    """
     if isinstance(value, str):
         return byte_size(name, value)
     if (
@@ -75,12 +78,12 @@ def share_or_size(name: str, value: Any, most: float, shares: str) -> float | in
         or not isinstance(value, numbers.Real)
         or not 0 <= float(value) <= most
     ):
-        raise ValueError(f"{name} must be a size such as '4GB', {shares}, but is {brief(value)}.")
+        raise ValueError(f"{name} must be a size such as '4GB', {allowed}, but is {brief(value)}.")
     return float(value)
 
 
 def user_path(path: str | os.PathLike[str]) -> Path:
-    """With `~` expanded. `Path.expanduser` would raise for a file with a name such as ~old."""
+    """Returns the path with `~` expanded. `Path.expanduser` would raise for a name such as ~old."""
     return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
@@ -90,7 +93,7 @@ def size_text(size: float) -> str:
 
 
 def warn(message: str) -> None:
-    """Warns at the line of the user's that led here."""
+    """Warns, and points at the line of the user's code that led here."""
     level, frame = 1, inspect.currentframe()
     while frame is not None and Path(frame.f_code.co_filename).is_relative_to(_PACKAGE):
         level, frame = level + 1, frame.f_back

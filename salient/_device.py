@@ -1,4 +1,7 @@
-"""What samplers and row sources may ask of a device. `pipeline/accelerator.py` provides it."""
+"""This module defines what samplers and row sources may ask of a device.
+
+`pipeline/accelerator.py` implements it.
+"""
 
 from collections.abc import Callable
 from typing import Any, Protocol, TypeAlias
@@ -7,22 +10,22 @@ import torch
 from torch import Tensor
 
 Upload: TypeAlias = Callable[[Any], Any]
-"""Starts a host tensor's copy to the device, and keeps it alive until that is done."""
+"""An upload starts a host tensor's copy to the device, and keeps it alive until that is done."""
 
 
 class Device(Protocol):
-    """Work goes to the current stream."""
+    """A device allocates memory and runs work, always on its current stream."""
 
     device: torch.device
     pins: bool
-    """False for the CPU, whose kernels read any of the host's memory as it is."""
+    """This is False for the CPU, whose kernels read the host's memory without page-locking it."""
 
     def empty(self, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor: ...
 
     def free_bytes(self) -> int: ...
 
     def download_later(self, tensor: Tensor) -> Tensor:
-        """A host copy that is filled once the stream gets there."""
+        """Returns a host copy of the tensor, which is filled once the stream gets to it."""
 
     def current_stream(self) -> Any: ...
 
@@ -35,18 +38,24 @@ class Device(Protocol):
         """Page-locks host memory so that kernels can read it, until the result is called."""
 
     def capture(self, launches: Callable[[], None]) -> Callable[[], None]:
-        """A replay of the launches, which must not vary. They may also be run once."""
+        """Records the launches, which must not vary, and returns a function that replays them.
+
+        Recording may also run them once.
+        """
 
 
 def download(device: Device, tensor: Tensor) -> Tensor:
-    """The host waits for it."""
+    """Copies a tensor to the host, and waits until it has arrived."""
     copy = device.download_later(tensor)
     device.wait_for(device.current_stream().record_event())
     return copy
 
 
 def as_words(tensor: Tensor, dtype: torch.dtype) -> Tensor:
-    """A flat view of a contiguous tensor. `view` alone refuses some that have few elements."""
+    """Returns a flat view of a contiguous tensor as `dtype`.
+
+    `view` alone refuses some tensors that have few elements.
+    """
     return tensor.as_strided((tensor.numel(),), (1,)).view(dtype)
 
 
@@ -54,7 +63,7 @@ def require_same(made: Any, expected: Any, label: str, remedy: str) -> None:
     """Compares what the device made with the host's result. Tensors must have the same bits."""
     if isinstance(made, Tensor):
         is_same = made.shape == expected.shape and torch.equal(
-            *(as_words(each, torch.uint8) for each in (made, expected))
+            as_words(made, torch.uint8), as_words(expected, torch.uint8)
         )
     else:
         is_same = made == expected

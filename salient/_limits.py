@@ -1,4 +1,4 @@
-"""Sizes that are refused before they are allocated. docs/limits.md states them.
+"""This module refuses sizes before they are allocated. docs/limits.md states the limits.
 
 Linux grants memory that it lacks, and later kills the process without a word, so a failed
 allocation cannot be relied on. Each cost is the peak of the step that it guards.

@@ -1,4 +1,4 @@
-"""Bringing what earlier releases stored into today's form."""
+"""This module brings what earlier releases stored into the current form."""
 
 import sys
 from typing import Any
@@ -8,7 +8,10 @@ _ORDER_ARGUMENTS = ("seed", "shard", "shuffle_block")
 
 
 def loader_pickle(state: dict[str, Any]) -> dict[str, Any]:
-    """A loader's pickle without a version is the loader's own dict of attributes."""
+    """Returns a loader's pickled state in the current format.
+
+    A pickle without a version is the loader's own dict of attributes.
+    """
     if "_plan" not in state:
         if state["version"] > LOADER_PICKLE_VERSION:
             raise ValueError(
@@ -34,7 +37,11 @@ def loader_pickle(state: dict[str, Any]) -> dict[str, Any]:
 
 
 def store_manifest(document: dict[str, Any]) -> dict[str, Any]:
-    """Before version 5, nodes had a `split` and edges `held_out`, and names were the store's."""
+    """Returns a store's manifest in the current format.
+
+    Before version 5, nodes had a `split` and edges had `held_out`, and the names of classes and
+    features belonged to the whole store.
+    """
     if document["version"] >= 5:
         return document
     try:
@@ -53,7 +60,10 @@ def store_manifest(document: dict[str, Any]) -> dict[str, Any]:
 
 
 def _give_names_to_their_type(made: dict[str, Any], nodes: list[dict[str, Any]]) -> None:
-    """The first stores had one table of nodes, and recorded no columns for it."""
+    """Moves the names of classes and features from `made` to the node type that they describe.
+
+    The first stores had one table of nodes, and recorded no columns for it.
+    """
     classes, features = made.pop("class_names", None), made.pop("feature_names", None)
     if any(entry.get("columns") for entry in nodes):
         return
@@ -79,7 +89,7 @@ def alias_store_modules(package: str) -> None:
 
 
 def graph_pickle(state: dict[str, Any]) -> dict[str, Any]:
-    """Earlier graphs had no held-out links, no table of labels and no record of their store."""
+    """Adds the fields that earlier graphs lack: held-out links, label tables and the record."""
     return {
         "split_attributes": {},
         "link_split": {},

@@ -1,4 +1,4 @@
-"""What the processes of a distributed job tell each other, on the host."""
+"""This module lets the processes of a distributed job talk to each other, on the host."""
 
 import contextlib
 import datetime
@@ -18,15 +18,18 @@ T = TypeVar("T")
 _LONGEST_WAIT_SECONDS = 2 * 24 * 3600
 _POLL_SECONDS = 0.02
 PATIENCE_SECONDS = 300
-"""For a rank that holds a part, when others need it."""
+"""Other ranks wait this long for a rank whose part they need."""
 
 
 _groups: "weakref.WeakKeyDictionary[Any, dict[Any, Any]]" = weakref.WeakKeyDictionary()
 
 
 def group_for(purpose: str, seconds: float | None, backend: str = "gloo") -> Any:
-    """A group of all ranks, which lives as long as the default one. Freeing one just after its use
-    can hang torch 2.7, which then holds the GIL and joins a thread that needs it."""
+    """Returns a process group of all ranks, which lives as long as the default one.
+
+    Freeing a group just after its use can hang torch 2.7, which then holds the GIL and joins a
+    thread that needs it.
+    """
     groups, key = _groups.setdefault(dist.group.WORLD, {}), (purpose, seconds, backend)
     if key not in groups:
         timeout = None if seconds is None else datetime.timedelta(seconds=seconds)
@@ -39,7 +42,10 @@ def first_line(error: Exception) -> str:
 
 
 class Ranks:
-    """Talks over gloo, so that no exchange waits for a GPU. A lone process has no group."""
+    """This runs collectives over gloo, so that none waits for a GPU.
+
+    A lone process has no group.
+    """
 
     def __init__(self, group: Any = None, patient_group: Any = None) -> None:
         self._group = group
@@ -54,7 +60,11 @@ class Ranks:
     @classmethod
     @contextlib.contextmanager
     def meeting(cls, purpose: str) -> Iterator["Ranks"]:
-        """Of the default group, where a rank may have failed without knowing that it is awaited."""
+        """Gives the ranks of the default group, with a timeout, for a step that all must reach.
+
+        A rank may have failed without knowing that the others wait for it. `purpose` names the step
+        in the error.
+        """
         try:
             yield cls(*[group_for("meetings", PATIENCE_SECONDS)] * 2)
         except RuntimeError as error:
@@ -68,12 +78,13 @@ class Ranks:
         return self.rank == 0
 
     def wait(self) -> None:
-        """For the others to get here, which may take them far longer than a step."""
+        """Waits for the other ranks to get here, which may take them far longer than a step."""
         if self.count > 1:
             dist.barrier(self._patient_group)
 
     def start_sum(self, *values: float) -> Callable[[], list[float]]:
-        """Starts adding these up over the ranks. The result waits for the totals."""
+        """Starts summing the values over the ranks, and returns a function that awaits the
+        totals."""
         if self.count == 1:
             return lambda: list(values)
         totals = torch.tensor(values, dtype=torch.float64, device="cpu")
@@ -89,21 +100,21 @@ class Ranks:
         dist.broadcast(tensor, source, self._group)
 
     def all_gather(self, value: T) -> list[T]:
-        """Every rank's value, on every rank."""
+        """Returns every rank's value, on every rank."""
         values = [value] * self.count
         if self.count > 1:
             dist.all_gather_object(values, value, self._group)
         return values
 
     def collect(self, value: T) -> list[T]:
-        """Every rank's value on the first rank, and nothing on the others."""
+        """Returns every rank's value on the first rank, and an empty list on the others."""
         values = [value] * self.count if self.is_first else []
         if self.count > 1:
             dist.gather_object(value, values or None, 0, self._group)
         return values
 
     def from_first(self, action: Callable[[], T]) -> T:
-        """Runs `action` on the first rank. Every rank gets its result, or its complaint."""
+        """Runs `action` on the first rank. Every rank gets its result, or raises its error."""
         if self.count == 1:
             return action()
         outcome: list[Any] = [None, None]
@@ -119,22 +130,26 @@ class Ranks:
         return result
 
     def from_each(self, action: Callable[[], T]) -> list[T]:
-        """Runs `action` on every rank. All get all results, or the first complaint."""
+        """Runs `action` on every rank. All get all results, or all raise the first error."""
         outcome: Any
         try:
             outcome = action()
         except (ValueError, OSError, MemoryError) as error:
             outcome = error
         self.wait()
-        for each in (outcomes := self.all_gather(outcome)):
-            if isinstance(each, Exception):
-                raise each
+        outcomes = self.all_gather(outcome)
+        for result in outcomes:
+            if isinstance(result, Exception):
+                raise result
         return outcomes
 
 
 def agree(store: Any, topic: str, rank: int, count: int, value: str) -> str:
-    """The first rank's value. The store may hold an earlier attempt's, so each of the others waits
-    for the answer to a question that was never asked before."""
+    """Returns the first rank's value on every rank, passing it through a c10d key-value store.
+
+    The store may hold the value of an earlier attempt, so each other rank asks under a new random
+    key and waits for the answer to that.
+    """
     fresh, start = uuid.uuid4().hex, f"salient/{topic}"
     if rank > 0:
         store.set(f"{start}/question/{rank}", fresh)
@@ -151,5 +166,5 @@ def agree(store: Any, topic: str, rank: int, count: int, value: str) -> str:
             question = store.get(f"{start}/question/{other}").decode()
             store.set(f"{start}/answer/{question}", f"{fresh} {value}")
         time.sleep(_POLL_SECONDS)
-        waiting = [each for each in waiting if not store.check([f"{start}/{fresh}/{each}"])]
+        waiting = [other for other in waiting if not store.check([f"{start}/{fresh}/{other}"])]
     return value

@@ -1,4 +1,4 @@
-"""The cores and memory that this process may use."""
+"""This module finds out how many cores and how much memory this process may use."""
 
 import functools
 import math
@@ -20,20 +20,27 @@ def usable_cores() -> list[int]:
 
 
 def default_threads() -> int:
-    """This process's share of its launcher's cores, within its own affinity and cgroups."""
-    own = len(usable_cores())
-    cores = min([max(own, _launchers_cores()), *(math.ceil(quota) for quota in _cpu_quotas())])
-    return max(1, min(own, cores // _local_ranks(), _MOST_THREADS))
+    """Returns how many threads this process should use.
+
+    The launcher's cores are divided among the local ranks, within this process's affinity and
+    cgroups.
+    """
+    usable = len(usable_cores())
+    cores = min([max(usable, _launchers_cores()), *(math.ceil(quota) for quota in _cpu_quotas())])
+    return max(1, min(usable, cores // _local_ranks(), _MOST_THREADS))
 
 
 def memory_share() -> int:
-    """This process's share of `total_memory`."""
+    """Returns the bytes that this process may use: `total_memory` divided among the local ranks."""
     return total_memory() // _local_ranks()
 
 
 def free_memory() -> int:
-    """How much more this process may take: its share of what is free, within what is left of its
-    share of the whole."""
+    """Returns how many more bytes this process may take.
+
+    That is the free memory divided among the local ranks, but at most what is left of
+    `memory_share`.
+    """
     usage = psutil.Process().memory_info()
     held = usage.rss - getattr(usage, "shared", 0)  # Mapped files give way to other needs.
     return int(
@@ -43,7 +50,7 @@ def free_memory() -> int:
 
 @functools.cache
 def total_memory() -> int:
-    """The machine's, in bytes, or the limit of this process's cgroups."""
+    """Returns the machine's memory in bytes, or the limit of this process's cgroups if lower."""
     limits = [
         *_cgroup_numbers("", "memory.max"),
         *_cgroup_numbers("memory", "memory.limit_in_bytes"),
@@ -57,7 +64,8 @@ def _local_ranks() -> int:
 
 
 def _launchers_cores() -> int:
-    """More than a rank's own, if each rank is bound to a part of them."""
+    """Counts the parent process's cores, which exceed a rank's if each is bound to a few of
+    them."""
     try:
         return len(os.sched_getaffinity(os.getppid()))
     except (AttributeError, OSError):
@@ -72,7 +80,7 @@ def _cpu_quotas() -> Iterator[float]:
 
 
 def _cgroup_numbers(controller: str, *names: str) -> Iterator[list[int]]:
-    """The numbers in the named files, for each enclosing cgroup that sets a limit.
+    """Yields the numbers in the named files, for each enclosing cgroup that sets a limit.
 
     Version 2 cgroups have the empty string as their controller.
     """
@@ -80,8 +88,8 @@ def _cgroup_numbers(controller: str, *names: str) -> Iterator[list[int]]:
         _, controllers, path = line.split(":", 2)
         if controller not in controllers.split(","):
             continue
-        own = Path(path.lstrip("/"))
-        for group in (own, *own.parents):
+        innermost = Path(path.lstrip("/"))
+        for group in (innermost, *innermost.parents):
             folder = _CGROUP_ROOT / controller / group
             words = [word for name in names for word in _read(folder / name).split()]
             if words and all(word.isdecimal() for word in words):  # No limit is "max" or -1.

@@ -1,4 +1,4 @@
-"""Keeping users' text harmless in a terminal and in a spreadsheet."""
+"""This module keeps users' text harmless in a terminal and in a spreadsheet."""
 
 import re
 
@@ -16,7 +16,10 @@ def printable(line: str) -> str:
 
 
 def to_cell(text: str) -> str:
-    """Text that starts with an apostrophe gets one too, so that removing one restores any text."""
+    """Puts an apostrophe before text that a spreadsheet would run as a formula.
+
+    Text that starts with an apostrophe gets one too, so that `from_cell` restores any text.
+    """
     return f"'{text}" if text.startswith("'") or _FORMULA.match(text) else text
 
 

@@ -1,4 +1,7 @@
-"""Walking nested lists, tuples and dicts with a private module of torch, found only when used."""
+"""This module walks nested lists, tuples and dicts.
+
+It uses a private module of torch, which it looks up only when called.
+"""
 
 from collections.abc import Callable
 from typing import Any

@@ -1,4 +1,4 @@
-"""Reading the YAML that people write, within limits that keep a small file from taking hours."""
+"""This module reads users' YAML, within limits that keep a small file from taking hours."""
 
 import re
 from pathlib import Path
@@ -36,7 +36,7 @@ def parse_yaml(text: str, loader: Any, origin: str) -> Any:
 
 
 def refuse_repeated_keys(mapping: yaml.MappingNode) -> None:
-    """YAML libraries let a repeated key overwrite the first."""
+    """Raises if the mapping repeats a key, which YAML libraries would let overwrite the first."""
     seen = set()
     for key, _ in mapping.value:
         if isinstance(key, yaml.ScalarNode):
