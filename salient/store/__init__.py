@@ -1,1 +1,1 @@
-"""A graph on disk, in the layout that the sampler reads. See docs/store-format.md."""
+"""This package reads and writes stores, which hold a graph on disk. See docs/store-format.md."""

@@ -1,4 +1,4 @@
-"""Opening an `x` that is encoded, or that is to stay on disk."""
+"""This module opens an `x` that is encoded, or that is to stay on disk."""
 
 from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
@@ -23,14 +23,17 @@ _opened_with: WeakKeyDictionary[HostRows, tuple[Any, ...]] = WeakKeyDictionary()
 def open_features(
     values: StoredArray, encoding: Features | None, count: int, budget: HostBudget | None
 ) -> StoredFeatures:
-    """With a `budget`, the values are read from the disk and never mapped."""
+    """Opens `x` as a read-only tensor. With a `budget`, it is read from disk and never mapped."""
     rows = _open_rows(values, encoding, count, budget)
     _opened_with[rows] = values, encoding, count, budget
     return _as_tensor(rows)
 
 
 def open_part_features(folder: Path, nodes: Nodes, partition: Partition) -> StoredFeatures | None:
-    """Adds a type of this rank's part to `partition`, and gives its `x` if that is divided."""
+    """Adds one node type of this rank's part to `partition`.
+
+    Returns the type's `x` if that is divided among the parts, and otherwise None.
+    """
     assert nodes.share is not None
     stored = StoredArray(folder, nodes.share.owners)
     partition.owners[nodes.type] = owners = stored.array()
@@ -39,15 +42,20 @@ def open_part_features(folder: Path, nodes: Nodes, partition: Partition) -> Stor
         raise ValueError(f"{stored.path} is damaged: it does not match the part's rows.")
     if (x := nodes.features) is None:
         return None
-    own = _open_rows(StoredArray(folder, x.values), x, nodes.share.count, None)
-    partition.features[nodes.type] = rows = PartRows(own, partition, nodes.type)
+    local_rows = _open_rows(StoredArray(folder, x.values), x, nodes.share.count, None)
+    partition.features[nodes.type] = rows = PartRows(local_rows, partition, nodes.type)
     return _as_tensor(rows)
 
 
 def _for_another_process(x: StoredFeatures) -> tuple[Any, ...]:
-    """It opens the store itself. A pickle, which may outlive the store, has the values."""
+    """Pickles `x` for another process, which then opens the store itself.
+
+    An ordinary pickle may outlive the store, so it holds the values instead.
+    """
     if x.rows not in _opened_with:
-        raise TypeError("x is in parts, so it cannot leave its rank. Let each call salient.load.")
+        raise TypeError(
+            "x is in parts, so it cannot leave its rank. Call salient.load in each process."
+        )
     return open_features, _opened_with[x.rows]
 
 

@@ -1,4 +1,4 @@
-"""Describing a store, and checking every byte of it."""
+"""This module describes a store, and checks every byte of it."""
 
 import dataclasses
 from collections.abc import Callable
@@ -24,7 +24,7 @@ _BLOCK_BYTES = 1 << 20
 
 
 def summarise(folder: Path) -> dict[str, Any]:
-    """What `salient info --json` prints. The store is checked as `load` checks it."""
+    """Returns what `salient info --json` prints. The store is checked as `load` checks it."""
     manifest = read_manifest(folder)
     graph = map_graph(folder, manifest, lambda *_: None) if manifest.part else load(folder)
     for array in manifest.arrays():
@@ -63,7 +63,10 @@ def summarise(folder: Path) -> dict[str, Any]:
 
 
 def check_encodings(folder: Path, advance: Callable[[int], None]) -> None:
-    """Reads what checksums cannot vouch for. `advance` hears of the nodes that are done."""
+    """Decodes each encoded `x`, to find faults that checksums cannot show.
+
+    `advance` is called with the number of nodes that each step has checked.
+    """
     for nodes in read_manifest(folder).nodes:
         if nodes.features is not None:
             scan = FeatureScan(folder, nodes.stored_rows, nodes.features)
@@ -77,7 +80,10 @@ def check_encodings(folder: Path, advance: Callable[[int], None]) -> None:
 
 
 def compare_checksums(folder: Path, advance: Callable[[int], None]) -> None:
-    """Names every file that differs from what was written. `advance` hears of the bytes read."""
+    """Raises an error that names every file which differs from what was written.
+
+    `advance` is called with the number of bytes that each step has read.
+    """
     document = read_document(folder)
     altered = [] if document.get("checksum") == checksum_of(document) else [FILE_NAME]
     for array in read_manifest(folder).arrays():
@@ -96,11 +102,13 @@ def compare_checksums(folder: Path, advance: Callable[[int], None]) -> None:
 
 
 def _describe(attributes: dict[str, ArrayFile]) -> dict[str, Any]:
-    return {name: {"dtype": each.dtype, "shape": each.shape} for name, each in attributes.items()}
+    return {
+        name: {"dtype": entry.dtype, "shape": entry.shape} for name, entry in attributes.items()
+    }
 
 
 def _describe_encoded(nodes: Nodes) -> dict[str, Any]:
-    """The dtype and shape are those that the user sees."""
+    """Describes an encoded `x`, with the dtype and shape that the user sees."""
     if (x := nodes.features) is None:
         return {}
     uncompressed = nodes.stored_rows * x.width * DTYPES[x.dtype].itemsize

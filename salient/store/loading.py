@@ -1,4 +1,4 @@
-"""Opening a store as a `Graph`."""
+"""This module opens a store as a `Graph`."""
 
 import functools
 import math
@@ -11,7 +11,7 @@ import torch.distributed as dist
 from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 
-from salient._checks import brief, byte_size, share_or_size, size_text, user_path
+from salient._checks import brief, byte_size, fraction_or_size, size_text, user_path
 from salient._ranks import Ranks
 from salient._system import memory_share
 from salient.features.budgeting import bytes_of
@@ -45,7 +45,7 @@ def load(
             parts together, and each gets its own.
         host_cache: A size such as `"8GB"`. With it, `x` stays on disk and is not mapped. The first
             loader keeps this much of it in memory, and workers read the other rows ahead of need.
-        remote_cache: For parts: a share of a part such as `0.3`, or a size. The first loader
+        remote_cache: For parts: a fraction of a part such as `0.3`, or a size. The first loader
             copies this much of the other parts' rows, those that its seeds need most.
 
     Raises:
@@ -69,13 +69,15 @@ def load(
 
 
 def read_remote_cache(name: str, value: Any) -> float | int:
-    return share_or_size(
-        name, 0 if value is None else value, MOST_PARTS, "or a share of a part such as 0.3"
+    """Returns a float for a fraction of a part, and an int for a size in bytes."""
+    return fraction_or_size(
+        name, 0 if value is None else value, MOST_PARTS, "or a fraction of a part such as 0.3"
     )
 
 
 def _load_whole(folder: Path, manifest: Manifest, budget: HostBudget | None) -> Graph:
-    if budget is not None and not any(n.features or "x" in n.attributes for n in manifest.nodes):
+    has_x = any(nodes.features or "x" in nodes.attributes for nodes in manifest.nodes)
+    if budget is not None and not has_x:
         raise ValueError(f"host_cache caches x, but {folder} has no x with a row per node.")
 
     def open_x(nodes: Nodes) -> Tensor | None:
@@ -89,7 +91,7 @@ def _load_whole(folder: Path, manifest: Manifest, budget: HostBudget | None) -> 
 
 
 def _load_part(folder: Path, remote_cache: float | int) -> Graph:
-    """What goes wrong on one rank is raised on all."""
+    """Opens this rank's part, on all ranks together. An error on one rank is raised on all."""
     if not (dist.is_available() and dist.is_initialized()):
         raise ValueError(
             f"{folder} is in parts, which need a rank each. Start under torchrun, and in your own "
@@ -99,7 +101,7 @@ def _load_part(folder: Path, remote_cache: float | int) -> Graph:
     opened = []
 
     def open_part(path: Path, partition: Partition) -> bool:
-        """Whether it has a cache."""
+        """Opens the part at `path`, and tells whether it has a remote cache."""
         open_x = functools.partial(open_part_features, path, partition=partition)
         opened.append(map_graph(path, read_manifest(path), open_x))
         whole, count = sum(map(bytes_of, partition.features.values())), max(partition.parts) + 1
@@ -135,22 +137,26 @@ def as_path(path: Any) -> Path:
 def _map_seeds(folder: Path, sections: Sequence[Nodes | Edges]) -> tuple[Any, Any]:
     """Returns the ids and the attributes of the seeds, by split and then by type, if any."""
     ids: dict[str, Any] = {}
-    known: dict[str, Any] = {}
+    attributes: dict[str, Any] = {}
     for section in sections:
         for split, seeds in section.seeds.items():
             ids.setdefault(split, {})[section.type] = map_tensor(StoredArray(folder, seeds.ids))
             if seeds.attributes or isinstance(section, Edges):
-                known.setdefault(split, {})[section.type] = {
+                attributes.setdefault(split, {})[section.type] = {
                     name: map_tensor(StoredArray(folder, array))
                     for name, array in seeds.attributes.items()
                 }
     if len(sections) == 1 and (isinstance(only := sections[0], Edges) or only.type is None):
-        ids, known = ({k: by_type[only.type] for k, by_type in a.items()} for a in (ids, known))
-    return ids, known
+        ids = {split: by_type[only.type] for split, by_type in ids.items()}
+        attributes = {split: by_type[only.type] for split, by_type in attributes.items()}
+    return ids, attributes
 
 
 def map_graph(folder: Path, manifest: Manifest, open_x: Callable[[Nodes], Tensor | None]) -> Graph:
-    """`open_x` gives a type's `x`, unless that is a plain mapping like its other attributes."""
+    """Maps a store's files into a graph.
+
+    `open_x` returns a node type's `x`, or None if `x` is to be mapped like any other attribute.
+    """
     counts = {nodes.type: nodes.count for nodes in manifest.nodes}
     data = Data() if None in counts else HeteroData()
 
@@ -170,7 +176,7 @@ def map_graph(folder: Path, manifest: Manifest, open_x: Callable[[Nodes], Tensor
     indexes = {}
     for edges in manifest.edges:
         store = ensure_store(data, edges.type)
-        store.update({name: map_tensor(stored(each)) for name, each in edges.attributes.items()})
+        store.update({name: map_tensor(stored(entry)) for name, entry in edges.attributes.items()})
         indexes[edges.type] = map_index(
             stored(edges.offsets),
             stored(edges.sources),

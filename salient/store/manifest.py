@@ -1,4 +1,4 @@
-"""A store's table of contents."""
+"""This module defines, reads and checks the manifest, which is a store's table of contents."""
 
 import dataclasses
 import json
@@ -36,7 +36,7 @@ _PLAIN_NAME = re.compile(r"\w[\w.-]*", re.ASCII)
 
 @dataclass(frozen=True)
 class ArrayFile:
-    """Little-endian values in row-major order, with nothing before or after them."""
+    """An array's file holds little-endian values in row-major order, and nothing else."""
 
     file: str
     dtype: str
@@ -50,36 +50,40 @@ class ArrayFile:
 
 @dataclass(frozen=True)
 class IdFiles:
+    """These files hold the ids that the nodes of one type had in the user's tables."""
+
     values: ArrayFile
-    """The integers, or the UTF-8 bytes of all the strings."""
+    """This holds the integers, or the UTF-8 bytes of all the strings."""
     offsets: ArrayFile | None
-    """Where each string starts, and where the last one ends."""
+    """These offsets say where each string starts, and where the last one ends."""
     lookup: ArrayFile | None = None
-    """A row of the ids' keys, ascending, and a row of their nodes. Early stores lack it."""
+    """This optional table has a row of the ids' keys, ascending, and a row of their nodes."""
 
 
 @dataclass(frozen=True)
 class Chunks:
+    """This says how the rows of a compressed `x` are grouped into chunks."""
+
     codec: str
     rows: int
-    """In each chunk but the last."""
+    """Every chunk but the last has this many rows."""
     offsets: ArrayFile
-    """Where each chunk starts, and where the last one ends."""
+    """These offsets say where each chunk starts, and where the last one ends."""
 
 
 @dataclass(frozen=True)
 class Features:
-    """An `x` that is quantised, reordered or compressed."""
+    """This describes an `x` that is quantised, reordered or compressed."""
 
     dtype: str
-    """Of the stored values."""
+    """The stored values have this dtype."""
     width: int
     values: ArrayFile
-    """The stored rows, or the bytes of all their chunks."""
+    """This holds the stored rows, or the bytes of all their chunks."""
     scales: ArrayFile | None
-    """A row of shifts and a row of scales: a feature is `(value + shift) * scale`."""
+    """This holds a row of shifts and a row of scales. A feature is `(value + shift) * scale`."""
     row_of: ArrayFile | None
-    """Each node's stored row."""
+    """This gives the stored row of each node."""
     chunks: Chunks | None
 
     def arrays(self) -> Iterator[ArrayFile]:
@@ -90,51 +94,61 @@ class Features:
 
 @dataclass(frozen=True)
 class Share:
-    """Which nodes of a type a part owns. Its `features` are theirs alone, by ascending id."""
+    """This says which nodes of a type a part owns.
+
+    The part's `features` hold the rows of those nodes alone, by ascending id.
+    """
 
     owners: ArrayFile
-    """Each node's part."""
+    """This gives the number of the part that owns each node."""
     count: int
 
 
 @dataclass(frozen=True)
 class Part:
+    """This identifies one part of a store that `--parts` divided."""
+
     number: int
     count: int
     whole: str
-    """The same in all parts of one store, and in no others."""
+    """This fingerprint is the same in all parts of one store, and in no others."""
 
 
 @dataclass(frozen=True)
 class StoredSeeds:
-    """The examples of one split: nodes, which may repeat, or links that are not among the edges."""
+    """These are one split's examples: nodes, which may repeat, or links that are not edges."""
 
     ids: ArrayFile
-    """Nodes are `[n]`, and links `[2, n]`."""
+    """The shape is `[n]` for nodes, and `[2, n]` for links."""
     attributes: dict[str, ArrayFile]
 
 
 @dataclass(frozen=True)
 class Nodes:
+    """This is the manifest's entry for one node type."""
+
     type: str | None
     count: int
     attributes: dict[str, ArrayFile]
     seeds: dict[str, StoredSeeds]
-    """They are listed by split."""
+    """The seeds are listed by split."""
     original_ids: IdFiles | None
     features: Features | None = None
     columns: dict[str, Any] | None = None
-    """A `Columns`, if the type was converted from tables."""
+    """This is a `Columns` as JSON, if the type was converted from tables."""
     share: Share | None = None
 
     @property
     def stored_rows(self) -> int:
-        """Of `features`."""
+        """Returns the number of rows in `features`, which in a part is the number of nodes it
+        owns."""
         return self.count if self.share is None else self.share.count
 
 
 @dataclass(frozen=True)
 class Edges:
+    """This is the manifest's entry for one edge type."""
+
     type: tuple[str, str, str] | None
     count: int
     offsets: ArrayFile
@@ -147,7 +161,10 @@ class Edges:
 
 @dataclass(frozen=True)
 class Extra:
-    """An attribute without a row per node or per edge: an array, or else a JSON value."""
+    """An extra is an attribute without a row per node or per edge.
+
+    It is an array or a JSON value.
+    """
 
     owner: str | tuple[str, str, str] | None
     name: str
@@ -188,7 +205,7 @@ class Manifest:
 
 @dataclass(frozen=True)
 class Record:
-    """How a store was made, which a graph carries from `load` to `save`."""
+    """A record says how a store was made. A graph carries it from `load` to `save`."""
 
     made: dict[str, Any]
     nodes: dict[Any, dict[str, Any] | None]
@@ -196,16 +213,16 @@ class Record:
 
     @classmethod
     def of(cls, manifest: Manifest) -> "Record":
-        nodes = {each.type: each.columns for each in manifest.nodes}
-        return cls(manifest.made, nodes, {each.type: each.columns for each in manifest.edges})
+        nodes = {entry.type: entry.columns for entry in manifest.nodes}
+        return cls(manifest.made, nodes, {entry.type: entry.columns for entry in manifest.edges})
 
 
 def _arrays_of(seeds: dict[str, StoredSeeds]) -> list[ArrayFile]:
-    return [array for own in seeds.values() for array in (own.ids, *own.attributes.values())]
+    return [array for split in seeds.values() for array in (split.ids, *split.attributes.values())]
 
 
 def checksum_of(document: dict[str, Any]) -> str:
-    """Of everything in a manifest but its own checksum."""
+    """Returns the checksum of everything in a manifest but its own checksum."""
     content = {key: value for key, value in document.items() if key != "checksum"}
     return xxhash.xxh3_64_hexdigest(
         json.dumps(content, sort_keys=True, separators=(",", ":")).encode()
@@ -213,7 +230,7 @@ def checksum_of(document: dict[str, Any]) -> str:
 
 
 def read_document(folder: Path) -> dict[str, Any]:
-    """The manifest of a store of any version, as plain JSON."""
+    """Returns the manifest of a store of any version, as plain JSON."""
     path = folder / FILE_NAME
     if not folder.exists():
         raise FileNotFoundError(
@@ -231,7 +248,7 @@ def read_document(folder: Path) -> dict[str, Any]:
 
 
 def read_manifest(folder: Path) -> Manifest:
-    """A manifest that agrees with itself. The files that it names are not looked at."""
+    """Reads a manifest and checks that it is consistent. The files that it names are not opened."""
     document, path = read_document(folder), folder / FILE_NAME
     version = document.get("version")
     if type(version) is not int or not 1 <= version <= VERSION:
@@ -323,7 +340,7 @@ def _check_features(features: Features, count: int) -> None:
 
 
 def _check_shape(name: str, shape: list[int]) -> None:
-    """A file's size vouches for neither an empty array's shape nor a compressed one's."""
+    """Refuses an absurd shape, which the size of an empty or compressed file would not reveal."""
     is_possible = len(shape) <= _MOST_AXES and math.prod(filter(None, shape)) <= _MOST_VALUES
     _require(is_possible, f"{name} cannot have the shape {brief(shape)}")
 

@@ -1,4 +1,4 @@
-"""Mapping a store's files into memory."""
+"""This module maps a store's files into memory."""
 
 import contextlib
 import functools
@@ -17,12 +17,12 @@ from salient.graph.file_pages import pair_mappings
 from salient.store.manifest import DTYPES, FILE_NAME, ArrayFile, read_manifest
 
 # Huge pages spare the TLB, but each miss reads 2 MB, which only a file that stays cached repays.
-_MOST_SHARE_ON_HUGE_PAGES = 0.25
+_MOST_FRACTION_ON_HUGE_PAGES = 0.25
 
 
 @dataclass(frozen=True)
 class StoredArray:
-    """Where an array lies. This is what a pickle holds in place of the values."""
+    """This says where an array lies on disk. A pickle holds it in place of the values."""
 
     folder: Path
     entry: ArrayFile
@@ -44,11 +44,12 @@ class StoredArray:
             )
 
     def array(self) -> Array:
-        """Read-only."""
+        """Maps the file as a read-only array."""
         return self._map(is_writable=False)
 
     def tensor(self) -> Tensor:
-        """Copy-on-write, since torch has no read-only tensors and a write would be a crash."""
+        """Maps the file as a copy-on-write tensor. torch has no read-only tensors, so a write to a
+        read-only mapping would crash."""
         return as_output(self._map(is_writable=True), DTYPES[self.entry.dtype]).tensor
 
     def __setstate__(self, state: dict[str, object]) -> None:
@@ -61,7 +62,7 @@ class StoredArray:
         dtype = storage_dtype(DTYPES[self.entry.dtype])
         if self.entry.size == 0:
             return np.empty(self.entry.shape, dtype)
-        is_cached = self.entry.size <= total_memory() * _MOST_SHARE_ON_HUGE_PAGES
+        is_cached = self.entry.size <= total_memory() * _MOST_FRACTION_ON_HUGE_PAGES
         with self.path.open("rb") as file:
             self._require_size(os.fstat(file.fileno()).st_size)
 
@@ -77,12 +78,12 @@ class StoredArray:
 
 @functools.lru_cache(1)
 def _entries_in(folder: Path, _stamp: object) -> dict[str, ArrayFile]:
-    """Kept, since each of a graph's thousands of arrays may ask."""
+    """Returns the manifest's arrays by file name, cached since thousands of arrays may ask."""
     return {entry.file: entry for entry in read_manifest(folder).arrays()}
 
 
 def _stamp(folder: Path) -> bytes | None:
-    """A manifest ends with its checksum."""
+    """Returns the manifest's last bytes, which hold its checksum and so identify it."""
     with contextlib.suppress(OSError), (folder / FILE_NAME).open("rb") as file:
         file.seek(-64, os.SEEK_END)
         return file.read()

@@ -1,4 +1,4 @@
-"""Between the nodes of one type and the ids by which users know them."""
+"""This module translates between the nodes of one type and the ids by which users know them."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -15,7 +15,10 @@ from salient.store.original_ids import OriginalIds, as_integers
 
 
 class NodeIds:
-    """7 and "7" are the same id. Where a store has no ids, they are the nodes' numbers."""
+    """This translates between one type's nodes and their original ids.
+
+    The ids 7 and "7" are the same. If a store has no original ids, a node's id is its number.
+    """
 
     def __init__(self, graph: Graph, node_type: NodeType, columns: Iterable[str] = ()) -> None:
         ids = graph.original_ids
@@ -25,7 +28,7 @@ class NodeIds:
         self._noun = node_type or "node"
         roles = graph._columns("nodes", node_type).get("roles", {})
         self.columns = [*columns, *roles.get("id", ()), self._noun, f"{self._noun} id"]
-        """What a column of these ids may be called."""
+        """A table's column of these ids may have any of these names."""
 
     def ids_of(self, nodes: Array) -> Array:
         return nodes if self._ids is None else np.asarray(self._ids[nodes])
@@ -41,17 +44,18 @@ class NodeIds:
         return np.asarray(np.where(is_number, numbers, hashes.view(np.int64))[places])
 
     def find(self, texts: Sequence[str]) -> Array:
-        """Negative where an id does not name one node."""
+        """Returns each id's node, or -1 if no node has that id, or -2 if several do."""
         if self._ids is not None:
             return self._ids._nodes_of(texts)
         nodes, is_number = as_integers(texts)
         return np.where(is_number & (nodes >= 0) & (nodes < self._count), nodes, -1)
 
     def nodes_of(self, ids: Any) -> Array:
+        """Returns the nodes that have these ids, and raises unless each id names exactly one."""
         ids = listed("ids", ids)
-        for each in ids:
-            if isinstance(each, bool) or not isinstance(each, int | str):
-                raise TypeError(f"An id must be an integer or a string, but one is {brief(each)}.")
+        for given in ids:
+            if isinstance(given, bool) or not isinstance(given, int | str):
+                raise TypeError(f"An id must be an integer or a string, but one is {brief(given)}.")
         nodes = self.find(list(map(str, ids)))
         if len(unknown := np.flatnonzero(nodes < 0)) > 0:
             others = f" In all, {len(unknown):,} ids fail." if len(unknown) > 1 else ""
@@ -60,15 +64,18 @@ class NodeIds:
         return nodes
 
     def owners(self, found: int) -> str:
+        """Words a negative result of `find` for a message, as in "no node"."""
         return f"{'no' if found == -1 else 'more than one'} {self._noun}"
 
 
 def listed(name: str, values: Any) -> list[Any]:
-    """With Python's own numbers and strings."""
+    """Returns `values` as a list in which tensors and NumPy values have become Python's own."""
     is_scalar = isinstance(values, str | bytes) or getattr(values, "ndim", 1) == 0
     if is_scalar or isinstance(values, Mapping | set) or not isinstance(values, Iterable):
         raise TypeError(f"{name} must be a list, but is {brief(values)}.")
+    if hasattr(values, "to_numpy"):
+        values = np.asarray(values)
     return [
-        each.tolist() if isinstance(each, Tensor | np.ndarray | np.generic) else each
-        for each in (np.asarray(values) if hasattr(values, "to_numpy") else values)
+        value.tolist() if isinstance(value, Tensor | np.ndarray | np.generic) else value
+        for value in values
     ]

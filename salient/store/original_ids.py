@@ -1,4 +1,4 @@
-"""The ids that nodes had in the user's files."""
+"""This module stores and looks up the ids that nodes had in the user's files."""
 
 import functools
 import re
@@ -20,7 +20,7 @@ _HASHED_AT_ONCE = 1 << 16
 
 
 class OriginalIds:
-    """Indexed like a NumPy vector, of int64 or of `str` objects. Only what is asked for is read."""
+    """The ids are indexed like a NumPy vector of int64 or `str`. Only those asked for are read."""
 
     def __init__(
         self, ids: StoredArray, offsets: StoredArray | None, lookup: StoredArray | None = None
@@ -36,8 +36,8 @@ class OriginalIds:
 
     @property
     def checksum(self) -> str:
-        """The same for the same ids in the same order."""
-        return "".join(each.entry.checksum for each in self._files[:2] if each is not None)
+        """Returns a checksum that is the same for the same ids in the same order."""
+        return "".join(file.entry.checksum for file in self._files[:2] if file is not None)
 
     def __len__(self) -> int:
         return len(self._values) if self._offsets is None else len(self._offsets) - 1
@@ -62,7 +62,7 @@ class OriginalIds:
         return f"OriginalIds({len(self)} ids, starting {self[:3].tolist()})"
 
     def _nodes_of(self, texts: Sequence[str]) -> Array:
-        """-1 for an id that no node has, and -2 for one that several have."""
+        """Returns each id's node, or -1 if no node has that id, or -2 if several do."""
         if self._offsets is None:
             wanted, may_exist = as_integers(texts)
         else:
@@ -98,12 +98,13 @@ class OriginalIds:
 
 
 def encode_ids(name: str, ids: Any, count: int) -> tuple[Array, Array | None]:
-    """The values and offsets that a store holds for a sequence of integers or of strings."""
+    """Returns the values and offsets that a store holds for a sequence of integers or of
+    strings."""
     if isinstance(ids, OriginalIds):
         encoded = ids._values, ids._offsets
     elif not isinstance(ids, Tensor | np.ndarray | list | tuple):
         return encode_ids(name, np.atleast_1d(ids), count)
-    elif len(ids) > 0 and all(isinstance(each, str) for each in ids):
+    elif len(ids) > 0 and all(isinstance(value, str) for value in ids):
         encoded = _encoded(ids)
     else:
         encoded = values.integers(name, ids, "or string ids"), None
@@ -114,17 +115,18 @@ def encode_ids(name: str, ids: Any, count: int) -> tuple[Array, Array | None]:
 
 
 def lookup_of(content: Array, offsets: Array | None) -> Array:
-    """A row of the ids' keys, ascending, and a row of their nodes."""
+    """Builds the table that finds a node by id: a row of ascending keys, and a row of their
+    nodes."""
     keys = _keys_of(content, offsets)
     order = keys.argsort(kind="stable")
     table = np.empty((2, len(keys)), np.int64)
-    keys.take(order, out=table[0], mode="clip")  # Which spares a copy.
+    keys.take(order, out=table[0], mode="clip")  # This mode spares a copy.
     table[1] = order
     return table
 
 
 def _keys_of(content: Array, offsets: Array | None) -> Array:
-    """What ids are looked up by: an integer itself, or the hash of a string."""
+    """Returns the keys that ids are looked up by: an integer itself, or the hash of a string."""
     if offsets is None:
         return np.asarray(content, np.int64)
     keys, data = np.empty(len(offsets) - 1, np.uint64), np.ascontiguousarray(content).data
@@ -136,13 +138,13 @@ def _keys_of(content: Array, offsets: Array | None) -> Array:
 
 
 def as_integers(texts: Sequence[str]) -> tuple[Array, Array]:
-    """Their values, and which of them are int64s in their plain spelling. The others give 0."""
+    """Returns the texts as int64, and a mask of those that spell one plainly. The others give 0."""
     numbers = [int(text) if _INTEGER.fullmatch(text) else 2**63 for text in texts]
-    fits = [-(2**63) <= each < 2**63 for each in numbers]
-    kept = [each * does_fit for each, does_fit in zip(numbers, fits, strict=True)]
+    fits = [-(2**63) <= number < 2**63 for number in numbers]
+    kept = [number if does_fit else 0 for number, does_fit in zip(numbers, fits, strict=True)]
     return np.array(kept, np.int64), np.array(fits, bool)
 
 
 def _encoded(texts: Any) -> tuple[Array, Array]:
-    pieces = [each.encode() for each in texts]
+    pieces = [text.encode() for text in texts]
     return np.frombuffer(b"".join(pieces), np.uint8), np.cumsum([0, *map(len, pieces)])

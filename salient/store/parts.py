@@ -1,4 +1,4 @@
-"""A folder of parts, and which of them each rank opens."""
+"""This module finds the parts of a store in a folder, and decides which one each rank opens."""
 
 import contextlib
 import re
@@ -15,27 +15,30 @@ def part_folder(folder: Path, number: int) -> Path:
 
 
 def parts_in(folder: Path) -> list[Path]:
-    """In their order. A store has none, even if it is itself a part."""
+    """Returns the folder's parts in order. A store holds none, even if it is itself a part."""
     if not folder.is_dir() or (folder / FILE_NAME).exists():
         return []
-    found = (each for each in folder.iterdir() if _NAME.fullmatch(each.name) and each.is_dir())
-    return sorted(found, key=lambda each: (len(each.name), each.name))
+    found = (path for path in folder.iterdir() if _NAME.fullmatch(path.name) and path.is_dir())
+    return sorted(found, key=lambda path: (len(path.name), path.name))
 
 
 def any_part(folder: Path) -> Path:
-    """A store that has all but the rows of x: the folder itself, unless it holds parts."""
+    """Returns the folder's first part, or the folder itself if it holds no parts.
+
+    Either is a store that has everything except, perhaps, some rows of `x`.
+    """
     return next(iter(parts_in(folder)), folder)
 
 
 def is_in_parts(folder: Path) -> bool:
-    """Whether it holds parts or is one. What is wrong with it shows when it is opened."""
+    """Tells whether the folder holds parts or is one. Any damage is left for `load` to report."""
     with contextlib.suppress(OSError, ValueError):
         return bool(parts_in(folder)) or read_document(folder).get("part") is not None
     return False
 
 
 def list_parts(folder: Path) -> dict[Part, Path]:
-    """The parts in a folder, or the one that it is."""
+    """Returns the parts in a folder, or the folder itself if it is a part."""
     found = {}
     for path in parts_in(folder) or [folder]:
         if (part := read_manifest(path).part) is None:
@@ -45,8 +48,13 @@ def list_parts(folder: Path) -> dict[Part, Path]:
 
 
 def choose_parts(seen: Sequence[dict[Part, Path]]) -> list[Part]:
-    """Each rank's part, given those that it sees. Ranks that see the same ones spread over them."""
-    everywhere = {part: (rank, path) for rank, own in enumerate(seen) for part, path in own.items()}
+    """Returns each rank's part, given the parts that each rank sees.
+
+    Ranks that see the same parts are spread evenly over them.
+    """
+    everywhere = {
+        part: (rank, path) for rank, visible in enumerate(seen) for part, path in visible.items()
+    }
     first = next(iter(everywhere))
     for part, (rank, path) in everywhere.items():
         if (part.whole, part.count) != (first.whole, first.count):
@@ -60,9 +68,9 @@ def choose_parts(seen: Sequence[dict[Part, Path]]) -> list[Part]:
             f"{', '.join(f'part-{number}' for number in missing)}."
         )
     chosen = []
-    for rank, own in enumerate(seen):
-        alike = [other for other, theirs in enumerate(seen) if theirs.keys() == own.keys()]
-        chosen.append(list(own)[alike.index(rank) * len(own) // len(alike)])
+    for rank, visible in enumerate(seen):
+        alike = [other for other, theirs in enumerate(seen) if theirs.keys() == visible.keys()]
+        chosen.append(list(visible)[alike.index(rank) * len(visible) // len(alike)])
     if unused := sorted(part.number for part in everywhere.keys() - chosen):
         raise ValueError(
             f"Each of the store's {first.count} parts needs a rank, but part-{unused[0]} gets none "

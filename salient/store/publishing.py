@@ -1,4 +1,4 @@
-"""Putting a store in place all at once, or not at all."""
+"""This module puts a store in place atomically, so that it appears whole or not at all."""
 
 import contextlib
 import ctypes
@@ -23,11 +23,11 @@ _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class StoreExistsError(FileExistsError):
-    """The destination holds a store, and leave to replace it was not given."""
+    """The destination holds a store, and the user did not ask to overwrite it."""
 
 
 class Staging(NamedTuple):
-    """Two empty folders on the destination's disk."""
+    """A store is written in these two folders, which start empty on the destination's disk."""
 
     store: Path
     scratch: Path
@@ -47,7 +47,7 @@ def publish(
             f"{destination} is a mount point or the working directory, so it cannot be swapped "
             "for a store. Name a folder inside it."
         )
-    if not overwrite:  # Before it waits for another writer, or gets in its way.
+    if not overwrite:  # Fail before waiting for another writer, or getting in its way.
         _check_replaceable(destination, overwrite, option)
     destination.parent.mkdir(parents=True, exist_ok=True)
     with writers_folder(destination, on_wait) as work:
@@ -69,7 +69,7 @@ def publish(
 
 
 def read_whole(folder: Path, read: Callable[[], T]) -> T:
-    """Calls `read` until the store was not replaced meanwhile, so as not to mix two of them."""
+    """Calls `read` again whenever the store was replaced during the call, so as not to mix two."""
     while True:
         with watching(folder) as is_same:
             try:
@@ -89,9 +89,9 @@ def watching(folder: Path) -> Iterator[Callable[[], bool]]:
         descriptor = os.open(folder, os.O_RDONLY | os.O_NONBLOCK)
     except (FileNotFoundError, NotADirectoryError):
         advice = "Make a store with `salient convert` or salient.save."
-        for each in leftovers(folder):
-            if (each / MOVED_ASIDE).exists():
-                advice = f"It is being replaced, or its writer died. The old one is in {each}."
+        for leftover in leftovers(folder):
+            if (leftover / MOVED_ASIDE).exists():
+                advice = f"It is being replaced, or its writer died. The old one is in {leftover}."
         raise FileNotFoundError(f"{folder} does not exist. {advice}") from None
     try:
         yield lambda: still_names(folder, descriptor)
@@ -131,7 +131,7 @@ def _move_into_place(store: Path, destination: Path, replaced: Path) -> None:
     elif not _exchange(store, destination):
         destination.rename(replaced)
         store.rename(destination)
-        replaced.rename(store)  # So that it is never put back.
+        replaced.rename(store)  # Otherwise the clean-up could put the old store back.
     flush_to_disk(destination.parent)
 
 

@@ -1,4 +1,4 @@
-"""A loaded graph's parts, which pickle as references to the store's files."""
+"""This module lets a loaded graph's arrays pickle as references to the store's files."""
 
 import copy
 from collections.abc import Callable, Hashable
@@ -17,16 +17,16 @@ from salient.store.mapping import StoredArray
 
 
 class MappedGraph(Graph):
-    """Pickles as references to its files, and the values of only what has changed."""
+    """A loaded graph pickles as references to its files, plus the values that have changed."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         attributes = copy.copy(self._attributes)
         for store in attributes.stores:
             for name, value in list(store.items()):
                 store[name] = _by_reference(value)
-        parts = self._topology, attributes, _by_reference(self.split), self.original_ids
+        arguments = self._topology, attributes, _by_reference(self.split), self.original_ids
         others = {name: _by_reference(vars(self)[name]) for name in OTHER_FIELDS}
-        return self._from_parts, (*parts, others)
+        return self._from_parts, (*arguments, others)
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +39,7 @@ class _MappedIndex(CscIndex):
 
 @dataclass(frozen=True)
 class _TensorOrigin:
-    """Unpickles as the tensor itself."""
+    """This records how a tensor was opened, and unpickles as the tensor itself."""
 
     opener: Callable[..., Tensor]
     arguments: tuple[Any, ...]
@@ -54,7 +54,7 @@ _origins = WeakIdKeyDictionary()
 
 def _by_reference(value: Any) -> Any:
     if type(value) is dict:
-        return {key: _by_reference(each) for key, each in value.items()}
+        return {key: _by_reference(item) for key, item in value.items()}
     origin = _origins.get(value) if isinstance(value, Tensor) else None
     if origin is None or origin.fingerprint is None or value.requires_grad:
         return value
@@ -68,7 +68,7 @@ def _by_reference(value: Any) -> Any:
 
 
 def is_as_stored(value: Any) -> bool:
-    """Whether it is a store's tensor that has not been changed."""
+    """Tells whether `value` is a store's tensor that has not been changed."""
     return _by_reference(value) is not value
 
 

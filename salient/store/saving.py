@@ -1,4 +1,4 @@
-"""Writing a graph that is in memory as a store."""
+"""This module writes a graph that is in memory as a store."""
 
 import dataclasses
 import json
@@ -66,30 +66,31 @@ def _write_graph(writer: StoreWriter, graph: Graph) -> Manifest:
     record = _still_true(graph)
     manifest = Manifest(record.made | provenance(source="salient.save"), [], [])
     splits = {
-        part: _by_node_type(f"split[{part!r}]", ids, topology) for part, ids in graph.split.items()
+        split_name: _by_node_type(f"split[{split_name!r}]", ids, topology)
+        for split_name, ids in graph.split.items()
     }
     original_ids = _by_node_type("original_ids", graph.original_ids, topology)
     examples = {
-        part: _by_node_type(f"split_attributes[{part!r}]", known, topology)
-        for part, known in graph.split_attributes.items()
+        split_name: _by_node_type(f"split_attributes[{split_name!r}]", by_name, topology)
+        for split_name, by_name in graph.split_attributes.items()
     }
-    held_links = {part: _held_links(graph, part) for part in graph.link_split}
+    held_links = {split_name: _held_links(graph, split_name) for split_name in graph.link_split}
     sections: dict[tuple[str, Any], tuple[str, dict[str, ArrayFile]]] = {}
 
     for number, (node_type, count) in enumerate(topology.num_nodes.items()):
         prefix, ids = f"nodes{number}", None
         members = {
-            part: (
-                _split_ids(f"split[{part!r}]", by_type[node_type], count),
-                examples.get(part, {}).get(node_type, {}),
+            split_name: (
+                _split_ids(f"split[{split_name!r}]", by_type[node_type], count),
+                examples.get(split_name, {}).get(node_type, {}),
             )
-            for part, by_type in splits.items()
+            for split_name, by_type in splits.items()
             if node_type in by_type
         }
         overlaps.refuse_shared_nodes(title_of(node_type), members)
         split = {
-            part: _write_seeds(writer, f"{prefix}.split.{part}", "", *seeds)
-            for part, seeds in members.items()
+            split_name: _write_seeds(writer, f"{prefix}.split.{split_name}", "", *seeds)
+            for split_name, seeds in members.items()
         }
         if node_type in original_ids:
             encoded = encode_ids("original_ids", original_ids[node_type], count)
@@ -102,12 +103,16 @@ def _write_graph(writer: StoreWriter, graph: Graph) -> Manifest:
     for number, (edge_type, index) in enumerate(topology.indexes.items()):
         prefix = f"edges{number}"
         edges = _write_index(writer, prefix, edge_type, index)
-        links = {part: own[edge_type] for part, own in held_links.items() if edge_type in own}
+        links = {
+            split_name: by_type[edge_type]
+            for split_name, by_type in held_links.items()
+            if edge_type in by_type
+        }
         times = stores_of(graph._attributes)[edge_type].get("edge_time")
         overlaps.refuse_shared_links(title_of(edge_type), links, index, times)
         held_out = {
-            part: _write_seeds(writer, f"{prefix}.{part}", ".links", *seeds)
-            for part, seeds in links.items()
+            split_name: _write_seeds(writer, f"{prefix}.{split_name}", ".links", *seeds)
+            for split_name, seeds in links.items()
         }
         manifest.edges.append(
             dataclasses.replace(edges, seeds=held_out, columns=record.edges.get(edge_type))
@@ -115,7 +120,9 @@ def _write_graph(writer: StoreWriter, graph: Graph) -> Manifest:
         sections["edge", edge_type] = prefix, manifest.edges[-1].attributes
 
     levels = {
-        (a.store, a.name): a.level for a in classify(graph._attributes, topology) if not a.axis
+        (attribute.store, attribute.name): attribute.level
+        for attribute in classify(graph._attributes, topology)
+        if not attribute.axis
     }
     for key, store in ({None: graph._own_store()} | stores_of(graph._attributes)).items():
         if key is not None and ("node", key) not in sections and ("edge", key) not in sections:
@@ -136,33 +143,36 @@ def _write_graph(writer: StoreWriter, graph: Graph) -> Manifest:
 
 
 def _still_true(graph: Graph) -> Record:
-    """The record of the graph's store, less what it says of features that have since changed."""
+    """Returns the record of the graph's store, less what it says of features that have changed."""
     record = graph._record or Record({}, {}, {})
     stores = stores_of(graph._attributes)
 
     def kept(records: dict[Any, Any], name: str) -> dict[Any, Any]:
         return {
-            key: each if is_as_stored(stores[key].get(name)) else each | {"features": []}
-            for key, each in records.items()
-            if each is not None
+            key: columns if is_as_stored(stores[key].get(name)) else columns | {"features": []}
+            for key, columns in records.items()
+            if columns is not None
         }
 
     made = dict(record.made)
-    if isinstance(options := made.pop("options", None), dict):  # x is now stored plain.
-        made["options"] = {
-            k: options[k] for k in ("undirected", "self_loops", "keep_parallel") if k in options
-        }
+    # The options that encoded x are dropped, since it is saved plain.
+    if isinstance(options := made.pop("options", None), dict):
+        edge_options = ("undirected", "self_loops", "keep_parallel")
+        made["options"] = {name: options[name] for name in edge_options if name in options}
     return Record(made, kept(record.nodes, "x"), kept(record.edges, "edge_attr"))
 
 
-def _held_links(graph: Graph, part: str) -> dict[EdgeType, tuple[Array, dict[str, Any]]]:
-    """Checked, each with its attributes."""
-    topology, label, held = graph._topology, f"link_split[{part!r}]", {}
-    given, known = graph.link_split[part], graph.link_attributes.get(part, {})
+def _held_links(graph: Graph, split_name: str) -> dict[EdgeType, tuple[Array, dict[str, Any]]]:
+    """Checks one split's held-out links, and returns them with their attributes by edge type."""
+    topology, label, held = graph._topology, f"link_split[{split_name!r}]", {}
+    given, known = graph.link_split[split_name], graph.link_attributes.get(split_name, {})
     if not isinstance(given, dict):
         if len(topology.indexes) != 1:
             raise TypeError(f"{label} must be a dict by edge type, but is {brief(given)}.")
-        given, known = (dict.fromkeys(topology.indexes, each) for each in (given, known))
+        given, known = (
+            dict.fromkeys(topology.indexes, given),
+            dict.fromkeys(topology.indexes, known),
+        )
     for key, value in given.items():
         edge_type = key if key in topology.indexes else topology.edge_type(label, key)
         if (links := values.to_numpy(label, value)).ndim != 2 or len(links) != 2:
@@ -181,7 +191,9 @@ def _write_seeds(
             raise ValueError(
                 f"{key} must have a row per link or node of its split, but has {len(rows)}."
             )
-    attributes = {key: _write_array(writer, f"{name}.{key}", key, v) for key, v in known.items()}
+    attributes = {
+        key: _write_array(writer, f"{name}.{key}", key, rows) for key, rows in known.items()
+    }
     return StoredSeeds(writer.write(name + suffix, "int64", [ids], ids.shape[1:]), attributes)
 
 
@@ -201,7 +213,7 @@ def _by_node_type(name: str, value: Any, topology: Topology) -> dict[NodeType, A
         return {None: value}
     if not isinstance(value, dict):
         raise TypeError(f"{name} must be a dict by node type, but is {brief(value)}.")
-    return {topology.node_type(name, key): each for key, each in value.items() if each is not None}
+    return {topology.node_type(name, key): item for key, item in value.items() if item is not None}
 
 
 def _split_ids(name: str, value: Any, count: int) -> Array:
@@ -229,7 +241,8 @@ def _write_array(writer: StoreWriter, name: str, label: str, value: Tensor | Arr
 
 
 def _blocks(value: Tensor | Array) -> Iterator[Array]:
-    """So that what is strided or on a device is never copied whole."""
+    """Yields the rows in blocks, so that a value that is strided or on a device is not copied
+    whole."""
     value = value.as_tensor() if hasattr(value, "as_tensor") else value
     step = max(1, _BLOCK_BYTES * len(value) // max(value.nbytes, 1))
     for start in range(0, len(value), step):

@@ -1,4 +1,4 @@
-"""Reading a store's `x` from start to end, as it is stored."""
+"""This module reads a store's `x` from start to end, as it is stored."""
 
 import dataclasses
 import itertools
@@ -15,13 +15,16 @@ from salient.store.mapping import StoredArray
 
 @dataclass(frozen=True)
 class FeatureScan:
+    """A scan reads and checks the files of one node type's `x`, without restoring its values."""
+
     folder: Path
     count: int
     features: Features
 
     @classmethod
     def of(cls, folder: Path, nodes: Nodes) -> "FeatureScan | None":
-        """None unless the nodes' `x` is a matrix of floats, in whichever encoding."""
+        """Returns a scan of the nodes' `x`, or None unless that is a matrix of floats in any
+        encoding."""
         if nodes.features is not None:
             return cls(folder, nodes.stored_rows, nodes.features)
         x = nodes.attributes.get("x")
@@ -56,7 +59,7 @@ class FeatureScan:
         return row_of
 
     def blocks(self, rows: int) -> Iterator[Array]:
-        """About `rows` stored rows at a time, decompressed."""
+        """Yields the stored rows, decompressed, about `rows` at a time."""
         features = self.features
         dtype = storage_dtype(DTYPES[features.dtype])
         contents = (

@@ -1,4 +1,4 @@
-"""Writing a store's files, each from start to end."""
+"""This module writes a store's files, each from start to end."""
 
 import contextlib
 import importlib.metadata
@@ -22,7 +22,7 @@ HUGE_PAGE = 2 << 20
 
 
 class ArrayWriter:
-    """Takes an array's rows in blocks."""
+    """This writes an array to a file, taking its rows in blocks."""
 
     def __init__(self, file: BinaryIO, dtype: str, row_shape: Sequence[int]) -> None:
         self._file, self._dtype, self._row_shape = file, dtype, list(row_shape)
@@ -31,7 +31,8 @@ class ArrayWriter:
         self.rows = 0
 
     def append(self, block: Array) -> None:
-        """bfloat16 comes as int16, since NumPy lacks it. Other dtypes are cast."""
+        """Appends rows, cast to the file's dtype. bfloat16 must come as int16, since NumPy lacks
+        it."""
         stored = storage_dtype(DTYPES[self._dtype]).newbyteorder("<")
         content = np.ascontiguousarray(block, stored).reshape(-1).view(np.uint8).data
         self._hash.update(content)
@@ -54,14 +55,14 @@ class ArrayWriter:
 
 
 class StoreWriter:
-    """Fills an empty folder."""
+    """This writes a store's arrays and manifest into an empty folder."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
     @contextlib.contextmanager
     def open(self, name: str, dtype: str, row_shape: Sequence[int] = ()) -> Iterator[ArrayWriter]:
-        """`name` only suggests the file's name, so it may be any text."""
+        """Opens a new array's file. `name` only suggests the file's name, so it may be any text."""
         stem = re.sub(r"[^\w.-]", "_", name, flags=re.ASCII)[:_LONGEST_STEM].lower()
         while (path := self.folder / f"{stem}.bin").exists():
             stem += "_"
@@ -87,7 +88,10 @@ class StoreWriter:
         return IdFiles(text, self.write(f"{name}.offsets", "int64", [offsets]), lookup)
 
     def link(self, path: Path) -> bool:
-        """Shares another store's file, if the file system can. Neither store ever changes it."""
+        """Hard-links another store's file, and tells whether that worked.
+
+        Neither store changes it.
+        """
         try:
             (self.folder / path.name).hardlink_to(path.resolve())
         except OSError:
@@ -105,7 +109,7 @@ class StoreWriter:
 
 
 def provenance(**details: Any) -> dict[str, Any]:
-    """A manifest's record of how the store was made."""
+    """Returns a manifest's record of how the store was made."""
     try:
         release = importlib.metadata.version("salient-gnn")
     except importlib.metadata.PackageNotFoundError:
