@@ -1,1 +1,1 @@
-"""Where a batch's rows come from."""
+"""This package gathers a batch's feature rows from memory, caches, files and other ranks."""

@@ -1,4 +1,7 @@
-"""`x_neighbors`: reducing the rows of each node's sampled sources while they are gathered."""
+"""This module computes `x_neighbors`, the sum or mean of each node's sampled sources' rows.
+
+The rows are reduced while they are gathered.
+"""
 
 from collections.abc import Sequence
 from typing import Any, Protocol
@@ -20,8 +23,11 @@ DTYPES = torch.float32, torch.float16, torch.bfloat16
 
 
 class Aggregator(Protocol):
-    """A `RowSource` of float32 sums or means. Every one adds in the order of the edges, so all give
-    the same bits."""
+    """An aggregator is like a `RowSource`, but gives float32 sums or means of rows.
+
+    Aggregators that read the host's rows add in the order of the edges, so they all give the same
+    bits.
+    """
 
     def prepare(self, neighborhood: Neighborhood, slicing: Slicing) -> Any:
         return None
@@ -32,8 +38,8 @@ class Aggregator(Protocol):
 
 
 def find_features(attributes: Sequence[Attribute]) -> Attribute:
-    """The `x` of a homogeneous graph, if it can be aggregated."""
-    x = next((each for each in attributes if each.key == (None, "x")), None)
+    """Returns the `x` of a homogeneous graph, and raises if it cannot be aggregated."""
+    x = next((attribute for attribute in attributes if attribute.key == (None, "x")), None)
     if x is None or x.level != "node" or x.axis != 0:
         raise ValueError("aggregate needs data.x, with a row per node.")
     if (reason := why_not_aggregated(x.value)) is not None:
@@ -42,23 +48,26 @@ def find_features(attributes: Sequence[Attribute]) -> Attribute:
 
 
 def why_not_aggregated(x: Any) -> str | None:
+    """Returns the end of a sentence that says why `x` cannot be aggregated, or None if it can."""
     is_dense = isinstance(x, np.ndarray) or getattr(x, "layout", None) == torch.strided
     if not is_dense or x.ndim != 2 or x.dtype not in (*DTYPES, np.float32, np.float16):
         return (
             "needs x to be a dense matrix of float32, float16 or bfloat16, or an int8 store's, but "
             f"it is {brief(x)}"
         )
-    return (
-        "cannot carry a gradient to a trainable x" if getattr(x, "requires_grad", False) else None
-    )
+    if getattr(x, "requires_grad", False):
+        return "cannot carry a gradient to a trainable x"
+    return None
 
 
 class HostAggregator(Aggregator):
+    """This aggregator reduces the rows on the host, with the native core."""
+
     def __init__(self, rows: HostRows, is_mean: bool) -> None:
         self._rows, self._is_mean = rows, is_mean
 
     def prepare(self, neighborhood: Neighborhood, slicing: Slicing) -> Tensor:
-        rows, (ids, bounds) = self._rows, (each.numpy() for each in neighborhood)
+        rows, (ids, bounds) = self._rows, (tensor.numpy() for tensor in neighborhood)
         table = rows.array
         if table is None or table.strides[1] != table.itemsize:  # Fetch each row, but only once.
             distinct, ids = np.unique(ids, return_inverse=True)
@@ -75,8 +84,10 @@ class HostAggregator(Aggregator):
 
 
 class InPlaceAggregator(Aggregator):
-    """For an `x` that is on the device already. It sums a long row in pieces, which rounds in
-    another way."""
+    """This aggregator reads an `x` that is on the device already.
+
+    It sums a long neighbourhood in pieces, so it rounds differently from the others.
+    """
 
     def __init__(self, x: Tensor, is_mean: bool, device: Device) -> None:
         self._x, self._is_mean, self._device = x, is_mean, device

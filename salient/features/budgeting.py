@@ -1,4 +1,4 @@
-"""Spending a cache's bytes on the rows that are most likely to be needed."""
+"""This module spends a cache's bytes on the rows that are most likely to be needed."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -20,14 +20,17 @@ def choose_nodes(
     popularity: Callable[[], Mapping[NodeType, Array]],
     candidates: Mapping[NodeType, Array],
 ) -> dict[NodeType, Array | None]:
-    """The nodes of each type to cache, or None for all. A type may have a mask of `candidates`.
+    """Returns the nodes of each type to cache, or None for all.
+
+    `candidates` may limit a type's choice by a mask.
 
     A cached row saves its own bytes each time it is needed, so the likeliest rows are the best use
     of the budget, whatever their widths.
     """
-    masks = [candidates.get(key, np.ones(each.shape[0], bool)) for key, each in rows.items()]
-    widths = [bytes_of(each) // max(each.shape[0], 1) for each in rows.values()]
-    if budget >= sum(np.count_nonzero(m) * width for m, width in zip(masks, widths, strict=True)):
+    masks = [candidates.get(key, np.ones(source.shape[0], bool)) for key, source in rows.items()]
+    widths = [bytes_of(source) // max(source.shape[0], 1) for source in rows.values()]
+    total = sum(np.count_nonzero(mask) * width for mask, width in zip(masks, widths, strict=True))
+    if budget >= total:
         return {key: np.flatnonzero(candidates[key]) if key in candidates else None for key in rows}
     by_type, counts = popularity(), [len(mask) for mask in masks]
     order = np.argsort(-np.concatenate([by_type[key] for key in rows]), kind="stable")

@@ -1,4 +1,4 @@
-"""Feature rows that stay on the device, so that the host slices and copies only the others."""
+"""This module keeps feature rows on the device, so the host slices and copies only the others."""
 
 import math
 from collections.abc import Callable
@@ -24,11 +24,11 @@ _BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64, 16: torc
 
 @dataclass(frozen=True, eq=False)
 class FeatureCache:
-    """A snapshot of some rows of one node attribute, as they are stored."""
+    """A cache holds a snapshot of some rows of one node attribute, as they are stored."""
 
     rows: Tensor
     slot_of: Array | None
-    """For each node, its place in `rows` or -1. None if `rows` is all of them, in order."""
+    """This gives each node's place in `rows`, or -1. It is None if `rows` has all, in order."""
     dtype: torch.dtype
 
     @classmethod
@@ -61,7 +61,10 @@ class CachedRows(RowSource):
     source: HostRows
 
     def prepare(self, ids: Array, slicing: Slicing) -> tuple[Tensor, Tensor, Tensor] | None:
-        """Each row's slot, and the positions and rows of the misses. None if all are cached."""
+        """Returns each row's slot in the cache, and the positions and rows of the misses.
+
+        It returns None if the cache holds the whole attribute.
+        """
         slot_of, shape = self.cache.slot_of, (len(ids),)
         slicing.costs["cache_lookups"] += len(ids)
         if slot_of is None:
@@ -87,7 +90,7 @@ class CachedRows(RowSource):
 
 
 def number_slots(nodes: Array, num_nodes: int) -> Array:
-    """For each node, its place in `nodes` or -1."""
+    """Returns, for each node of the graph, its place in `nodes` or -1."""
     slot_of = np.full(num_nodes, -1, id_dtype(len(nodes)))
     slot_of[nodes] = np.arange(len(nodes))
     return slot_of

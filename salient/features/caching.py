@@ -1,11 +1,11 @@
-"""Choosing, sizing and sharing the feature caches of a loader."""
+"""This module chooses, sizes and shares the feature caches of a loader."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from salient._arrays import Array
-from salient._checks import share_or_size, size_text, warn
+from salient._checks import fraction_or_size, size_text, warn
 from salient._device import Device
 from salient.features.budgeting import bytes_of, choose_nodes
 from salient.features.cache import FeatureCache
@@ -20,13 +20,13 @@ from salient.graph.source import Source
 from salient.graph.topology import NodeType, Topology
 
 # The model's needs are not known yet, so "auto" leaves it the other half.
-_AUTO_SHARE_OF_FREE_MEMORY = 0.5
+_AUTO_FRACTION_OF_FREE_MEMORY = 0.5
 
 
 @dataclass(frozen=True, eq=False)
 class _Shared:
     cache: FeatureCache | None
-    """None if none of these features made it into the budget."""
+    """This is None if none of these features made it into the budget."""
     request: Any
     checksum: bytes | None
 
@@ -35,12 +35,12 @@ _shared: SharedResults[_Shared] = SharedResults()
 
 
 class CacheSupply:
-    """Holds one loader's caches, and makes them again when its features have changed."""
+    """This holds one loader's caches, and makes them again when its features have changed."""
 
     def __init__(self, request: Any, device: Device) -> None:
         self._request: Any = "auto"
         if not (isinstance(request, str) and request == "auto"):
-            self._request = share_or_size(
+            self._request = fraction_or_size(
                 "feature_cache", request, 1, "a fraction from 0 to 1, or 'auto'"
             )
         self._device = device
@@ -64,8 +64,8 @@ class CacheSupply:
                 found[key] = shared = None
         before = self._held
         if any(
-            s is not None and s is not before.get(k) and s.request != self._request
-            for k, s in found.items()
+            entry is not None and entry is not before.get(key) and entry.request != self._request
+            for key, entry in found.items()
         ):
             warn("feature_cache has no effect on the size of a cache that another loader made.")
         del before  # Stale caches must go before their successors are measured against free memory.
@@ -80,7 +80,7 @@ class CacheSupply:
             self._held[key] = _shared.add(
                 features[key].value, variant, _Shared(cache, self._request, checksums[key])
             )
-        return {key: each.cache for key, each in self._held.items() if each.cache is not None}
+        return {key: entry.cache for key, entry in self._held.items() if entry.cache is not None}
 
     def release(self) -> None:
         self._held = {}
@@ -88,7 +88,7 @@ class CacheSupply:
     def _budget(self, total: int) -> int:
         free = self._device.free_bytes()
         if self._request == "auto":
-            return int(free * _AUTO_SHARE_OF_FREE_MEMORY)
+            return int(free * _AUTO_FRACTION_OF_FREE_MEMORY)
         is_fraction = isinstance(self._request, float)
         budget = min(total, round(total * self._request) if is_fraction else self._request)
         if budget > free:
@@ -100,7 +100,7 @@ class CacheSupply:
 
 
 def stored_features(source: Source, topology: Topology) -> dict[NodeType, StoreRows]:
-    """Each node type's `x`, where it is read from a store."""
+    """Returns the rows of each node type whose `x` is read from a store as needed."""
     stores = {} if source.is_remote else stores_of(source.attributes)
     found = {key: stores[key].get("x") for key in topology.num_nodes if key in stores}
     return {
@@ -113,17 +113,20 @@ def stored_features(source: Source, topology: Topology) -> dict[NodeType, StoreR
 
 
 def find_partition(source: Source) -> Partition | None:
-    """That of the attributes which are in parts, if any are."""
+    """Returns the `Partition` of the attributes that are in parts, or None if none are."""
     stores = () if source.is_remote else source.attributes.stores
     held = (part_rows_of(value) for store in stores for value in store.values())
     found = {rows.partition for rows in held if rows is not None}
     if len(found) > 1:
-        raise ValueError("data has features in parts from two calls of salient.load. Use one's.")
+        raise ValueError(
+            "data has features in parts from two calls of salient.load. Take them all from one "
+            "call."
+        )
     return next(iter(found), None)
 
 
 def _checksum_of(x: Attribute) -> bytes | None:
-    """Features that are read from a store as they are needed cannot be written to."""
+    """Returns a checksum of `x`, or None if it is read from a store and so cannot be written to."""
     array = None if isinstance(x.value, StoredFeatures) else host_rows(x).array
     return None if array is None else checksum(array)
 
@@ -131,19 +134,21 @@ def _checksum_of(x: Attribute) -> bytes | None:
 def _features(source: Source, topology: Topology) -> dict[NodeType, Attribute]:
     attributes = () if source.is_remote else classify(source.attributes, topology)
     features: dict[Any, Attribute] = {
-        each.store: each for each in attributes if each.name == "x" and each.level == "node"
+        attribute.store: attribute
+        for attribute in attributes
+        if attribute.name == "x" and attribute.level == "node"
     }
     if not features:
         raise ValueError("feature_cache caches x, but data has no x with a row per node.")
-    for each in features.values():
-        if getattr(each.value, "requires_grad", False):
+    for attribute in features.values():
+        if getattr(attribute.value, "requires_grad", False):
             raise ValueError(
-                f"feature_cache takes a snapshot, but {each.label} is trainable. Leave "
+                f"feature_cache takes a snapshot, but {attribute.label} is trainable. Leave "
                 "feature_cache out, or move the features to the device."
             )
-        if not has_row_source(each) or each.axis != 0:
+        if not has_row_source(attribute) or attribute.axis != 0:
             raise ValueError(
-                f"feature_cache needs dense features on the CPU, but {each.label} is not. Leave "
-                "feature_cache out."
+                f"feature_cache needs dense features on the CPU, but {attribute.label} is not. "
+                "Leave feature_cache out."
             )
     return features

@@ -1,4 +1,4 @@
-"""The row source whose rows the device gathers by itself."""
+"""This module defines the row sources whose rows the device gathers by itself."""
 
 import math
 from typing import Any
@@ -25,7 +25,7 @@ _WORDS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 class _Reach:
-    """An attribute's rows as a kernel finds them: in the cache, or else in the host's memory."""
+    """This tells a kernel where an attribute's rows are: in the cache, or in the host's memory."""
 
     def __init__(
         self,
@@ -63,11 +63,13 @@ class _Reach:
         )
 
     def _follow(self) -> None:
-        if any(each.has_moved for each in self._residents):
+        """Finds the rows again if `share_memory_()` has moved them."""
+        if any(resident.has_moved for resident in self._residents):
             self._bind()
 
     def _reach(self, array: Any, is_cacheable: bool) -> tuple[Tensor, int, Any, Any]:
-        """The first four fields of a `RowTable`."""
+        """Makes `array` readable by the device, and returns the first four fields of a
+        `RowTable`."""
         cached = ", keep it on the device with feature_cache=1.0" if is_cacheable else ""
         remedy = f"Replace it by its clone(){cached}, or use gather_on='host'."
         if self._device.pins and (shared := in_file_pages(array)) is not None:
@@ -104,10 +106,10 @@ class _Reach:
 
 
 class DeviceRows(_Reach, RowSource):
-    """Hits come from the cache, and misses straight from the host's memory, in one kernel."""
+    """One kernel takes cache hits from the cache, and misses straight from the host's memory."""
 
     def prepare(self, ids: Array, slicing: Slicing) -> None:
-        """The ids may be a user's, and a kernel cannot raise."""
+        """Checks the ids on the host, since they may be a user's and a kernel cannot raise."""
         check_range(
             f"A batch's list of rows of {self._label}", ids, self._rows.shape[self._axis], "they"
         )
@@ -125,7 +127,7 @@ class DeviceRows(_Reach, RowSource):
         return out
 
     def compile(self) -> None:
-        """Launches the kernel for no real row, so that a failure to compile it shows now."""
+        """Launches the kernel on no real row, so that a failure to compile it shows early."""
         zero = self._device.empty((1,), torch.int64).zero_()
         self.fill(self.empty(1), zero, limit=zero)
 
@@ -152,6 +154,8 @@ class DeviceRows(_Reach, RowSource):
 
 
 class DeviceAggregator(_Reach, Aggregator):
+    """This aggregator reduces rows in a kernel that reads the cache and the host's memory."""
+
     def __init__(
         self,
         x: Attribute,
@@ -174,7 +178,7 @@ class DeviceAggregator(_Reach, Aggregator):
         return out
 
     def compile(self) -> None:
-        """Launches the kernel for no edge, so that a failure to compile it shows now."""
+        """Launches the kernel on no edge, so that a failure to compile it shows early."""
         ids = self._device.empty((1,), torch.int64)
         self.fill(self.empty(1), (ids, self._device.empty((2,), torch.int32).zero_()))
 

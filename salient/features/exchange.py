@@ -1,4 +1,4 @@
-"""Trading rows with the ranks that hold the other parts.
+"""This module trades feature rows with the ranks that hold the other parts.
 
 All ranks take the same rounds, on their loops' threads, so their collectives and DDP's come in one
 order everywhere. A round has three `all_to_all`s: a header with its counts, its ids, and the rows
@@ -36,31 +36,34 @@ _FETCH_BYTES = 64 << 20
 
 
 class RowRequest:
-    """What some gaps need, of each node type and from each rank. It is made on any thread."""
+    """A request lists the rows that some gaps need, by node type and by the rank to ask.
+
+    It may be made on any thread.
+    """
 
     def __init__(self, partition: Partition, gaps: Sequence[Gap] = ()) -> None:
         self.ids: dict[NodeType, Array] = {}
         self.counts: dict[NodeType, list[int]] = {}
         self.places: list[tuple[Gap, Array]] = []
-        """Where each gap's rows will be among those of its type."""
+        """This says where each gap's rows will be among the received rows of its type."""
         self.rows: dict[NodeType, Tensor] = {}
-        """Bytes, once they are on their way."""
+        """These buffers receive the rows as bytes. They exist once the rows are on their way."""
         self.works: list[Any] = []
         servers = partition.servers()
         for node_type, rows in partition.features.items():
-            own = [gap for gap in gaps if gap.node_type == node_type]
+            of_type = [gap for gap in gaps if gap.node_type == node_type]
             dtype = id_dtype(rows.shape[0])
-            ids = np.concatenate([np.empty(0, dtype), *(gap.ids for gap in own)], dtype=dtype)
+            ids = np.concatenate([np.empty(0, dtype), *(gap.ids for gap in of_type)], dtype=dtype)
             asked = servers.take(partition.owners[node_type].take(ids))
             order, places = np.argsort(asked, kind="stable"), np.empty(len(ids), np.int64)
             places[order] = np.arange(len(ids))
             self.ids[node_type] = ids.take(order)
             self.counts[node_type] = np.bincount(asked, minlength=len(partition.parts)).tolist()
-            cuts = np.cumsum([len(gap.ids) for gap in own], dtype=np.int64)
-            self.places += zip(own, np.split(places, cuts), strict=False)
+            cuts = np.cumsum([len(gap.ids) for gap in of_type], dtype=np.int64)
+            self.places += zip(of_type, np.split(places, cuts), strict=False)
 
     def fill(self, threads: int) -> None:
-        """From rows that have reached the host."""
+        """Fills the gaps with the received rows, which must have reached the host."""
         for gap, places in self.places:
             rows, out = self.rows[gap.node_type].numpy(), as_bytes(gap.out.array)
             _native.move_rows(rows, places, out, gap.positions, threads)
@@ -68,7 +71,7 @@ class RowRequest:
 
 @dataclass(eq=False)
 class _Turns:
-    """The rounds that a group has had, from all exchanges and threads."""
+    """This counts the rounds that a process group has had, across all exchanges and threads."""
 
     count: int = 0
     lock: Any = field(default_factory=threading.RLock)
@@ -79,7 +82,7 @@ _turns: "weakref.WeakKeyDictionary[Any, _Turns]" = weakref.WeakKeyDictionary()
 
 @dataclass(eq=False)
 class _Asked:
-    """A round whose ids are on their way."""
+    """This is a round whose ids are on their way, and whose rows have yet to be served."""
 
     request: RowRequest
     counts: dict[NodeType, list[int]]
@@ -92,7 +95,7 @@ def _on_host(_: Costs) -> contextlib.AbstractContextManager[None]:
 
 
 class Exchange:
-    """The rounds of one epoch."""
+    """An exchange runs one epoch's rounds of asking other ranks for rows and serving theirs."""
 
     def __init__(
         self,
@@ -102,12 +105,12 @@ class Exchange:
         backend: str = "gloo",
         on_device: Callable[[Costs], contextlib.AbstractContextManager[Upload | None]] = _on_host,
     ) -> None:
-        """With `on_device`, rows are sent from there within its block, and arrive there."""
+        """If `on_device` gives an upload function, rows are sent and received on the device."""
         self._partition, self._allocate, self._on_device = partition, allocate, on_device
         self._timeout, self._backend = timeout or PATIENCE_SECONDS, backend
         self.rounds = 0
         self._previous = -1
-        """The group's number for this exchange's latest round."""
+        """This is the process group's number for this exchange's latest round."""
         self._asked: _Asked | None = None
         self._unfinished: list[Any] = []
         self._has_failed = False
@@ -139,7 +142,7 @@ class Exchange:
         return True
 
     def receive(self, request: RowRequest, costs: Costs) -> None:
-        """Waits for its rows. On a device, it is the current stream that waits."""
+        """Waits for the request's rows. On a device, it is the current stream that waits."""
         if not request.rows:
             self.advance(None, costs)
         with self._waiting(costs):
@@ -150,12 +153,15 @@ class Exchange:
             costs["remote_bytes"] += ids.nbytes + request.rows[node_type].nbytes
 
     def serve_the_rest(self) -> None:
-        """Until the ranks that have more to fetch have ended too."""
+        """Keeps serving rows until the ranks that have more to fetch have ended too."""
         while self.advance(None, no_costs(), has_ended=True):
             pass
 
     def close(self) -> None:
-        """It sends nothing, since the others may be waiting for something else."""
+        """Waits for the transfers under way.
+
+        It sends nothing, since the other ranks may be waiting for something else.
+        """
         works = [*self._unfinished, *(self._asked.works if self._asked else ())]
         self._asked, self._unfinished = None, []
         if not works or self._has_failed or os.getpid() != self._partition.process:
@@ -166,17 +172,20 @@ class Exchange:
                 work.wait()
 
     def _check_store(self) -> None:
-        """Groups are matched by the order in which the ranks made them, and not by their names."""
-        if len(set(Ranks(self._control).share(self._partition.store))) > 1:
+        """Checks that all ranks fetch from the same store. torch matches groups by the order in
+        which the ranks made them, and not by their names."""
+        if len(set(Ranks(self._control).all_gather(self._partition.store))) > 1:
             raise ConnectionError(
                 "The ranks are out of step: they are fetching from different stores. With x in "
                 "parts, all ranks must run their loaders in the same order."
             )
 
     def _trade_headers(self, turns: _Turns, request: RowRequest, has_ended: bool) -> Array:
-        """A row from each rank."""
+        """Sends each rank this round's header, and returns a matrix with a header from each."""
         state = self._previous, self.rounds, has_ended
-        sent = np.array([[*state, *each] for each in zip(*request.counts.values(), strict=True)])
+        sent = np.array(
+            [[*state, *counts] for counts in zip(*request.counts.values(), strict=True)]
+        )
         headers = np.empty_like(sent)
         dist.all_to_all_single(
             torch.from_numpy(headers), torch.from_numpy(sent), group=self._control
@@ -193,10 +202,10 @@ class Exchange:
 
     def _ask(self, asked: _Asked) -> None:
         for node_type, counts in asked.counts.items():
-            own = torch.from_numpy(asked.request.ids[node_type])
-            asked.ids[node_type] = theirs = own.new_empty(sum(counts))
+            sent = torch.from_numpy(asked.request.ids[node_type])
+            asked.ids[node_type] = received = sent.new_empty(sum(counts))
             sizes = counts, asked.request.counts[node_type]
-            asked.works.append(dist.all_to_all_single(theirs, own, *sizes, self._control, True))
+            asked.works.append(dist.all_to_all_single(received, sent, *sizes, self._control, True))
 
     def _serve(self, asked: _Asked, costs: Costs) -> None:
         with self._waiting(costs):
@@ -219,7 +228,7 @@ class Exchange:
                 with self._waiting(costs):
                     work = dist.all_to_all_single(received, served, *sizes, self._rows, True)
                 request.works.append(work)
-        self._unfinished = [each for each in self._unfinished if not each.is_completed()]
+        self._unfinished = [work for work in self._unfinished if not work.is_completed()]
         self._unfinished += request.works
 
     @contextlib.contextmanager
@@ -239,7 +248,10 @@ class Exchange:
 
 
 def fetch(rows: PartRows, nodes: Array, timeout: float | None = None) -> Tensor:
-    """The nodes' rows, as they are stored. All ranks must call this, each for nodes of its own."""
+    """Returns the nodes' rows as they are stored.
+
+    All ranks must call it, each for its own nodes.
+    """
     exchange, step = Exchange(rows.partition, timeout), max(1, _FETCH_BYTES // rows.row_bytes)
     out = allocate_fresh((len(nodes), rows.shape[1]), rows.dtype).tensor
     for start in range(0, len(nodes), step):

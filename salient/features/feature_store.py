@@ -1,4 +1,4 @@
-"""Rows from a PyG `FeatureStore`."""
+"""This module fetches rows from a PyG `FeatureStore`."""
 
 import copy
 from collections.abc import Iterator, Mapping
@@ -13,7 +13,7 @@ from salient.graph.topology import NodeType
 def fetch_rows(
     feature_store: Any, ids: Mapping[NodeType, Tensor], time_attr: str | None
 ) -> Iterator[tuple[NodeType, str, Any]]:
-    """Every node feature's rows, as (node type, name, value), from a single request."""
+    """Fetches every node feature's rows in one request, and yields (node type, name, value)."""
     wanted = []
     for attr in feature_store.get_all_tensor_attrs():
         node_type = None if None in ids else attr.group_name

@@ -1,4 +1,4 @@
-"""Reading scattered pieces of a file of features."""
+"""This module reads scattered pieces of a file of features."""
 
 import contextlib
 import errno
@@ -17,18 +17,18 @@ from salient import _native
 from salient._arrays import Array
 from salient.features.slicing import Slicing
 
-# Reads under way per thread, and the largest gap that costs less to read than to skip.
+# Each pair is the reads in flight per thread, and the largest gap that is read and not skipped.
 _DIRECT = 64, 16 << 10
 _THROUGH_PAGE_CACHE = 1, 0
-# What a file system may demand of direct reads. A disk reads a whole page in any case.
+# A file system may demand these alignments of direct reads. A disk reads a whole page in any case.
 _BLOCKS = [4096 << doublings for doublings in range(7)]
 
 
 class FeatureFile:
-    """Any number of threads may read at once. It stays the same file if its store is replaced."""
+    """Any number of threads may read this file at once. It stays open if its store is replaced."""
 
     def __init__(self, path: Path, *, is_direct: bool) -> None:
-        """Direct reads pass the page cache by, where the file system allows that."""
+        """With `is_direct`, reads bypass the page cache, where the file system allows that."""
         self.path = path
         self._descriptor = os.open(path, os.O_RDONLY)
         weakref.finalize(self, os.close, self._descriptor).atexit = False
@@ -61,7 +61,7 @@ class FeatureFile:
         slicing.costs["reads"] += reads
 
     def _make_direct(self) -> int | None:
-        """The smallest block that the file system then takes, or None if it takes none."""
+        """Turns on direct reads, and returns the smallest block size that works, or else None."""
         if hasattr(fcntl, "F_NOCACHE"):  # macOS
             fcntl.fcntl(self._descriptor, fcntl.F_NOCACHE, 1)
             return _BLOCKS[0]

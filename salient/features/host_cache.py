@@ -1,4 +1,4 @@
-"""Choosing which rows of features on disk stay in memory."""
+"""This module chooses which rows of features on disk stay in the host's memory."""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping
@@ -17,7 +17,7 @@ def fill_host_caches(
     on_device: Mapping[NodeType, FeatureCache],
     popularity: Callable[[], Mapping[NodeType, Array]],
 ) -> None:
-    """Fills those that no loader has filled yet, with the likeliest rows that the device lacks."""
+    """Fills each host cache that is still empty with the likeliest rows that the device lacks."""
     waiting: defaultdict[HostBudget, dict[NodeType, StoreRows]] = defaultdict(dict)
     for key, rows in features.items():
         if rows.budget is not None and not rows.budget.is_spent:

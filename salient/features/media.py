@@ -1,4 +1,4 @@
-"""Where stored rows lie: in memory, or in a file, plain or in compressed chunks."""
+"""This module reads stored rows from memory, from a plain file or from compressed chunks."""
 
 import time
 from dataclasses import dataclass
@@ -18,10 +18,10 @@ _SLAB_BYTES = 8 << 20
 @dataclass(frozen=True)
 class MappedRows:
     matrix: Array
-    """Of bytes."""
+    """The matrix holds each row as bytes."""
 
     def fetch(self, rows: Array, positions: Array, out: Array, slicing: Slicing) -> None:
-        """As `PlainFile.fetch`, in any order."""
+        """Copies rows as `PlainFile.fetch` does, but takes them in any order."""
         _native.move_rows(self.matrix, rows, out, positions, slicing.threads)
 
 
@@ -38,7 +38,7 @@ class PlainFile:
 
 @dataclass(frozen=True)
 class ChunkedFile:
-    """Each chunk is one zstd frame."""
+    """This file holds its rows in compressed chunks, each of which is one zstd frame."""
 
     file: FeatureFile
     size: int
@@ -48,16 +48,16 @@ class ChunkedFile:
     num_rows: int
 
     def fetch(self, rows: Array, positions: Array, out: Array, slicing: Slicing) -> None:
-        """As `PlainFile.fetch`."""
+        """Copies rows as `PlainFile.fetch` does, decompressing only the chunks that hold them."""
         chunk_of, row_in_chunk = np.divmod(rows, self.chunk_rows)
         is_first = np.diff(chunk_of, prepend=-1) > 0
-        chunks, rank_of = chunk_of[is_first], np.cumsum(is_first) - 1
+        chunks, chunk_place = chunk_of[is_first], np.cumsum(is_first) - 1
         step = max(1, _SLAB_BYTES // (self.chunk_rows * out.shape[1]))
         for first in range(0, len(chunks), step):
             slab = self._decompress(chunks[first : first + step], out.shape[1], slicing)
-            part = slice(*np.searchsorted(rank_of, [first, first + step]))
-            in_slab = (rank_of[part] - first) * self.chunk_rows + row_in_chunk[part]
-            out[positions[part]] = slab.take(in_slab, axis=0)
+            span = slice(*np.searchsorted(chunk_place, [first, first + step]))
+            in_slab = (chunk_place[span] - first) * self.chunk_rows + row_in_chunk[span]
+            out[positions[span]] = slab.take(in_slab, axis=0)
 
     def _decompress(self, chunks: Array, row_bytes: int, slicing: Slicing) -> Array:
         import pyarrow  # Slow to import, and only compressed stores need it.

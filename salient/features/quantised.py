@@ -1,4 +1,4 @@
-"""Restoring int8 features to float16. The host and the device give the same bits."""
+"""This module restores int8 features to float16. The host and the device give the same bits."""
 
 import functools
 from dataclasses import dataclass
@@ -18,9 +18,9 @@ RESTORED_DTYPE = torch.float16
 
 
 def restore_on_host(codes: Tensor, scales: Array, slicing: Slicing) -> Tensor:
-    """`codes` must be filled already, but for any gaps."""
+    """Returns int8 `codes` as float16. They must be filled already, except for any gaps."""
     out = slicing.allocate(tuple(codes.shape), RESTORED_DTYPE)
-    slicing.costs["bytes_sliced"] += out.array.nbytes - codes.nbytes  # It replaces them.
+    slicing.costs["bytes_sliced"] += out.array.nbytes - codes.nbytes  # The codes were counted.
     bits = out.array.view(np.uint16).reshape(-1)
     arrays = codes.numpy().reshape(-1), scales[0], scales[1], bits
     slicing.then(functools.partial(_native.restore_rows, *arrays, slicing.threads))
@@ -29,10 +29,12 @@ def restore_on_host(codes: Tensor, scales: Array, slicing: Slicing) -> Tensor:
 
 @dataclass(frozen=True)
 class QuantisedRows(RowSource):
+    """This source restores the int8 rows of another source to float16."""
+
     codes: RowSource
     scales: Array
     restores_on_device: bool
-    """Then the rows cross at a byte per value."""
+    """If this is set, the rows travel to the device at one byte per value."""
 
     def prepare(self, ids: Array, slicing: Slicing) -> Any:
         codes = self.codes.prepare(ids, slicing)

@@ -1,4 +1,4 @@
-"""Tensors that refuse writes, since those would reach only a passing copy of their values."""
+"""This module defines tensors that refuse writes, which would reach only a temporary copy."""
 
 from typing import Any, NoReturn
 
@@ -12,7 +12,7 @@ _MAY_REPLACE_DATA = torch.ops.aten._has_compatible_shallow_copy_type.default
 
 
 class ReadOnly(Tensor):
-    """Operations work on `_plain()`. Their results are plain tensors, except for views."""
+    """A read-only tensor runs operations on `_plain()`. Only views of it are read-only too."""
 
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
@@ -34,7 +34,7 @@ class ReadOnly(Tensor):
             return result
         return cls._run(func, args, kwargs)
 
-    # What torch does without its dispatcher.
+    # torch does not send the following through its dispatcher.
 
     def __setitem__(self, index: Any, value: Any) -> None:
         refuse_write()
@@ -64,15 +64,16 @@ class ReadOnly(Tensor):
 
     @classmethod
     def _run(cls, func: Any, args: Any, kwargs: Any) -> Any:
-        """An operation that writes to no read-only tensor."""
-        plain_args, kwargs = tree_map_only(ReadOnly, lambda each: each._plain(), (args, kwargs))
+        """Runs an operation that writes to no read-only tensor."""
+        plain_args, kwargs = tree_map_only(ReadOnly, lambda tensor: tensor._plain(), (args, kwargs))
         result = func(*plain_args, **kwargs)
         is_view = func.is_view and isinstance(args[0], ReadOnly)
         return tree_map_only(Tensor, ReadOnlyView, result) if is_view else result
 
 
 class ReadOnlyView(ReadOnly):
-    """Holds values that were read from a store, where a plain tensor would have given a view."""
+    """This holds values that were read from a store, where a plain tensor would have given a
+    view."""
 
     _is_plain_memory = True
 

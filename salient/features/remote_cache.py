@@ -1,4 +1,7 @@
-"""Keeping the likeliest rows of the other parts, as SALIENT++ does (Kaler et al., MLSys 2023)."""
+"""This module caches the likeliest rows of the other parts.
+
+It follows SALIENT++ (Kaler et al., MLSys 2023).
+"""
 
 from collections.abc import Callable, Mapping
 
@@ -12,7 +15,7 @@ from salient.graph.topology import NodeType
 def fill_remote_cache(
     partition: Partition, popularity: Callable[[], Mapping[NodeType, Array]], timeout: float | None
 ) -> None:
-    """On all ranks together, unless a loader has done so already."""
+    """Fills the remote cache, unless a loader has done so already. All ranks must call this."""
     if partition.cache_bytes == 0:
         return
     features = partition.features

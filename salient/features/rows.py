@@ -1,4 +1,4 @@
-"""Taking rows of an attribute: natively where it is plain memory, and through torch otherwise."""
+"""This module takes an attribute's rows: natively from plain memory, and otherwise by torch."""
 
 from typing import Any
 
@@ -19,7 +19,7 @@ _RESTORED_LAYOUTS = (torch.sparse_csr, torch.sparse_csc)
 
 
 def is_plain_memory(value: Any) -> bool:
-    """Whether copying a row's bytes is the same as slicing it."""
+    """Tells whether the value can be sliced by copying the bytes of its rows."""
     if isinstance(value, np.ndarray):
         whole_strides = all(stride % max(value.itemsize, 1) == 0 for stride in value.strides)
         return torch_dtype(value.dtype) is not None and whole_strides
@@ -33,7 +33,7 @@ def is_plain_memory(value: Any) -> bool:
 
 
 class NativeRows(HostRows):
-    """Rows that worker threads gather straight from the user's memory."""
+    """Worker threads gather these rows straight from the user's memory."""
 
     def __init__(self, attribute: Attribute) -> None:
         self._attribute = attribute
@@ -68,6 +68,7 @@ class NativeRows(HostRows):
 
 
 def check_selectable(attribute: Attribute) -> None:
+    """Raises if the attribute is a list or an array of text, which cannot be sliced."""
     value = attribute.value
     is_text = isinstance(value, np.ndarray) and torch_dtype(value.dtype.newbyteorder("=")) is None
     if is_text or isinstance(value, list | tuple):
@@ -79,7 +80,7 @@ def check_selectable(attribute: Attribute) -> None:
 
 
 def select_rows(value: Any, axis: int, ids: Tensor) -> Any:
-    """Slices what is not plain memory. `ids` may be on the CPU or on the value's device."""
+    """Slices a value that is not plain memory. `ids` may be on the CPU or on the value's device."""
     if isinstance(value, np.ndarray):
         rows = value.take(ids.numpy(force=True), axis)
         return torch.from_numpy(rows.astype(rows.dtype.newbyteorder("=")))

@@ -1,4 +1,4 @@
-"""Choosing each attribute's row source, and taking a batch's rows from them all."""
+"""This module chooses each attribute's row source, and takes a batch's rows from them all."""
 
 import math
 from collections import Counter
@@ -25,12 +25,12 @@ from salient.graph.minibatch import MiniBatch
 
 
 def has_row_source(attribute: Attribute) -> bool:
-    """Any other attribute is sliced by torch, at the moment of need."""
+    """Tells whether workers can slice the attribute ahead. torch slices any other when needed."""
     return _is_stored(attribute) or is_plain_memory(attribute.value)
 
 
 def is_on_disk(attribute: Attribute, cache: FeatureCache | None) -> bool:
-    """Whether some of its rows can be had only by reading or decompressing a file."""
+    """Tells whether some of the attribute's rows must be read or decompressed from a file."""
     is_cached = cache is not None and cache.slot_of is None
     return _is_stored(attribute) and attribute.value.rows.array is None and not is_cached
 
@@ -41,6 +41,8 @@ def host_rows(attribute: Attribute) -> HostRows:
 
 
 class Slicer:
+    """A slicer gathers a batch's rows of every attribute that has a row source."""
+
     def __init__(
         self,
         attributes: Sequence[Attribute],
@@ -56,14 +58,14 @@ class Slicer:
         self._most_bytes = memory_share() // BATCHES_IN_MEMORY
         self.attributes = list(filter(has_row_source, attributes))
         self.sources = {
-            each.key: _host_source(each, caches.get(each.key), restores_on_device)
-            for each in self.attributes
+            attribute.key: _host_source(attribute, caches.get(attribute.key), restores_on_device)
+            for attribute in self.attributes
         }
         self.aggregator: Aggregator | None = None
-        self._keys = [(each.key, each.ids_key) for each in self.attributes]
+        self._keys = [(attribute.key, attribute.ids_key) for attribute in self.attributes]
 
     def aggregate(self, x: Attribute, is_mean: bool, device: Any) -> None:
-        """Adds `x_neighbors`."""
+        """Makes every batch get `x_neighbors`, the sum or mean of its neighbours' rows of `x`."""
         self._row_bytes[x.ids_key] += 4 * x.value.shape[1]
         if has_row_source(x):
             self.aggregator = HostAggregator(host_rows(x), is_mean)
@@ -116,7 +118,7 @@ class Slicer:
 def _host_source(
     attribute: Attribute, cache: FeatureCache | None, restores_on_device: bool
 ) -> RowSource:
-    """The source that gathers on the host whatever `cache` lacks."""
+    """Returns a source that gathers on the host whatever `cache` lacks."""
     rows = host_rows(attribute)
     source = rows if cache is None else CachedRows(cache, rows)
     if rows.scales is None:
@@ -133,7 +135,7 @@ def _require(size: int, subject: str, advice: str) -> None:
 
 
 def _row_bytes(attribute: Attribute) -> int:
-    """Of a dense attribute on the host."""
+    """Returns the size of one row of a dense attribute on the host, and 0 for any other."""
     value = attribute.value
     is_dense = isinstance(value, Tensor) and value.layout == torch.strided and not value.is_nested
     if not (isinstance(value, np.ndarray) or (is_dense and value.is_cpu)):

@@ -1,4 +1,4 @@
-"""The interface of a row source, and what one works with while a batch is sliced."""
+"""This module defines the interface of a row source, and the state of slicing one batch."""
 
 import contextlib
 from collections.abc import Callable
@@ -22,18 +22,22 @@ GatherJob: TypeAlias = tuple[_native.StridedRows, Array, Array]
 
 @dataclass(slots=True)
 class Slicing:
+    """This holds the allocator, the counters and the pending work while one batch is sliced."""
+
     allocate: Allocator = allocate_fresh
     threads: int = field(default_factory=default_threads)
     trace: Callable[[str], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext
-    """Opens a named range of a profile."""
+    """This opens a named range of a profile."""
     costs: Costs = field(default_factory=no_costs)
     jobs: list[GatherJob] = field(default_factory=list)
-    """Put off, so that a single call without the GIL does them all."""
+    """These copies are put off until `finish`, so that a single call without the GIL does them
+    all."""
     gaps: list[Gap] = field(default_factory=list)
     when_filled: list[Callable[[], None]] = field(default_factory=list)
 
     def then(self, work: Callable[[], None]) -> None:
-        """For what reads the rows taken so far, and so must wait for any that are remote."""
+        """Runs `work`, which reads the rows taken so far, at once or when the remote ones
+        arrive."""
         if self.gaps:
             self.when_filled.append(work)
         else:
@@ -45,26 +49,32 @@ class Slicing:
 
 
 class RowSource(Protocol):
-    """Gives the rows of one attribute, in two steps. Without a device there is only the first."""
+    """A row source gives one attribute's rows in two steps.
+
+    Without a device, only the first runs.
+    """
 
     def prepare(self, ids: Array, slicing: Slicing) -> Any:
-        """The host's part, on any thread. Its tensors are filled once `slicing` has finished."""
+        """Does the host's work, on any thread.
+
+        The tensors are filled once `slicing` has finished.
+        """
 
     def launch(self, prepared: Any, ids: Tensor, upload: Upload, costs: Costs) -> Tensor:
-        """The rows on the device, made on the current stream. `ids` is there already."""
+        """Returns the rows on the device, made on the current stream. `ids` is there already."""
         rows: Tensor = upload(prepared)
         return rows
 
 
 class HostRows(RowSource, Protocol):
-    """A source whose `prepare` gives the rows themselves, in the form in which they are stored."""
+    """This is a source whose `prepare` gives the rows themselves, as they are stored."""
 
     shape: tuple[int, ...]
     dtype: torch.dtype
     order: "RowOrder | None"
     scales: Array | None
-    """Of int8 codes that stand for floats."""
+    """If the rows are int8 codes, these shifts and scales restore them to floats."""
 
     @property
     def array(self) -> Array | None:
-        """All of them, unless they are read from a file."""
+        """Returns all rows as one array, or None if they are read from a file or other ranks."""

@@ -1,4 +1,4 @@
-"""The rows of a store's `x`, where they are reordered, compressed, quantised or left on disk."""
+"""This module reads a store's `x` that is reordered, compressed, quantised or left on disk."""
 
 import functools
 import math
@@ -22,7 +22,7 @@ _FILL_BYTES = 64 << 20
 
 @dataclass(eq=False)
 class HostBudget:
-    """The size of the host cache, which all node types of one loaded graph share."""
+    """This is the size of the host cache, which all node types of one loaded graph share."""
 
     size: int
     is_spent: bool = False
@@ -33,7 +33,7 @@ class HostBudget:
 
 
 class RowOrder:
-    """Each node's stored row."""
+    """This maps each node to its stored row, in an `x` that was reordered."""
 
     def __init__(self, row_of: Array, path: Path) -> None:
         self.row_of, self._path = row_of, path
@@ -41,7 +41,7 @@ class RowOrder:
 
     @functools.cached_property
     def checked(self) -> Array:
-        """All of `row_of`, for a kernel."""
+        """Returns all of `row_of` after checking it, since a kernel cannot raise."""
         return self._check(self.row_of)
 
     def look_up(self, ids: Array) -> Array:
@@ -63,7 +63,7 @@ class _HostCache:
 
 @dataclass(eq=False)
 class StoreRows(HostRows):
-    """Gives rows as they are stored, by the user's ids. Any number of threads may take them."""
+    """This gives rows as they are stored, by node id, to any number of threads at once."""
 
     shape: tuple[int, ...]
     dtype: torch.dtype
@@ -81,7 +81,7 @@ class StoreRows(HostRows):
         return self.medium if isinstance(self.medium, np.ndarray) else None
 
     def prepare(self, ids: Array, slicing: Slicing) -> Tensor:
-        """The tensor is filled already."""
+        """Returns the rows in a tensor that is filled already, with no job left in `slicing`."""
         out = slicing.allocate((len(ids), *self.shape[1:]), self.dtype)
         slicing.costs["bytes_sliced"] += out.array.nbytes
         if self._mapped is not None:
@@ -91,7 +91,7 @@ class StoreRows(HostRows):
         return out.tensor
 
     def fetch(self, ids: Array, positions: Array, out: Array, slicing: Slicing) -> None:
-        """Copies rows to those positions of `out`, past the host cache."""
+        """Copies the rows of `ids` to those `positions` of `out`, bypassing the host cache."""
         rows = self._stored(ids)
         if isinstance(self.medium, np.ndarray):
             MappedRows(as_bytes(self.medium)).fetch(rows, positions, as_bytes(out), slicing)
@@ -108,8 +108,8 @@ class StoreRows(HostRows):
         rows = _native.empty_pages(len(nodes) * self._row_bytes).reshape(len(nodes), -1)
         step = max(1, _FILL_BYTES // self._row_bytes)
         for start in range(0, len(nodes), step):
-            part = nodes[start : start + step]
-            self.fetch(part, np.arange(len(part)), rows[start : start + step], Slicing())
+            block = nodes[start : start + step]
+            self.fetch(block, np.arange(len(block)), rows[start : start + step], Slicing())
         self._cache = _HostCache(_native.StridedRows(rows, 0), number_slots(nodes, self.shape[0]))
 
     @property
@@ -120,7 +120,7 @@ class StoreRows(HostRows):
         return ids if self.order is None else self.order.look_up(ids)
 
     def _serve_hits(self, ids: Array, out: Output, slicing: Slicing) -> tuple[Array, Array]:
-        """The ids that the host cache lacks, and their positions."""
+        """Copies the host cache's hits into `out`, and returns the misses' ids and positions."""
         cache = self._cache
         if self.budget is not None:
             slicing.costs["host_cache_lookups"] += len(ids)

@@ -1,4 +1,4 @@
-"""The `x` of a store whose file does not hold it as a plain, mapped matrix."""
+"""This module represents the `x` of a store whose file is not a plain, mapped matrix."""
 
 from typing import Any
 
@@ -15,7 +15,7 @@ from salient.features.slicing import HostRows, Slicing
 
 
 class StoredFeatures(Tensor):
-    """All that loaders need of it. `stored_tensor` makes it act as a tensor."""
+    """This has all that loaders need of a stored `x`. `StoredTensor` makes it act as a tensor."""
 
     rows: HostRows
 
@@ -46,7 +46,10 @@ def part_rows_of(x: Any) -> PartRows | None:
 
 
 def take_together(x: Any, nodes: Array) -> Tensor:
-    """`x[nodes]`, even if `x` is in parts. All ranks must call this, each for nodes of its own."""
+    """Returns `x[nodes]`, even if `x` is in parts.
+
+    All ranks must call it, each for its own nodes.
+    """
     if isinstance(x, StoredFeatures):
         return x._take(nodes, from_all_ranks=True)
     return torch.as_tensor(x)[torch.from_numpy(nodes)]

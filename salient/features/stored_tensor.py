@@ -1,5 +1,7 @@
-"""A stored `x` as a tensor. This and `read_only` lean on private names of torch, so nothing imports
-them until a store needs them."""
+"""This module makes a stored `x` act as a tensor.
+
+It and `read_only` lean on private names of torch, so nothing imports them until a store needs them.
+"""
 
 from typing import Any, NoReturn
 
@@ -17,7 +19,7 @@ _aten = torch.ops.aten
 
 
 class StoredTensor(ReadOnly, StoredFeatures):
-    """A read-only tensor that holds no values.
+    """This read-only tensor holds no values, and reads them from its store as needed.
 
     Indexing reads the rows that it names. Any other operation reads all rows first, so `x.clone()`
     is the whole matrix.
@@ -25,8 +27,8 @@ class StoredTensor(ReadOnly, StoredFeatures):
 
     def __new__(cls, rows: HostRows) -> "StoredTensor":
         dtype = rows.dtype if rows.scales is None else RESTORED_DTYPE
-        # It only says that it is on the CPU. If it were, `other.data = x` would give `other` a null
-        # pointer, where now torch refuses that.
+        # It is a meta tensor that only says that it is on the CPU, so that torch refuses
+        # `other.data = x`, which would give `other` a null pointer.
         with torch.inference_mode(False):
             features = Tensor._make_wrapper_subclass(
                 cls, rows.shape, dtype=dtype, device=torch.device("meta"), dispatch_device=True
@@ -101,7 +103,7 @@ class StoredTensor(ReadOnly, StoredFeatures):
         return super()._run(func, args, kwargs)
 
     def _ids_in(self, index: Any) -> Array | None:
-        """None unless `index` picks rows by number, or by a mask."""
+        """Returns the rows that `index` picks by number or by mask, or None for any other index."""
         if type(index) is bool or not isinstance(
             index, int | np.integer | list | range | np.ndarray | Tensor
         ):

@@ -1,4 +1,4 @@
-"""Noticing that the training loop has changed attributes which the workers read ahead of it."""
+"""This module notices when the training loop changes attributes that workers read ahead of it."""
 
 import operator
 from collections.abc import Callable, Sequence
@@ -18,7 +18,7 @@ _MOST_COMPARED_BYTES, _MOST_COMPARED_ROWS = 16 << 10, 128
 
 
 class WriteWatch:
-    """It sees every assignment, and every write that torch counts.
+    """A watch sees every assignment to an attribute, and every write that torch counts.
 
     torch does not count writes through NumPy or `.data`, so values are compared too: all those of a
     small attribute, and of a large one some evenly spaced rows and each batch's first rows.
@@ -45,12 +45,15 @@ class WriteWatch:
         )
 
     def follow(self, batch: MiniBatch) -> None:
-        """A loop that writes some rows most likely writes those of the batch that it was given."""
+        """Watches this batch's rows, since a loop most likely writes those of its latest batch."""
         self._latest_has_changed = self.guard(batch)
 
     def guard(self, batch: MiniBatch) -> Callable[[], bool]:
         """Returns a test of whether the batch's first rows have been written to since this call."""
-        copies = [(rows, ids, rows.read(ids)) for rows in self._rows if len(ids := rows.ids(batch))]
+        copies = []
+        for rows in self._rows:
+            if len(ids := rows.ids(batch)) > 0:
+                copies.append((rows, ids, rows.read(ids)))
         return lambda: any(rows.read(ids) != copy for rows, ids, copy in copies)
 
 
