@@ -1,1 +1,1 @@
-"""From seeds to a sampled subgraph."""
+"""This package samples a subgraph around a batch's seeds, on the host or on the device."""

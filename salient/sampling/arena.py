@@ -1,4 +1,4 @@
-"""The device's buffers for sampling one batch at a time, and the launches that fill them."""
+"""This module holds the device's buffers for sampling, and launches the kernels that fill them."""
 
 import itertools
 from collections.abc import Mapping, Sequence
@@ -16,6 +16,8 @@ from salient.sampling.schedule import Schedule
 
 
 class Arena:
+    """An arena holds the buffers in which the device samples one batch at a time."""
+
     def __init__(
         self,
         schedule: Schedule,
@@ -72,7 +74,7 @@ class Arena:
                 kernels.forget(nodes[key], counts, slots[-1])
 
     def copy_out(self, counts: list[int]) -> Subgraph:
-        """The latest result, in tensors of its own."""
+        """Returns the latest subgraph, copied into tensors that the next launch leaves alone."""
 
         def hop_sizes(slots: list[int]) -> list[int]:
             return [counts[after] - counts[before] for before, after in itertools.pairwise(slots)]
@@ -97,9 +99,7 @@ class Arena:
 
     def copy_out_neighborhood(self, counts: list[int]) -> Neighborhood:
         schedule, edges = self.schedule, self.edges[None]
-        nodes, size = (
-            counts[each[None][-1]] for each in (schedule.node_slots, schedule.edge_slots)
-        )
+        nodes, size = counts[schedule.node_slots[None][-1]], counts[schedule.edge_slots[None][-1]]
         bounds = torch.searchsorted(edges.rows[1, :size], self._rows[: nodes + 1], out_int32=True)
         return self._copy(edges.source_ids, size, torch.int64), bounds
 

@@ -1,4 +1,4 @@
-"""The sampler that runs on the device, and gives the host's subgraphs bit for bit."""
+"""This module defines the device's sampler, which gives the host's subgraphs bit for bit."""
 
 import dataclasses
 import functools
@@ -30,7 +30,11 @@ _checked_indexes: weakref.WeakSet[CscIndex] = weakref.WeakSet()
 
 
 class DeviceSampler(SubgraphSampler):
-    """Belongs to one stream. A batch is one replay, and its sizes come back on their own."""
+    """This sampler runs on one stream of the device.
+
+    It samples a batch by replaying captured launches, and downloads the batch's sizes
+    asynchronously.
+    """
 
     def __init__(
         self,
@@ -41,7 +45,10 @@ class DeviceSampler(SubgraphSampler):
         cuts_last_hop: bool,
         may_fall_back: bool,
     ) -> None:
-        """A batch with more seeds than `most_seeds` makes it grow, or else is left to the host."""
+        """A batch with more seeds than `most_seeds` makes the buffers grow.
+
+        If they cannot grow and `may_fall_back` is set, the host samples that batch.
+        """
         self.engine = engine
         self._may_fall_back = may_fall_back
         self._memory_fraction = _FRACTION_OF_FREE_MEMORY if may_fall_back else 1
@@ -81,11 +88,11 @@ class DeviceSampler(SubgraphSampler):
     def launch(self, batch: MiniBatch, upload: Upload) -> None:
         schedule, request = batch.request
         with self._lock:
-            if self._running is not None:  # Of another epoch that is under way, or was left.
+            if self._running is not None:  # Another epoch's batch still occupies the arena.
                 self.collect(self._running[0])
             if self.arena is None or self.arena.schedule is not schedule:
                 self._capture(schedule)
-            arena, self.arena = self.arena, None  # If interrupted, it is unfit.
+            arena, self.arena = self.arena, None  # An interrupted arena must not be reused.
             arena.request.copy_(upload(request))
             self._replay()
             counts = self._device.download_later(arena.counts)
@@ -113,7 +120,7 @@ class DeviceSampler(SubgraphSampler):
         with self._growing:
             most = self._schedule.most_seeds
             if any(len(seeds) > most[key] for key, seeds in batch.seeds.items()):
-                # With room to spare, since each growth means another capture.
+                # Leave room to spare, since each growth means another capture.
                 needs = {key: len(seeds) * 5 // 4 for key, seeds in batch.seeds.items()}
                 most = {key: max(had, needs.get(key, 0)) for key, had in most.items()}
                 grown = Schedule(self.engine, most, self._schedule.cuts_last_hop)
@@ -122,9 +129,9 @@ class DeviceSampler(SubgraphSampler):
             return self._schedule
 
     def _capture(self, schedule: Schedule) -> None:
-        self.arena = self._replay = None  # First, to free their memory.
+        self.arena = self._replay = None  # Free their memory before allocating more.
         topology, replace = self.engine.topology, self.engine.options.replace
-        with torch.inference_mode(False):  # It outlives the mode that it was made in.
+        with torch.inference_mode(False):  # The arena outlives the mode that it was made in.
             arena = Arena(schedule, topology, self._indexes, replace, self._device)
             self._replay = self._device.capture(arena.launch)
         self.arena, self._is_verified = arena, False
@@ -137,9 +144,11 @@ class DeviceSampler(SubgraphSampler):
             made = download(self._device, value) if isinstance(value, Tensor) else value
             label = f"{store_label(key)}.{name}"
             require_same(made, expected.subgraph[key, name], label, "sample_on='host'")
-        for ours, theirs in zip(batch.neighborhood or (), expected.neighborhood or (), strict=True):
-            made = download(self._device, ours).long()
-            require_same(made, theirs.long(), "the last hop", "sample_on='host'")
+        for on_device, on_host in zip(
+            batch.neighborhood or (), expected.neighborhood or (), strict=True
+        ):
+            made = download(self._device, on_device).long()
+            require_same(made, on_host.long(), "the last hop", "sample_on='host'")
         self._is_verified = True
 
     def _place(self, index: CscIndex, label: str) -> kernels.Index:

@@ -1,4 +1,4 @@
-"""The interface of a sampler, and the host's, set up for one graph and one set of options."""
+"""This module defines the interface of a sampler, and `Engine`, which samples on the host."""
 
 import contextlib
 from collections import deque
@@ -28,27 +28,33 @@ _NO_LINKS = (np.empty(0, np.int64), np.empty(0, np.int64))
 
 
 def most_batch_size(edge_bytes: int = BYTES_PER_SAMPLED_EDGE) -> int:
-    """The most nodes and edges, together, that a batch may have on this machine."""
+    """Returns the most nodes and edges, together, that a batch may have on this machine."""
     return min(memory_share() // edge_bytes, _MOST_ROWS)
 
 
 class SubgraphSampler(Protocol):
-    """Gives a batch that has its seeds its subgraph. The host's does it all in `prepare`."""
+    """A sampler adds the subgraph to a batch that has its seeds.
+
+    A sampler on the host does all of its work in `prepare`.
+    """
 
     def prepare(self, batch: MiniBatch, allocate: Allocator) -> None:
-        """On any thread. A sampler that leaves a `request` in the batch is then launched."""
+        """Does the host's work, on any thread. If it sets `batch.request`, `launch` follows."""
 
     def launch(self, batch: MiniBatch, upload: Upload) -> None:
         """Starts the device's work, on the current stream."""
         return
 
     def collect(self, batch: MiniBatch) -> None:
-        """Takes the result of that work, once its sizes have reached the host."""
+        """Takes the device's result, once its sizes have reached the host."""
         return
 
 
 class Engine(SubgraphSampler):
-    """Never changes once made, so any number of threads may sample through it at once."""
+    """An engine is the host's neighbour sampler for one graph and one set of options.
+
+    It never changes once made, so any number of threads may sample through it at once.
+    """
 
     _is_layerwise = False
 
@@ -113,21 +119,30 @@ class Engine(SubgraphSampler):
         batch.subgraph = subgraph
 
     def require_last_hop(self) -> None:
-        """For `aggregate`, which cuts it."""
+        """Raises unless the batches have a last hop that `aggregate` can replace."""
         if self.topology.is_hetero:
             raise ValueError("aggregate needs a homogeneous graph, but this one has types.")
         if (kind := self.options.subgraph_type) != SubgraphType.directional:
-            raise ValueError(f"aggregate needs hops, which subgraph_type={kind.value!r} mixes.")
+            raise ValueError(
+                f"aggregate needs hops, which subgraph_type={kind.value!r} mixes. Use "
+                "subgraph_type='directional'."
+            )
         if self.relations.is_backward:
-            raise ValueError("aggregate needs each node's sources, so sample_direction='forward'.")
+            raise ValueError(
+                "aggregate needs each node's sources, so it needs sample_direction='forward'."
+            )
         if self.hops == 0:
             raise ValueError("aggregate needs a last hop, but num_neighbors is empty.")
 
     def popularity(self, seed_rates: Mapping[NodeType, Array]) -> dict[NodeType, Array]:
+        """Estimates each node's chance of being in a batch, given how often each is a seed."""
+
         def as_sampled(key: EdgeType) -> EdgeType:
             return key[::-1] if key and self.relations.is_backward else key
 
-        indexes = {as_sampled(key): each.index for key, each in self.relations.by_type.items()}
+        indexes = {
+            as_sampled(key): relation.index for key, relation in self.relations.by_type.items()
+        }
         fanouts = {as_sampled(key): hops for key, hops in self.fanouts.items()}
         return propagate(Topology(self.topology.num_nodes, indexes), fanouts, seed_rates)
 

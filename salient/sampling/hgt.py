@@ -1,4 +1,4 @@
-"""The sampler of the Heterogeneous Graph Transformer (Hu et al., WWW 2020)."""
+"""This module implements the sampler of the Heterogeneous Graph Transformer (Hu et al., 2020)."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -56,7 +56,8 @@ class HgtSampler(BaseSampler, SubgraphSampler):
         for node_type, number in numbers.items():
             nodes = sample.nodes(number)
             n_id = allocate(nodes.shape, torch.int64)
-            batch.subgraph[node_type, "n_id"], n_id.array[:] = n_id.tensor, nodes
+            n_id.array[:] = nodes
+            batch.subgraph[node_type, "n_id"] = n_id.tensor
         for number, key in enumerate(indexes):
             count = sample.num_edges(number)
             edges = allocate((2, count), torch.int64)

@@ -1,4 +1,4 @@
-"""Samplers that choose a batch's nodes, and then take every edge among them."""
+"""This module defines samplers that choose a batch's nodes, and then take every edge among them."""
 
 import abc
 from collections import deque
@@ -15,7 +15,10 @@ from salient.sampling.engine import SubgraphSampler, most_batch_size
 
 
 class InducedSampler(SubgraphSampler, abc.ABC):
-    """Never changes once made, so any number of threads may sample through it at once."""
+    """This sampler takes the subgraph that is induced by the nodes which `choose` returns.
+
+    It never changes once made, so any number of threads may sample through it at once.
+    """
 
     _sorts = True
 
@@ -54,6 +57,8 @@ class InducedSampler(SubgraphSampler, abc.ABC):
 
 
 class SaintSampler(InducedSampler):
+    """This is the base of GraphSAINT's samplers, which group a batch's edges by source."""
+
     def __init__(self, incoming: CscIndex, count: int) -> None:
         """`count` is the number of walks, nodes or edges that a batch draws."""
         super().__init__(incoming.transposed(), is_by_source=True)
@@ -61,6 +66,8 @@ class SaintSampler(InducedSampler):
 
 
 class WalkSampler(SaintSampler):
+    """This sampler takes the nodes that random walks visit."""
+
     def __init__(self, incoming: CscIndex, count: int, length: int) -> None:
         super().__init__(incoming, count)
         self._length = length
@@ -71,14 +78,14 @@ class WalkSampler(SaintSampler):
 
 
 class DegreeSampler(SaintSampler):
-    """It draws nodes in proportion to the number of edges that leave them."""
+    """This sampler draws nodes in proportion to the number of edges that leave them."""
 
     def choose(self, batch: MiniBatch) -> tuple[Array, None]:
         return _native.edge_sources(self._index.native(), self._count, batch.random_key), None
 
 
 class EdgeSampler(SaintSampler):
-    """It draws an edge in proportion to its source's in-degree plus its target's out-degree."""
+    """This sampler draws edges in proportion to source in-degree plus target out-degree."""
 
     def __init__(self, incoming: CscIndex, count: int) -> None:
         super().__init__(incoming, count)
@@ -110,7 +117,10 @@ class ClusterSampler(InducedSampler):
 
 
 class ShadowSampler(InducedSampler):
-    """Each seed gets a subgraph of its own. The metadata is their bounds and the seeds' rows."""
+    """This sampler gives each seed a subgraph of its own, as ShaDow-GNN does.
+
+    A batch's metadata holds the bounds of the subgraphs and the rows of the seeds.
+    """
 
     _sorts = False  # The layout asks for an order of its own.
 

@@ -1,4 +1,4 @@
-"""Sampling a block for each layer, in which every node so far draws its neighbours afresh."""
+"""This module samples a block for each layer, in which every node so far draws new neighbours."""
 
 from itertools import accumulate
 from typing import NamedTuple
@@ -15,11 +15,14 @@ class SampledBlock(NamedTuple):
     edge_index: Tensor
     e_id: Tensor
     size: tuple[int, int]
-    """The numbers of its sources and of its targets."""
+    """This counts the block's sources and its targets."""
 
 
 class LayerwiseEngine(Engine):
-    """A batch's metadata becomes its number of seeds and its blocks, the seeds' own first."""
+    """This engine sets a batch's metadata to its number of seeds and its blocks.
+
+    The block whose targets are the seeds comes first.
+    """
 
     _is_layerwise = True
 

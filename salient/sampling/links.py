@@ -1,4 +1,4 @@
-"""Seed links."""
+"""This module reads and checks the links that a loader takes as seeds."""
 
 import functools
 import importlib
@@ -20,7 +20,7 @@ from salient.graph.topology import EdgeType, NodeType, Topology, ends
 
 @dataclass(frozen=True)
 class LinkSeeds:
-    """Checked copies of the user's arrays, with an entry per link."""
+    """This holds checked copies of the user's arrays, with an entry per link."""
 
     type: EdgeType
     links: Array
@@ -29,7 +29,7 @@ class LinkSeeds:
     input_ids: Array | None
     size: tuple[int, int]
     negatives: Array | None = None
-    """`[links, k]` targets. Not a copy, so that the user may mine harder ones into it."""
+    """These are `[links, k]` negative targets, not copied so that the user may mine harder ones."""
 
     @classmethod
     def read(
@@ -69,12 +69,12 @@ class LinkSeeds:
 
     @property
     def kind(self) -> tuple[Any, ...]:
-        """All that decides how such links are sampled."""
-        return self.type, *(each is None for each in (self.times, self.labels, self.negatives))
+        """Returns everything that decides how these links are sampled, apart from their values."""
+        return self.type, *(array is None for array in (self.times, self.labels, self.negatives))
 
     @property
     def anchors(self) -> tuple[NodeType, Array]:
-        """The node that places each seed among its neighbours."""
+        """Returns the node type and the nodes that stand for the links: their sources."""
         return ends(self.type)[0], self.links[0]
 
     @functools.cached_property
@@ -142,7 +142,7 @@ def _read_labels(labels: Any, count: int) -> Tensor:
 
 
 def __getattr__(name: str) -> Any:
-    """Released pickles of loaders name `LinkSampling` here."""
+    """Finds `LinkSampling` for stored pickles of loaders, which name it in this module."""
     if name != "LinkSampling":
         raise AttributeError(name)
     return importlib.import_module("salient.sampling.link_sampling").LinkSampling

@@ -1,4 +1,4 @@
-"""Drawing negative links."""
+"""This module draws negative links."""
 
 import itertools
 import math
@@ -22,7 +22,7 @@ _MOST_AMOUNT = 2**31
 
 
 def read_neg_sampling(value: Any, name: str = "neg_sampling") -> Any:
-    """The `NegativeSampling` that a string, tuple or dict stands for, or None."""
+    """Returns the `NegativeSampling` that a string, tuple or dict stands for, or None."""
     try:
         settings = NegativeSampling.cast(value)
     except (TypeError, ValueError, OverflowError, RuntimeError, AttributeError) as error:
@@ -41,7 +41,8 @@ def read_neg_sampling(value: Any, name: str = "neg_sampling") -> Any:
 
 
 class _Endpoints:
-    """Draws the nodes at one end of negative links, among those that exist at each link's time."""
+    """This draws the nodes at one end of negative links, among those that exist at a link's
+    time."""
 
     def __init__(self, engine: Engine, node_type: NodeType, weight: Any, name: str) -> None:
         self._count = engine.topology.num_nodes[node_type]
@@ -64,7 +65,10 @@ class _Endpoints:
             self._times = times[self._nodes]
 
     def limits(self, count: int, times: Array | None) -> Array:
-        """How many nodes each draw chooses among. Before any node's time, that is the oldest."""
+        """Returns how many nodes each draw chooses among.
+
+        If none exists yet, it gets the oldest.
+        """
         if self._times is None or times is None:
             return np.full(count, self._count)
         limits: Array = np.searchsorted(self._times, times, self._side)
@@ -81,7 +85,10 @@ class _Endpoints:
     def draw_except(
         self, barred: Array, limit: int, count: int, random: np.random.Generator
     ) -> Array | None:
-        """Avoids the `barred` nodes, at the cost of listing all the others. There may be none."""
+        """Draws nodes that are not `barred`, or returns None if all are.
+
+        It lists every candidate.
+        """
         nodes = np.arange(limit) if self._nodes is None else self._nodes[:limit]
         allowed = ~np.isin(nodes, barred)
         odds = allowed * (1.0 if self._weights is None else self._weights[:limit])
@@ -89,7 +96,10 @@ class _Endpoints:
 
 
 class Negatives:
-    """Negative `j` of a batch belongs to positive `j mod P`, and has its time."""
+    """This draws the negatives of one edge type.
+
+    With `P` positives in a batch, negative `j` belongs to positive `j mod P`, and has its time.
+    """
 
     def __init__(self, engine: Engine, edge_type: EdgeType, settings: Any) -> None:
         source, target = ends(edge_type)
@@ -169,11 +179,13 @@ class Negatives:
         for source in np.unique(links[0, pending]):
             barred = np.concatenate([index.targets_of(source) for index in real])
             for limit, run in itertools.groupby(pending[links[0, pending] == source], limits.item):
-                own = list(run)
-                if (targets := self._targets.draw_except(barred, limit, len(own), random)) is None:
-                    stuck += own
+                positions = list(run)
+                if (
+                    targets := self._targets.draw_except(barred, limit, len(positions), random)
+                ) is None:
+                    stuck += positions
                 else:
-                    links[1, own] = targets
+                    links[1, positions] = targets
         return stuck
 
 

@@ -1,4 +1,4 @@
-"""Seed nodes."""
+"""This module reads and checks the nodes that a loader takes as seeds."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -18,7 +18,7 @@ from salient.sampling.mixing import MixedSeeds, each_type, joined, split
 
 @dataclass(frozen=True)
 class NodeSeeds:
-    """Checked int64 copies of the user's arrays, with an entry per seed."""
+    """This holds checked int64 copies of the user's arrays, with an entry per seed."""
 
     type: NodeType
     nodes: Array
@@ -49,7 +49,7 @@ class NodeSeeds:
 
     @property
     def anchors(self) -> tuple[NodeType, Array]:
-        """The node that places each seed among its neighbours."""
+        """Returns the node type and the nodes that stand for the seeds: the seeds themselves."""
         return self.type, self.nodes
 
     def to_pyg(self) -> Any:
@@ -61,18 +61,24 @@ class NodeSeeds:
 
 
 class NodeSampling:
-    """Gives a batch the seeds at its positions. With `MixedSeeds`, its metadata is by type."""
+    """This gives a batch the seeds at its positions.
+
+    With `MixedSeeds`, the batch's metadata is a dict by node type.
+    """
 
     def __init__(self, engine: Engine | None, seeds: NodeSeeds | MixedSeeds) -> None:
         self._seeds = seeds
-        self._own_times = {each.type: _own_times(engine, each) for each in each_type(seeds)}
+        self._own_times = {
+            of_type.type: _own_times(engine, of_type) for of_type in each_type(seeds)
+        }
 
     def __call__(self, batch: MiniBatch) -> None:
         times, metadata = [], {}
         for seeds, positions in split(self._seeds, batch.positions):
             batch.seeds[seeds.type] = nodes = seeds.nodes[positions]
             given = None if seeds.times is None else seeds.times[positions]
-            times.append(given if (own := self._own_times[seeds.type]) is None else own[nodes])
+            node_times = self._own_times[seeds.type]
+            times.append(given if node_times is None else node_times[nodes])
             input_ids = positions.copy() if seeds.input_ids is None else seeds.input_ids[positions]
             given_times = None if given is None else torch.from_numpy(given)
             metadata[seeds.type] = torch.from_numpy(input_ids), given_times
@@ -81,7 +87,7 @@ class NodeSampling:
 
 
 def _own_times(engine: Engine | None, seeds: NodeSeeds) -> Array | None:
-    """The nodes' times, if the seeds take those."""
+    """Returns the times of the graph's nodes if the seeds take theirs from those, or else None."""
     time_attr = None if engine is None else engine.options.time_attr
     if time_attr is None and seeds.times is not None:
         raise ValueError("input_time needs time_attr, which is not set.")
@@ -98,7 +104,7 @@ def _own_times(engine: Engine | None, seeds: NodeSeeds) -> Array | None:
 def read_input_nodes(
     topology: Topology, input_nodes: Any, name: str = "input_nodes"
 ) -> tuple[NodeType, Any, Array | None]:
-    """The seeds' type and ids, and the ids again if they came as a mask."""
+    """Returns the seeds' type, their ids, and their `input_id`, which is None but for a mask."""
     node_type, nodes = None, input_nodes
     if isinstance(input_nodes, str):
         node_type, nodes = input_nodes, None

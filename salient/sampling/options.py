@@ -1,4 +1,4 @@
-"""The arguments that decide how a graph is sampled, checked."""
+"""This module checks the arguments that decide how a graph is sampled."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
@@ -19,7 +19,7 @@ _FLAGS = ("replace", "disjoint", "strict_time", "exclude_seed_edges", "filter_ne
 
 @dataclass(frozen=True)
 class SamplingOptions:
-    """Takes the arguments as users give them, and holds them in one form."""
+    """This takes the sampling arguments as users give them, and holds them checked, in one form."""
 
     num_neighbors: Any
     subgraph_type: Any = SubgraphType.directional
@@ -53,13 +53,18 @@ class SamplingOptions:
 
     @property
     def time_names(self) -> tuple[str, ...]:
-        """With several, an edge is as late as the latest of its own times and its source's."""
-        name = self.time_attr
-        return () if name is None else name if isinstance(name, tuple) and name else (name,)  # type: ignore[return-value]
+        """Returns the names in `time_attr` as a tuple.
+
+        With several, an edge is as late as the latest of its own times and its source's.
+        """
+        given = self.time_attr
+        if given is None:
+            return ()
+        return given if isinstance(given, tuple) and given else (given,)  # type: ignore[return-value]
 
     @property
     def is_disjoint(self) -> bool:
-        """A node's edges depend on its seed's time, so seeds with times cannot share nodes."""
+        """Tells whether each seed gets its own nodes, as it must if edges depend on its time."""
         return self.disjoint or self.is_temporal
 
     def _check_conflicts(self) -> None:
@@ -93,7 +98,7 @@ class SamplingOptions:
 
 
 def read_fanouts(num_neighbors: Any, topology: Topology) -> dict[EdgeType, list[int]]:
-    """Every edge type's fanout for each hop."""
+    """Returns every edge type's fanout for each hop."""
     given, default = num_neighbors, None
     if isinstance(num_neighbors, NumNeighbors):
         given, default = num_neighbors.values, num_neighbors.default
@@ -140,10 +145,10 @@ def read_hops(name: str, value: Any) -> list[int]:
 
 def _subgraph_type(value: Any) -> Any:
     name = value.value if isinstance(value, SubgraphType) else value
-    return SubgraphType(choice("subgraph_type", name, [each.value for each in SubgraphType]))
+    return SubgraphType(choice("subgraph_type", name, [kind.value for kind in SubgraphType]))
 
 
 # The fields after `weight_attr` are those that PyG's loaders lack.
 BEYOND_PYG = [field.name for field in fields(SamplingOptions)][7:]
 UNIFORM = SamplingOptions(num_neighbors=[])
-"""Every neighbour is as likely as any other. Whoever uses this sets the fanout."""
+"""Under these options every neighbour is as likely as any other. The caller sets the fanout."""

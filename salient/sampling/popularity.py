@@ -1,4 +1,4 @@
-"""How likely each node is to be in a batch."""
+"""This module estimates how likely each node is to be in a batch."""
 
 from collections.abc import Mapping, Sequence
 
@@ -10,7 +10,7 @@ from salient._limits import BYTES_PER_RANKED_NODE, require_memory
 from salient.graph.topology import EdgeType, NodeType, Topology, ends
 
 USUAL_FANOUT = (15, 10, 5)
-"""For ranking nodes where the sampler is not known."""
+"""This fanout is assumed for ranking nodes where the sampler is not known."""
 
 
 def propagate(
@@ -18,7 +18,7 @@ def propagate(
     fanouts: Mapping[EdgeType, Sequence[int]],
     seed_rates: Mapping[NodeType, Array],
 ) -> dict[NodeType, Array]:
-    """Carries each node's expected number of times as a batch's seed through the hops.
+    """Returns each node's chance of being in a batch, given how often each is a batch's seed.
 
     This is the estimate of SALIENT++ (Kaler et al., MLSys 2023), which takes draws to be
     independent and uniform.
@@ -29,7 +29,9 @@ def propagate(
         f"Ranking {sum(counts.values())} nodes",
         "Leave feature_cache out, and pass host_cache='0B' to keep x on disk.",
     )
-    fresh = {key: np.minimum(seed_rates.get(key, np.zeros(n)), 1.0) for key, n in counts.items()}
+    fresh = {
+        key: np.minimum(seed_rates.get(key, np.zeros(count)), 1.0) for key, count in counts.items()
+    }
     reached = {key: chance.copy() for key, chance in fresh.items()}
     for hop in range(max(map(len, fanouts.values()), default=0)):
         draws = {key: np.zeros(count) for key, count in counts.items()}

@@ -1,4 +1,4 @@
-"""A topology together with the times and weights that sampling follows."""
+"""This module joins a topology to the times and weights that sampling follows."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -20,21 +20,23 @@ _weights: SharedResults[EdgeWeights] = SharedResults()
 
 @dataclass(frozen=True)
 class Relation:
+    """A relation holds one edge type's index, with the times and weights of its edges."""
+
     index: CscIndex
     timeline: Timeline | None = None
-    """If there is one, `index` is its index."""
+    """If there is a timeline, `index` is the timeline's index."""
     weights: EdgeWeights | None = None
 
 
 @dataclass(frozen=True)
 class Relations:
-    """A snapshot: later changes to the user's edges, times and weights do not reach it."""
+    """This is a snapshot: later changes to the user's edges, times and weights do not reach it."""
 
     topology: Topology
     by_type: dict[EdgeType, Relation]
     node_times: dict[NodeType, Array]
     is_backward: bool = False
-    """Then each relation's index is the transpose of the topology's."""
+    """If this is set, each relation's index is the transpose of the topology's."""
 
     @classmethod
     def read(cls, source: Source, options: SamplingOptions, is_sorted: bool) -> "Relations":
@@ -46,7 +48,11 @@ class Relations:
         }
         relations = cls(topology, by_type, {}, is_backward)
         if names := options.time_names:
-            named = [a for name in names for a in source.named("time_attr", name, topology)]
+            named = [
+                attribute
+                for name in names
+                for attribute in source.named("time_attr", name, topology)
+            ]
             relations._add_times(named, may_mix=isinstance(options.time_attr, tuple))
         if is_sorted and not source.is_remote:
             relations._check_sorted()
@@ -55,12 +61,13 @@ class Relations:
                 raise ValueError("weight_attr cannot be used with a (FeatureStore, GraphStore).")
             named = source.named("weight_attr", weight_attr, topology)
             # Node types may have an attribute of that name for another purpose.
-            for attribute in [each for each in named if each.level == "edge"] or named:
+            on_edges = [attribute for attribute in named if attribute.level == "edge"]
+            for attribute in on_edges or named:
                 relations._add_weights(attribute)
         return relations
 
     def ends(self, edge_type: EdgeType) -> tuple[NodeType, NodeType]:
-        """The type of the nodes that sampling finds, and that of those which it expands."""
+        """Returns the type of the nodes that sampling finds, and that of those which it expands."""
         source, target = ends(edge_type)
         return (target, source) if self.is_backward else (source, target)
 
@@ -71,21 +78,23 @@ class Relations:
                 f"time_attr must name node times or edge times, but names both {levels['node']} "
                 f"and {levels['edge']}."
             )
-        of_edges = {attribute.store for attribute in attributes if attribute.level == "edge"}
+        timed_edge_types = {
+            attribute.store for attribute in attributes if attribute.level == "edge"
+        }
         for attribute in sorted(attributes, key=lambda attribute: attribute.level == "edge"):
             key: Any = attribute.store
             name = f"time_attr ({attribute.label})"
             if attribute.level == "edge":
                 index = self.topology.indexes[key]
                 times = values.times(name, attribute.value, index.num_edges, "edge")
-                if (of_found := self.node_times.get(self.ends(key)[0])) is not None:
-                    times = np.maximum(times, of_found[index.to_edges()[int(self.is_backward)]])
+                if (source_times := self.node_times.get(self.ends(key)[0])) is not None:
+                    times = np.maximum(times, source_times[index.to_edges()[int(self.is_backward)]])
                 self._order(key, attribute, times)
                 continue
             times = values.times(name, attribute.value, self.topology.num_nodes[key], "node")
             self.node_times[key] = times.copy()
             for edge_type in self.by_type:
-                if self.ends(edge_type)[0] == key and edge_type not in of_edges:
+                if self.ends(edge_type)[0] == key and edge_type not in timed_edge_types:
                     self._order(edge_type, attribute, times)
 
     def _order(self, edge_type: EdgeType, attribute: Attribute, times: Array) -> None:

@@ -1,4 +1,4 @@
-"""Rearranging sampled edges: making them bidirectional, and sorting them for a sparse matrix."""
+"""This module makes sampled edges bidirectional, and sorts them for a sparse matrix."""
 
 import numpy as np
 import torch
@@ -13,7 +13,7 @@ from salient.graph.topology import EdgeType, Topology, ends
 
 
 def bidirectional_partners(topology: Topology) -> dict[EdgeType, EdgeType]:
-    """For each edge type, the one whose reversed edges it gains."""
+    """Returns, for each edge type, the one whose reversed edges it gains."""
     partners: dict[EdgeType, EdgeType] = {}
     for edge_type in topology.indexes:
         source, target = ends(edge_type)
@@ -39,9 +39,9 @@ def make_bidirectional(
     firsts = {key: _first_rows(subgraph, key) for key, name in sampled if name == "n_id"}
     subgraph.update({key: None for key in sampled if key[1].startswith("num_sampled")})
     for edge_type, partner in partners.items():
-        own, reverse = (sampled[key, "edge_index"].numpy() for key in (edge_type, partner))
-        rows = np.concatenate([own, reverse[::-1]], axis=1)
-        # Own edges come first, so they keep their ids; a new reverse borrows its original's.
+        forward, reverse = (sampled[key, "edge_index"].numpy() for key in (edge_type, partner))
+        rows = np.concatenate([forward, reverse[::-1]], axis=1)
+        # Sampled edges come first, so they keep their ids; a new reverse borrows its original's.
         ids = np.tile(sampled[None, "e_id"].numpy(), 2) if edge_type is None else None
         source, target = ends(edge_type)
         for side, first in zip(rows, (firsts[source], firsts[target]), strict=True):
@@ -57,7 +57,7 @@ def make_bidirectional(
 
 
 def _first_rows(subgraph: Subgraph, node_type: StoreKey) -> Array | None:
-    """For each row, the first row of the same node. None unless a seed is repeated."""
+    """Returns, for each row, the first row of the same node, or None if no seed is repeated."""
     if (node_type, "batch") in subgraph:
         return None
     nodes = subgraph[node_type, "n_id"].numpy()

@@ -1,4 +1,4 @@
-"""The native sampler as a PyG `BaseSampler`."""
+"""This module offers the native sampler as a PyG `BaseSampler`."""
 
 import dataclasses
 import functools
@@ -29,13 +29,13 @@ _FIXED_NAMES = ("data", "time_attr", "weight_attr", "is_sorted", "directed", "sa
 
 
 def draw_key(generator: torch.Generator | None = None) -> int:
-    """A random key from `generator`, or from torch's global one."""
+    """Draws a random key from `generator`, or from torch's global one."""
     device = "cpu" if generator is None else generator.device
     return int(torch.randint(INT64_MAX, (), generator=generator, device=device))
 
 
 def _pointing_to_the_older_loader(init: _Init) -> _Init:
-    """PyG has two classes named `NeighborSampler`, which users confuse."""
+    """Wraps `init` to refuse the arguments of PyG's other class named `NeighborSampler`."""
 
     @functools.wraps(init)
     def checked(self: Any, *args: Any, **kwargs: Any) -> None:
@@ -52,7 +52,7 @@ def _pointing_to_the_older_loader(init: _Init) -> _Init:
 
 
 class NeighborSampler(BaseSampler):
-    """Samples neighbourhoods for PyG's `NodeLoader`, `LinkLoader` and Lightning data modules.
+    """This samples neighbours for PyG's `NodeLoader`, `LinkLoader` and Lightning data modules.
 
     Randomness comes from torch's global generator. Options other than the attribute names and the
     direction may be assigned to later, as `LightningNodeData` does for evaluation.
@@ -112,13 +112,15 @@ class NeighborSampler(BaseSampler):
         self._last_link_sampling: tuple[Any, Snapshot, LinkSampling] | None = None
 
     def sample_from_nodes(self, inputs: Any) -> Any:
-        """A `SamplerOutput` or `HeteroSamplerOutput` for `inputs`, a `NodeSamplerInput`."""
+        """Returns a `SamplerOutput` or `HeteroSamplerOutput` for `inputs`, a `NodeSamplerInput`."""
         seeds = NodeSeeds.from_pyg(self._engine.topology, inputs)
         return self._sample(NodeSampling(self._engine, seeds), len(seeds))
 
     def sample_from_edges(self, inputs: Any, neg_sampling: Any = None) -> Any:
-        """A `SamplerOutput` or `HeteroSamplerOutput` for `inputs`, an `EdgeSamplerInput`, with
-        the negatives that `neg_sampling` asks for."""
+        """Returns a `SamplerOutput` or `HeteroSamplerOutput` for `inputs`, an `EdgeSamplerInput`.
+
+        It includes the negatives that `neg_sampling` asks for.
+        """
         seeds = LinkSeeds.from_pyg(self._engine.topology, inputs)
         sampling = self._link_sampling(seeds, read_neg_sampling(neg_sampling))
         return self._sample(functools.partial(sampling, seeds), len(seeds))
@@ -146,7 +148,7 @@ class NeighborSampler(BaseSampler):
 
     @property
     def num_nodes(self) -> Any:
-        """A dict by node type if the graph is heterogeneous."""
+        """Returns the number of nodes, as a dict by node type if the graph is heterogeneous."""
         counts = self._engine.topology.num_nodes
         return counts.get(None, dict(counts))
 
@@ -183,9 +185,9 @@ class NeighborSampler(BaseSampler):
         return to_pyg(batch)
 
     def _link_sampling(self, seeds: Any, neg_sampling: Any) -> LinkSampling:
-        """Reused from call to call, since setting up negatives takes a pass over all nodes."""
+        """Reuses the last call's `LinkSampling` if it can, since making one reads all nodes."""
         settings = [] if neg_sampling is None else list(vars(neg_sampling).values())
-        kind = [each.kind for each in each_type(seeds)]
+        kind = [of_type.kind for of_type in each_type(seeds)]
         inputs, last = [self._engine, *settings], self._last_link_sampling
         if last is None or last[0] != kind or not last[1].matches(inputs):
             last = kind, Snapshot(inputs), LinkSampling(self._engine, seeds, neg_sampling)
@@ -194,7 +196,7 @@ class NeighborSampler(BaseSampler):
 
 
 def native_sampler_of(sampler: Any) -> SubgraphSampler | None:
-    """None stands for a sampler that is not ours, or that overrides how it samples."""
+    """Returns the sampler's engine, or None if it is not Salient's or overrides how it samples."""
     is_ours = isinstance(sampler, NeighborSampler) and all(
         getattr(type(sampler), name) is getattr(NeighborSampler, name)
         for name in ("sample_from_nodes", "sample_from_edges")

@@ -1,4 +1,4 @@
-"""The launches that sample a batch on the device, and the most memory that they can need."""
+"""This module plans the launches that sample a batch on the device, and bounds their memory."""
 
 from collections.abc import Mapping
 
@@ -13,7 +13,7 @@ _ZERO = 0
 
 
 class Schedule:
-    """For batches of at most so many seeds.
+    """A schedule lists the launches and buffer sizes for batches of at most `most_seeds` seeds.
 
     A request is one int64 tensor: the slots of the counts, then each type's seeds, then the state
     of the generator at the start of each run of draws.
@@ -29,16 +29,16 @@ class Schedule:
         self.most_edges = dict.fromkeys(indexes, 0)
         self.num_slots = 1
         self.node_slots = {key: [_ZERO, self._new_slot()] for key in num_nodes}
-        """The slots of a type's count: at first, with the seeds, and after each hop."""
+        """These slots hold a type's node count: at first, with the seeds, and after each hop."""
         self.edge_slots = {key: [_ZERO] for key in indexes}
         self.loop_slots: dict[EdgeType, list[int]] = {key: [] for key in indexes}
-        """The slots that count each hop's self-loops."""
+        """These slots count each hop's self-loops."""
         self.expansions: list[tuple[EdgeType, Expansion]] = []
         self.runs: list[int] = []
-        """Of draws, from each of the host sampler's streams."""
+        """This counts the runs of draws that are taken from each of the host sampler's streams."""
 
         self.capacities = [(sum(self.most_nodes.values()), 0)]
-        """The most nodes and edges, of all types, with the seeds and after each hop."""
+        """These are the most nodes and edges, of all types, with the seeds and after each hop."""
 
         frontier = self.most_seeds
         for hop in range(engine.hops):
@@ -67,10 +67,11 @@ class Schedule:
                 self.most_edges[edge_type] += most
                 reached[source] += most
             frontier = {key: min(count, num_nodes[key]) for key, count in reached.items()}
-            for key in () if is_cut else num_nodes:
-                self.node_slots[key].append(latest[key])
-                bound = self.most_seeds[key] + num_nodes[key]
-                self.most_nodes[key] = min(self.most_nodes[key] + frontier[key], bound)
+            if not is_cut:
+                for key in num_nodes:
+                    self.node_slots[key].append(latest[key])
+                    bound = self.most_seeds[key] + num_nodes[key]
+                    self.most_nodes[key] = min(self.most_nodes[key] + frontier[key], bound)
             self.capacities.append((sum(self.most_nodes.values()), sum(self.most_edges.values())))
 
         steps = [step for _, step in self.expansions]
@@ -89,10 +90,8 @@ class Schedule:
 
     def require_memory(self, device: Device, fraction: float) -> None:
         """Raises unless an `Arena` fits in that fraction of the device's free memory."""
-        (nodes, edges), advice = (
-            self.capacities[-1],
-            "Lower batch_size or num_neighbors, or use sample_on='host'.",
-        )
+        nodes, edges = self.capacities[-1]
+        advice = "Lower batch_size or num_neighbors, or use sample_on='host'."
         if nodes + edges + TILE >= UNSEEN:
             raise MemoryError(
                 f"A batch could have {nodes + edges} nodes and edges, but the device's sampler "

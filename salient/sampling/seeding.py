@@ -1,4 +1,4 @@
-"""What a loader's seeds are, nodes or links, and all that follows from that."""
+"""This module holds everything in which a loader of nodes differs from a loader of links."""
 
 import abc
 import functools
@@ -21,10 +21,15 @@ from salient.sampling.mixing import MixedSeeds, each_type, split
 from salient.sampling.nodes import NodeSampling, NodeSeeds
 
 SeedAttributes: TypeAlias = Iterable[tuple[StoreKey, str, Any]]
-"""A store, the name of an attribute and its value in a batch, where None deletes it."""
+"""Each item is a store, an attribute's name and its value in a batch.
+
+None deletes the attribute.
+"""
 
 
 class Seeding(abc.ABC):
+    """A seeding gives each batch its seeds, and says what attributes and sizes follow from them."""
+
     def __init__(self, seeds: Any, engine: Engine | None) -> None:
         """`seeds` may be `MixedSeeds`. Without an engine, no time or link is checked against it."""
         self.seeds, self.engine = seeds, engine
@@ -32,10 +37,10 @@ class Seeding(abc.ABC):
     @property
     @abc.abstractmethod
     def choose(self) -> Callable[[MiniBatch], None]:
-        """Gives a batch the seeds at its positions. Conflicting arguments raise here."""
+        """Returns a function that gives a batch its seeds. Conflicting arguments raise here."""
 
     def most_nodes(self, batch_size: int) -> Counter[NodeType]:
-        """The most nodes of each type that a batch can start from."""
+        """Returns the most nodes of each type that a batch can start from."""
         most: Counter[NodeType] = Counter()
         for seeds in each_type(self.seeds):
             for node_type, count in self._most_nodes(seeds, min(batch_size, len(seeds))):
@@ -43,7 +48,7 @@ class Seeding(abc.ABC):
         return most
 
     def node_counts(self, topology: Topology, positions: Array) -> dict[NodeType, Array]:
-        """How often a pass over those seeds is expected to start from each node."""
+        """Returns how often a pass over those seeds is expected to start from each node."""
         totals: dict[NodeType, Array] = {}
         for seeds, own_positions in split(self.seeds, positions):
             for node_type, counts in self._node_counts(topology, seeds, own_positions):
@@ -51,7 +56,7 @@ class Seeding(abc.ABC):
         return totals
 
     def attributes(self, metadata: Any) -> SeedAttributes:
-        """What a batch with this metadata says of its seeds, under PyG's names."""
+        """Yields the attributes that describe a batch's seeds, under PyG's names."""
         by_type = metadata if isinstance(self.seeds, MixedSeeds) else {self.seeds.type: metadata}
         for seeds in each_type(self.seeds):
             yield from self._attributes(seeds, by_type[seeds.type])

@@ -1,4 +1,4 @@
-"""Converting a subgraph to and from PyG's sampler outputs."""
+"""This module converts a subgraph to and from PyG's sampler outputs."""
 
 from typing import Any
 
@@ -32,7 +32,10 @@ def to_pyg(batch: MiniBatch) -> Any:
 
 
 def from_pyg(output: Any, permutation: Any, topology: Topology) -> Subgraph:
-    """`permutation` is the sampler's `edge_permutation`. Types that it left out are empty."""
+    """Converts a PyG sampler's output to a subgraph, in which the types that it lacks are empty.
+
+    `permutation` is the sampler's `edge_permutation`.
+    """
     if not isinstance(output, SamplerOutput | HeteroSamplerOutput):
         raise TypeError(
             "The sampler and transform_sampler_output must return a SamplerOutput or a "
