@@ -1,4 +1,4 @@
-"""PyG's `torch_geometric.loader`, under another package's name.
+"""This package can be imported in place of PyG's `torch_geometric.loader`.
 
 The classes in `__all__` run on the native pipeline. Every other name of PyG's is here too, and is
 PyG's own class.

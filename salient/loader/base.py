@@ -1,4 +1,4 @@
-"""What all loaders share: a `DataLoader` that is a facade for a `BatchSource`."""
+"""This module holds the base class of all loaders: a `DataLoader` that wraps a `BatchSource`."""
 
 import contextlib
 import dataclasses
@@ -24,20 +24,23 @@ from salient.pipeline.threads import read_cores
 
 
 class _Stats:
-    """Unlike a property, this gives way to a subclass's own attribute of the same name."""
+    """This descriptor returns a loader's statistics.
+
+    Unlike a property, it gives way if a subclass sets an attribute of the same name.
+    """
 
     def __get__(self, loader: "ThreadedLoader | None", _: Any = None) -> LoaderStats:
         return LoaderStats() if loader is None else loader._source.stats
 
 
 class ThreadedLoader(KeptByAccelerate):
-    """This goes before one of PyG's loaders in a class's bases, and replaces how it runs.
+    """This mixin precedes one of PyG's loaders in a class's bases, and replaces how that runs.
 
     Lightning rebuilds a loader from the attributes named like its arguments, so it has those.
     """
 
     stats = _Stats()
-    """The costs of the latest epoch, so far."""
+    """These are the costs of the latest epoch, so far."""
     _source: BatchSource
 
     def __iter__(self) -> Any:
@@ -49,28 +52,38 @@ class ThreadedLoader(KeptByAccelerate):
         return len(self._source)
 
     def set_epoch(self, epoch: int) -> None:
-        """Makes the next epoch this one, and tells a `sampler` that has `set_epoch`.
+        """Sets the number of the next epoch to `epoch`, and tells a `sampler` that has `set_epoch`.
 
         Epochs count up by themselves, so this is needed only to repeat or to resume one.
         """
         self._source.plan.set_epoch(integer("epoch", epoch, least=0))
 
     def state_dict(self) -> dict[str, Any]:
-        """The place after the batches delivered so far. It is the same on every sharded rank."""
+        """Returns the loader's position after the batches that it has delivered so far.
+
+        With `shard`, the state is the same on every rank.
+        """
         return self._source.plan.state_dict()
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """The next `iter()` carries on from the place in `state_dict`, with the same batches."""
+        """Makes the next `iter()` resume from the position in `state_dict`,
+        with the same batches."""
         self._source.plan.load_state_dict(state_dict)
 
     def close(self) -> None:
-        """Ends any epoch in progress and frees threads, buffers and caches. It stays usable."""
+        """Ends any epoch in progress and frees threads, buffers and caches.
+
+        The loader stays usable.
+        """
         self._source.close()
 
     @contextlib.contextmanager
     def enable_cpu_affinity(self, loader_cores: Any = None) -> Iterator[None]:
-        """Binds each worker that starts within the block to its entry in `loader_cores`: a core,
-        or a list of cores. By default they share the usable cores evenly."""
+        """Binds each worker that starts within the block to its entry in `loader_cores`.
+
+        An entry is a core or a list of cores. By default the workers divide the usable cores
+        evenly.
+        """
         cores = read_cores(loader_cores, self._count_workers("enable_cpu_affinity"))
         with self._source.resources.workers.setting("cores", cores):
             yield
@@ -92,7 +105,7 @@ class ThreadedLoader(KeptByAccelerate):
         return {
             "version": _migrations.LOADER_PICKLE_VERSION,
             "attributes": {
-                name: a for name, a in self._own_attributes.items() if name not in derived
+                name: value for name, value in self._own_attributes.items() if name not in derived
             },
             "order": vars(source.order),
             "device": vars(source.device),
@@ -109,7 +122,7 @@ class ThreadedLoader(KeptByAccelerate):
         self._source.stats = LoaderStats(**state["stats"])
 
     def _describe(self) -> BatchSpec:
-        """Says what the batches hold, going by the loader's attributes as they are now."""
+        """Returns what the batches hold, going by the loader's current attributes."""
         raise NotImplementedError
 
     def _set_up(self, order: OrderOptions, device: DeviceOptions, given: dict[str, Any]) -> None:
@@ -140,7 +153,10 @@ class ThreadedLoader(KeptByAccelerate):
         self._configured_source().set_up(spec)
 
     def _configured_source(self) -> BatchSource:
-        """As in torch, the options about workers and pinning may be assigned between epochs."""
+        """Returns the source, updated with the loader's options for workers and pinning.
+
+        As in torch, a user may assign those between epochs.
+        """
         source = self._source
         source.workers = self._worker_options()
         if source.device.pin_memory != self.pin_memory:

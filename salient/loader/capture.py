@@ -1,4 +1,4 @@
-"""Sampling, gathering and a model's work on the result, replayed as one CUDA graph."""
+"""This module replays sampling, gathering and the model's step as one CUDA graph."""
 
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -14,13 +14,17 @@ from salient.loader.source import BatchSource
 from salient.pipeline.stats import are_ranges_observed, profiler_range
 
 T = TypeVar("T")
-# Of the eager result's norm. Padding changes the order of sums, and so their rounding.
+# These are fractions of the eager result's norm. Padding changes the order of sums, and so their
+# rounding.
 _TOLERANCES = {torch.float32: 2e-3, torch.float16: 0.05, torch.bfloat16: 0.15}
 
 
 class CapturedLoader(Generic[T]):
-    """Iterates like its source, which samples and gathers on the device, but gives only each
-    batch's plan. `replay` must follow each: it runs `work` on that batch, and loads the next.
+    """A captured loader runs `work` on each batch inside a CUDA graph.
+
+    It iterates like its source, which must sample and gather on the device, but yields only each
+    batch's plan. The caller must call `replay` after each plan, which runs `work` on that batch and
+    loads the next.
     """
 
     batches_ahead, in_lockstep, is_stale = 1, False, False
@@ -39,7 +43,7 @@ class CapturedLoader(Generic[T]):
         self._batch = self._loading.empty_batch()
         self._device.current_stream().wait_event(self._side.record_event())
         self._waiting: deque[MiniBatch] = deque()
-        """The batch that `replay` works on, and the one after it."""
+        """This holds the batch that `replay` works on, and the one after it."""
         self._is_loaded = False
         self._loaded: Any = None
         self._replay: Callable[[], None] | None = None
@@ -58,7 +62,7 @@ class CapturedLoader(Generic[T]):
         return self._replay is not None
 
     def eager_batch(self) -> Any:
-        """The current batch as the host makes it, after checking the device's against it."""
+        """Makes the current batch on the host, checks the device's against it, and returns it."""
         data = self._source.make(self._source.spec, self._waiting[0].as_planned())
         loaded = self._loading.batch
         for name in ("x", "edge_index"):
@@ -68,7 +72,8 @@ class CapturedLoader(Generic[T]):
         return data
 
     def capture(self) -> None:
-        """`work` may run once meanwhile, so the caller undoes its effects."""
+        """Records the CUDA graph. `work` may run once meanwhile, so the
+        caller undoes its effects."""
         loading, capture = self._loading, self._device.capture
 
         def whole() -> None:
@@ -76,18 +81,19 @@ class CapturedLoader(Generic[T]):
             self._join()
 
         with self._on_device():
-            if are_ranges_observed():  # Three graphs, so that each can be timed.
+            if are_ranges_observed():  # Each stage needs its own graph to be timed.
                 stages = list(map(capture, (loading.sample, loading.gather, self._run_work)))
                 self._replay = lambda: self._step(*stages)
             else:
                 self._replay = capture(whole)
 
     def release(self) -> None:
-        """Frees the graph. NCCL cannot close while one holds its collectives."""
+        """Frees the CUDA graph. NCCL cannot close while a graph holds its collectives."""
         self._replay = None
 
     def replay(self) -> T:
-        """The next replay overwrites its result."""
+        """Runs `work` on the current batch and returns the result, which
+        the next replay overwrites."""
         assert self._replay is not None
         self._waiting.popleft()
         self._loading.ask_for(self._waiting[0] if self._waiting else None)
@@ -95,7 +101,7 @@ class CapturedLoader(Generic[T]):
         self._replay()
         return self._result
 
-    # The `Route` of its epochs.
+    # These methods make it the `Route` of its own epochs.
 
     def prepare(self, batch: MiniBatch) -> None:
         self._steps.sample(batch)
@@ -110,14 +116,14 @@ class CapturedLoader(Generic[T]):
                 self._loading.ask_for(batch)
                 self._loading.sample()
                 self._loading.gather()
-            self._take_loaded()  # For `capture`, which may run `work` by itself.
+            self._take_loaded()  # `capture` may run `work` without a step.
         return batch
 
     def end(self) -> None:
         pass
 
     def close(self) -> None:
-        """An epoch closes as it gives its last batch, which is then still to be replayed."""
+        """Does nothing, since an epoch closes before its last batch has been replayed."""
 
     def _step(self, *stages: Callable[[], None]) -> None:
         sample, gather, work = stages
@@ -132,13 +138,13 @@ class CapturedLoader(Generic[T]):
         work()
 
     def _on_device(self) -> AbstractContextManager[None]:
-        """Triton launches on the current GPU, wherever the tensors are."""
+        """Makes the loader's GPU current, since Triton launches there wherever the tensors are."""
         return self._device.use(self._device.current_stream())
 
     def _take_loaded(self) -> None:
-        for own, loaded in zip(self._batch, self._loading.batch, strict=True):
-            if isinstance(own, Tensor) and isinstance(loaded, Tensor):
-                own.copy_(loaded)
+        for current, loaded in zip(self._batch, self._loading.batch, strict=True):
+            if isinstance(current, Tensor) and isinstance(loaded, Tensor):
+                current.copy_(loaded)
 
     def _run_work(self) -> None:
         self._result = self._work(self._batch)
@@ -150,9 +156,13 @@ class CapturedLoader(Generic[T]):
 
 
 def require_close(captured: Tensor, eager: Tensor, what: str, precision: torch.dtype) -> None:
-    """Skips what is not finite in the eager result, such as an overflow that loss scaling mends."""
+    """Raises an error unless a captured step's result is close to an eager step's.
+
+    It skips entries that are not finite in the eager result, such as an overflow that loss scaling
+    mends.
+    """
     is_finite = eager.isfinite()
-    ours, theirs = (torch.where(is_finite, each.double(), 0) for each in (captured, eager))
+    ours, theirs = (torch.where(is_finite, result.double(), 0) for result in (captured, eager))
     if not (ours - theirs).norm() <= _TOLERANCES[precision] * theirs.norm() + 1e-6:
         raise RuntimeError(
             f"The first captured step differs from an eager one in its {what}. This is a fault in "

@@ -1,4 +1,4 @@
-"""The loader of Cluster-GCN (Chiang et al., KDD 2019), and the partition that it reads."""
+"""This module holds the loader of Cluster-GCN (Chiang et al., KDD 2019) and its clustering."""
 
 from typing import Any
 
@@ -23,7 +23,7 @@ from salient.sampling.induced import ClusterSampler
 
 
 class ClusterData(torch_geometric.loader.ClusterData):
-    """PyG's `ClusterData`, which needs neither torch-sparse nor pyg-lib if pymetis is installed.
+    """This is PyG's `ClusterData`, which with pymetis needs neither torch-sparse nor pyg-lib.
 
     Args:
         data: A `Data` with an `edge_index`.
@@ -89,7 +89,7 @@ class ClusterData(torch_geometric.loader.ClusterData):
 
 
 class ClusterLoader(PlainLoader, torch_geometric.loader.ClusterLoader):
-    """PyG's `ClusterLoader`, on a native sampler and worker threads.
+    """This is PyG's `ClusterLoader`, run on a native sampler and worker threads.
 
     A batch has the nodes of `batch_size` clusters, and every edge among them.
 

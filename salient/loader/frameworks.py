@@ -1,4 +1,4 @@
-"""Working under Lightning and Accelerate, which both rebuild the loaders that they are given."""
+"""This module adapts loaders to Lightning and Accelerate, which rebuild those they are given."""
 
 import contextlib
 import sys
@@ -22,8 +22,11 @@ _WITHOUT_WORKERS = {
 
 
 def without_plain_batch_sampler(options: dict[str, Any], num_seeds: int) -> dict[str, Any]:
-    """Lightning's `predict` restates a loader's own order as a wrapped `batch_sampler`. This gives
-    back the arguments that it stood for."""
+    """Returns `options` with Lightning's `batch_sampler` turned back into plain arguments.
+
+    Lightning's `predict` restates a loader's `batch_size`, `shuffle` and `drop_last` as a wrapped
+    `batch_sampler`. Any other `batch_sampler` is left as it is.
+    """
     batches = getattr(options.get("batch_sampler"), "_batch_sampler", None)
     if type(batches) is not BatchSampler:
         return options
@@ -31,19 +34,24 @@ def without_plain_batch_sampler(options: dict[str, Any], num_seeds: int) -> dict
     is_shuffled = type(order) is RandomSampler and not order.replacement
     if not (is_shuffled or type(order) is SequentialSampler) or len(order) != num_seeds:
         return options
-    own = {"batch_size": batches.batch_size, "drop_last": batches.drop_last, "shuffle": is_shuffled}
-    return options | own | {"batch_sampler": None}
+    plain = {
+        "batch_size": batches.batch_size,
+        "drop_last": batches.drop_last,
+        "shuffle": is_shuffled,
+    }
+    return options | plain | {"batch_sampler": None}
 
 
 class KeptByAccelerate(DataLoader[Any]):
-    """Accelerate's `prepare` returns a loader as it is if that says it is prepared.
+    """This base class keeps Accelerate's `prepare` from rebuilding a loader.
 
-    Otherwise, and in `skip_first_batches`, Accelerate builds a plain `DataLoader` from the loader's
-    `dataset`, `batch_sampler` and `collate_fn`. A kept loader offers it those of its own epochs.
+    `prepare` returns a loader unchanged if that says it is prepared. Otherwise, and in
+    `skip_first_batches`, Accelerate builds a plain `DataLoader` from the loader's `dataset`,
+    `batch_sampler` and `collate_fn`, so a kept loader offers those of its own epochs.
     """
 
     _hidden_from_accelerate: dict[str, Any] | None = None
-    """The loader's own values of the attributes that Accelerate is shown others for."""
+    """This holds the loader's real values of the attributes that were replaced for Accelerate."""
 
     @property
     def _own_attributes(self) -> dict[str, Any]:
@@ -53,7 +61,7 @@ class KeptByAccelerate(DataLoader[Any]):
 
     @property
     def _is_accelerate_prepared(self: Any) -> bool:
-        """It is, if Accelerate has neither seeds to divide nor batches to move."""
+        """A loader counts as prepared if Accelerate has no seeds to divide or batches to move."""
         accelerate = sys.modules.get("accelerate")
         if accelerate is None or not accelerate.state.is_initialized():
             return False
@@ -81,7 +89,10 @@ class KeptByAccelerate(DataLoader[Any]):
 
 
 def telling_accelerate(batches: Iterable[Any], plan: EpochPlan) -> Iterator[Any]:
-    """Accelerate applies accumulated gradients at an epoch's last batch, if it is told of that."""
+    """Yields `batches`, and tells Accelerate which is the last of the epoch.
+
+    Accelerate applies the gradients that it has accumulated at that batch.
+    """
     gradients = sys.modules["accelerate"].state.GradientState()
     epoch = _AcceleratesView(end_of_dataloader=False, remainder=-1)
     gradients._add_dataloader(epoch)
@@ -95,15 +106,17 @@ def telling_accelerate(batches: Iterable[Any], plan: EpochPlan) -> Iterator[Any]
 
 
 class _AcceleratesView(SimpleNamespace):
-    """Unlike its base, this can be referred to weakly, as Accelerate refers to a loader."""
+    """This stands for a loader in Accelerate's state, which needs a weak reference to it."""
 
 
 class _Positions(list[int]):
+    """This list of the positions of a batch's seeds also carries the batch's plan."""
+
     planned: MiniBatch
 
 
 class _Dataset:
-    """It hands a batch's positions to `collate_fn` as they are, with their plan."""
+    """This dataset passes a batch's positions, with their plan, unchanged to `collate_fn`."""
 
     def __init__(self, size: int) -> None:
         self._size = size
@@ -116,6 +129,8 @@ class _Dataset:
 
 
 class _PlannedBatches:
+    """This batch sampler gives Accelerate's plain `DataLoader` the batches of our own epochs."""
+
     def __init__(self, plan: EpochPlan, num_seeds: int) -> None:
         self._plan, self.dataset = plan, _Dataset(num_seeds)
 

@@ -1,4 +1,4 @@
-"""The three samplers of GraphSAINT (Zeng et al., ICLR 2020)."""
+"""This module holds the three samplers of GraphSAINT (Zeng et al., ICLR 2020)."""
 
 import contextlib
 import dataclasses
@@ -73,7 +73,8 @@ class _SaintLoader(PlainLoader):
 
     @functools.cached_property
     def adj(self) -> Any:
-        """The graph with its edges' ids, as `NeighborSampler.adj_t` but not transposed."""
+        """This is the graph with its edges' ids, like
+        `NeighborSampler.adj_t` but not transposed."""
         index = self._topology.indexes[None]
         return sparse_matrix(index, torch.arange(self.E), is_transposed=False)
 
@@ -122,15 +123,16 @@ class _SaintLoader(PlainLoader):
                     edges[batch.e_id.numpy()] += 1
                     samples, sampled_nodes = samples + 1, sampled_nodes + len(batch.n_id)
         index, node_counts = self._topology.indexes[None], torch.from_numpy(nodes).float()
-        of_sources = np.empty(self.E, np.float32)
-        of_sources[slice(None) if index.edge_ids is None else index.edge_ids] = nodes[index.sources]
-        edge_norm = torch.from_numpy(of_sources).div_(torch.from_numpy(edges))
+        source_counts = np.empty(self.E, np.float32)
+        edge_ids = slice(None) if index.edge_ids is None else index.edge_ids
+        source_counts[edge_ids] = nodes[index.sources]
+        edge_norm = torch.from_numpy(source_counts).div_(torch.from_numpy(edges))
         edge_norm.clamp_(max=_MOST_EDGE_NORM).nan_to_num_(_UNSEEN_EDGE_NORM)
         return samples / node_counts.clamp_(min=_UNSEEN_NODE_COUNT) / self.N, edge_norm
 
 
 class GraphSAINTNodeSampler(_SaintLoader, torch_geometric.loader.GraphSAINTNodeSampler):
-    """PyG's `GraphSAINTNodeSampler`, on a native sampler and worker threads.
+    """This is PyG's `GraphSAINTNodeSampler`, run on a native sampler and worker threads.
 
     A batch is the subgraph of nodes that are drawn in proportion to their outgoing edges.
 
@@ -150,7 +152,7 @@ class GraphSAINTNodeSampler(_SaintLoader, torch_geometric.loader.GraphSAINTNodeS
 
 
 class GraphSAINTEdgeSampler(_SaintLoader, torch_geometric.loader.GraphSAINTEdgeSampler):
-    """PyG's `GraphSAINTEdgeSampler`, on a native sampler and worker threads.
+    """This is PyG's `GraphSAINTEdgeSampler`, run on a native sampler and worker threads.
 
     A batch is the subgraph of the ends of some edges. As in PyG, an edge is drawn in proportion to
     its source's in-degree plus its target's out-degree.
@@ -166,7 +168,7 @@ class GraphSAINTEdgeSampler(_SaintLoader, torch_geometric.loader.GraphSAINTEdgeS
 
 
 class GraphSAINTRandomWalkSampler(_SaintLoader, torch_geometric.loader.GraphSAINTRandomWalkSampler):
-    """PyG's `GraphSAINTRandomWalkSampler`, on a native sampler and worker threads.
+    """This is PyG's `GraphSAINTRandomWalkSampler`, run on a native sampler and worker threads.
 
     A batch is the subgraph of the nodes on some random walks.
 

@@ -1,4 +1,4 @@
-"""The loader that takes a fixed number of nodes of each type in each hop."""
+"""This module holds the loader that takes a fixed number of nodes of each type in each hop."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -13,7 +13,7 @@ from salient.sampling.hgt import HgtSampler
 
 
 class HGTLoader(HookedNodeLoader, torch_geometric.loader.HGTLoader):
-    """PyG's `HGTLoader`, on a native sampler and worker threads.
+    """This is PyG's `HGTLoader`, run on a native sampler and worker threads.
 
     Each sampled node spreads a budget over its sources. A hop then takes nodes of each type in
     proportion to the squares of their budgets. As in PyG, at most 50 of a node's edges of each type
@@ -24,7 +24,7 @@ class HGTLoader(HookedNodeLoader, torch_geometric.loader.HGTLoader):
         num_samples: How many nodes of each type each hop takes, such as `[512, 512]`, or a dict of
             such lists by node type.
         input_nodes: The seeds' node type, or `(type, nodes)`.
-        is_sorted: It is never needed.
+        is_sorted: PyG's promise that edges are sorted by target, which is never needed here.
         transform, transform_sampler_output, filter_per_worker, custom_cls, input_id, seed, shard,
             device, kwargs: As for `salient.NeighborLoader`.
     """

@@ -1,4 +1,4 @@
-"""The facade for loaders with PyG's `BaseSampler`, `input_data`, `collate_fn` and `filter_fn`."""
+"""This module holds the base class of the loaders that a user can customise as in PyG."""
 
 import dataclasses
 import functools
@@ -14,7 +14,7 @@ from salient.graph.sharing import Snapshot
 from salient.graph.source import Source
 from salient.graph.topology import Topology
 from salient.loader.base import ThreadedLoader
-from salient.loader.hooks import HookUse, WorkerShare, joining
+from salient.loader.hooks import HookUse, WorkerRole, joining
 from salient.loader.layout import Layout
 from salient.loader.spec import BatchSpec
 from salient.pipeline.options import DeviceOptions, OrderOptions
@@ -27,6 +27,9 @@ from salient.sampling.subgraph import from_pyg, to_pyg
 
 
 class HookedLoader(ThreadedLoader):
+    """A hooked loader supports PyG's hooks: a `BaseSampler`, `input_data`, and overrides of
+    `collate_fn` and `filter_fn`."""
+
     data: Any
     transform: Any
     transform_sampler_output: Any
@@ -39,13 +42,16 @@ class HookedLoader(ThreadedLoader):
     _seeding: tuple[Snapshot, Seeding] | None = None
 
     def __call__(self, index: Any) -> Any:
-        """The batch of the seeds at the positions `index`."""
+        """Returns the batch of the seeds at the positions `index`."""
         source = self._configured_source()
         batch = source.plan.lone_batch(source.plan.read_positions("index", index))
         return source.make(self._describe(), batch)
 
     def collate_fn(self, index: Any) -> Any:
-        """Samples around the seeds at `index`, and unless `filter_per_worker=False` slices too."""
+        """Samples around the seeds at the positions `index`.
+
+        Unless `filter_per_worker=False`, it also slices the attributes.
+        """
         with joining(self, index) as (steps, batch):
             batch.positions = self._source.plan.read_positions("index", index)
             if steps.sampler is None:
@@ -56,7 +62,7 @@ class HookedLoader(ThreadedLoader):
             return self.filter_fn(output) if self._filters_in_collate_fn() else output
 
     def filter_fn(self, out: Any) -> Any:
-        """Makes the batch from a sampler's output."""
+        """Makes the batch from `out`, which is a sampler's output."""
         with joining(self) as (steps, batch):
             if self.transform_sampler_output is not None:
                 out = self.transform_sampler_output(out)
@@ -67,7 +73,7 @@ class HookedLoader(ThreadedLoader):
             steps.launch(batch)
             return steps.finish(batch)
 
-    # What a subclass provides.
+    # A subclass provides the following.
 
     @property
     def _sampler(self) -> Any:
@@ -78,7 +84,7 @@ class HookedLoader(ThreadedLoader):
         return native_sampler_of(self._sampler)
 
     def _read_seeds(self, inputs: Any, earlier: Any, /) -> Any:
-        """The checked form of one type's `input_data`, which was `earlier` until now."""
+        """Checks one type's `input_data`, and returns it as the seeds that replace `earlier`."""
         raise NotImplementedError
 
     def _make_seeding(self, engine: Engine | None) -> Seeding:
@@ -87,7 +93,7 @@ class HookedLoader(ThreadedLoader):
     def _sample_with_custom_sampler(self, positions: Array) -> Any:
         raise NotImplementedError
 
-    # What a subclass's constructor calls.
+    # A subclass's constructor calls the following.
 
     def _choose_sampler(
         self, options: SamplingOptions, given: Any, is_sorted: bool, directed: bool
@@ -102,8 +108,12 @@ class HookedLoader(ThreadedLoader):
             )
         elif not isinstance(given, BaseSampler):
             raise TypeError(f"neighbor_sampler must be a PyG BaseSampler, but is {brief(given)}.")
-        elif changed := [a for a in BEYOND_PYG if vars(options)[a] != getattr(SamplingOptions, a)]:
-            raise ValueError(f"neighbor_sampler supersedes {changed[0]}. Pass that to the sampler.")
+        else:
+            for name in BEYOND_PYG:
+                if getattr(options, name) != getattr(SamplingOptions, name):
+                    raise ValueError(
+                        f"neighbor_sampler supersedes {name}. Pass that to the sampler."
+                    )
         is_ours = isinstance(sampler, NeighborSampler)
         self._topology = sampler._engine.topology if is_ours else source.topology()
         return sampler
@@ -127,7 +137,7 @@ class HookedLoader(ThreadedLoader):
             raise ValueError("A custom neighbor_sampler takes seeds of one type, and not a dict.")
         super()._set_up(order, device, given)
 
-    # Running.
+    # The following run for each epoch or batch.
 
     def _describe(self) -> BatchSpec:
         sampler = self._native_sampler
@@ -144,14 +154,20 @@ class HookedLoader(ThreadedLoader):
         )
 
     def _current_seeding(self, engine: Engine | None) -> Seeding:
-        """As in PyG, changing `input_data` or `neg_sampling` changes the seeds."""
+        """Returns the seeding, which is made again if `input_data` or `neg_sampling` has changed.
+
+        PyG lets a user change the seeds in that way.
+        """
         given = self.input_data
         inputs = list(given.values()) if isinstance(given, dict) else [given]
         settings = [*inputs, vars(self).get("neg_sampling")]
-        fields = [value for one in settings for value in getattr(one, "__dict__", {}).values()]
+        fields = [
+            value for setting in settings for value in getattr(setting, "__dict__", {}).values()
+        ]
         fields += [engine, settings[-1]]
         if self._seeding is None or not self._seeding[0].matches(fields):
-            self._seeds = self._read_input_data(inputs) if self._has_seeded else self._seeds
+            if self._has_seeded:
+                self._seeds = self._read_input_data(inputs)
             self._has_seeded = True
             self._seeding = Snapshot(fields), self._make_seeding(engine)
         return self._seeding[1]
@@ -159,39 +175,44 @@ class HookedLoader(ThreadedLoader):
     def _read_input_data(self, inputs: list[Any]) -> Any:
         earlier = each_type(self._seeds)
         seeds = list(map(self._read_seeds, inputs, earlier))
-        now, before = (" and ".join(str(len(a)) for a in both) for both in (seeds, earlier))
+        now = " and ".join(str(len(typed_seeds)) for typed_seeds in seeds)
+        before = " and ".join(str(len(typed_seeds)) for typed_seeds in earlier)
         if now != before:
             raise ValueError(
                 f"input_data has {now} seeds, but the loader was made for {before}. Make a new "
                 "loader."
             )
-        is_mixed = isinstance(self._seeds, MixedSeeds)
-        return MixedSeeds({one.type: one for one in seeds}) if is_mixed else seeds[0]
+        if isinstance(self._seeds, MixedSeeds):
+            return MixedSeeds({typed_seeds.type: typed_seeds for typed_seeds in seeds})
+        return seeds[0]
 
     def _hooks_in_use(self, has_trainable: bool) -> HookUse | None:
+        """Returns how the user's code takes part in making batches, or None if it does not."""
+        has_custom_sampler = self._native_sampler is None
+        overrides_collate = self._overrides("collate_fn")
         rewriting = [
-            (self._native_sampler is None, "a custom neighbor_sampler"),
-            (self._overrides("collate_fn"), "an overridden collate_fn"),
+            (has_custom_sampler, "a custom neighbor_sampler"),
+            (overrides_collate, "an overridden collate_fn"),
             (self._overrides("filter_fn"), "an overridden filter_fn"),
             (self.transform_sampler_output is not None, "transform_sampler_output"),
         ]
         reason = next((reason for is_used, reason in rewriting if is_used), None)
-        rewrites, samples = reason is not None, rewriting[0][0] or rewriting[1][0]
+        rewrites = reason is not None
         if self.filter_per_worker and (rewrites or self.transform is not None):
             if not has_trainable:
                 reason = reason if rewrites else "filter_per_worker=True"
-                return HookUse(self, WorkerShare.EVERYTHING, reason, self._collate_all, rewrites)
+                return HookUse(self, WorkerRole.EVERYTHING, reason, self._collate_all, rewrites)
             warn("filter_per_worker=True has no effect: it would leave trainable features stale.")
-        if samples:
+        if has_custom_sampler or overrides_collate:
             if self._asked_for_workers:
                 warn(
                     "num_workers has no effect, since a custom sampler or collate_fn runs on the "
                     "consuming thread. If it is thread-safe, pass filter_per_worker=True."
                 )
-            return HookUse(self, WorkerShare.NOTHING, reason, self._collate_all, rewrites)
+            return HookUse(self, WorkerRole.NOTHING, reason, self._collate_all, rewrites)
         if rewrites or self.filter_per_worker is False:
             reason = reason or "filter_per_worker=False"
-            return HookUse(self, WorkerShare.SAMPLING, reason, self._filter_sampled, rewrites)
+            return HookUse(self, WorkerRole.SAMPLING, reason, self._filter_sampled, rewrites)
         return None
 
     def _collate_all(self, batch: MiniBatch) -> Any:

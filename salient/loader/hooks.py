@@ -1,4 +1,5 @@
-"""Fitting a user's overridden methods to the three steps. A loader without any never comes here.
+"""This module fits a user's hooks, such as an overridden `collate_fn`, into a batch's three steps:
+prepare, launch and finish. A loader without hooks does not use it.
 
 A user's code runs on the loop's thread, in order, unless `filter_per_worker=True` moves it to the
 workers.
@@ -16,12 +17,12 @@ import numpy as np
 from salient.graph.minibatch import MiniBatch
 from salient.pipeline.steps import Steps
 
-# The batch that this thread is making, since the hooks' signatures have no room for it.
+# This holds the batch that the thread is making, since the hooks' signatures have no room for it.
 _in_progress: ContextVar[tuple[Any, Steps, MiniBatch]] = ContextVar("salient_batch")
 
 
-class WorkerShare(enum.Enum):
-    """How much of a batch the workers make, when hooks are in use."""
+class WorkerRole(enum.Enum):
+    """This says how much of a batch the workers make when hooks are in use."""
 
     NOTHING = enum.auto()
     SAMPLING = enum.auto()
@@ -29,24 +30,26 @@ class WorkerShare(enum.Enum):
 
 
 class HookUse(NamedTuple):
+    """This describes how a user's code takes part in making a loader's batches."""
+
     loader: Any
-    share: WorkerShare
+    role: WorkerRole
     reason: str | None
-    """The argument or the method that calls for this, as messages name it."""
+    """This names, for messages, the argument or the method that brings the user's code in."""
     call: Callable[[MiniBatch], Any]
-    """It makes what the loop gets, through the user's code."""
+    """This runs the user's code on a batch, and returns what the loop gets."""
     rewrites_samples: bool
-    """Whether that code may change the sampler's output."""
+    """This is true if the user's code may change the sampler's output."""
 
 
 class HookRoute:
-    """Takes the place of `Steps` in an epoch, and reaches them through the loader's hooks."""
+    """This route replaces `Steps` in an epoch, and reaches them through the loader's hooks."""
 
     def __init__(self, steps: Steps, hooks: HookUse) -> None:
-        self._steps, self._hooks, self.share = steps, hooks, hooks.share
+        self._steps, self._hooks, self.role = steps, hooks, hooks.role
         self.batches_ahead, self.in_lockstep = 0, steps.in_lockstep
         self.end, self.close, self._watched = steps.end, steps.close, steps
-        if self.share is WorkerShare.EVERYTHING:
+        if self.role is WorkerRole.EVERYTHING:
             self.batches_ahead = steps.batches_ahead
             self._steps = dataclasses.replace(steps, transfer=None, pinned=None, watch=None)
             # What the hooks return then travels to the device whole, as the metadata.
@@ -59,18 +62,18 @@ class HookRoute:
         return self._watched.is_stale
 
     def prepare(self, batch: MiniBatch) -> None:
-        if self.share is WorkerShare.SAMPLING:
+        if self.role is WorkerRole.SAMPLING:
             self._steps.sample(batch)
-        elif self.share is WorkerShare.EVERYTHING:
+        elif self.role is WorkerRole.EVERYTHING:
             batch.metadata, batch.subgraph = self._call_hooks(batch), {}
             self._delivery.pin(batch)
 
     def launch(self, batch: MiniBatch) -> None:
-        if self.share is WorkerShare.EVERYTHING:
+        if self.role is WorkerRole.EVERYTHING:
             self._delivery.launch(batch)
 
     def finish(self, batch: MiniBatch) -> Any:
-        if self.share is WorkerShare.EVERYTHING:
+        if self.role is WorkerRole.EVERYTHING:
             return self._delivery.finish(batch)
         return self._call_hooks(batch)
 
@@ -82,7 +85,10 @@ class HookRoute:
 def joining(
     loader: Any, index: Any = None
 ) -> contextlib.AbstractContextManager[tuple[Steps, MiniBatch]]:
-    """The batch in progress, or a new one if a hook was called directly."""
+    """Returns a context that gives a hook the steps and the batch that are in progress.
+
+    If the user called the hook directly, it gives a new batch.
+    """
     current = _in_progress.get(None)
     if current is not None and current[0] is loader:
         return _working_on(*current)

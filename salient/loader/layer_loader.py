@@ -1,4 +1,4 @@
-"""PyG's older `NeighborSampler`, which gives `(batch_size, n_id, adjs)`."""
+"""This module holds PyG's older `NeighborSampler`, which gives `(batch_size, n_id, adjs)`."""
 
 import dataclasses
 import functools
@@ -20,7 +20,7 @@ from salient.graph.graph import Graph
 from salient.graph.minibatch import MiniBatch
 from salient.graph.source import Source
 from salient.graph.topology import Topology, checked_node_count
-from salient.loader.hooks import HookUse, WorkerShare, joining
+from salient.loader.hooks import HookUse, WorkerRole, joining
 from salient.loader.layout import Layout
 from salient.loader.plain import PlainLoader
 from salient.loader.source import run_alone
@@ -31,7 +31,7 @@ from salient.sampling.options import SamplingOptions, read_hops
 
 
 class NeighborSampler(PlainLoader, torch_geometric.loader.NeighborSampler):
-    """PyG's older loader of that name, on a native sampler and worker threads.
+    """This is PyG's older loader of that name, run on a native sampler and worker threads.
 
     A batch is `(batch_size, n_id, adjs)`, with a bipartite block for each layer, the input layer's
     first. Every node so far draws its neighbours afresh in each hop. With one hop, `adjs` is that
@@ -45,7 +45,7 @@ class NeighborSampler(PlainLoader, torch_geometric.loader.NeighborSampler):
             `sample`, they may be any numbers that it can read.
         num_nodes: By default, one more than the largest id.
         return_e_id: Whether blocks have their edges' positions in the graph.
-        transform: It takes the three parts of each batch, and returns what the loop gets.
+        transform: A function of `batch_size`, `n_id` and `adjs` that returns what the loop gets.
         seed, shard, device, kwargs: As for `salient.NeighborLoader`.
     """
 
@@ -90,28 +90,33 @@ class NeighborSampler(PlainLoader, torch_geometric.loader.NeighborSampler):
         self._set_up(OrderOptions(seed, shard), DeviceOptions(device), kwargs)
 
     def sample(self, batch: Any) -> Any:
-        """Makes the batch of the seed nodes `batch`. A subclass may override this, to turn the
-        entries of `node_idx` into nodes. It then runs on the loop's thread."""
+        """Makes the batch of the seed nodes `batch`.
+
+        A subclass may override this, to turn the entries of `node_idx` into nodes. It then runs on
+        the loop's thread.
+        """
         nodes = values.seed_ids("The batch", batch)
         nodes = values.node_ids("The batch", nodes, self._topology.num_nodes[None])
         with joining(self) as (steps, planned):
-            own = planned.as_planned()
-            own.costs, own.seeds = planned.costs, {None: nodes}
+            fresh = planned.as_planned()
+            fresh.costs, fresh.seeds = planned.costs, {None: nodes}
             # A second call for the same batch, as for its negatives, draws other neighbours.
-            planned.random_key = int(np.random.default_rng(own.random_key).integers(2**63))
-            return run_alone(dataclasses.replace(steps, choose_seeds=lambda _: None), own)
+            planned.random_key = int(np.random.default_rng(fresh.random_key).integers(2**63))
+            return run_alone(dataclasses.replace(steps, choose_seeds=lambda _: None), fresh)
 
     @functools.cached_property
     def adj_t(self) -> Any:
-        """The graph as a transposed `SparseTensor`. Without torch-sparse it is a stand-in with
-        `coo`, `csr` and the methods that give its sizes."""
+        """This is the graph as a transposed `SparseTensor`.
+
+        Without torch-sparse it is a stand-in with `coo`, `csr` and the methods that give its sizes.
+        """
         matrix, index = self._matrix, self._topology.indexes[None]
         entries = None if matrix is None else matrix.entries()
         entries = torch.arange(index.num_edges) if self.return_e_id else entries
         return sparse_matrix(index, entries, is_transposed=True)
 
     def collate_fn(self, index: Any) -> Any:
-        """Makes the batch of these entries of `node_idx`."""
+        """Makes the batch of `index`, which holds entries of `node_idx`."""
         return self.sample(index)
 
     @property
@@ -125,7 +130,9 @@ class NeighborSampler(PlainLoader, torch_geometric.loader.NeighborSampler):
             graph = Graph._from_parts(self._topology, data, {})
             self._engine = LayerwiseEngine.of(graph, SamplingOptions(sizes))
         layout = functools.partial(_BlockLayout, matrix=self._matrix, has_ids=self.return_e_id)
-        transform = self.transform and functools.partial(_unpacking, self.transform)
+        transform = None
+        if self.transform is not None:
+            transform = functools.partial(_unpacking, self.transform)
         hooks = self._use_of_sample if self._overrides_sample else None
         sampling = self._engine, self._plain_seeding
         return BatchSpec(Source(data), self._topology, *sampling, transform, layout, hooks)
@@ -134,10 +141,12 @@ class NeighborSampler(PlainLoader, torch_geometric.loader.NeighborSampler):
         def call(batch: MiniBatch) -> Any:
             return self.sample(self._seeds[batch.positions].tolist())
 
-        return HookUse(self, WorkerShare.NOTHING, "an overridden sample", call, True)
+        return HookUse(self, WorkerRole.NOTHING, "an overridden sample", call, True)
 
 
 class _BlockLayout(Layout):
+    """This layout builds a batch as `(batch_size, n_id, adjs)`."""
+
     def __init__(self, *given: Any, matrix: Adjacency | None, has_ids: bool) -> None:
         super().__init__(*given)
         self._matrix, self._has_ids = matrix, has_ids
@@ -167,7 +176,7 @@ def _read_matrix(edges: Any) -> Adjacency | None:
 
 
 def _read_seeds(node_idx: Any) -> tuple[int | None, Any]:
-    """Returns the length of `node_idx` if it is a mask, and the ids."""
+    """Returns the length of `node_idx` if it is a mask, or else None, and the seeds' ids."""
     if node_idx is None:
         return None, None
     if (array := values.to_numpy("node_idx", node_idx)).dtype == bool:

@@ -1,4 +1,4 @@
-"""Laying a finished batch out as PyG's `Data` or `HeteroData`."""
+"""This module lays a finished batch out as PyG's `Data` or `HeteroData`."""
 
 import copy
 from typing import Any
@@ -18,7 +18,7 @@ from salient.graph.source import Source
 from salient.graph.topology import EdgeType, Topology, ends, store_label
 from salient.sampling.seeding import Seeding
 
-# The attributes that name a batch's nodes, and whether those are sources (0) or targets (1).
+# These attributes hold rows of a batch's nodes, which are sources (0) or targets (1).
 _ENDS_NAMED = {
     "edge_index": (0, 1),
     "edge_label_index": (0, 1),
@@ -29,8 +29,12 @@ _ENDS_NAMED = {
 
 
 class Layout:
-    """Of the attributes that `source` has now. Those without a row source are sliced by torch or
-    by a user's feature store within `build`, which sees trainable features as they are then."""
+    """A layout builds PyG's object for each batch, with the attributes that `source` had when the
+    layout was made.
+
+    Attributes that the native code cannot gather are sliced within `build`, by torch or by a user's
+    feature store. A batch therefore has trainable features as they are at that moment.
+    """
 
     _describes_seeds = True
     _extent: Extent = staticmethod(extent)
@@ -48,21 +52,21 @@ class Layout:
         self._time_attr = time_attr
         is_backward = seeding.engine is not None and seeding.engine.relations.is_backward
         self.is_in_hop_order = seeding.engine is not None and not is_backward
-        """Whether a batch's nodes and edges are known to come hop by hop, as we sample them."""
+        """This is true if a batch's nodes and edges are known to be ordered hop by hop."""
         self._has_accelerator = torch.accelerator.is_available()
         self._feature_store = source.data[0] if source.is_remote else None
         if source.is_remote:
             self._template = (custom_cls or (HeteroData if topology.is_hetero else Data))()
         else:
             self._template = copy.copy(source.attributes)
-        if is_backward:  # For `blocks`, which would otherwise cut the wrong ends.
+        if is_backward:  # `blocks` would otherwise cut the wrong ends.
             self._template._is_backward = True
         stores = {
             key: ensure_store(self._template, key)
             for key in (*topology.num_nodes, *topology.indexes)
         }
 
-        # What sampling gives, but batches do not take: the user's own ids come first.
+        # Batches leave out these results of sampling, since the user's own ids take precedence.
         self._omitted: set[Key] = {
             (key, name) for key in stores for name in ("n_id", "e_id") if name in stores[key]
         }
@@ -76,32 +80,42 @@ class Layout:
         self._stated_edges = [key for key in topology.indexes if "num_edges" in stores[key]]
 
         self.attributes = list(classify(self._template, topology, self._extent))
-        self._blanks: dict[Key, Any] = dict.fromkeys(each.key for each in self.attributes)
-        self._deferred = [each for each in self.attributes if not has_row_source(each)]
+        self._blanks: dict[Key, Any] = dict.fromkeys(attribute.key for attribute in self.attributes)
+        self._deferred = [
+            attribute for attribute in self.attributes if not has_row_source(attribute)
+        ]
         for attribute in self._deferred:
             check_selectable(attribute)
-        self.sorted_edges = {key: each.grouped_by_target for key, each in self._matrices.items()}
+        self.sorted_edges = {
+            key: matrix.grouped_by_target for key, matrix in self._matrices.items()
+        }
         self.constants = {id(value) for store in self._template.stores for value in store.values()}
-        """Has the `id` of every value that batches hold unsliced, and of none that dies first."""
+        """This holds the `id` of every value that batches carry unsliced.
+
+        The template keeps those values alive, so no other object can take one of the ids.
+        """
 
     @property
     def hands_ids_out(self) -> bool:
-        """Whether `build` gives ids to torch or to a store, which may copy them."""
+        """This is true if `build` gives ids to torch or to a feature store, which may copy them."""
         return bool(self._deferred) or self.needs_host_ids
 
     @property
     def needs_host_ids(self) -> bool:
-        on_host = any(_is_on_host(each.value) for each in self._deferred)
+        on_host = any(_is_on_host(attribute.value) for attribute in self._deferred)
         return on_host or bool(self._matrices) or self._feature_store is not None
 
     @property
     def has_trainable(self) -> bool:
-        values = [each.value for each in self._deferred]
+        values = [attribute.value for attribute in self._deferred]
         values += [matrix.entries() for matrix in self._matrices.values()]
         return any(getattr(value, "requires_grad", False) for value in values)
 
     def mark_aggregated(self, kind: str) -> None:
-        """For the models, which must tell a mean from a sum. It is none of a batch's keys."""
+        """Notes on every batch whether its `x_neighbors` is a mean or a sum, for the models.
+
+        The note is private, so it is not among a batch's keys.
+        """
         if "x_neighbors" in self._template:
             raise ValueError("aggregate gives each batch x_neighbors, but data has that already.")
         self._template._aggregate = kind
@@ -109,9 +123,9 @@ class Layout:
     def build(self, batch: MiniBatch) -> Any:
         # Edges that have lost their ids have lost their attributes too.
         values = self._blanks | batch.rows
-        for each in self._deferred:
-            if (ids := _beside(each.value, batch, each.ids_key)) is not None:
-                values[each.key] = select_rows(each.value, each.axis, ids)
+        for attribute in self._deferred:
+            if (ids := _subgraph_field_near(attribute.value, batch, attribute.ids_key)) is not None:
+                values[attribute.key] = select_rows(attribute.value, attribute.axis, ids)
         if self._describes_seeds:
             values[None, "batch"] = None  # In a `Data`, only a disjoint batch has one.
         for key, value in batch.subgraph.items():
@@ -141,7 +155,7 @@ class Layout:
         stores = stores_of(data)
         for (store_key, name), value in values.items():
             if store_key in stores:
-                # Past the store's own methods, which raise and catch two exceptions a time.
+                # This bypasses the storage's methods, which raise and catch two exceptions a call.
                 held = stores[store_key]._mapping
                 held[name] = value
                 if value is None:
@@ -151,7 +165,7 @@ class Layout:
         return data
 
     def _note_ranges(self, batch: MiniBatch, values: dict[Key, Any]) -> None:
-        """This tells `accelerate` which edges and seeds belong to which hop."""
+        """Records which edges and seeds belong to which hop, for `salient.accelerate`."""
         for (key, name), ids in values.items():
             if name not in _ENDS_NAMED or ids is None:
                 continue
@@ -182,14 +196,17 @@ def _is_on_host(value: Any) -> bool:
     return device_of(value).type == "cpu"
 
 
-def _beside(value: Any, batch: MiniBatch, key: Key) -> Any:
-    """That part of the subgraph, on the side where `value` is. Copying it would mean a wait."""
+def _subgraph_field_near(value: Any, batch: MiniBatch, key: Key) -> Any:
+    """Returns the subgraph's field `key` from the host or the device, wherever `value` lies.
+
+    Copying it from one to the other would mean a wait.
+    """
     return (batch.on_host if _is_on_host(value) else batch.subgraph).get(key)
 
 
 def _sampled_matrix(batch: MiniBatch, edge_type: EdgeType, matrix: Adjacency) -> Any:
-    entries, ids = matrix.entries(), _beside(matrix.value, batch, (edge_type, "e_id"))
+    entries, ids = matrix.entries(), _subgraph_field_near(matrix.value, batch, (edge_type, "e_id"))
     entries = None if entries is None or ids is None else select_rows(entries, 0, ids)
-    edges: Tensor = _beside(matrix.value, batch, (edge_type, "edge_index"))
+    edges: Tensor = _subgraph_field_near(matrix.value, batch, (edge_type, "edge_index"))
     num_sources, num_targets = (len(batch.subgraph[end, "n_id"]) for end in ends(edge_type))
     return matrix.like(edges.to(device_of(matrix.value)), entries, (num_sources, num_targets))

@@ -1,4 +1,4 @@
-"""Choosing whether the host aggregates a batch's last hop, by the bytes that reach the device."""
+"""This module decides whether the host should aggregate a batch's last hop."""
 
 import numpy as np
 
@@ -13,9 +13,11 @@ _BYTES_PER_EDGE, _BYTES_PER_NODE = 24, 8
 def is_aggregating_cheaper(
     seeding: Seeding, batch_size: int, x: HostRows, slot_of: Array | None
 ) -> bool:
-    """Compares, on one trial batch, the last hop's new rows and ids with a row of sums per node.
+    """Returns whether aggregating on the host sends no more bytes to the device than not doing so.
 
-    `slot_of` is that of the device's cache, whose rows need not cross.
+    On one trial batch, it compares the last hop's new rows and ids with one row of sums per node.
+
+    `slot_of` gives each node's slot in the device's cache, whose rows need not be sent.
     """
     assert seeding.engine is not None
     count = len(seeding.seeds)

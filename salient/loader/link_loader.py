@@ -1,4 +1,4 @@
-"""The loader for seed links."""
+"""This module holds the loader whose seeds are links."""
 
 import dataclasses
 import numbers
@@ -22,7 +22,7 @@ from salient.sampling.seeding import LinkSeeding
 
 
 class LinkNeighborLoader(HookedLoader, torch_geometric.loader.LinkNeighborLoader):
-    """PyG's `LinkNeighborLoader`, on a native sampler and worker threads.
+    """This is PyG's `LinkNeighborLoader`, run on a native sampler and worker threads.
 
     Each batch has some links, perhaps negatives for them, and what was sampled around their ends.
 
@@ -30,7 +30,7 @@ class LinkNeighborLoader(HookedLoader, torch_geometric.loader.LinkNeighborLoader
         edge_label_index: The seed links, as `[2, n]` ids. By default, all edges. In a heterogeneous
             graph, an edge type, `(type, links)`, or a dict from several types to their links. The
             other arguments with an entry per link are then dicts too.
-        edge_label: Each link's label. If one is 0, binary negatives make all greater by 1.
+        edge_label: Each link's label. With binary negatives, all gain 1 if the least is 0.
         edge_label_time: Each link's time, which `time_attr` needs.
         neg_sampling: `"binary"` adds random links with the label 0. `"triplet"` draws other targets
             for each link, as `dst_neg_index`. PyG's `NegativeSampling` gives amounts and weights.
@@ -119,14 +119,14 @@ class LinkNeighborLoader(HookedLoader, torch_geometric.loader.LinkNeighborLoader
             raise ValueError("dst_negatives cannot be combined with a custom neighbor_sampler.")
 
         def read(given: Any, *others: Any) -> LinkSeeds:
-            own = read_edge_label_index(self._topology, given)
-            return LinkSeeds.read(self._topology, *own, *others)
+            type_and_links = read_edge_label_index(self._topology, given)
+            return LinkSeeds.read(self._topology, *type_and_links, *others)
 
-        beside = {"edge_label": edge_label, "edge_label_time": edge_label_time}
-        beside |= {"input_id": input_id, "dst_negatives": dst_negatives}
+        per_link = {"edge_label": edge_label, "edge_label_time": edge_label_time}
+        per_link |= {"input_id": input_id, "dst_negatives": dst_negatives}
         self.edge_label, self.edge_label_time = edge_label, edge_label_time
         self.input_id, self.dst_negatives = input_id, dst_negatives
-        self._seeds = read_seeds("edge_label_index", edge_label_index, read, beside)
+        self._seeds = read_seeds("edge_label_index", edge_label_index, read, per_link)
         if self.neg_sampling is not None and self.neg_sampling.is_binary():
             self._seeds = leave_zero_to_negatives(self._seeds)
         self._set_up(OrderOptions(seed, shard, shuffle_block), on_device, kwargs)

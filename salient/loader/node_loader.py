@@ -1,4 +1,4 @@
-"""The loader for seed nodes."""
+"""This module holds the loader whose seeds are nodes."""
 
 from collections.abc import Callable
 from typing import Any
@@ -17,6 +17,8 @@ from salient.sampling.seeding import NodeSeeding
 
 
 class HookedNodeLoader(HookedLoader):
+    """This is the base class of the hooked loaders whose seeds are nodes."""
+
     node_sampler: Any
 
     @property
@@ -30,8 +32,8 @@ class HookedNodeLoader(HookedLoader):
             return NodeSeeds.read(self._topology, node_type, nodes, times, ids)
 
         self.input_nodes, self.input_time, self.input_id = input_nodes, input_time, input_id
-        beside = {"input_time": input_time, "input_id": input_id}
-        self._seeds = read_seeds("input_nodes", input_nodes, read, beside)
+        per_seed = {"input_time": input_time, "input_id": input_id}
+        self._seeds = read_seeds("input_nodes", input_nodes, read, per_seed)
 
     def _read_seeds(self, inputs: Any, _: NodeSeeds) -> NodeSeeds:
         return NodeSeeds.from_pyg(self._topology, inputs)
@@ -44,7 +46,7 @@ class HookedNodeLoader(HookedLoader):
 
 
 class NeighborLoader(HookedNodeLoader, torch_geometric.loader.NeighborLoader):
-    """PyG's `NeighborLoader`, on a native sampler and worker threads.
+    """This is PyG's `NeighborLoader`, run on a native sampler and worker threads.
 
     It takes PyG's arguments and gives PyG's batches; docs/pyg.md lists the differences. Each batch
     has some seeds, first among its nodes, and the edges that were sampled around them.
@@ -91,8 +93,8 @@ class NeighborLoader(HookedNodeLoader, torch_geometric.loader.NeighborLoader):
             so where it can, and `stats.sampled_on` says which it was.
         gather_on: Whether `"host"` or `"device"` gathers the rows of attributes. By default, the
             side that samples.
-        aggregate: `"mean"` or `"sum"` cuts each batch before its last hop, and adds `x_neighbors`:
-            that of `x` over each node's sampled sources.
+        aggregate: `"mean"` or `"sum"` cuts each batch before its last hop, and adds `x_neighbors`,
+            which is the mean or the sum of `x` over each node's sampled sources.
         sample_direction: `"backward"` follows the edges that leave each node, and not those that
             enter it. They keep their direction in the batch.
         kwargs: Those of torch's `DataLoader`, such as `batch_size` and `shuffle`. `num_workers`

@@ -1,4 +1,4 @@
-"""The `DataLoader` arguments, checked and given their meaning for threads."""
+"""This module checks the `DataLoader` arguments, and gives them their meaning for threads."""
 
 import numbers
 import threading
@@ -17,7 +17,7 @@ _OTHERS = (
 
 
 def read_dataloader_options(given: dict[str, Any]) -> dict[str, Any]:
-    """The keyword arguments for `DataLoader.__init__`."""
+    """Checks a user's keyword arguments, and returns those for `DataLoader.__init__`."""
     options = dict(given)
     # Lightning passes these two back when it rebuilds a loader.
     if not isinstance(options.pop("dataset", None), range | None):

@@ -1,4 +1,4 @@
-"""Loading a `PaddedBatch`, with launches that never vary and without the host knowing its size."""
+"""This module loads a `PaddedBatch`, whose shapes are fixed so that a CUDA graph can hold it."""
 
 from typing import Any
 
@@ -12,6 +12,11 @@ from salient.pipeline.steps import Steps
 
 
 class PaddedLoading:
+    """This samples and gathers into one `PaddedBatch`, with the same launches for every batch.
+
+    The host never learns a batch's size, so it never waits for the device.
+    """
+
     def __init__(self, steps: Steps, device: Accelerator, has_labels: bool) -> None:
         """`steps` must sample a homogeneous graph on the device."""
         sampler: Any = steps.sampler
@@ -43,7 +48,8 @@ class PaddedLoading:
         )
 
     def ask_for(self, batch: MiniBatch | None) -> None:
-        """For the next `sample`. None has no seeds."""
+        """Sets the seeds that the next `sample` starts from. None asks for
+        a batch without seeds."""
         if batch is None:
             self._arena.counts.zero_()
         else:  # torch's allocator keeps the pinned source until the copy is done.

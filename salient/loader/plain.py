@@ -1,4 +1,4 @@
-"""The facade for loaders whose seeds are plain numbers, such as nodes, clusters or steps."""
+"""This module holds the base class of the loaders that have none of PyG's sampler hooks."""
 
 from typing import Any, ClassVar
 
@@ -15,15 +15,17 @@ from salient.sampling.seeding import NodeSeeding
 
 
 class PlainLoader(ThreadedLoader):
+    """A plain loader's seeds are plain numbers, which stand for nodes, clusters or steps."""
+
     _UNUSED_METHODS: ClassVar[tuple[str, ...]] = ()
-    """PyG's loader makes its batches in these, which the native pipeline never calls."""
+    """PyG's loader makes its batches in these methods, which the native pipeline never calls."""
     _FIXED_NAMES: ClassVar[tuple[str, ...]] = ()
     """PyG's loader reads these attributes for each batch, but the native sampler only once."""
     _topology: Topology
     _seeds: Array
 
     def collate_fn(self, index: Any) -> Any:
-        """Makes the batch of these entries of `dataset`."""
+        """Makes the batch of `index`, which holds entries of `dataset`."""
         seeds = values.seed_ids("index", index)
         if not np.isin(seeds, self._seeds).all():
             raise ValueError(f"index must hold entries of the loader's dataset, but is {index}.")
@@ -49,15 +51,13 @@ class PlainLoader(ThreadedLoader):
 
     def _set_up(self, order: OrderOptions, device: DeviceOptions, given: dict[str, Any]) -> None:
         for name in self._UNUSED_METHODS:
-            if not getattr(type(self), name).__module__.startswith(
-                ("torch_geometric.", "salient.")
-            ):
+            module = getattr(type(self), name).__module__
+            if not module.startswith(("torch_geometric.", "salient.")):
                 raise TypeError(
                     f"{type(self).__name__} overrides {name}, which salient's loader would never "
                     "call. Derive it from PyG's loader instead."
                 )
         super()._set_up(order, device, given)
-        vars(self)["dataset"] = (
-            self._seeds
-        )  # As in PyG, it holds the seeds and not their positions.
+        # As in PyG, the dataset holds the seeds and not their positions.
+        vars(self)["dataset"] = self._seeds
         self._source.steps(self._describe(), is_epoch=False)  # An attribute may be refused.

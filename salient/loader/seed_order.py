@@ -1,4 +1,4 @@
-"""What the place of each seed's row of `x`, in a file or among parts, means for their order."""
+"""This module finds where each seed's row of `x` is stored, so that batches can read locally."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -14,8 +14,11 @@ from salient.sampling.mixing import each_type, joined
 
 
 def order_by_rows(seeds: Any, stored: Mapping[NodeType, StoreRows]) -> Array | None:
-    """The seeds' positions as their rows lie, type after type, or None if none was reordered."""
-    anchors = [each.anchors for each in each_type(seeds)]
+    """Returns the seeds' positions in the order of their rows in the store, type after type.
+
+    It returns None if the store has reordered the rows of none of the seeds' types.
+    """
+    anchors = [typed_seeds.anchors for typed_seeds in each_type(seeds)]
     reordered = {key: rows.order for key, rows in stored.items() if rows.order is not None}
     if not any(node_type in reordered for node_type, _ in anchors):
         return None
@@ -30,7 +33,8 @@ def order_by_rows(seeds: Any, stored: Mapping[NodeType, StoreRows]) -> Array | N
 
 
 def homes_of(seeds: Any, partition: Partition | None) -> Homes | None:
+    """Returns which part owns each seed and which each rank holds, or None without parts."""
     if partition is None:
         return None
-    anchors = (each.anchors for each in each_type(seeds))
+    anchors = (typed_seeds.anchors for typed_seeds in each_type(seeds))
     return Homes(joined([partition.owners[key][nodes] for key, nodes in anchors]), partition.parts)

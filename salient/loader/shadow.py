@@ -1,4 +1,4 @@
-"""The loader of ShaDow (Zeng et al., NeurIPS 2021), which gives each seed a subgraph of its own."""
+"""This module holds ShaDow's loader (Zeng et al., NeurIPS 2021), with a subgraph per seed."""
 
 import copy
 import functools
@@ -21,7 +21,7 @@ from salient.sampling.nodes import read_input_nodes
 
 
 class ShaDowKHopSampler(PlainLoader, torch_geometric.loader.ShaDowKHopSampler):
-    """PyG's `ShaDowKHopSampler`, on a native sampler and worker threads.
+    """This is PyG's `ShaDowKHopSampler`, run on a native sampler and worker threads.
 
     A batch is a `Batch` with an induced subgraph for each seed. `root_n_id` has the seeds' rows,
     and `y` only their labels.
@@ -63,7 +63,7 @@ class ShaDowKHopSampler(PlainLoader, torch_geometric.loader.ShaDowKHopSampler):
 
     @functools.cached_property
     def adj_t(self) -> Any:
-        """The graph's own matrix, or else one as `NeighborSampler.adj_t`."""
+        """This is the data's own `adj_t`, or else a matrix like `NeighborSampler.adj_t`."""
         if self.is_sparse_tensor:
             return self.data.adj_t
         index = self._topology.indexes[None]

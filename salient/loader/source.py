@@ -1,4 +1,4 @@
-"""The `BatchSource`, which makes the batches behind every loader, the trainer and inference."""
+"""This module makes the batches behind every loader, the trainer and inference."""
 
 import dataclasses
 import functools
@@ -20,7 +20,7 @@ from salient.graph.attributes import Key
 from salient.graph.minibatch import MiniBatch
 from salient.graph.staleness import check_sizes
 from salient.graph.topology import NodeType
-from salient.loader.hooks import HookRoute, HookUse, WorkerShare
+from salient.loader.hooks import HookRoute, HookUse, WorkerRole
 from salient.loader.layout import Layout
 from salient.loader.seed_order import homes_of, order_by_rows
 from salient.loader.spec import BatchSpec
@@ -41,9 +41,9 @@ from salient.sampling.seeding import Seeding
 
 
 class BatchSource:
-    """It owns the plan of the epochs and what they run on, and iterates as a loader does.
+    """A batch source owns the plan of the epochs and their resources, and iterates like a loader.
 
-    A facade may assign `spec`, `workers` and `device` between epochs.
+    The loader that wraps it may assign `spec`, `workers` and `device` between epochs.
     """
 
     def __init__(
@@ -57,11 +57,12 @@ class BatchSource:
         self._resources: Resources | None = None
 
     def reseed(self, seeding: Seeding) -> None:
-        """Gives it other seeds for the same sampler. What it holds on the device stays there."""
+        """Replaces the seeds, and keeps the sampler and whatever lies on the device."""
         self.spec = dataclasses.replace(self.spec, seeding=seeding)
         self.plan = self._new_plan()
 
     def coverage(self, spec: BatchSpec, hook: str | None = None) -> Coverage:
+        """Returns what, if anything, keeps the device from sampling or capturing these batches."""
         return Coverage.of(spec.seeding, has_parts=find_partition(spec.data) is not None, hook=hook)
 
     def set_up(self, spec: BatchSpec) -> None:
@@ -86,7 +87,7 @@ class BatchSource:
         started = time.perf_counter()
         with lock_of(self):
             route, workers = make_route(), self.workers
-            if isinstance(route, HookRoute) and route.share is WorkerShare.NOTHING:
+            if isinstance(route, HookRoute) and route.role is WorkerRole.NOTHING:
                 workers = WorkerOptions(num_workers=0)
             self.stats = LoaderStats(sampled_on=self.resources.offload.sampled_on)
             for listener in epoch_listeners:
@@ -112,11 +113,13 @@ class BatchSource:
         return self._resources
 
     def route(self, spec: BatchSpec, *, is_epoch: bool) -> Route:
+        """Returns what takes a batch through its steps, by way of the user's hooks
+        if there are any."""
         steps, hooks = self.steps(spec, is_epoch=is_epoch)
         return steps if hooks is None else HookRoute(steps, hooks)
 
     def steps(self, spec: BatchSpec, *, is_epoch: bool) -> tuple[Steps, HookUse | None]:
-        """Reads the data's attributes as they are now."""
+        """Returns the steps that make a batch from the data's current attributes, and any hooks."""
         resources, seeding = self.resources, spec.seeding
         resources.engine, device = seeding.engine, resources.device
         check_sizes(spec.data, spec.topology)
@@ -161,7 +164,7 @@ class BatchSource:
             timeout, watch = self.workers.timeout, None  # One rank cannot make a batch again.
             make = functools.partial(FetchingSteps, partition=partition, timeout=timeout)
         steps = make(
-            spec.sampler and seeding.choose,
+            None if spec.sampler is None else seeding.choose,
             sampler or spec.sampler,
             layout.sorted_edges,
             slicer,
@@ -177,7 +180,10 @@ class BatchSource:
         return steps, hooks
 
     def caches(self, spec: BatchSpec) -> dict[Key, FeatureCache]:
-        """The device's caches. The remote cache is filled before them, and the host's after."""
+        """Fills every cache of `x`, and returns those on the device.
+
+        The remote cache is filled before them, and the host's after them.
+        """
         supply, caches = self.resources.cache_supply, {}
         popularity = functools.cache(lambda: self.popularity(spec))
         if (partition := find_partition(spec.data)) is not None:
@@ -188,7 +194,7 @@ class BatchSource:
         return {(key, "x"): cache for key, cache in caches.items()}
 
     def popularity(self, spec: BatchSpec) -> Mapping[NodeType, Array]:
-        """Each node's chance of being in a batch."""
+        """Returns each node's chance of being in a batch."""
         engine, topology = spec.seeding.engine, spec.topology
         if engine is None and self.device.feature_cache is not None:
             raise ValueError("feature_cache cannot tell which rows a custom sampler will need.")
@@ -241,6 +247,7 @@ class BatchSource:
 
 
 def run_alone(route: Route, batch: MiniBatch) -> Any:
+    """Takes one batch through all three steps on this thread, and returns the result."""
     route.prepare(batch)
     route.launch(batch)
     return route.finish(batch)

@@ -1,4 +1,4 @@
-"""What a loader's batches hold, as a value that its facade hands to the `BatchSource`."""
+"""This module defines the value in which a loader describes its batches to its `BatchSource`."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,15 +14,17 @@ from salient.sampling.seeding import Seeding
 
 @dataclass(frozen=True)
 class BatchSpec:
+    """A spec says what a loader's batches hold, and how they are sampled and laid out."""
+
     data: Source
     topology: Topology
     sampler: SubgraphSampler | None
-    """It is None if the hooks sample."""
+    """The sampler is None if the user's hooks do the sampling."""
     seeding: Seeding
     transform: Callable[[Any], Any] | None = None
     layout: Callable[[Source, Topology, Seeding], Layout] = Layout
     hooks: Callable[[bool], HookUse | None] | None = None
-    """It is told whether some features are trainable, and finds the user's code that takes part."""
+    """This finds the user's code that takes part, given whether any features are trainable."""
     filter_per_worker: bool = False
     may_change: bool = True
     """Whether a user's code may write to the data while the batches are made."""

@@ -1,4 +1,4 @@
-"""Laying out batches that are induced subgraphs, to which PyG adds neither ids nor hop counts."""
+"""This module lays out batches that are induced subgraphs."""
 
 import copy
 from typing import Any
@@ -15,12 +15,17 @@ from salient.sampling.seeding import Seeding
 
 
 def _first_axis(data: Any, store: Any, name: str, value: Any) -> tuple[int, int] | None:
-    """PyG's GraphSAINT and ShaDow slice only tensors, and only along their first axis."""
+    """Returns the axis along which a value is sliced and its length, or None if it is not.
+
+    PyG's GraphSAINT and ShaDow slice only tensors, and only along their first axis.
+    """
     has_rows = isinstance(value, TensorFrame) or (isinstance(value, Tensor) and value.dim() > 0)
     return (0, len(value)) if has_rows else None
 
 
 class SubgraphLayout(Layout):
+    """This layout builds an induced subgraph, to which PyG adds neither ids nor hop counts."""
+
     _describes_seeds = False
 
     def __init__(self, source: Source, topology: Topology, seeding: Seeding) -> None:
@@ -30,7 +35,8 @@ class SubgraphLayout(Layout):
 
 class ClusterLayout(SubgraphLayout):
     def _take_edges(self, edge_type: EdgeType, store: Any) -> None:
-        """The edges are the partition's, so a matrix in the data is an attribute like any other."""
+        """Does nothing: the edges come from the clustering, so a matrix
+        is an ordinary attribute."""
 
 
 class SaintLayout(SubgraphLayout):
@@ -45,14 +51,16 @@ class SaintLayout(SubgraphLayout):
 
 
 class ShadowLayout(SubgraphLayout):
-    """A batch is a `Batch` of subgraphs, whose `y` has only the seeds' rows."""
+    """This layout builds a `Batch` of subgraphs, whose `y` has only the seeds' rows."""
 
     _extent = staticmethod(_first_axis)
 
     def __init__(self, source: Source, topology: Topology, seeding: Seeding) -> None:
         super().__init__(source, topology, seeding)
         self.sorted_edges.setdefault(None, False)
-        self._has_labels = any(a.name == "y" and a.level == "node" for a in self.attributes)
+        self._has_labels = any(
+            attribute.name == "y" and attribute.level == "node" for attribute in self.attributes
+        )
 
     def build(self, batch: MiniBatch) -> Any:
         values, (bounds, roots) = super().build(batch).to_dict(), batch.metadata

@@ -1,4 +1,4 @@
-"""Warnings where a loader does as PyG does, and the result is likely not what was meant."""
+"""This module warns where a loader does as PyG does, but the user likely meant otherwise."""
 
 import dataclasses
 import re
@@ -20,6 +20,7 @@ _TELLING_NAME = re.compile(r"x|y|pos|batch|n_id|.*(node|edge).*|(train|val|valid
 
 
 def warn_of_graph(source: Source, topology: Topology, seeding: Seeding) -> None:
+    """Warns of seeds that get no neighbours, and of attributes that batches may get wrong."""
     if (engine := seeding.engine) is not None and engine.hops > 0:
         targets = {engine.relations.ends(edge_type)[1] for edge_type in topology.indexes}
         is_backward = engine.relations.is_backward
@@ -34,11 +35,11 @@ def warn_of_graph(source: Source, topology: Topology, seeding: Seeding) -> None:
     if source.is_remote:
         return
     if not topology.is_hetero and topology.num_nodes[None] == topology.indexes[None].num_edges:
-        for each in classify(source.attributes, topology):
-            if not _TELLING_NAME.fullmatch(each.name):
+        for attribute in classify(source.attributes, topology):
+            if not _TELLING_NAME.fullmatch(attribute.name):
                 warn(
-                    f"{each.label} fits both the nodes and the edges, which are equally many. As "
-                    "in PyG, it is taken to be the nodes'. Put 'edge' or 'node' in its name."
+                    f"{attribute.label} fits both the nodes and the edges, which are equally many. "
+                    "As in PyG, it is taken to be the nodes'. Put 'edge' or 'node' in its name."
                 )
     for key, store in stores_of(source.attributes).items():
         for name, value in store.items():
@@ -52,21 +53,28 @@ def warn_of_graph(source: Source, topology: Topology, seeding: Seeding) -> None:
 
 
 def leave_zero_to_negatives(seeds: Any) -> Any:
-    """PyG's shift of `edge_label`, beside binary negatives. All types shift together."""
-    labels = [each.labels for each in each_type(seeds) if each.labels is not None]
+    """Adds 1 to `edge_label` if its least value is 0, which PyG keeps for binary negatives.
+
+    The labels of all edge types shift together.
+    """
+    labels = [
+        typed_seeds.labels for typed_seeds in each_type(seeds) if typed_seeds.labels is not None
+    ]
     try:
-        least = min((each.min().item() for each in labels if each.numel() > 0), default=None)
+        least = min((label.min().item() for label in labels if label.numel() > 0), default=None)
     except RuntimeError as error:
         raise TypeError(f"edge_label cannot be {labels[0].dtype} beside negatives.") from error
     if least != 0:
         return seeds
-    if all(((each == 0) | (each == 1)).all() for each in labels):
+    if all(((label == 0) | (label == 1)).all() for label in labels):
         warn(
             "As in PyG, edge_label's 0 and 1 become 1 and 2, since sampled negatives take 0. If "
             "its zeros are negatives already, leave out either them or neg_sampling."
         )
     if isinstance(seeds, MixedSeeds):
-        return MixedSeeds({key: _shifted(each) for key, each in seeds.by_type.items()})
+        return MixedSeeds(
+            {key: _shifted(typed_seeds) for key, typed_seeds in seeds.by_type.items()}
+        )
     return _shifted(seeds)
 
 
@@ -76,7 +84,8 @@ def _shifted(seeds: LinkSeeds) -> LinkSeeds:
     shifted = labels + 1
     if not labels.is_floating_point() and bool((shifted < labels).any()):
         raise ValueError(
-            f"edge_label must gain 1 for the negatives' 0, which overflows {labels.dtype}."
+            "Sampled negatives take the label 0, so 1 is added to edge_label, but that overflows "
+            f"{labels.dtype}. Use a wider dtype."
         )
     return dataclasses.replace(seeds, labels=shifted)
 
