@@ -1,1 +1,1 @@
-"""Running an epoch: its plan, worker threads, buffers, device transfer and statistics."""
+"""This package runs an epoch: its plan, threads, buffers, device transfer and statistics."""

@@ -1,4 +1,4 @@
-"""Every call that depends on the device. The tests put a simulated device behind this interface."""
+"""This module holds every call that depends on the device, so that tests can simulate one."""
 
 import contextlib
 import gc
@@ -24,7 +24,7 @@ _capturing = threading.RLock()
 
 
 class Accelerator:
-    """A device with streams, events and pinned memory."""
+    """An accelerator is a device with streams, events and pinned memory."""
 
     pins = True
 
@@ -32,7 +32,10 @@ class Accelerator:
         self.device = device
 
     def bind_thread(self) -> None:
-        """Without this, a new thread's first pinned allocation may claim memory on device 0."""
+        """Makes this device current on the calling thread.
+
+        Otherwise a new thread's first pinned allocation may claim memory on device 0.
+        """
         torch.accelerator.set_device_index(self.device.index)
 
     def empty_pinned(self, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
@@ -55,10 +58,11 @@ class Accelerator:
             ) from error
 
     def upload(self, value: Any) -> Any:
-        """Copies on the current stream, without waiting."""
+        """Copies `value` to the device on the current stream, without waiting."""
         return value.to(self.device, non_blocking=True)
 
     def download_later(self, tensor: Tensor) -> Tensor:
+        """Starts a copy to the host, which may be read only once the stream has done it."""
         return tensor.to("cpu", non_blocking=True)  # torch pins the result.
 
     def wait_for(self, event: Any) -> None:
@@ -66,7 +70,7 @@ class Accelerator:
             event.synchronize()
 
     def new_stream(self) -> Any:
-        """Ahead of the model's in priority, since the host needs its results first."""
+        """Returns a stream that outranks the model's, since the host needs its results first."""
         return torch.Stream(self.device, priority=-1)
 
     def current_stream(self) -> Any:
@@ -74,7 +78,11 @@ class Accelerator:
 
     @contextlib.contextmanager
     def use(self, stream: Any) -> Iterator[None]:
-        """Not `with stream`, which keeps what it restores on the stream that threads may share."""
+        """Makes `stream` current within the block.
+
+        `with stream` would not do: it saves the previous stream on `stream`, which threads may
+        share.
+        """
         with self._as_current():
             before = self.current_stream()
             torch.accelerator.set_stream(stream)
@@ -84,11 +92,14 @@ class Accelerator:
                 torch.accelerator.set_stream(before)
 
     def _as_current(self) -> Any:
-        """Unlike `set_device_index`, it claims no memory on the device to which it returns."""
+        """Returns a context in which this device is current.
+
+        Unlike `set_device_index`, it claims no memory on the device to which it returns.
+        """
         return torch.get_device_module(self.device).device(self.device.index)
 
     def mark(self, stream: Any) -> Any:
-        """An event that notes when the stream reaches it. `elapsed_time` is in milliseconds."""
+        """Records a timing event on `stream`. The event's `elapsed_time` is in milliseconds."""
         event = torch.Event(self.device, enable_timing=True)
         event.record(stream)
         return event
@@ -99,6 +110,8 @@ class Accelerator:
         return int(module.mem_get_info(self.device)[0] + unused)
 
     def why_no_kernels(self, are_interpreted: bool) -> str | None:
+        """Returns why Triton's kernels cannot run here, as the end of a sentence, or
+        None if they can."""
         if self.device.type != "cuda" or torch.version.hip:
             return f"needs an NVIDIA GPU, but device is {self.device}"
         if are_interpreted:
@@ -117,6 +130,7 @@ class Accelerator:
         return None
 
     def lock(self, address: int, size: int, *, is_writable: bool) -> Callable[[], None]:
+        """Page-locks host memory so that kernels can read it, and returns what unlocks it."""
         runtime, process = torch.cuda.cudart(), os.getpid()
         flags = _LOCK_FLAGS if is_writable else _LOCK_FLAGS | _LOCK_READ_ONLY
         # CUDA keeps a failure for the thread's next kernel to report, so a new thread takes it.
@@ -134,10 +148,11 @@ class Accelerator:
         return unlock
 
     def capture(self, launches: Callable[[], None]) -> Callable[[], None]:
+        """Records `launches` as a CUDA graph, and returns the function that replays it."""
         launches()  # A kernel's first launch compiles and loads it, which a capture forbids.
         graph = torch.cuda.CUDAGraph()
-        # Never a loader's stream, on which a worker that frees pinned memory records events. torch
-        # hands its streams out in turn, from a pool for each priority.
+        # This must not be a loader's stream, on which a worker that frees pinned memory records
+        # events. torch hands its streams out in turn, from a pool for each priority.
         stream = torch.cuda.Stream(self.device, priority=-2)
         with _capturing:
             collects = gc.isenabled()
@@ -152,7 +167,7 @@ class Accelerator:
 
 
 class _InstantStream:
-    """A stream, and its events, on which all work is done by the time it has been issued."""
+    """This stands for a stream, and for its events, on which work is done once it is issued."""
 
     def record_event(self) -> "_InstantStream":
         return self
@@ -171,7 +186,8 @@ _INSTANT = _InstantStream()
 
 
 class Host(Accelerator):
-    """The CPU as a device: the same code runs, with nothing to pin, copy or wait for."""
+    """This treats the CPU as a device: the same code runs, with nothing to pin,
+    copy or wait for."""
 
     pins = False
 
@@ -182,7 +198,7 @@ class Host(Accelerator):
         pass
 
     def upload(self, value: Any) -> Any:
-        # Blocking, since the source may be on a GPU and the result is read at once.
+        # The copy blocks, since the source may be on a GPU and the result is read at once.
         return value.to(self.device)
 
     def download_later(self, tensor: Tensor) -> Tensor:
@@ -208,7 +224,7 @@ class Host(Accelerator):
 
 
 def open_device(value: Any) -> Accelerator:
-    """The device that the user named as `device`."""
+    """Checks the user's `device` argument, and returns that device."""
     try:
         device = torch.device(value)
     except (RuntimeError, TypeError, ValueError) as error:
@@ -238,7 +254,8 @@ def open_device(value: Any) -> Accelerator:
 
 
 def open_for_pinning() -> Accelerator | None:
-    """The current accelerator. Without one, this warns as torch does."""
+    """Returns the current accelerator. If there is none, it warns as torch
+    does and returns None."""
     if (kind := _present_type()) in _STREAMING_TYPES:
         return open_device(kind)
     warn("pin_memory=True has no effect, since torch finds no accelerator with pinned memory.")

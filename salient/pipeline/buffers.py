@@ -1,4 +1,4 @@
-"""Output buffers that are used again once nothing refers to them."""
+"""This module pools output buffers, which are used again once nothing refers to them."""
 
 import math
 import weakref
@@ -11,7 +11,7 @@ from salient import _native
 from salient._arrays import Allocator, Array, Output, allocate_fresh, as_output, storage_dtype
 from salient._system import memory_share
 
-_IDLE_SHARE_OF_MEMORY = 8
+_IDLE_MEMORY_DIVISOR = 8
 _MOST_IDLE_BLOCKS = 256
 # Below this, malloc reuses memory by itself.
 _LEAST_POOLED_BYTES = 128 << 10
@@ -24,7 +24,7 @@ def _host_block(size: int) -> Array:
 
 
 class BufferPool(Allocator):
-    """Spares each batch the page faults of fresh memory, which cost more than filling it.
+    """A pool spares each batch the page faults of fresh memory, which cost more than filling it.
 
     Every tensor has a block to itself, and the block returns when the tensor's storage dies. A
     request never waits: while the user keeps batches, the pool makes new blocks.
@@ -38,11 +38,11 @@ class BufferPool(Allocator):
         least_pooled_bytes: int = _LEAST_POOLED_BYTES,
     ) -> None:
         self._new_block, self._least_pooled_bytes = new_block, least_pooled_bytes
-        self._shelves = _Shelves(memory_share() // _IDLE_SHARE_OF_MEMORY)
+        self._shelves = _Shelves(memory_share() // _IDLE_MEMORY_DIVISOR)
 
     @classmethod
     def shared(cls) -> "BufferPool":
-        """The class's one instance, which lives as long as someone holds it."""
+        """Returns the process's common pool, which lives as long as someone holds it."""
         pool = None if cls._shared is None else cls._shared()
         if pool is None:
             cls._shared = weakref.ref(pool := cls())
@@ -66,13 +66,16 @@ class BufferPool(Allocator):
 
 
 class _Shelves:
-    """It has no lock, since blocks may return from within any allocation. Instead, a block belongs
-    to whoever pops it from a dict."""
+    """This keeps track of a pool's idle blocks and of those that it has lent.
+
+    It has no lock, since blocks may return from within any allocation. Instead, a block belongs to
+    whoever pops it from a dict.
+    """
 
     def __init__(self, most_idle_bytes: int) -> None:
         self._most_idle_bytes = most_idle_bytes
         self._idle: dict[int, Array] = {}
-        """The blocks are in the order of their return."""
+        """The idle blocks are kept in the order of their return."""
         self._lent: dict[int, tuple[object, Array]] = {}
 
     def take(self, size: int) -> Array | None:
@@ -80,7 +83,8 @@ class _Shelves:
         for key in reversed(idle):
             if size <= len(idle[key]) <= 2 * size and self._idle.pop(key, None) is not None:
                 return idle[key]
-            outgrown = key if size // 2 <= len(idle[key]) < size else outgrown
+            if size // 2 <= len(idle[key]) < size:
+                outgrown = key
         if outgrown is not None:  # The new block takes its place.
             self._idle.pop(outgrown, None)
         return None

@@ -1,4 +1,4 @@
-"""What the device can do for a loader. The loaders, the trainer and the profiler all ask here."""
+"""This module tells the loaders, the trainer and the profiler what work the device can do."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,7 +12,10 @@ from salient.sampling.seeding import LinkSeeding, Seeding
 
 @dataclass(frozen=True)
 class Coverage:
-    """Each field names what keeps that work from the device, or is None if nothing does."""
+    """A coverage names what keeps the device from sampling, and from capturing a step.
+
+    A field is None if nothing stands in the way.
+    """
 
     sampling: str | None = None
     capture: str | None = None
@@ -20,8 +23,10 @@ class Coverage:
     @classmethod
     def of(cls, seeding: Seeding, *, has_parts: bool, hook: str | None = None) -> "Coverage":
         engine = seeding.engine
-        if has_parts or hook is not None or engine is None:
-            obstacle = "an x in parts" if has_parts else hook or "a custom sampler"
+        if has_parts:
+            return cls("an x in parts", "an x in parts")
+        if hook is not None or engine is None:
+            obstacle = hook or "a custom sampler"
             return cls(obstacle, obstacle)
         beyond_capture = {
             "links as seeds": isinstance(seeding, LinkSeeding),
@@ -48,7 +53,7 @@ def has_bounded_fanout(engine: Engine) -> bool:
 
 
 def _beyond_sampling(engine: Engine) -> dict[str, bool]:
-    """The options are spelled as users spell them."""
+    """Maps each option that the device cannot sample, as users spell it, to whether it is set."""
     options, kind = engine.options, engine.options.subgraph_type
     return {
         "time_attr": options.is_temporal,

@@ -1,4 +1,4 @@
-"""One pass over a loader, which drives each batch through its three steps."""
+"""This module runs one pass over a loader, and drives each batch through its three steps."""
 
 import _thread
 import functools
@@ -18,19 +18,22 @@ from salient.pipeline.workers import Future, lock_of
 
 
 class Route(Protocol):
-    """What is done to a batch. The second and third steps belong to the loop's thread."""
+    """A route takes a batch through three steps: `prepare`, `launch` and `finish`.
+
+    `prepare` may run on a worker. The other two run on the thread of the user's loop.
+    """
 
     @property
     def batches_ahead(self) -> int:
-        """By how many batches `launch` leads `finish`."""
+        """This is the number of batches by which `launch` leads `finish`."""
 
     @property
     def in_lockstep(self) -> bool:
-        """Whether other ranks take part in `launch`, and would wait for one that failed."""
+        """This is true if other ranks take part in `launch`, and would wait for one that failed."""
 
     @property
     def is_stale(self) -> bool:
-        """Whether the data has changed since this route was made."""
+        """This is true if the data has changed since the route was made."""
 
     def prepare(self, batch: MiniBatch) -> None: ...
 
@@ -39,16 +42,17 @@ class Route(Protocol):
     def finish(self, batch: MiniBatch) -> Any: ...
 
     def end(self) -> None:
-        """When the loop asks for a batch after the last, unless the epoch has closed by then."""
+        """Runs when the loop asks for a batch after the last, unless the epoch
+        has closed by then."""
 
     def close(self) -> None: ...
 
 
 class Epoch:
-    """Closes after the last batch, on any exception, and when it is dropped.
+    """An epoch is a loader's iterator. It closes after its last batch, on an error, or if dropped.
 
-    The request for batch n launches batch n + `batches_ahead`, however fast the workers are. They
-    never refer to the epoch, so that leaving a `for` loop drops it at once.
+    The request for batch n launches batch n + `batches_ahead`, however fast the workers are. The
+    workers never refer to the epoch, so that leaving a `for` loop drops it at once.
     """
 
     _is_open = False
@@ -67,14 +71,14 @@ class Epoch:
         self._route: Any = route
         self._make_route: Any = make_route
         self._works_ahead = True
-        """It does not while the loop keeps changing the data."""
+        """The epoch stops making batches ahead of time while the loop keeps changing the data."""
         self._started: float | None = started
         self._planned: Iterator[MiniBatch] | None
         self._planned, self._progress = plan.start_epoch()
         self._preparing: deque[tuple[MiniBatch, Future]] = deque()
         self._launched: deque[MiniBatch] = deque()
         self._failure: Exception | None = None
-        """Waits for its turn, since the batches before it are good."""
+        """An error waits here until the batches before it, which are good, have been delivered."""
         self._is_stuck = False
         self._workers = resources.workers.acquire(options, resources.pinner)
         self._is_open = True
@@ -109,7 +113,7 @@ class Epoch:
 
     def _next(self) -> Any:
         if not (self._is_open or self._progress.is_complete):
-            # Not StopIteration, which would pass a part of an epoch off as the whole.
+            # StopIteration would pass an unfinished epoch off as a whole one.
             raise RuntimeError("This epoch was ended by close() or by an error. Start a new one.")
         asked = time.perf_counter()
         try:
@@ -154,7 +158,7 @@ class Epoch:
                 self._resources.workers.release(self._workers, 0 if self._is_stuck else None)
 
     def _follow_the_data(self) -> None:
-        """A batch has the data as it is when the loop asks for it."""
+        """Starts again if the data has changed, so that a batch has it as it is when asked for."""
         if self._route.is_stale and not self._plan.is_over(self._progress):
             self._start_again()
         elif not self._works_ahead:
@@ -166,18 +170,18 @@ class Epoch:
         return is_outdated is not None and is_outdated()
 
     def _start_again(self) -> None:
-        """Voids the batches that were begun. The same seeds and random keys are made again."""
+        """Discards the batches that were begun, to make them again from the same seeds and keys."""
         begun = [*self._launched, *(batch for batch, _ in self._preparing)]
         rest, self._works_ahead = self._planned or (), False
         self._cancel()
         self._launched.clear()
         self._route.close()
-        self._route = None  # First, to free its caches.
+        self._route = None  # This frees its caches before the new route fills its own.
         self._route = self._make_route()
         self._planned = itertools.chain(map(MiniBatch.as_planned, begun), rest)
 
     def _launch_ahead(self) -> bool:
-        """Whether there is another batch."""
+        """Launches batches until enough are under way, and returns whether there is another."""
         ahead = self._route.batches_ahead if self._is_open and self._works_ahead else 0
         try:
             while self._has_more and len(self._launched) <= ahead:
@@ -188,7 +192,10 @@ class Epoch:
             self._cancel()
             self._failure = error
         if self._failure is not None and (self._route.in_lockstep or not self._launched):
-            raise vars(self).pop("_failure")  # Not kept, since its traceback leads back here.
+            try:
+                raise self._failure
+            finally:
+                self._failure = None  # Its traceback leads back here, which would make a cycle.
         self._progress.is_complete = not self._launched
         return bool(self._launched)
 
@@ -229,7 +236,10 @@ class Epoch:
             room -= 1
 
     def _plan_next(self) -> MiniBatch | None:
-        """On the loop's thread, since the seeds may come from a user's sampler."""
+        """Returns the next batch's plan, or None.
+
+        It runs on the loop's thread, since the seeds may come from a user's sampler.
+        """
         try:
             batch = None if self._planned is None else next(self._planned, None)
         except Exception as error:

@@ -1,4 +1,4 @@
-"""The three steps for an `x` in parts, whose remote rows are fetched within `launch`."""
+"""This module makes batches from an `x` in parts, and fetches remote rows within `launch`."""
 
 import contextlib
 import functools
@@ -26,7 +26,10 @@ _BATCHES_AHEAD = 3
 
 @dataclass(eq=False, kw_only=True)
 class FetchingSteps(Steps):
-    """Rows go from one device to the other, unless the host has work to do with them."""
+    """These steps also fetch the rows of `x` that other ranks hold.
+
+    Rows go straight from one device to the other, unless the host has work to do with them.
+    """
 
     partition: Partition
     timeout: float | None
@@ -62,7 +65,7 @@ class FetchingSteps(Steps):
             self._land(self._fetching.popleft())
 
     def finish(self, batch: MiniBatch) -> Any:
-        # As many rounds as a rank with more batches takes by now, or DDP would wait for that one.
+        # A rank with more batches has taken this many rounds, and DDP would otherwise wait for it.
         self._finished += 1
         with profiler_range("salient.exchange"):
             while self._exchange.rounds < self._finished + self.batches_ahead:
@@ -81,6 +84,7 @@ class FetchingSteps(Steps):
             super().close()
 
     def _land(self, batch: MiniBatch) -> None:
+        """Receives a batch's remote rows, and then launches the batch as usual."""
         request, transfer = batch.remote_request, self.transfer
         on_stream: Any = contextlib.nullcontext()
         if transfer is not None and self._lands_on_device:
@@ -104,7 +108,8 @@ class FetchingSteps(Steps):
             rows = upload(value)
             if id(value) in gaps:
                 gap, places = gaps.pop(id(value))
-                places, positions = (upload(self._pinned_copy(a)) for a in (places, gap.positions))
+                places = upload(self._pinned_copy(places))
+                positions = upload(self._pinned_copy(gap.positions))
                 arrived = request.rows[gap.node_type].index_select(0, places)
                 rows.view(torch.uint8).index_copy_(0, positions, arrived)
             return rows

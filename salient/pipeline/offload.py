@@ -1,4 +1,4 @@
-"""Reading `sample_on` and `gather_on`, and holding what they put on the device."""
+"""This module moves sampling and gathering to the device, as `sample_on` and `gather_on` ask."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -16,7 +16,10 @@ from salient.sampling.engine import Engine, SubgraphSampler
 
 
 class Offload:
-    """Imports Triton only when it is asked for."""
+    """An offload holds a loader's sampler and row sources on the device.
+
+    It imports Triton only if the options ask for kernels.
+    """
 
     def __init__(self, options: DeviceOptions, device: Accelerator | None) -> None:
         self._sample_on, self._gather_on = options.sample_on, options.gather_on
@@ -39,13 +42,28 @@ class Offload:
         *,
         may_change: bool,
     ) -> tuple[SubgraphSampler | None, dict[Key, Any]]:
-        """The device's sampler, row sources and aggregator for an epoch. The host does the rest."""
+        """Returns the device's sampler, if any, and its row sources and aggregator for an epoch.
+
+        The host does whatever these leave out.
+        """
         if not self._is_asked_for:
             return None, {}
-        on_disk = [each for each in attributes if is_on_disk(each, caches.get(each.key))]
-        attributes = [each for each in attributes if not is_on_disk(each, caches.get(each.key))]
-        for each in on_disk if self._gather_on == "device" else ():
-            warn(f"gather_on='device' leaves {each.label} to the host, which reads its file.")
+        on_disk = [
+            attribute
+            for attribute in attributes
+            if is_on_disk(attribute, caches.get(attribute.key))
+        ]
+        attributes = [
+            attribute
+            for attribute in attributes
+            if not is_on_disk(attribute, caches.get(attribute.key))
+        ]
+        if self._gather_on == "device":
+            for attribute in on_disk:
+                warn(
+                    f"gather_on='device' leaves {attribute.label} to the host, which reads its "
+                    "file."
+                )
         # Only workers that sample can read a file ahead.
         if self._sample_on == "auto" and (on_disk or coverage.sampling is not None):
             self._sampler, self._is_refused = None, True
@@ -78,7 +96,7 @@ class Offload:
         from salient.sampling.device import DeviceSampler
 
         if self._sampler is None or self._sampler.engine is not engine:
-            self._sampler = None  # First, to free its memory.
+            self._sampler = None  # This frees its memory before the new one takes any.
             self._sampler = DeviceSampler(
                 engine,
                 self._device,
@@ -94,13 +112,15 @@ class Offload:
 
         before = self._sources  # They keep memory locked for their successors.
         self._sources = {
-            each.key: DeviceRows(each, caches.get(each.key), self._device, before.get(each.key))
-            for each in attributes
+            attribute.key: DeviceRows(
+                attribute, caches.get(attribute.key), self._device, before.get(attribute.key)
+            )
+            for attribute in attributes
         }
         x = next((attribute for attribute in attributes if attribute.key == (None, "x")), None)
         # The device would read a row over the link for each edge, and add a hub's edges one by one.
         is_near = x is not None and not self._sources[x.key].is_over_link
-        if x and self._aggregate is not None and is_near and has_bounded_fanout(engine):
+        if x is not None and self._aggregate is not None and is_near and has_bounded_fanout(engine):
             earlier, is_mean = before.get(aggregation.KEY), self._aggregate == "mean"
             self._sources[aggregation.KEY] = DeviceAggregator(
                 x, caches.get(x.key), self._device, earlier, is_mean
@@ -110,6 +130,7 @@ class Offload:
                 source.compile()
 
     def require_kernels(self, asked: str) -> None:
+        """Raises an error that names the option `asked`, unless Triton's kernels can run."""
         try:
             from salient.kernels import ARE_INTERPRETED
         except ImportError as error:

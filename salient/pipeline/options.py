@@ -1,4 +1,4 @@
-"""How a loader runs, as frozen values that pass whole from a config or a signature to the work."""
+"""This module defines the frozen options that say how a loader runs."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ DEFAULT_PREFETCH = 2
 
 @dataclass(frozen=True)
 class OrderOptions:
-    """These decide which seeds and what randomness each batch gets."""
+    """These options decide which seeds and what randomness each batch gets."""
 
     seed: int | None = None
     shard: bool | tuple[int, int] = False
@@ -27,7 +27,7 @@ class OrderOptions:
 
 @dataclass(frozen=True)
 class DeviceOptions:
-    """These decide where a batch is made and where it arrives."""
+    """These options decide where a batch is made and where it arrives."""
 
     device: Any = None
     feature_cache: str | float | None = None
@@ -43,10 +43,10 @@ class DeviceOptions:
         if self.aggregate is not None:
             choice("aggregate", self.aggregate, ("mean", "sum"))
         if self.device is None and self.feature_cache is not None:
-            raise ValueError("feature_cache needs device, to say where the cache lies.")
+            raise ValueError("feature_cache needs device, to say which device holds the cache.")
         if self.device is None and self.uses_kernels:
             name = "gather_on" if self.sample_on == "host" else "sample_on"
-            raise ValueError(f"{name}={getattr(self, name)!r} needs device, to say which.")
+            raise ValueError(f"{name}={getattr(self, name)!r} needs device, such as device='cuda'.")
 
     @property
     def uses_kernels(self) -> bool:
@@ -55,6 +55,8 @@ class DeviceOptions:
 
 @dataclass(frozen=True)
 class WorkerOptions:
+    """These options decide how many threads make batches, and how far they work ahead."""
+
     num_workers: int
     prefetch_factor: int | None = None
     persistent_workers: bool = False

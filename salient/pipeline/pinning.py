@@ -1,4 +1,4 @@
-"""Pinned host memory, from torch's allocator."""
+"""This module allocates pinned host memory through torch's allocator."""
 
 import weakref
 from collections.abc import Container
@@ -13,7 +13,7 @@ from salient.pipeline.traversal import is_bytes_on_host, map_leaves
 
 
 class PinnedMemory(Allocator):
-    """Tensors that are safe to hand to a user.
+    """This allocator gives pinned tensors that are safe to hand to a user.
 
     Only torch's allocator knows of a user's own `non_blocking` copies, and it delays reusing memory
     until they are done.
@@ -41,11 +41,11 @@ class PinnedMemory(Allocator):
         return Output(tensor, as_array(tensor))
 
     def new_block(self, size: int) -> Array:
-        """For a `BufferPool`."""
+        """Returns a pinned block of `size` bytes, for a `BufferPool`."""
         return self((size,), torch.uint8).array
 
     def pin_rest(self, batch: Any, spared: Container[int] = ()) -> Any:
-        """Pins what was not gathered into pinned memory, unless its `id` is `spared`."""
+        """Pins every tensor in `batch` that is not pinned yet, unless its `id` is in `spared`."""
         return map_leaves(batch, lambda value: value if id(value) in spared else self._pin(value))
 
     def _pin(self, value: Any) -> Any:

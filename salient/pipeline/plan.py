@@ -1,4 +1,4 @@
-"""Which seeds and what randomness each batch of each epoch gets, and how far a loader has come."""
+"""This module decides each batch's seeds and random key, and tracks how far a loader has come."""
 
 import contextlib
 import itertools
@@ -27,40 +27,44 @@ from salient.sampling.sampler import draw_key
 
 STATE_VERSION = 1
 # A state of version 1 may lack these, which means that it has no blocks and no parts.
-_OPTIONAL_LAYOUT = {"shuffle_block": 0, "block_order": 0, "partition": 0}
+_OPTIONAL_FINGERPRINT = {"shuffle_block": 0, "block_order": 0, "partition": 0}
 _COPIED = ("seed", "must_agree", "next_epoch", "calls")
 _KEY_LIMIT = 2**64
-# What a key is for. A saved state resumes exactly only while these and `_derive` stay the same.
+# These say what a key is for. A saved state resumes exactly only while they and `_derive` stay the
+# same.
 _SHUFFLING, _SAMPLING, _CALLING = range(3)
 
 
 @dataclass(frozen=True)
 class Order:
-    """The `DataLoader` arguments that decide each batch's seeds."""
+    """An order holds the `DataLoader` arguments that decide each batch's seeds."""
 
     num_seeds: int
     batch_size: int
     shuffle: bool
     drop_last: bool
     batches: Iterable[Any] | None
-    """The user's sampler, in batches, which then decides alone."""
+    """These are the batches of the user's sampler. If there is one, it alone decides the order."""
     blocks: BlockShuffle | None
     homes: Homes | None = None
 
 
 @dataclass
 class Progress:
-    """A place in an epoch."""
+    """This records how far an epoch has come."""
 
     epoch: int
     entropy: tuple[int, int]
-    """A seed and a count, from which all of the epoch's keys derive."""
+    """All of the epoch's random keys derive from this pair of a seed and a count."""
     delivered: int = 0
     is_complete: bool = False
 
 
 class EpochPlan:
-    """Keys derive from (seed, epoch, rank, batch). Without a seed, each epoch draws its own."""
+    """A plan gives each batch of each epoch its seeds and its random key.
+
+    Keys derive from (seed, epoch, rank, batch). Without a seed, each epoch draws its own.
+    """
 
     def __init__(self, order: Order, seed: Any, generator: Any, shard: Any) -> None:
         if generator is not None and not isinstance(generator, torch.Generator):
@@ -91,17 +95,18 @@ class EpochPlan:
 
     @property
     def has_ended(self) -> bool:
-        """Whether the latest epoch has delivered its last batch."""
+        """This is true if the latest epoch has delivered its last batch."""
         return self._latest is not None and self.is_over(self._latest)
 
     def usual_seeds(self) -> tuple[Array, int]:
-        """The positions that this rank draws its batches from, and how many batches those make."""
+        """Returns the positions that this rank draws its seeds from, and how
+        many batches they make."""
         if (homes := self._homes) is None:
             return np.arange(self._order.num_seeds), self._estimate_batches()
         parts = np.sort(homes.of_ranks)
-        seats = homes.deal(np.arange(self._order.num_seeds), self._batching())
-        is_own = (seats >= 0) & (parts[seats] == homes.of_ranks[self._place().rank])
-        return np.flatnonzero(is_own), math.ceil(is_own.sum() / self._order.batch_size)
+        slots = homes.deal(np.arange(self._order.num_seeds), self._batching())
+        is_local = (slots >= 0) & (parts[slots] == homes.of_ranks[self._place().rank])
+        return np.flatnonzero(is_local), math.ceil(is_local.sum() / self._order.batch_size)
 
     def seeds_of_all_ranks(self, step: int) -> int:
         return self._batching().seeds_in(step)
@@ -118,11 +123,11 @@ class EpochPlan:
                 sampler.set_epoch(epoch)
 
     def start_epoch(self) -> tuple[Iterator[MiniBatch], Progress]:
-        """The next epoch's batches, and its progress for the caller to keep up."""
+        """Returns the next epoch's batches, and its progress, which the caller keeps up to date."""
         rank = self._place().rank
         if self._must_agree:
-            own = draw_key(self._generator) if self._seed is None else self._seed
-            self._seed = from_first_rank(own, has_gloo=self._order.homes is not None)
+            proposed = draw_key(self._generator) if self._seed is None else self._seed
+            self._seed = from_first_rank(proposed, has_gloo=self._order.homes is not None)
             self._must_agree = False
         progress, self._resumed = self._resumed, None
         if progress is None:
@@ -135,12 +140,12 @@ class EpochPlan:
             batches = self._own_batches(progress.entropy, progress.delivered)
         else:
             given = itertools.islice(self._order.batches, progress.delivered, None)
-            batches = (self.read_positions("The sampler's batch", each) for each in given)
+            batches = (self.read_positions("The sampler's batch", index) for index in given)
         first_key = _derive(*progress.entropy, _SAMPLING, rank) + progress.delivered
         return map(self._batch, batches, itertools.count(first_key)), progress
 
     def lone_batch(self, positions: Array) -> MiniBatch:
-        """For a batch that is made outside any epoch."""
+        """Plans a batch that is made outside any epoch."""
         self._calls += 1
         if torch.utils.data.get_worker_info() is not None:
             # A copy in another loader's worker process, as under PyG's ZipLoader, would repeat the
@@ -170,7 +175,7 @@ class EpochPlan:
         if progress is not None and not self.is_over(progress):
             state |= {"epoch": progress.epoch, "batch": progress.delivered}
             state |= {"epoch_seed": progress.entropy[0], "epoch_count": progress.entropy[1]}
-        return state | self._layout()
+        return state | self._fingerprint()
 
     def load_state_dict(self, state: Any) -> None:
         if not isinstance(state, Mapping) or state.get("version") != STATE_VERSION:
@@ -178,7 +183,7 @@ class EpochPlan:
                 f"This release loads states of version {STATE_VERSION} from a loader's "
                 f"state_dict(), but got {brief(state)}."
             )
-        state = {**_OPTIONAL_LAYOUT, **state}
+        state = {**_OPTIONAL_FINGERPRINT, **state}
 
         def number(name: str) -> int:
             return integer(f"The state's {name}", state.get(name), least=0, most=_KEY_LIMIT - 1)
@@ -188,9 +193,11 @@ class EpochPlan:
         resumed = None
         if delivered > 0 or "epoch_seed" in state:
             resumed = Progress(epoch, (number("epoch_seed"), number("epoch_count")), delivered)
-        for name, value in self._layout().items():
+        for name, value in self._fingerprint().items():
             if delivered > 0 and number(name) != value:
-                hint = " The parts differ, or the ranks on each." * (name == "partition")
+                hint = ""
+                if name == "partition":
+                    hint = " The parts differ, or the number of ranks on each part does."
                 raise ValueError(
                     f"The state was saved in mid-epoch with {name} {state[name]}, but this loader "
                     f"has {value}.{hint} Resume with the same, or from the end of an epoch."
@@ -201,16 +208,20 @@ class EpochPlan:
         self._next_epoch, self._latest, self._resumed = epoch, None, resumed
 
     def state_for_copy(self) -> dict[str, Any]:
-        """A copy of a loader starts where the loader's own next `iter()` would."""
+        """Returns the state with which a copy starts where the loader's own next `iter()` would."""
         state = {name: getattr(self, f"_{name}") for name in _COPIED}
-        return state | {"resumed": self._resumed and dict(vars(self._resumed))}
+        state["resumed"] = None if self._resumed is None else dict(vars(self._resumed))
+        return state
 
     def load_copied_state(self, state: dict[str, Any]) -> None:
         vars(self).update({f"_{name}": state[name] for name in _COPIED})
-        self._resumed = state["resumed"] and Progress(**state["resumed"])
+        self._resumed = None if state["resumed"] is None else Progress(**state["resumed"])
 
     def _estimate_batches(self) -> int:
-        """Of an epoch on all ranks together. Unlike `len`, it needs no process group or length."""
+        """Estimates how many batches an epoch has on all ranks together.
+
+        Unlike `len`, it needs neither a process group nor a sampler with a length.
+        """
         order = self._order
         with contextlib.suppress(TypeError):  # A sampler need not have a length.
             if isinstance(order.batches, Sized):
@@ -223,8 +234,9 @@ class EpochPlan:
         except TypeError:  # A sampler need not have a length.
             return False
 
-    def _layout(self) -> dict[str, int]:
-        """What must be the same for a batch's number to mean the same seeds."""
+    def _fingerprint(self) -> dict[str, int]:
+        """Returns the settings that must be the same for a batch's number to
+        mean the same seeds."""
         order = self._order
         return {
             "world_size": self._batching().world_size,
@@ -239,11 +251,12 @@ class EpochPlan:
 
     @property
     def _homes(self) -> Homes | None:
-        """Only if the shards are the ranks that hold the parts."""
+        """This says which part owns each seed, if the shards are the ranks that hold the parts."""
         homes = self._order.homes
         return homes if homes and self._shard and self._place() == group_shard() else None
 
     def _place(self) -> Shard:
+        """Returns this process's rank and the number of ranks."""
         if isinstance(self._shard, Shard):
             return self._shard
         place = group_shard()
@@ -260,7 +273,7 @@ class EpochPlan:
         return Batching(order.num_seeds, order.batch_size, order.drop_last, world_size)
 
     def _own_batches(self, entropy: tuple[int, int], first_step: int) -> Iterator[Array]:
-        """What torch's own samplers would yield, without a Python integer for every seed."""
+        """Yields what torch's samplers would, without making a Python integer for every seed."""
         batching, rank = self._batching(), self._place().rank if self._shard else 0
         shuffled = None
         if self._order.shuffle:
@@ -269,17 +282,17 @@ class EpochPlan:
             shuffled = blocks.permutation(count, random) if blocks else random.permutation(count)
         if (homes := self._homes) is not None:
             order = np.arange(batching.num_seeds) if shuffled is None else shuffled
-            own = order[homes.deal(order, batching) == (seat := homes.seat(rank))]
-            sizes = [len(batching.span(step, seat)) for step in range(len(batching))]
-            yield from np.split(own, np.cumsum(sizes, dtype=np.int64))[first_step:-1]
+            slot = homes.seat(rank)
+            positions = order[homes.deal(order, batching) == slot]
+            sizes = [len(batching.span(step, slot)) for step in range(len(batching))]
+            yield from np.split(positions, np.cumsum(sizes, dtype=np.int64))[first_step:-1]
             return
         for step in range(first_step, len(batching)):
             span = batching.span(step, rank)
-            yield (
-                np.arange(span.start, span.stop)
-                if shuffled is None
-                else shuffled[span.start : span.stop]
-            )
+            if shuffled is None:
+                yield np.arange(span.start, span.stop)
+            else:
+                yield shuffled[span.start : span.stop]
 
     def _batch(self, positions: Array, key: int) -> MiniBatch:
         if not self._shard:

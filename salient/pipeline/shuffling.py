@@ -1,4 +1,4 @@
-"""Shuffling that keeps neighbouring seeds close together."""
+"""This module shuffles seeds in a way that keeps neighbouring ones close together."""
 
 import zlib
 from dataclasses import dataclass
@@ -12,11 +12,12 @@ _WINDOW_BLOCKS = 8
 
 @dataclass(frozen=True)
 class BlockShuffle:
-    """Shuffles blocks of neighbouring seeds, and then the seeds within each window of blocks."""
+    """This shuffles blocks of neighbouring seeds, and then the seeds in each window of blocks."""
 
     size: int
     neighbours: Array | None
-    """The seeds' positions, with neighbours next to each other. None if they are so as given."""
+    """This lists the seeds' positions with neighbours side by side, or is None
+    if they are already."""
 
     def permutation(self, count: int, random: np.random.Generator) -> Array:
         window_of_block = random.permutation(-(-count // self.size)) // _WINDOW_BLOCKS

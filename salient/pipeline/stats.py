@@ -1,4 +1,4 @@
-"""What an epoch cost, and where."""
+"""This module records what an epoch cost, and where."""
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping
@@ -15,7 +15,7 @@ _observer: RangeObserver | None = None
 
 @dataclass
 class LoaderStats:
-    """Totals over the batches that an epoch has delivered so far.
+    """These are the totals over the batches that an epoch has delivered so far.
 
     Times are in seconds. Those of sampling and slicing add up over the worker threads.
     """
@@ -24,21 +24,22 @@ class LoaderStats:
     nodes: int = 0
     edges: int = 0
     elapsed_seconds: float = 0.0
-    """From `iter(loader)` to the latest request for a batch."""
+    """This is the time from `iter(loader)` to the latest request for a batch."""
     wait_seconds: float = 0.0
-    """The part of that which the loop spent inside the loader."""
+    """This is how much of the elapsed time the loop spent inside the loader."""
     sample_seconds: float = 0.0
     slice_seconds: float = 0.0
     read_seconds: float = 0.0
-    """The part of slicing spent reading features from their file."""
+    """This is how much of the slicing time went to reading features from their file."""
     decompress_seconds: float = 0.0
-    """The part of slicing spent decompressing them."""
+    """This is how much of the slicing time went to decompressing features."""
     transform_seconds: float = 0.0
     transfer_seconds: float = 0.0
-    """The host's time to issue the device's copies and kernels, which run in the background."""
+    """The host took this long to issue the device's copies and kernels, which
+    run in the background."""
     bytes_sliced: int = 0
     bytes_copied: int = 0
-    """To the device."""
+    """This counts the bytes that were copied to the device."""
     cache_lookups: int = 0
     cache_hits: int = 0
     host_cache_lookups: int = 0
@@ -46,21 +47,22 @@ class LoaderStats:
     bytes_read: int = 0
     reads: int = 0
     remote_rows: int = 0
-    """Fetched from the ranks that hold other parts."""
+    """This counts the rows that were fetched from the ranks that hold other parts."""
     remote_bytes: int = 0
-    """Of those rows, and of the ids that asked for them."""
+    """This counts the bytes of the fetched rows, and of the ids that asked for them."""
     remote_cache_hits: int = 0
     remote_wait_seconds: float = 0.0
-    """The part of the loop's wait that was for other ranks."""
+    """This is how much of the loop's wait was for other ranks."""
     serve_seconds: float = 0.0
-    """The part that went to gathering rows for them."""
+    """This is how much of the loop's wait went to gathering rows for other ranks."""
     peak_pinned_bytes: int = 0
-    """The most pinned memory that the loader held at once, before any rounding up by torch."""
+    """This is the most pinned memory that the loader held at once, before torch rounds it up."""
     sampled_on: str = "host"
-    """Or "device"."""
+    """This says where the batches were sampled: "host" or "device"."""
 
     @property
     def wait_share(self) -> float:
+        """This is the fraction of the elapsed time that the loop spent inside the loader."""
         return self.wait_seconds / self.elapsed_seconds if self.elapsed_seconds else 0.0
 
     @property
@@ -78,11 +80,14 @@ class LoaderStats:
 
 
 epoch_listeners: list[Callable[[LoaderStats], None]] = []
-"""Each is given the statistics of every epoch, as it starts."""
+"""Each listener is given the statistics of every epoch, as the epoch starts."""
 
 
 def profiler_range(name: str) -> contextlib.AbstractContextManager[Any]:
-    """A named range in `torch.profiler` traces. Opening one costs more than a small batch."""
+    """Returns a named range for `torch.profiler` traces, or a null context if none is recorded.
+
+    Opening a real range costs more than making a small batch.
+    """
     if (observer := _observer) is not None:
         return observer(name)
     if getattr(torch.autograd.profiler, "_is_profiler_enabled", True):

@@ -1,4 +1,4 @@
-"""The three steps that make a batch: prepare, launch and finish."""
+"""This module holds the three steps that make a batch: prepare, launch and finish."""
 
 import time
 from collections.abc import Callable, Mapping
@@ -23,12 +23,16 @@ from salient.sampling.reordering import sort_edges
 
 @dataclass(eq=False)
 class Steps:
-    """Serves one epoch. `prepare` and its two halves are safe on any thread."""
+    """These steps make the batches of one epoch.
+
+    `prepare` samples and slices on the host, and is safe on any thread, as are `sample` and
+    `slice`. `launch` issues the device's copies and kernels. `finish` builds what the loop gets.
+    """
 
     choose_seeds: Callable[[MiniBatch], None]
     sampler: SubgraphSampler
     sorted_edges: Mapping[EdgeType, bool]
-    """The types whose edges become a matrix, and whether it groups them by target."""
+    """This maps each type whose edges become a matrix to whether that groups them by target."""
     slicer: Slicer
     build: Callable[[MiniBatch], Any]
     transform: Callable[[Any], Any] | None
@@ -37,13 +41,13 @@ class Steps:
     pinned: PinnedMemory | None
     transfer: Transfer | None
     needs_host_ids: bool
-    """Whether the device samples, but some rows can be found only by the host."""
+    """This is true if the device samples, but only the host can gather some of the rows."""
     watch: WriteWatch | None = None
     in_lockstep: bool = False
     _sampling: MiniBatch | None = None
-    """The batch that the device is sampling."""
+    """This is the batch that the device is sampling."""
     _downloading: MiniBatch | None = None
-    """The batch whose ids are on their way to the host."""
+    """This is the batch whose ids are on their way to the host."""
 
     @property
     def batches_ahead(self) -> int:
@@ -63,8 +67,11 @@ class Steps:
         self.pin(batch)
 
     def launch(self, batch: MiniBatch) -> None:
-        """The sizes and the ids of a subgraph take a while to come back from the device. So each
-        is used at the next batch's launch, and nothing waits."""
+        """Issues the device's work for a batch, without waiting for it.
+
+        A subgraph's sizes and ids take a while to come back from the device, so they are used at a
+        later batch's launch.
+        """
         if self.transfer is None:
             return
         self._advance(self.transfer)
@@ -126,7 +133,7 @@ class Steps:
         batch.costs["slice_seconds"] += time.perf_counter() - started
 
     def pin(self, batch: MiniBatch) -> None:
-        """A copy from pageable memory may make the host wait."""
+        """Pins a batch's subgraph and metadata, since a copy from pageable memory may block."""
         if self.transfer is not None and self.pinned is not None:
             batch.subgraph, batch.metadata = self.pinned.pin_rest(
                 (batch.subgraph, batch.metadata), spared=self.transfer.constants
@@ -163,7 +170,10 @@ class Steps:
 
 
 def _count_self_loops(batch: MiniBatch) -> None:
-    """GCN and GAT remove self-loops, and would make the host wait to learn how many there are."""
+    """Counts a batch's self-loops on the host.
+
+    GCN and GAT remove self-loops, and would otherwise wait for the device to count them.
+    """
     for (key, name), hop_sizes in batch.subgraph.items():
         if name == "num_sampled_edges" and hop_sizes is not None:
             edges = batch.subgraph[key, "edge_index"].numpy()

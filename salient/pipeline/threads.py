@@ -1,4 +1,4 @@
-"""A loader's worker threads: how many, how they start, and how long they live."""
+"""This module decides how a loader's worker threads start, and how long they live."""
 
 import contextlib
 import os
@@ -18,19 +18,21 @@ from salient.pipeline.workers import Workers
 
 
 class WorkerSupply:
-    """Starts the threads of each epoch, or keeps one set from epoch to epoch."""
+    """A supply starts the threads of each epoch, or keeps one set from epoch to epoch."""
 
     def __init__(self) -> None:
         self.cores: list[list[int]] | None = None
-        """For each worker, where it may run."""
+        """This lists, for each worker, the cores on which it may run."""
         self.slicing_threads = 1
         self._kept: Workers | None = None
-        # Even those that Ctrl-C parted from their epoch end with `close`, or with this.
+        # Workers that Ctrl-C separated from their epoch still end, with `close` or with this
+        # object.
         self._started: weakref.WeakSet[Workers] = weakref.WeakSet()
         weakref.finalize(self, _stop_each, self._started).atexit = False
 
     @contextlib.contextmanager
     def setting(self, name: str, value: Any) -> Iterator[None]:
+        """Sets the attribute `name` to `value` within the block."""
         before = getattr(self, name)
         setattr(self, name, value)
         try:
@@ -78,21 +80,21 @@ def _stop_each(started: Iterable[Workers]) -> None:
 
 
 def read_cores(loader_cores: Any, num_workers: int) -> list[list[int]]:
-    """The cores of each worker: those given, or an even share of the usable ones."""
+    """Returns each worker's cores: those given, or else an even division of the usable ones."""
     if not hasattr(os, "sched_setaffinity"):
         raise NotImplementedError("enable_cpu_affinity needs Linux.")
     usable = usable_cores()
     if loader_cores is None:
-        share = len(usable) // num_workers
-        if share == 0:
+        per_worker = len(usable) // num_workers
+        if per_worker == 0:
             raise ValueError(f"There are more workers ({num_workers}) than cores ({len(usable)}).")
-        return [usable[i * share : (i + 1) * share] for i in range(num_workers)]
+        return [usable[i * per_worker : (i + 1) * per_worker] for i in range(num_workers)]
     if not isinstance(loader_cores, Sequence) or len(loader_cores) != num_workers:
         raise ValueError(
             f"loader_cores must have an entry per worker ({num_workers}), but is "
             f"{brief(loader_cores)}."
         )
-    groups = [each if isinstance(each, Sequence) else [each] for each in loader_cores]
+    groups = [entry if isinstance(entry, Sequence) else [entry] for entry in loader_cores]
     cores = [[integer("loader_cores", core) for core in group] for group in groups]
     if not all(group and set(group) <= set(usable) for group in cores):
         raise ValueError(f"loader_cores must be among the cores {usable}, but is {loader_cores}.")
@@ -101,7 +103,10 @@ def read_cores(loader_cores: Any, num_workers: int) -> list[list[int]]:
 
 @contextlib.contextmanager
 def _generators_restored() -> Iterator[None]:
-    """A `worker_init_fn` usually seeds its process, which for a thread is the training loop's."""
+    """Restores the global random generators after the block.
+
+    A `worker_init_fn` usually seeds its process, which for a thread is the training loop's.
+    """
     python_state, numpy_state = random.getstate(), np.random.get_state()  # noqa: NPY002
     devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
     try:

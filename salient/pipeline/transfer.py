@@ -1,4 +1,4 @@
-"""The loader's own stream, on which batches reach the device ahead of the model."""
+"""This module copies batches to the device ahead of the model, on the loader's own stream."""
 
 import contextlib
 import time
@@ -21,7 +21,7 @@ _MOST_UNFINISHED = _BATCHES_AHEAD + 2
 
 
 class Transfer:
-    """Serves one epoch, on the loop's thread. Three rules keep it correct:
+    """A transfer moves one epoch's batches, on the loop's thread. Three rules keep it correct:
 
     1. The consumer's stream waits for the batch's event before it reads the batch.
     2. `record_stream` keeps the allocator from giving a dropped batch's memory to a later launch
@@ -30,7 +30,8 @@ class Transfer:
     """
 
     def __init__(self, accelerator: Accelerator, stream: Any, constants: Container[int]) -> None:
-        """`constants` has the ids of tensors that outlive this, which are copied only once."""
+        """`constants` has the ids of tensors that outlive the transfer, and
+        are copied only once."""
         self.constants = constants
         self.batches_ahead = _BATCHES_AHEAD if accelerator.pins else 0
         self.most_unfinished = _MOST_UNFINISHED
@@ -41,7 +42,10 @@ class Transfer:
 
     @contextlib.contextmanager
     def launching(self, batch: MiniBatch) -> Iterator[Upload]:
-        """What the block issues runs on this stream, and ends with the batch's event."""
+        """Runs what the block issues on the loader's stream, and then records the batch's event.
+
+        It yields the function that uploads a tensor.
+        """
         started = time.perf_counter()
         self._drop_finished(keep=self.most_unfinished - 1)
         accelerator, costs = self.device, batch.costs

@@ -1,4 +1,4 @@
-"""Visiting everything in a batch that can move to a device."""
+"""This module visits everything in a batch that can move to a device."""
 
 import copy
 import operator
@@ -13,7 +13,8 @@ _SCALARS = frozenset({int, float, bool, str, type(None)})
 
 
 def is_bytes_on_host(value: Any) -> bool:
-    """Whether copying its bytes makes a full copy, so that any stream or thread may do it."""
+    """Returns whether `value` is a plain host tensor, which any stream or thread
+    may copy as bytes."""
     return (
         type(value) is Tensor
         and value.is_cpu
@@ -23,8 +24,10 @@ def is_bytes_on_host(value: Any) -> bool:
 
 
 def map_leaves(value: Any, convert: Callable[[Any], Any]) -> Any:
-    """Converts a batch's leaves. Its stores change in place, since they are its own; containers
-    within them are rebuilt, since other batches share them. A transform may return any of these.
+    """Applies `convert` to the leaves of a batch, or of whatever a transform returned.
+
+    A batch's attribute storages change in place, since they are its own. Containers within them are
+    rebuilt, since other batches share them.
     """
     if type(value) in _SCALARS:
         return value

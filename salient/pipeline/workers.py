@@ -1,4 +1,4 @@
-"""Worker threads.
+"""This module implements the worker threads.
 
 ThreadPoolExecutor does not fit: it hides an initializer's exception, finishes its whole queue at
 exit, and takes locks that make it unsafe to stop from a finalizer.
@@ -19,7 +19,7 @@ _EXIT_TIMEOUT_SECONDS = 5
 
 
 class Future:
-    """A call that one thread makes and one other thread waits for."""
+    """A future is a call that one thread makes and one other thread waits for."""
 
     def __init__(self, call: Callable[[], None] | None) -> None:
         self._call = call
@@ -37,11 +37,11 @@ class Future:
         self._unfinished.release()
 
     def cancel(self) -> None:
-        """Keeps it from starting."""
+        """Keeps the call from starting."""
         self._call = None
 
     def wait(self, seconds: float | None) -> bool:
-        """Whether it finished in time. Ctrl-C interrupts the wait."""
+        """Waits at most `seconds`, and returns whether the call finished. Ctrl-C interrupts it."""
         finished = self._unfinished.acquire(timeout=-1 if seconds is None else seconds)
         if finished:
             self._unfinished.release()
@@ -49,8 +49,11 @@ class Future:
 
     def check(self) -> None:
         """Raises what the call raised, without keeping it: its traceback leads back here."""
-        if self._error is not None:
-            raise vars(self).pop("_error")
+        try:
+            if self._error is not None:
+                raise self._error
+        finally:
+            self._error = None
 
 
 class _Worker(threading.Thread):
@@ -69,7 +72,10 @@ class _Worker(threading.Thread):
         self._life.run()
 
     def wait(self, deadline: float | None) -> None:
-        """Not `join` alone: if Ctrl-C interrupts that, it takes a running thread for dead."""
+        """Waits for the thread to end, until `deadline`.
+
+        `join` alone would not do: if Ctrl-C interrupts it, it takes a running thread for dead.
+        """
         seconds = None if deadline is None else max(0, deadline - time.monotonic())
         if self.is_alive() and self._life.wait(seconds):
             self.join()
@@ -80,13 +86,16 @@ def is_worker() -> bool:
 
 
 def lock_of(owner: object) -> Any:
-    """Reentrant. A forked child has its own, since the thread that held its parent's is gone."""
+    """Returns the reentrant lock of `owner` in this process.
+
+    A forked child gets its own, since the thread that held its parent's lock is gone.
+    """
     locks = vars(owner).setdefault("_locks", {})
     return locks.get(os.getpid()) or locks.setdefault(os.getpid(), threading.RLock())
 
 
 class Workers:
-    """Threads that run futures in the order of submission, until `stop`."""
+    """These threads run futures in the order of submission, until `stop`."""
 
     def __init__(
         self, count: int, initialise: Callable[[int], None], timeout: float | None
@@ -119,7 +128,7 @@ class Workers:
 
     @property
     def are_running(self) -> bool:
-        """False after `stop`, and in a forked child, which inherits no threads."""
+        """This is false after `stop`, and in a forked child, which inherits no threads."""
         return not self._stopped and os.getpid() == self._process
 
     def submit(self, future: Future) -> None:
@@ -143,7 +152,10 @@ _all_workers: weakref.WeakSet[Workers] = weakref.WeakSet()
 
 @atexit.register
 def _stop_all() -> None:
-    """A thread that leaves torch's code while the interpreter shuts down aborts the process."""
+    """Stops all workers at exit.
+
+    A thread that leaves torch's code while the interpreter shuts down aborts the process.
+    """
     for workers in list(_all_workers):
         while not workers._queue.empty():
             with contextlib.suppress(Empty):
