@@ -1,1 +1,1 @@
-"""Speeding a PyG script up without editing it: `salient.patch` and `salient run`."""
+"""This package speeds up a PyG script without edits, for `salient.patch` and `salient run`."""

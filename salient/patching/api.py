@@ -1,4 +1,4 @@
-"""`salient.patch`."""
+"""This module implements `salient.patch`."""
 
 import atexit
 import contextlib
@@ -18,7 +18,7 @@ from salient.pipeline.stats import epoch_listeners
 
 
 def patch(*, models: bool = True) -> "Patch":
-    """From now on, PyG's loaders and its sampler construct ours, and PyG models are accelerated.
+    """Makes PyG's loaders and its sampler construct ours, and accelerates PyG models.
 
     It covers classes that were imported earlier, other libraries' use of them, and subclasses.
     What we do not cover falls back to PyG's own class. A table of what happened goes to stderr at
@@ -34,7 +34,7 @@ def patch(*, models: bool = True) -> "Patch":
 
 
 class Patch:
-    """What `salient.patch` returns. As a context manager, it is undone when its block ends."""
+    """`salient.patch` returns this. As a context manager, it is undone when its block ends."""
 
     _current: ClassVar["Patch | None"] = None
 
@@ -81,7 +81,10 @@ class Patch:
         setattr(owner, name, value)
 
     def _print(self) -> None:
-        """Of a job's ranks only the first speaks, and of its other processes those with news."""
+        """Prints the report, but only on the first rank.
+
+        An empty report is left out in a child process, and in a process that has spawned one.
+        """
         is_child = multiprocessing.parent_process() is not None
         has_news = not (self._report.is_empty and (is_child or _PatchInChild.was_sent))
         if has_news and os.environ.get("RANK", "0") == "0":
@@ -89,8 +92,10 @@ class Patch:
 
 
 class _PatchInChild:
-    """A spawned process, as under `torch.multiprocessing.spawn`, unpickles this before any other
-    thing, and so applies the patch too."""
+    """Unpickling this applies the patch.
+
+    A spawned process, as under `torch.multiprocessing.spawn`, unpickles it before anything else.
+    """
 
     was_sent = False
 

@@ -1,4 +1,4 @@
-"""Making PyG's loaders and its sampler construct ours.
+"""This module makes PyG's loaders and its sampler construct ours.
 
 The constructors of PyG's classes are replaced, and not their names. So it does not matter where or
 when a class was imported, and subclasses of it are covered too.
@@ -16,7 +16,7 @@ import salient.loader
 from salient.patching.report import Report
 from salient.sampling.sampler import NeighborSampler
 
-# Our classes call some of PyG's constructors, and these parts of PyG read their sampler's insides.
+# Our classes call some of PyG's constructors, and these PyG modules read their sampler's insides.
 _CALLERS_LEFT_ALONE = (
     "salient.loader.",
     "torch_geometric.sampler.",
@@ -25,7 +25,7 @@ _CALLERS_LEFT_ALONE = (
 
 
 class PatchedSampler(NeighborSampler, torch_geometric.sampler.NeighborSampler):
-    """Our sampler, which a script's `isinstance` takes for PyG's."""
+    """This is our sampler, as a class that a script's `isinstance` takes for PyG's."""
 
 
 def constructors(report: Report) -> dict[type, Callable[..., None]]:
@@ -33,7 +33,9 @@ def constructors(report: Report) -> dict[type, Callable[..., None]]:
     ours = {torch_geometric.sampler.NeighborSampler: PatchedSampler}
     for name in salient.loader.__all__:
         ours[getattr(torch_geometric.loader, name)] = getattr(salient.loader, name)
-    return {theirs: _constructor(theirs, own, report) for theirs, own in ours.items()}
+    return {
+        theirs: _constructor(theirs, replacement, report) for theirs, replacement in ours.items()
+    }
 
 
 def _constructor(theirs: Any, ours: Any, report: Report) -> Callable[..., None]:

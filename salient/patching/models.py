@@ -1,4 +1,4 @@
-"""Accelerating the model to which a PyG layer belongs, when the layer is first called."""
+"""This module accelerates the model to which a PyG layer belongs, at the layer's first call."""
 
 import sys
 import weakref
@@ -16,6 +16,8 @@ from salient.patching.report import Report
 
 
 class Adoption:
+    """An adoption accelerates each model whose PyG layers are called, and can undo that."""
+
     def __init__(self, report: Report) -> None:
         self._report = report
         self._models: weakref.WeakSet[Module] = weakref.WeakSet()
@@ -28,7 +30,7 @@ class Adoption:
                 torch.compiler.is_compiling() or is_accelerated(layer) or is_transformed()
             )
             # `to_hetero` traces a model only to build another from copies of its layers.
-            if is_new and not any(isinstance(a, Proxy) for a in tree_leaves((args, kwargs))):
+            if is_new and not any(isinstance(leaf, Proxy) for leaf in tree_leaves((args, kwargs))):
                 self._adopt(_outermost_model(layer, sys._getframe(1)))
             return Module.__call__(layer, *args, **kwargs)
 
@@ -46,12 +48,15 @@ class Adoption:
 
 
 def _outermost_model(layer: Module, frame: FrameType | None) -> Module:
-    """Any method of a model may be calling the layer, such as `encode` or `inference`."""
+    """Returns the outermost module on the call stack that contains `layer`.
+
+    It reads the stack because any method may be calling the layer, such as `encode` or `inference`.
+    """
     model = layer
     while frame is not None:
         if frame.f_code.co_varnames[:1] == ("self",):
             caller = frame.f_locals.get("self")
-            if isinstance(caller, Module) and any(part is model for part in caller.modules()):
+            if isinstance(caller, Module) and any(module is model for module in caller.modules()):
                 model = caller
         frame = frame.f_back
     return model

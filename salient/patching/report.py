@@ -1,4 +1,4 @@
-"""What a patch has replaced and what it has left to PyG, for the table at the end."""
+"""This module prints the table of what a patch has replaced and what it has left to PyG."""
 
 import time
 from collections import Counter
@@ -7,6 +7,8 @@ from salient.pipeline.stats import LoaderStats
 
 
 class Report:
+    """A report counts what became of each PyG class, and how long the script waited for batches."""
+
     def __init__(self) -> None:
         self._outcomes: Counter[tuple[str, str]] = Counter()
         self._epochs: list[LoaderStats] = []

@@ -1,4 +1,4 @@
-"""Running a script as `python` would."""
+"""This module runs a script as `python` would, but with the patch applied."""
 
 import builtins
 import sys
@@ -16,7 +16,10 @@ class Script(NamedTuple):
     accelerates_models: bool
 
     def run(self) -> None:
-        """`runpy` would leave its frames in tracebacks, and take `__main__` away at the end."""
+        """Runs the script as `__main__`.
+
+        `runpy` would leave its frames in tracebacks, and take `__main__` away at the end.
+        """
         file = Path(self.path).absolute()
         main = ModuleType("__main__")
         loader = SourceFileLoader("__main__", str(file))
@@ -30,8 +33,10 @@ class Script(NamedTuple):
         except SystemExit:
             raise
         except BaseException as error:
-            own = error.__traceback__ and error.__traceback__.tb_next
-            sys.excepthook(type(error), error.with_traceback(own), own)
+            traceback = error.__traceback__
+            if traceback is not None:
+                traceback = traceback.tb_next  # The first frame is ours, and not the script's.
+            sys.excepthook(type(error), error.with_traceback(traceback), traceback)
             # Python still decides the exit status, which for Ctrl-C is the signal.
             sys.excepthook = lambda *_: None
             raise
