@@ -1,1 +1,1 @@
-"""Finding where training spends its time, and which settings spend the least."""
+"""This package finds where training spends its time, and which settings spend the least."""

@@ -1,4 +1,4 @@
-"""What to change, for each bottleneck. Only what applies to this config is proposed."""
+"""This module proposes changes for each bottleneck, but only those that apply to the config."""
 
 import shlex
 from collections.abc import Iterator
@@ -15,14 +15,16 @@ from salient.store.manifest import DTYPES
 
 @dataclass(frozen=True)
 class Advice:
+    """A piece of advice is a change and its reason. It is lossy if it may change the results."""
+
     change: str
-    """What to pass to `--set`, or a command to run."""
+    """This is what to pass to `--set`, or a command to run."""
     reason: str
     is_lossy: bool = False
 
 
 def advise(bottleneck: Bottleneck, summary: Summary, situation: Situation) -> list[Advice]:
-    """What cannot change the model's results comes first."""
+    """Returns the advice for a bottleneck. What cannot change the model's results comes first."""
     remedies = {
         Bottleneck.MODEL: (_capture, _faster_model),
         Bottleneck.COPY: (_device_cache, _narrower, _fewer_nodes),
@@ -44,8 +46,10 @@ def advise(bottleneck: Bottleneck, summary: Summary, situation: Situation) -> li
         Bottleneck.OVERHEAD: (_capture, _larger_batches),
         Bottleneck.STALLS: (_deeper_prefetch, _larger_batches),
     }
-    advice = (each for remedy in remedies[bottleneck] for each in remedy(summary, situation))
-    return sorted(advice, key=lambda each: each.is_lossy)
+    advice: list[Advice] = []
+    for remedy in remedies[bottleneck]:
+        advice.extend(remedy(summary, situation))
+    return sorted(advice, key=lambda proposal: proposal.is_lossy)
 
 
 def _faster_model(summary: Summary, situation: Situation) -> Iterator[Advice]:
@@ -60,7 +64,10 @@ def _faster_model(summary: Summary, situation: Situation) -> Iterator[Advice]:
 
 
 def _is_in_reach_of_a_gpu(situation: Situation) -> bool:
-    """Features that the host must read, decompress or fetch leave a GPU little to gain."""
+    """Returns whether there is a GPU, and it can gather the features by itself.
+
+    Features that the host must read, decompress or fetch leave a GPU little to gain.
+    """
     is_compressed = situation.store is not None and situation.store.encoding.compress
     return situation.has_gpu and not (situation.is_streamed or is_compressed or situation.has_parts)
 
@@ -82,7 +89,9 @@ def _offload(summary: Summary, situation: Situation) -> Iterator[Advice]:
 
 
 def _sample_on_host(_: Summary, situation: Situation) -> Iterator[Advice]:
-    change = "loader.sample_on=host" + " train.capture=false" * situation.config.train.capture
+    change = "loader.sample_on=host"
+    if situation.config.train.capture:
+        change += " train.capture=false"
     yield Advice(change, "gives the same batches, from the workers")
 
 

@@ -1,4 +1,4 @@
-"""The time that tuning has left."""
+"""This module keeps track of the time that tuning has left."""
 
 import time
 from collections.abc import Callable
@@ -7,6 +7,8 @@ from salient.profiling.search import StopSearchError
 
 
 class Budget:
+    """A budget ends the search when its time runs out, or when the user interrupts."""
+
     def __init__(self, seconds: float, wants_stop: Callable[[], bool]) -> None:
         self.seconds = seconds
         self._deadline = time.monotonic() + seconds

@@ -1,4 +1,4 @@
-"""The settings that tuning may change, and the values that it tries for each."""
+"""This module lists the settings that tuning may change, and the values that it tries for each."""
 
 import enum
 import functools
@@ -20,7 +20,8 @@ _CACHE_DIVISORS = 4, 2, 1
 
 
 class Lossy(str, enum.Enum):
-    """What may change the trained model, and so is tried only if it is allowed."""
+    """These settings may change the trained model, so tuning tries them only
+    if they are allowed."""
 
     FLOAT16 = "float16"
     BFLOAT16 = "bfloat16"
@@ -31,7 +32,7 @@ class Lossy(str, enum.Enum):
 
 @dataclass(frozen=True)
 class Choice:
-    """Each field is named after its config key."""
+    """A choice has a value for every tunable setting. Each field is named after its config key."""
 
     num_workers: int
     host_cache: str | None
@@ -45,6 +46,7 @@ class Choice:
 
     @classmethod
     def given_in(cls, situation: Situation) -> "Choice":
+        """Returns the choice that the user's config and store already make."""
         loader, store = situation.config.loader, situation.store
         return cls(
             situation.cores if loader.num_workers is None else loader.num_workers,
@@ -64,7 +66,11 @@ class Choice:
         return {key: value for key, value in asdict(self).items() if value != getattr(other, key)}
 
     def config(self, situation: Situation, store: Path | None) -> Config:
-        """The given config with this choice's changes. `store` has its encoding, if that is new."""
+        """Returns the user's config with this choice's changes.
+
+        If the choice has another encoding than the user's store, `store` is a copy in that
+        encoding.
+        """
         config, changes = situation.config, self.changes_from(Choice.given_in(situation))
         encoding = {key: changes.pop(key) for key in asdict(self.encoding) if key in changes}
         data = replace(config.data, host_cache=changes.pop("host_cache", self.host_cache))
@@ -79,9 +85,9 @@ class Choice:
 def plan_values(
     situation: Situation, allowed: Collection[Lossy]
 ) -> tuple[dict[str, Sequence[Any]], dict[str, str]]:
-    """The values of each setting, in the order of trial, and why the other settings have none.
+    """Returns each setting's values in the order of trial, and why other settings are left out.
 
-    Those that need a new store come last, since they take the most time.
+    Settings that need a new store come last, since they take the most time.
     """
     loader, cores = situation.config.loader, situation.cores
     powers = (2**power for power in range(cores.bit_length()))
@@ -101,11 +107,13 @@ def plan_values(
         plan["dtype"] = _dtypes(store.encoding.dtype, allowed)
         plan["reorder"] = store.encoding.reorder, True
         plan["compress"] = None, store.encoding.compress or CODEC
-    values = {key: each for key, each in plan.items() if not isinstance(each, str)}
-    return dict(values), {key: each for key, each in plan.items() if isinstance(each, str)}
+    values = {key: entry for key, entry in plan.items() if not isinstance(entry, str)}
+    reasons = {key: entry for key, entry in plan.items() if isinstance(entry, str)}
+    return dict(values), reasons
 
 
 def axis(setting: str, values: Sequence[Any]) -> list[Move[Choice]]:
+    """Returns the search's moves for one setting: one for each of `values`."""
     return [functools.partial(_moved, setting, value) for value in values]
 
 
@@ -120,6 +128,7 @@ def _if_allowed(option: Lossy, allowed: Collection[Lossy], values: list[Any]) ->
 
 
 def _host_caches(situation: Situation) -> list[str | None] | str:
+    """Returns the sizes of host cache to try, or the reason to try none."""
     if (store := situation.store) is None:
         return f"{situation.config.data.name} is not a store"
     if not (situation.is_streamed or store.encoding.compress):
@@ -130,6 +139,7 @@ def _host_caches(situation: Situation) -> list[str | None] | str:
 
 
 def _device_caches(situation: Situation) -> list[float | str | None] | str:
+    """Returns the sizes of device cache to try, or the reason to try none."""
     if situation.free_device_bytes is None:
         has_cache = situation.config.loader.feature_cache is not None
         return [None] if has_cache else "the device is the CPU"
@@ -141,6 +151,7 @@ def _device_caches(situation: Situation) -> list[float | str | None] | str:
 
 
 def _dtypes(present: str, allowed: Collection[Lossy]) -> list[str] | str:
+    """Returns the dtypes of features to try, or the reason to try none."""
     dtype = DTYPES[present]
     narrower = [
         option
@@ -150,5 +161,5 @@ def _dtypes(present: str, allowed: Collection[Lossy]) -> list[str] | str:
     if not narrower:
         return f"there is none narrower for features of {present}"
     if not (names := [option.value for option in narrower if option in allowed]):
-        return f"it is lossy, and needs --allow {' or '.join(each.value for each in narrower)}"
+        return f"it is lossy, and needs --allow {' or '.join(option.value for option in narrower)}"
     return [present, *names]

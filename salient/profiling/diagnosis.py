@@ -1,12 +1,12 @@
-"""Naming what holds training back."""
+"""This module names the bottleneck that holds training back."""
 
 import enum
 
 from salient.profiling.summary import WORKER_STAGES, Summary
 
-_TOLERABLE_WAIT_SHARE = 0.15
-# What works for this share of the time is what the rest waits for.
-_BUSY_SHARE = 0.7
+_TOLERABLE_WAIT_FRACTION = 0.15
+# A stage that works for this fraction of the time is what the others wait for.
+_BUSY_FRACTION = 0.7
 
 
 class Bottleneck(enum.Enum):
@@ -33,9 +33,9 @@ _BY_STAGE = {
 
 
 def diagnose(summary: Summary, cores: int, *, has_gpu: bool) -> tuple[Bottleneck, str]:
-    """The bottleneck, and the evidence for it."""
+    """Returns the bottleneck, and a sentence that gives the evidence for it."""
     waiting, workers = summary.wait_share, summary.workers
-    if waiting < _TOLERABLE_WAIT_SHARE:
+    if waiting < _TOLERABLE_WAIT_FRACTION:
         return Bottleneck.MODEL, f"It runs for {1 - waiting:.0%} of the time."
     remote = sum(summary.stages.get(name, 0.0) for name in ("network", "serve")) / summary.period
     if remote >= waiting / 2:
@@ -49,11 +49,11 @@ def diagnose(summary: Summary, cores: int, *, has_gpu: bool) -> tuple[Bottleneck
     copying = min((copy + device_sample) / summary.period, 1)
     loading = min(summary.loading_seconds / max(workers, 1) / summary.period, 1)
     # What the loop does itself adds to the model's time. What others do overlaps with it.
-    copies_limit = copying >= (max(loading, _BUSY_SHARE) if has_gpu else waiting / 2)
-    loading_limits = loading >= (_BUSY_SHARE if workers else waiting / 2)
+    copies_limit = copying >= (max(loading, _BUSY_FRACTION) if has_gpu else waiting / 2)
+    loading_limits = loading >= (_BUSY_FRACTION if workers else waiting / 2)
     if copies_limit and device_sample > copy:
-        share = min(device_sample / summary.period, 1)
-        return Bottleneck.DEVICE_SAMPLE, f"It runs for {share:.0%} of the time."
+        fraction = min(device_sample / summary.period, 1)
+        return Bottleneck.DEVICE_SAMPLE, f"It runs for {fraction:.0%} of the time."
     if copies_limit:
         return Bottleneck.COPY, f"Copies run for {min(copy / summary.period, 1):.0%} of the time."
     if loading_limits:
@@ -77,8 +77,8 @@ def _within_loading(summary: Summary, cores: int, loading: float) -> tuple[Bottl
     if stage != "read" and workers < cores:
         who = f"{workers} of {cores} cores make" if workers else "Without workers, the loop makes"
         return Bottleneck.THREADS, f"{who} batches, for {loading:.0%} of the time."
-    share = summary.stages[stage] / summary.loading_seconds
-    evidence = f"The stage '{stage}' is {share:.0%} of the work of making a batch."
+    fraction = summary.stages[stage] / summary.loading_seconds
+    evidence = f"The stage '{stage}' is {fraction:.0%} of the work of making a batch."
     if stage == "read" and summary.faults > summary.reads / 2:
         evidence += " Its reads are page faults in the mapped store."
     return _BY_STAGE[stage], evidence

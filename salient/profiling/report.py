@@ -1,4 +1,4 @@
-"""A profile and a tuning's trials, as lines of text."""
+"""This module writes a profile, or the trials of tuning, as lines of text."""
 
 from collections.abc import Iterator, Sequence
 
@@ -35,10 +35,12 @@ def describe_profile(summary: Summary, situation: Situation) -> Iterator[str]:
     yield f"Bottleneck: {bottleneck.value}. {evidence}"
     advice = advise(bottleneck, summary, situation)
     for is_lossy, title in ((False, "To try"), (True, "To try if the model's results may change")):
-        if own := [each for each in advice if each.is_lossy == is_lossy]:
+        if proposals := [proposal for proposal in advice if proposal.is_lossy == is_lossy]:
             yield f"{title}:"
-            width = max(len(each.change) for each in own)
-            yield from (f"  {each.change:<{width}}  {each.reason}" for each in own)
+            width = max(len(proposal.change) for proposal in proposals)
+            yield from (
+                f"  {proposal.change:<{width}}  {proposal.reason}" for proposal in proposals
+            )
 
 
 def describe_tuning(tuner: Tuner) -> Iterator[str]:
@@ -69,29 +71,35 @@ def describe_choice(choice: Choice, start: Choice) -> str:
 
 def _stages(summary: Summary, situation: Situation) -> list[Sequence[str]]:
     loop, count = "the loop", summary.workers
-    workers = f"{count} worker{'s' * (count > 1)}" if count else loop
+    workers = loop
+    if count:
+        workers = "1 worker" if count == 1 else f"{count} workers"
     rows: list[Sequence[str]] = []
     for name, seconds in summary.stages.items():
-        place, sharers = loop, 1
+        place, threads = loop, 1
         if name in WORKER_STAGES:
-            place, sharers = workers, max(count, 1)
+            place, threads = workers, max(count, 1)
         elif name not in ("transform", "network", "serve") and situation.has_gpu:
             place = "the device"
-        busy = min(seconds / sharers / summary.period, 1)
+        busy = min(seconds / threads / summary.period, 1)
         rows.append((name, _milliseconds(seconds), f"{busy:.0%}", place))
     return rows
 
 
 def _trials(tuner: Tuner) -> Iterator[Sequence[str]]:
     for choice, trial in tuner.search.trials.items():
-        size = tuner.footprints[choice]
+        footprint = tuner.footprints[choice]
+        sizes = footprint.disk, footprint.host, footprint.device
+        verdict = trial.verdict.value
+        if choice == tuner.search.best:
+            verdict += ", the best"
         yield (
             describe_choice(choice, tuner.start),
             f"{trial.rate:,.0f}",
             "" if choice == tuner.start else f"{trial.gain - 1:+.0%}",
             str(len(trial.rates)),
-            *(size_text(each) if each else "-" for each in (size.disk, size.host, size.device)),
-            trial.verdict.value + ", the best" * (choice == tuner.search.best),
+            *(size_text(size) if size else "-" for size in sizes),
+            verdict,
         )
 
 
@@ -104,7 +112,7 @@ def _milliseconds(seconds: float) -> str:
 
 
 def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> Iterator[str]:
-    """The first and the last column hold words, and those between them numbers."""
+    """Yields a table's lines. The first and last columns hold words, and the others numbers."""
     widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
     for first, *numbers, last in (header, *rows):
         yield "  ".join([first.ljust(widths[0]), *map(str.rjust, numbers, widths[1:]), last])

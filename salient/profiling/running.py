@@ -1,4 +1,4 @@
-"""A short run of real training steps, recorded."""
+"""This module records a short run of real training steps."""
 
 import contextlib
 import time
@@ -14,29 +14,32 @@ from salient.profiling.spans import Span, SpanRecorder
 
 # The first step allocates the optimiser's state, and the second may compile again for new sizes.
 _LEAST_WARM_UP_STEPS = 2
-_LEAST_WARM_UP_SHARE = 0.2
+_LEAST_WARM_UP_FRACTION = 0.2
 _LEAST_STEPS = 3
 
 
 @dataclass(frozen=True)
 class Recording:
+    """A recording holds the spans and the loader's statistics of one short run."""
+
     spans: list[Span]
-    """The warm-up's too."""
+    """The spans include those of the warm-up."""
     warm_up_steps: int
     started: float
-    """When the loop had issued the warm-up's last step."""
+    """This is the time at which the loop had issued the warm-up's last step."""
     seeds: int
     stats: LoaderStats
-    """Of the batches after the warm-up."""
+    """The statistics cover only the batches after the warm-up."""
     workers: int
     batches_ahead: int
     bytes_ahead: int
     turnover_seconds: float = 0.0
-    """The loop's wait for the first and the last batch of epochs, which start and end threads."""
+    """The loop waited this long for epochs' first and last batches, which start and end threads."""
 
     @property
     def steps(self) -> list[Span]:
-        """From the warm-up's last, at whose end the measured time begins."""
+        """These are the model's spans, from the warm-up's last, at whose
+        end the measuring begins."""
         return [span for span in self.spans if span.name == "model"][self.warm_up_steps - 1 :]
 
 
@@ -56,7 +59,7 @@ def record(
 ) -> Recording:
     """Trains for a warm-up and then for `seconds`. `step` returns its batch's number of seeds.
 
-    `captured` gives the loader's batches in its place. All `ranks` take the same steps.
+    If `captured` is given, the batches come from it. All `ranks` take the same steps.
     """
 
     def anywhere(condition: bool) -> bool:
@@ -102,13 +105,17 @@ def _warm_up(
     seconds: float,
     anywhere: Callable[[bool], bool],
 ) -> int:
-    """Also uses up the batches that piled up behind the slow first steps, which would come free."""
+    """Takes the warm-up's steps, and returns their number.
+
+    It also uses up the batches that piled up behind the slow first steps, which would otherwise
+    seem to cost nothing.
+    """
     for _ in range(_LEAST_WARM_UP_STEPS):
         advance()
     started, steps = time.perf_counter(), 0
     while True:
         spent = time.perf_counter() - started
-        is_cold = steps < ahead() or spent < seconds * _LEAST_WARM_UP_SHARE
+        is_cold = steps < ahead() or spent < seconds * _LEAST_WARM_UP_FRACTION
         if not anywhere(is_cold and spent < seconds):
             break
         advance()
@@ -117,7 +124,7 @@ def _warm_up(
 
 
 def _epochs(loader: BatchSource, batches: Any) -> Generator[_Delivery, None, None]:
-    """Batches without end, each with its own costs."""
+    """Yields the batches of one epoch after another without end, each with its own costs."""
     while True:
         before: dict[str, float] = {}
         with contextlib.closing(iter(batches)) as epoch:

@@ -1,4 +1,4 @@
-"""Finding the fastest choice, one setting at a time, from measurements that are noisy."""
+"""This module finds the fastest choice, one setting at a time, from noisy measurements."""
 
 import enum
 import itertools
@@ -11,12 +11,12 @@ from typing import Generic, TypeAlias, TypeVar
 C = TypeVar("C")
 
 Move: TypeAlias = Callable[[C], C]
-"""Gives one setting of a choice a certain value."""
+"""A move returns a choice in which one setting has a certain value."""
 
 _LEAST_GAIN = 1.03
 # A single run may be this far below the best's by chance.
 _WORTH_ANOTHER_RUN = 0.9
-# Student's t at 97.5%, by the number of runs on each side.
+# This is Student's t at 97.5%, by the number of runs on each side.
 _SIGNIFICANT = {1: math.inf, 2: 4.30, 3: 2.78, 4: 2.45, 5: 2.31}
 
 
@@ -38,11 +38,13 @@ class Verdict(enum.Enum):
 
 @dataclass
 class Trial(Generic[C]):
+    """A trial holds the measured throughputs of one choice, and the verdict on it."""
+
     choice: C
     verdict: Verdict = Verdict.UNDECIDED
     rates: list[float] = field(default_factory=list)
     gain: float = 1.0
-    """Over the best at the time, from their runs side by side."""
+    """This is its throughput divided by that of the best choice at the time, run side by side."""
 
     @property
     def rate(self) -> float:
@@ -50,7 +52,10 @@ class Trial(Generic[C]):
 
 
 class Search(Generic[C]):
-    """`best` and `trials` hold at every moment, however `run` ends."""
+    """A search challenges the best choice so far with one change at a time.
+
+    `best` and `trials` are valid at every moment, however `run` ends.
+    """
 
     def __init__(self, start: C, measure: Callable[[C], float]) -> None:
         """`measure` gives one run's throughput."""
@@ -58,10 +63,10 @@ class Search(Generic[C]):
         self.trials: dict[C, Trial[C]] = {}
         self.refused: dict[C, str] = {}
         self.unexplored: list[str] = []
-        """The axes that it did not finish even once."""
+        """These are the axes that the search did not finish even once."""
         self._measure = measure
         self._compared: set[tuple[C, C]] = set()
-        """Each challenger, with the best that it has met."""
+        """This pairs each challenger with the best choice that it was compared with."""
 
     @property
     def best(self) -> C:
@@ -69,20 +74,26 @@ class Search(Generic[C]):
 
     @property
     def gain(self) -> float:
-        """Not the ratio of the best's rate to the start's, which were measured far apart."""
-        return math.prod(t.gain for t in self.trials.values() if t.verdict is Verdict.FASTER)
+        """This is the product of the gains of all winners.
+
+        The best's rate and the start's were measured too far apart in time to be divided.
+        """
+        return math.prod(
+            trial.gain for trial in self.trials.values() if trial.verdict is Verdict.FASTER
+        )
 
     def run(self, axes: Mapping[str, Sequence[Move[C]]], after_axis: Callable[[C], None]) -> None:
-        """Ends when no move improves on the best, which `after_axis` hears, nor a likely pair.
+        """Searches until neither a move nor a likely pair of moves improves on the best choice.
 
-        Each axis has the moves of one setting, the most frugal first.
+        Each axis has the moves of one setting, the most frugal first. `after_axis` is called with
+        the best choice after each axis.
         """
         self.unexplored = list(axes)
         while True:
             before = self.best
             for name, moves in axes.items():
                 self._challenge(move(self.best) for move in moves)
-                self.unexplored = [each for each in self.unexplored if each != name]
+                self.unexplored = [axis for axis in self.unexplored if axis != name]
                 after_axis(self.best)
             if self.best == before:
                 self._challenge(self._pairs(axes.values()))
@@ -90,7 +101,10 @@ class Search(Generic[C]):
                 return
 
     def _pairs(self, axes: Iterable[Sequence[Move[C]]]) -> list[C]:
-        """Two settings may gain together though neither does alone, as a cache and an order do."""
+        """Returns the choices that combine the most promising moves of two settings.
+
+        Two settings may gain together though neither does alone, as a cache and a row order do.
+        """
 
         def gain(move: Move[C]) -> float:
             choice = move(self.best)
@@ -101,33 +115,36 @@ class Search(Generic[C]):
         return [second(first(self.best)) for first, second in itertools.combinations(harmless, 2)]
 
     def _challenge(self, choices: Iterable[C]) -> None:
-        """One that lost to an earlier best is tried again, since a single run may have misled."""
-        held: list[
-            float
-        ] = []  # The best's rates, measured afresh since the machine's speed drifts.
+        """Compares each of `choices` with the best, and makes any that wins the best.
+
+        One that lost to an earlier best is tried again, since a single run may have misled.
+        """
+        # The best's rates are measured afresh, since the machine's speed drifts.
+        best_rates: list[float] = []
         for choice in choices:
             if choice in self._leaders or choice in self.refused:
                 continue
-            if (choice, self.best) not in self._compared and self._wins(choice, held):
+            if (choice, self.best) not in self._compared and self._wins(choice, best_rates):
                 self._leaders.append(choice)
-                held = []
+                best_rates = []
 
-    def _wins(self, choice: C, held: list[float]) -> bool:
+    def _wins(self, choice: C, best_rates: list[float]) -> bool:
         """Runs the best and the challenger in turn, until the gain is either clear or gone."""
         rates: list[float] = []
         for count, significant in _SIGNIFICANT.items():
-            if len(held) < count:
-                held.append(self._run_best())
+            if len(best_rates) < count:
+                best_rates.append(self._run_best())
             if (rate := self._run(choice)) is None:
                 return False
             rates.append(rate)
             self._compared.add((choice, self.best))
-            trial, ours, theirs = self.trials[choice], *map(statistics.fmean, (rates, held))
+            trial = self.trials[choice]
+            ours, theirs = statistics.fmean(rates), statistics.fmean(best_rates)
             trial.gain, trial.verdict = ours / theirs, Verdict.UNDECIDED
             if trial.gain < (_LEAST_GAIN if count > 1 else _WORTH_ANOTHER_RUN):
                 trial.verdict = Verdict.NO_GAIN
                 return False
-            if count > 1 and ours - theirs > significant * _standard_error(rates, held):
+            if count > 1 and ours - theirs > significant * _standard_error(rates, best_rates):
                 trial.verdict = Verdict.FASTER
                 return True
         trial.verdict = Verdict.NOISE
@@ -150,5 +167,5 @@ class Search(Generic[C]):
 
 
 def _standard_error(*samples: list[float]) -> float:
-    """Of the difference of their means."""
-    return math.sqrt(sum(statistics.variance(each) / len(each) for each in samples))
+    """Returns the standard error of the difference between the samples' means."""
+    return math.sqrt(sum(statistics.variance(sample) / len(sample) for sample in samples))

@@ -1,4 +1,4 @@
-"""What a config, its data and this machine leave room to change."""
+"""This module describes what a config, its data and this machine leave room to change."""
 
 import json
 from dataclasses import dataclass, field, replace
@@ -15,31 +15,33 @@ from salient.store.manifest import DTYPES, FILE_NAME, Nodes, read_manifest
 from salient.store.parts import is_in_parts
 from salient.training.config import Config
 
-_SHARE_OF_MEMORY_FOR_FEATURES = 0.5
+_MEMORY_FRACTION_FOR_FEATURES = 0.5
 
 
 @dataclass(frozen=True)
 class Encoding:
-    """How a store holds its features."""
+    """An encoding says how a store holds its features."""
 
     dtype: str
     reorder: bool = False
     compress: str | None = None
 
     def options(self, source: "Encoding") -> ConvertOptions:
-        """What makes a store of this encoding from one of another."""
+        """Returns the options that convert a store from the encoding `source` to this one."""
         dtype = None if self.dtype == source.dtype else self.dtype
         return ConvertOptions(dtype=dtype, reorder=self.reorder, compress=self.compress)
 
 
 @dataclass(frozen=True)
 class Store:
+    """This describes a store on disk by its encoding and its sizes."""
+
     path: Path
     encoding: Encoding
     disk_bytes: int
     feature_file_bytes: int
     feature_bytes: int
-    """Decompressed, as a cache holds them."""
+    """This is the size of the features when decompressed, as a cache holds them."""
 
     @classmethod
     def at(cls, path: Path) -> "Store":
@@ -53,15 +55,17 @@ class Store:
 
 @dataclass(frozen=True)
 class Situation:
+    """A situation holds the facts about a config, its data and the machine that advice rests on."""
+
     config: Config
     store: Store | None
-    """None for a dataset that is built in memory, or is in parts."""
+    """The store is None for a dataset that is built in memory, or is in parts."""
     feature_bytes: int
     cores: int
     memory_bytes: int
-    """The most that features should take on the host."""
+    """This is the most memory that features should take on the host."""
     free_device_bytes: int | None
-    """None on a CPU."""
+    """The device's free memory is None if the device is the CPU."""
     has_parts: bool = False
     coverage: Coverage = field(default_factory=Coverage)
 
@@ -71,9 +75,11 @@ class Situation:
     ) -> "Situation":
         path = None if config.data.path is None else user_path(config.data.path)
         has_parts = path is not None and is_in_parts(path)
-        store = Store.at(path) if path and (path / FILE_NAME).is_file() and not has_parts else None
+        store = None
+        if path is not None and (path / FILE_NAME).is_file() and not has_parts:
+            store = Store.at(path)
         if store is None:
-            size = sum(each.x.nbytes for each in graph._attributes.node_stores if "x" in each)
+            size = sum(nodes.x.nbytes for nodes in graph._attributes.node_stores if "x" in nodes)
         else:
             size = store.feature_bytes
         return cls(
@@ -86,7 +92,7 @@ class Situation:
 
     @property
     def is_streamed(self) -> bool:
-        """Whether features are read from the disk in every epoch."""
+        """This is true if features are read from the disk in every epoch."""
         has_cache = self.config.data.host_cache is not None
         return self.store is not None and (has_cache or not self.features_fit)
 
@@ -96,29 +102,31 @@ class Situation:
 
 
 def spare_memory() -> int:
-    """The rest is for the graph's index, the batches and the model."""
+    """Returns the bytes that features may take, leaving room for the index, batches and model."""
     available = min(psutil.virtual_memory().available, memory_share())
-    return int(available * _SHARE_OF_MEMORY_FOR_FEATURES)
+    return int(available * _MEMORY_FRACTION_FOR_FEATURES)
 
 
 def setting_text(value: object) -> str:
-    """As `--set` reads it."""
+    """Returns a value as the text that `--set` reads."""
     return value if isinstance(value, str) else json.dumps(value)
 
 
 def size_setting(size: int) -> str:
-    """As a config's value, rounded down to two digits."""
+    """Returns a number of bytes as a config's value, such as "1.2GB", rounded
+    down to two digits."""
     step = 10 ** max(len(str(size)) - 2, 0)
     power = min((len(str(size)) - 1) // 3, 4)
     return f"{size // step * step / 1000**power:g}{('B', 'KB', 'MB', 'GB', 'TB')[power]}"
 
 
 def _features_of(nodes: Nodes) -> tuple[Encoding, int, int]:
-    """Their encoding, their bytes on disk and their bytes decompressed."""
+    """Returns the encoding of one node type's features, and their bytes
+    on disk and decompressed."""
     if (x := nodes.features) is not None:
         encoding = Encoding(x.dtype, x.row_of is not None, x.chunks.codec if x.chunks else None)
         size = nodes.count * x.width * DTYPES[x.dtype].itemsize
-        return encoding, sum(each.size for each in x.arrays()), size
+        return encoding, sum(array.size for array in x.arrays()), size
     if (plain := nodes.attributes.get("x")) is not None:
         return Encoding(plain.dtype), plain.size, plain.size
     return Encoding("float32"), 0, 0

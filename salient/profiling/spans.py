@@ -1,4 +1,4 @@
-"""Recording what each thread and each of the device's streams did, and when."""
+"""This module records what each thread and each of the device's streams did, and when."""
 
 import contextlib
 import threading
@@ -15,7 +15,10 @@ LOOP, COPY_STREAM, COMPUTE_STREAM = "training loop", "device: copies", "device: 
 
 @dataclass(frozen=True, slots=True)
 class Span:
-    """Times are those of `time.perf_counter`."""
+    """A span is one stage's work on a lane, which is a thread or a stream.
+
+    Its times are those of `time.perf_counter`.
+    """
 
     name: str
     lane: str
@@ -23,7 +26,7 @@ class Span:
     end: float
     cpu_seconds: float = 0.0
     usage: Usage | None = None
-    """For sampling and slicing, which touch mapped files. It leaves out their explicit reads."""
+    """Sampling and slicing, which touch mapped files, note their usage outside explicit reads."""
 
     @property
     def seconds(self) -> float:
@@ -31,7 +34,7 @@ class Span:
 
 
 class SpanRecorder:
-    """Made on the loop's thread. Calling it opens a range, on any thread.
+    """Calling a recorder opens a range, on any thread. It must be made on the loop's thread.
 
     The host only issues a device's work, so that is timed by events on the stream that does it.
     Nothing waits for those before `finish`.
@@ -57,11 +60,13 @@ class SpanRecorder:
         return self._on_device(name) if name in self._streams else self._on_host(name)
 
     def finish(self) -> list[Span]:
-        """Waits for the device. Spans are in the order of their starts."""
+        """Waits for the device, and returns the spans in the order of their starts."""
         spans = list(self._spans)
         for name, lane, *marks in self._marked:
             marks[-1].synchronize()
-            start, end = (self._origin_time + self._origin.elapsed_time(m) / 1000 for m in marks)
+            start, end = (
+                self._origin_time + self._origin.elapsed_time(mark) / 1000 for mark in marks
+            )
             spans.append(Span(name, lane, start, end))
         return sorted(spans, key=lambda span: (span.start, -span.end))
 
@@ -75,17 +80,17 @@ class SpanRecorder:
 
     @contextlib.contextmanager
     def _on_host(self, name: str) -> Iterator[None]:
-        own, usage = self._threads, None
+        thread, usage = self._threads, None
         start, cpu_start = time.perf_counter(), time.thread_time()
-        before = own.usage_outside_reads() if name in ("sample", "slice", "read") else None
+        before = thread.usage_outside_reads() if name in ("sample", "slice", "read") else None
         yield
         if before is not None and name == "read":
             # `before` lacks the earlier reads, so this is the total of them all.
-            own.in_reads = own.meter.read().without(before)
+            thread.in_reads = thread.meter.read().without(before)
         elif before is not None:
-            usage = own.usage_outside_reads().without(before)
+            usage = thread.usage_outside_reads().without(before)
         cpu_seconds = time.thread_time() - cpu_start
-        self._spans.append(Span(name, own.lane, start, time.perf_counter(), cpu_seconds, usage))
+        self._spans.append(Span(name, thread.lane, start, time.perf_counter(), cpu_seconds, usage))
 
 
 class _PerThread(threading.local):
@@ -96,5 +101,8 @@ class _PerThread(threading.local):
         self.in_reads = Usage(0.0)
 
     def usage_outside_reads(self) -> Usage:
-        """The loader times its explicit reads itself, so they must not count as page faults."""
+        """Returns the thread's usage without that of its explicit reads.
+
+        The loader times those reads itself, so they must not count as page faults.
+        """
         return self.meter.read().without(self.in_reads)

@@ -1,4 +1,4 @@
-"""What a recorded run comes to, per batch."""
+"""This module reduces a recorded run to its costs per batch."""
 
 import bisect
 import statistics
@@ -13,25 +13,25 @@ WORKER_STAGES = ("sample", "slice", "read", "decompress")
 
 @dataclass(frozen=True)
 class Summary:
-    """Times are in seconds. They and the counts are per batch."""
+    """A summary holds a run's mean costs per batch. Times are in seconds."""
 
     period: float
-    """From the end of one step to the end of the next, where the model runs."""
+    """This is the time from the end of one step to the end of the next, on the model's device."""
     stages: dict[str, float]
-    """No stage includes another, but they overlap in time."""
+    """This maps each stage to its time. No stage includes another, but they overlap in time."""
     workers: int
     batches_ahead: int
     seeds: float = 0.0
     loop_seconds: float = 0.0
-    """The loop's own computing within the loader."""
+    """This is the CPU time that the loop's thread spends within the loader."""
     turnover_seconds: float = 0.0
-    """The loop's wait where one epoch ends and the next begins."""
+    """This is the loop's wait where one epoch ends and the next begins."""
     bytes_sliced: float = 0.0
     bytes_copied: float = 0.0
     bytes_read: float = 0.0
     reads: float = 0.0
     faults: float = 0.0
-    """The reads that were page faults in a mapped file."""
+    """This counts the reads that were page faults in a mapped file."""
     cache_hit_rate: float | None = None
     host_cache_hit_rate: float | None = None
     remote_rows: float = 0.0
@@ -40,7 +40,10 @@ class Summary:
 
     @property
     def wait_share(self) -> float:
-        """Of the time in which the model does not run. A GPU's host may wait while it does."""
+        """This is the fraction of the time in which the model does not run.
+
+        The host's wait would overstate it, since the host may wait while a GPU runs the model.
+        """
         return max(0.0, 1 - self.stages["model"] / self.period)
 
     @property
@@ -67,9 +70,12 @@ def summarise(recording: Recording) -> Summary:
     waits, copies, on_device = (
         _measured(recording, name) for name in ("wait", "copy", "device_sample")
     )
-    exchanging = {}
+    optional_stages: dict[str, float] = {}
     if stats.remote_wait_seconds:
-        exchanging = {"network": stats.remote_wait_seconds, "serve": stats.serve_seconds}
+        optional_stages["network"] = stats.remote_wait_seconds / stats.batches
+        optional_stages["serve"] = stats.serve_seconds / stats.batches
+    if on_device:
+        optional_stages["device_sample"] = _mean_seconds(on_device)
     return Summary(
         period=(steps[-1].end - warm_up.end) / len(steps),
         stages={
@@ -78,8 +84,7 @@ def summarise(recording: Recording) -> Summary:
             "read": read + sample_paging.seconds + slice_paging.seconds,
             "decompress": decompress,
             "transform": stats.transform_seconds / stats.batches,
-            **({name: each / stats.batches for name, each in exchanging.items()}),
-            **({"device_sample": _mean_seconds(on_device)} if on_device else {}),
+            **optional_stages,
             "copy": _mean_seconds(copies),
             "model": _mean_seconds(steps) - _mean_within(steps, [*on_device, *copies]),
         },
@@ -109,7 +114,10 @@ class _Paging:
 
 
 def _measured(recording: Recording, name: str) -> list[Span]:
-    """Those after the warm-up, or all if workers had made the epoch's last batches by then."""
+    """Returns the spans called `name` that began after the warm-up.
+
+    If there are none, because workers had made the epoch's last batches by then, it returns all.
+    """
     spans = [span for span in recording.spans if span.name == name]
     return [span for span in spans if span.start >= recording.started] or spans
 
@@ -119,7 +127,10 @@ def _mean_seconds(spans: list[Span]) -> float:
 
 
 def _mean_within(steps: list[Span], others: list[Span]) -> float:
-    """A captured step includes its loading, which on a CPU runs on the same thread."""
+    """Returns the mean time per step that `others` take within `steps`, on the same lane.
+
+    A captured step includes its loading, which on a CPU runs on the same thread.
+    """
     starts = [step.start for step in steps]
     inside = (
         other.seconds
@@ -134,7 +145,7 @@ def _mean_paging(spans: list[Span]) -> _Paging:
     usages: list[Usage] = [span.usage for span in spans if span.usage is not None]
     count = max(len(spans), 1)  # The host slices nothing if the device gathers.
     return _Paging(
-        sum(each.paging_seconds for each in usages) / count,
-        sum(each.faults for each in usages) / count,
-        sum(each.disk_bytes for each in usages) / count,
+        sum(usage.paging_seconds for usage in usages) / count,
+        sum(usage.faults for usage in usages) / count,
+        sum(usage.disk_bytes for usage in usages) / count,
     )

@@ -1,4 +1,4 @@
-"""A recording as a picture, and as a trace for Perfetto."""
+"""This module writes a recording as a picture, and as a trace for Perfetto."""
 
 import json
 from typing import IO
@@ -7,7 +7,7 @@ from salient.profiling.running import Recording
 from salient.profiling.spans import COMPUTE_STREAM, COPY_STREAM, LOOP, Span
 
 _LEAST_STEPS_DRAWN = 12
-# From Okabe and Ito's palette, which colour-blind readers can tell apart. Later ones lie on top.
+# Colour-blind readers can tell these apart (Okabe and Ito). Later ones are drawn on top.
 _COLOURS = {
     "wait": "#dddddd",
     "sample": "#56b4e9",
@@ -22,7 +22,7 @@ _COLOURS = {
 
 
 def write_trace(recording: Recording, file: IO[bytes]) -> None:
-    """The whole run, in Chrome's JSON format."""
+    """Writes the whole run to `file`, in Chrome's JSON trace format."""
     origin, lanes = recording.spans[0].start, ["phase", *_lanes(recording.spans)]
     first, last = recording.steps[0].end, recording.steps[-1].end
     phases = Span("warm-up", "phase", origin, first), Span("measured", "phase", first, last)
@@ -34,7 +34,8 @@ def write_trace(recording: Recording, file: IO[bytes]) -> None:
         events.append(common | {"name": "thread_name", "args": {"name": lane}})
         events.append(common | {"name": "thread_sort_index", "args": {"sort_index": number}})
     for span in (*phases, *recording.spans):
-        # Rounded before they are subtracted, or a span could outlast the one that holds it.
+        # Times are rounded before they are subtracted, or a span could outlast the one that holds
+        # it.
         start, end = (round(1e6 * (time - origin)) for time in (span.start, span.end))
         place = {"pid": 1, "tid": lanes.index(span.lane) + 1, "ts": start, "dur": end - start}
         events.append({"ph": "X", "name": span.name, **place})
@@ -45,7 +46,7 @@ def write_trace(recording: Recording, file: IO[bytes]) -> None:
 
 
 def draw_timeline(recording: Recording, title: str, file: IO[bytes]) -> None:
-    """The first steps after the warm-up, as a PNG."""
+    """Draws the first steps after the warm-up, and writes them to `file` as a PNG."""
     from matplotlib.figure import Figure  # It takes a second to import.
     from matplotlib.patches import Patch
 
@@ -60,8 +61,8 @@ def draw_timeline(recording: Recording, title: str, file: IO[bytes]) -> None:
     panel = figure.subplots()
     for row, lane in enumerate(lanes):
         for name, colour in colours.items():
-            own = (span for span in spans if (span.lane, span.name) == (lane, name))
-            bars = [(1000 * (span.start - first), 1000 * span.seconds) for span in own]
+            matching = (span for span in spans if (span.lane, span.name) == (lane, name))
+            bars = [(1000 * (span.start - first), 1000 * span.seconds) for span in matching]
             panel.broken_barh(bars, (row - 0.4, 0.8), fc=colour, ec="white", linewidth=0.4)
     panel.set(title=title, xlabel="Milliseconds after the warm-up", xlim=(0, 1000 * (last - first)))
     panel.set_yticks(range(len(lanes)), lanes)
@@ -72,13 +73,13 @@ def draw_timeline(recording: Recording, title: str, file: IO[bytes]) -> None:
 
 
 def _lanes(spans: list[Span]) -> list[str]:
-    """In the order that a batch passes through them."""
+    """Returns the lanes of `spans`, in the order in which a batch passes through them."""
     present, later = {span.lane for span in spans}, (LOOP, COPY_STREAM, COMPUTE_STREAM)
     workers = sorted(present.difference(later), key=lambda lane: (len(lane), lane))
     return [*workers, *(lane for lane in later if lane in present)]
 
 
 def _paging_of(span: Span) -> Span:
-    """Page faults are scattered through a span, and are drawn together at its start."""
+    """Returns one span for all the page faults scattered through `span`, placed at its start."""
     assert span.usage is not None
     return Span("read", span.lane, span.start, span.start + span.usage.paging_seconds)

@@ -1,4 +1,4 @@
-"""Trying settings on real training steps, and writing the best as a config."""
+"""This module tries settings on real training steps, and writes the best as a config."""
 
 import time
 from collections.abc import Callable, Collection
@@ -21,16 +21,16 @@ CONFIG_FILE = "tuned.yaml"
 _RUNS_IN_BUDGET = 150
 _LEAST_RUN_SECONDS, _MOST_RUN_SECONDS = 0.25, 10.0
 _RUNS_TO_CONFIRM = 4
-_SHARE_FOR_PAGE_CACHE = 0.25
+_BUDGET_FRACTION_FOR_PAGE_CACHE = 0.25
 
 
 @dataclass(frozen=True)
 class Footprint:
-    """In bytes."""
+    """A footprint gives the bytes that a choice takes on disk, on the host and on the device."""
 
     disk: int | None
     host: int
-    """The features in memory, and the prefetched batches."""
+    """The host's bytes are the features in memory and the prefetched batches."""
     device: int
 
 
@@ -39,6 +39,8 @@ def seconds_per_run(budget: float) -> float:
 
 
 class Tuner:
+    """A tuner searches for the fastest settings within a budget, and writes them into `folder`."""
+
     def __init__(
         self,
         workbench: Workbench,
@@ -52,7 +54,7 @@ class Tuner:
         self.footprints: dict[Choice, Footprint] = {}
         self._values, self.left_out = plan_values(situation, allowed)
         self.stopped: str | None = None
-        """Why the search ended early."""
+        """This says why the search ended early, if it did."""
         self._workbench = workbench
         self._situation = situation
         self._budget = budget
@@ -65,7 +67,10 @@ class Tuner:
             self._variants = Variants(situation.store, folder / "trial-stores", budget, most)
 
     def run(self, on_run: Callable[[Choice], None]) -> Path:
-        """The file of the best config. Of the stores that it made, only that config's remains."""
+        """Searches, writes the best config, and returns its path.
+
+        Of the stores that the search made, only the one that this config needs remains.
+        """
         self._on_run = on_run
         try:
             try:
@@ -83,7 +88,9 @@ class Tuner:
         self.search.unexplored = list(axes)
         store = self._situation.store
         if store is not None and store.disk_bytes <= self._situation.memory_bytes:
-            read_into_page_cache(store, self._budget, _SHARE_FOR_PAGE_CACHE * self._budget.seconds)
+            read_into_page_cache(
+                store, self._budget, _BUDGET_FRACTION_FOR_PAGE_CACHE * self._budget.seconds
+            )
         self.search.run(axes, self._drop_losers)
 
     def _drop_losers(self, best: Choice) -> None:

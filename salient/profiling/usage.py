@@ -1,4 +1,4 @@
-"""What the kernel knows of a thread's time, which shows the reads that a mapped file hides."""
+"""This module reads the kernel's account of a thread's time, to reveal a mapped file's reads."""
 
 import contextlib
 import os
@@ -13,14 +13,14 @@ _LONGEST_FAULT_SECONDS = 0.05
 
 
 class Usage(NamedTuple):
-    """A thread's totals, or the difference of two."""
+    """A usage holds a thread's totals, or the difference between two readings of them."""
 
     seconds: float
     user_seconds: float = 0.0
     queued_seconds: float = 0.0
-    """Ready to run, but without a core."""
+    """The thread was ready to run for this long, but had no core."""
     faults: int = 0
-    """Those that waited for a disk."""
+    """This counts the page faults that waited for a disk."""
     disk_bytes: int = 0
 
     def without(self, other: "Usage") -> "Usage":
@@ -28,17 +28,20 @@ class Usage(NamedTuple):
 
     @property
     def paging_seconds(self) -> float:
-        """What page faults took in the kernel and on the disk, with their share of the queueing."""
+        """This estimates what page faults took in the kernel and on the disk.
+
+        It includes a proportional amount of the time spent waiting for a core.
+        """
         unqueued = self.seconds - self.queued_seconds
         paging = min(unqueued - self.user_seconds, self.faults * _LONGEST_FAULT_SECONDS)
         return self.seconds * paging / unqueued if paging > 0 else 0.0
 
 
 class UsageMeter:
-    """Of the thread that makes it. Only Linux tells more than the time."""
+    """A meter reads the usage of the thread that made it. Only Linux tells more than the time."""
 
     def __init__(self) -> None:
-        # Kept open, since each system call gives up the GIL and may wait to get it back.
+        # The file stays open, since each system call gives up the GIL and may wait to get it back.
         self._scheduler_totals: int | None = None
         with contextlib.suppress(OSError):
             self._scheduler_totals = os.open("/proc/thread-self/schedstat", os.O_RDONLY)
@@ -47,8 +50,8 @@ class UsageMeter:
     def read(self) -> Usage:
         if not hasattr(resource, "RUSAGE_THREAD"):
             return Usage(time.perf_counter())
-        own, queued = resource.getrusage(resource.RUSAGE_THREAD), 0.0
+        totals, queued = resource.getrusage(resource.RUSAGE_THREAD), 0.0
         if self._scheduler_totals is not None:
             queued = int(os.pread(self._scheduler_totals, 128, 0).split()[1]) / 1e9
-        disk_bytes = own.ru_inblock * _BLOCK_BYTES
-        return Usage(time.perf_counter(), own.ru_utime, queued, own.ru_majflt, disk_bytes)
+        disk_bytes = totals.ru_inblock * _BLOCK_BYTES
+        return Usage(time.perf_counter(), totals.ru_utime, queued, totals.ru_majflt, disk_bytes)

@@ -1,4 +1,4 @@
-"""Trial copies of the user's store, with its features encoded in other ways."""
+"""This module makes trial copies of the user's store, with its features encoded in other ways."""
 
 import contextlib
 import itertools
@@ -16,13 +16,14 @@ from salient.profiling.situation import Encoding, Store
 from salient.store.manifest import DTYPES, read_manifest
 
 _MOST_OF_FREE_DISK = 0.8
-# On the fast side, since a conversion that overruns its time is cut short anyway.
+# This errs on the fast side, since a conversion that overruns its time is cut short anyway.
 _BYTES_PER_SECOND = 1e9
 _BLOCK_BYTES = 8 << 20
 
 
 class Variants:
-    """All that it makes lies in one folder, which `close` deletes. The original is only read."""
+    """This keeps the trial stores in one folder, which `close` deletes. It
+    only reads the original."""
 
     def __init__(
         self, original: Store, folder: Path, budget: Budget, max_memory: str | None
@@ -39,7 +40,7 @@ class Variants:
         return encoding in self._made
 
     def get(self, encoding: Encoding, reserve: float) -> Store:
-        """Makes it, if that leaves `reserve` seconds in which to try it."""
+        """Returns the store with `encoding`, made if that leaves `reserve` seconds to try it."""
         if encoding not in (*self._made, *self._failures):
             try:
                 self._made[encoding] = self._make(encoding, reserve)
@@ -50,7 +51,7 @@ class Variants:
         return self._made[encoding]
 
     def keep_only(self, encoding: Encoding) -> None:
-        for other in [each for each in self._made if each != encoding]:
+        for other in [made for made in self._made if made != encoding]:
             shutil.rmtree(self._made.pop(other).path)
 
     def move(self, encoding: Encoding, destination: Path) -> Path:
@@ -62,7 +63,7 @@ class Variants:
     def _make(self, encoding: Encoding, reserve: float) -> Store:
         from salient.convert.recoding import recode  # It imports pyarrow.
 
-        # One that differs only in its compression has been through the slow reordering already.
+        # A store that differs only in its compression has been through the slow reordering already.
         alike = (
             store
             for other, store in self._made.items()
@@ -96,7 +97,10 @@ class Variants:
 
 
 def read_into_page_cache(store: Store, budget: Budget, seconds: float) -> None:
-    """A variant is there from having been written, which alone would make it look faster."""
+    """Reads a store's files into the page cache, for at most `seconds`.
+
+    A trial store is there from having been written, which alone would make it look faster.
+    """
     deadline = time.monotonic() + seconds
     for array in read_manifest(store.path).arrays():
         with (store.path / array.file).open("rb") as file:
@@ -105,7 +109,7 @@ def read_into_page_cache(store: Store, budget: Budget, seconds: float) -> None:
 
 
 class _Watchdog(Reporter):
-    """Prints nothing, and calls `check` whenever a conversion advances."""
+    """This reporter prints nothing, and calls `check` whenever a conversion advances."""
 
     def __init__(self, check: Callable[[], None]) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""Running one config after another, without doing again what they have in common."""
+"""This module runs one config after another, and reuses what they have in common."""
 
 import gc
 from collections.abc import Callable, Hashable
@@ -16,7 +16,8 @@ from salient.training.trainer import Trainer
 
 
 class Workbench:
-    """Holds one graph and one trainer at a time, since two sets of caches may not fit."""
+    """A workbench holds one graph and one trainer at a time, since two sets of
+    caches may not fit."""
 
     def __init__(self, ranks: Ranks | None = None) -> None:
         self._ranks = ranks or Ranks()
@@ -44,7 +45,7 @@ class Workbench:
     ) -> Recording:
         trainer = self.trainer(config)
         trainer.learner.model.train()
-        # New batches each time, or the page cache would favour whichever run came later.
+        # Each run gets new batches, or the page cache would favour whichever run came later.
         trainer.training_loader.plan.set_epoch(self._runs << 32)
         self._runs += 1
 
@@ -72,4 +73,4 @@ class Workbench:
     def close(self) -> None:
         if self._opened is not None:
             self._opened = self._built = None
-            gc.collect()  # Now, since the next graph needs the memory.
+            gc.collect()  # The next graph needs the memory at once.
