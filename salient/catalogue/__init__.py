@@ -1,1 +1,1 @@
-"""Named and generated datasets."""
+"""This package opens datasets by name, and generates synthetic ones."""

@@ -1,4 +1,4 @@
-"""The datasets that a config can name."""
+"""This module opens the datasets that a config can name."""
 
 import contextlib
 import dataclasses
@@ -23,17 +23,17 @@ _CACHES = "host_cache", "remote_cache"
 
 @dataclass(frozen=True)
 class DataConfig:
-    """The `data` section of a config. The keys after `remote_cache` are for OGB's datasets."""
+    """This is a config's `data` section. The keys after `remote_cache` are for OGB's datasets."""
 
     name: str = "generated"
     path: str | None = None
-    """The store, or for cora and tolokers the folder of their files."""
+    """This is the store, or for cora and tolokers the folder of their files."""
     host_cache: str | None = None
-    """Leaves a store's features on disk, with this much of them in memory."""
+    """Setting this leaves a store's features on disk, with this much of them in memory."""
     remote_cache: float | str | None = None
-    """With parts, how much of the others each rank keeps: a share of a part, or a size."""
+    """Each rank caches this much of the other parts: a fraction of a part, or a size."""
     source: str | None = None
-    """The archive or `ogb` folder, if it is not where `salient convert` looks by itself."""
+    """This is the archive or `ogb` folder, if `salient convert` would not find it by itself."""
     undirected: bool = False
     self_loops: bool = False
     dtype: Literal["float32", "float16", "bfloat16", "int8"] = "float32"
@@ -53,11 +53,11 @@ class DataConfig:
                 raise ValueError(f"data.{cache} needs a store, but data.name is {self.name}.")
         if self.max_memory is not None:
             byte_size("data.max_memory", self.max_memory)
-        for key in () if self.name in registry.NAMES else dataclasses.fields(self):
-            if (
-                key.name not in ("name", "path", *_CACHES)
-                and getattr(self, key.name) != key.default
-            ):
+        if self.name in registry.NAMES:
+            return
+        for key in dataclasses.fields(self):
+            is_for_ogb = key.name not in ("name", "path", *_CACHES)
+            if is_for_ogb and getattr(self, key.name) != key.default:
                 raise ValueError(
                     f"data.{key.name} says how to convert an OGB dataset, but data.name is "
                     f"{self.name}. Leave it out."
@@ -65,7 +65,10 @@ class DataConfig:
 
 
 def open_dataset(config: DataConfig) -> Graph:
-    """Any number of processes may call this at once: one converts, and the others wait for it."""
+    """Returns the graph that `config` names, after converting an OGB dataset if need be.
+
+    Any number of processes may call this at once: one converts, and the others wait for it.
+    """
     if config.name == "generated":
         if config.path is not None:
             raise ValueError("data.path is set, but the generated graph reads no files.")
@@ -86,7 +89,10 @@ def open_dataset(config: DataConfig) -> Graph:
 
 
 def open_together(config: DataConfig, ranks: Ranks) -> Graph:
-    """On every rank of a job. One that lacks its part would leave the others waiting for it."""
+    """Opens the dataset on every rank of a job, all of which must call this.
+
+    It first checks that no rank lacks its part, which would leave the others waiting for it.
+    """
     path = None if config.path is None else user_path(config.path)
     has_parts = ranks.all_gather(path is not None and is_in_parts(path))
     if any(has_parts) and not all(has_parts):

@@ -1,4 +1,4 @@
-"""Two small public graphs, read from their published files."""
+"""This module reads two small public graphs from their published files."""
 
 import contextlib
 import tempfile
@@ -11,13 +11,14 @@ from torch_geometric.data import Data
 from torch_geometric.io import read_planetoid_data
 from torch_geometric.utils import to_undirected
 
-_CORA_PARTS = ("x", "tx", "allx", "y", "ty", "ally", "graph", "test.index")
+_CORA_SUFFIXES = ("x", "tx", "allx", "y", "ty", "ally", "graph", "test.index")
 
 
 def read_cora(folder: Path) -> Data:
-    """With the split of Yang et al. (2016). The files are pickles, so they must be trusted."""
-    for part in _CORA_PARTS:
-        _require(folder / f"ind.cora.{part}", "github.com/kimiyoung/planetoid, under data/")
+    """Reads Cora, with the split of Yang et al. (2016). Its files are pickles,
+    and must be trusted."""
+    for suffix in _CORA_SUFFIXES:
+        _require(folder / f"ind.cora.{suffix}", "github.com/kimiyoung/planetoid, under data/")
     try:
         return read_planetoid_data(str(folder), "cora")
     except Exception as error:  # Unpickling a damaged file can raise anything.
@@ -30,7 +31,7 @@ def is_cora(folder: Path) -> bool:
 
 @contextlib.contextmanager
 def cora_as_npz(folder: Path) -> Iterator[Path]:
-    """As a table, so that it converts as any other does."""
+    """Yields Cora as a temporary `.npz` file, so that it converts like any other table."""
     with tempfile.TemporaryDirectory() as scratch:
         arrays = {name: value.numpy() for name, value in read_cora(folder).items()}
         np.savez(path := Path(scratch, "cora.npz"), **arrays)
@@ -38,7 +39,7 @@ def cora_as_npz(folder: Path) -> Iterator[Path]:
 
 
 def read_tolokers(folder: Path) -> Data:
-    """With the first of the ten splits of Platonov et al. (2023), and standardised features."""
+    """Reads Tolokers, with standardised features and the first split of Platonov et al. (2023)."""
     path = folder / "tolokers.npz"
     _require(path, "github.com/yandex-research/heterophilous-graphs, under data/")
     try:
@@ -49,9 +50,9 @@ def read_tolokers(folder: Path) -> Data:
             x=(x - x.mean(0)) / x.std(0),
             y=arrays["node_labels"].long(),
             edge_index=to_undirected(arrays["edges"].long().T, num_nodes=len(x)),
-            **{f"{part}_mask": arrays[f"{part}_masks"][0] for part in ("train", "val", "test")},
+            **{f"{split}_mask": arrays[f"{split}_masks"][0] for split in ("train", "val", "test")},
         )
-    except Exception as error:  # So can a damaged archive.
+    except Exception as error:  # Reading a damaged archive can raise anything.
         raise ValueError(f"{path} is damaged, or is not the tolokers graph: {error!r}") from error
 
 

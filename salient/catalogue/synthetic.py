@@ -1,4 +1,4 @@
-"""Generated graphs with communities, skewed degrees and features that hint at the label."""
+"""This module generates graphs with communities, skewed degrees and informative features."""
 
 from dataclasses import dataclass
 
@@ -10,23 +10,23 @@ from salient._arrays import Array
 
 _DEGREE_SPREAD = 1.2
 _LARGEST_DEGREE_FACTOR = 700
-_TEST_SHARE = 0.1
+_TEST_FRACTION = 0.1
 
 
 @dataclass(frozen=True)
 class GraphRecipe:
-    """A degree-corrected block model, in which a node's community decides its class."""
+    """A recipe describes a degree-corrected block model, whose communities decide the classes."""
 
     num_nodes: int
     num_links: int
-    """Undirected, before duplicates are merged."""
+    """This counts undirected links, before duplicates are merged."""
     num_features: int
     num_classes: int
     community_size: int
     mixing: float
-    """The share of links that ignore communities."""
+    """This is the fraction of links that ignore communities."""
     signal: float
-    """The spread of the class means in each feature, against noise of spread 1."""
+    """This is the standard deviation of each feature's class means. That of the noise is 1."""
     num_train: int
 
 
@@ -43,7 +43,7 @@ DEMO = GraphRecipe(
 
 
 def generate(recipe: GraphRecipe, seed: int = 0) -> Data:
-    """An undirected graph whose edges are sorted by target and whose ids say nothing."""
+    """Returns an undirected graph whose edges are sorted by target and whose ids are shuffled."""
     random = np.random.default_rng(seed)
     count = recipe.num_nodes
     members = random.permutation(count)
@@ -63,24 +63,25 @@ def generate(recipe: GraphRecipe, seed: int = 0) -> Data:
     prominence = np.bincount(edge_index[1], minlength=count) * random.lognormal(size=count)
     ranked = np.argsort(-prominence, kind="stable")
     others = random.permutation(ranked[recipe.num_train :])
-    held_out = int(count * _TEST_SHARE)
-    parts = ranked[: recipe.num_train], others[:held_out], others[held_out : 2 * held_out]
+    held_out = int(count * _TEST_FRACTION)
+    splits = ranked[: recipe.num_train], others[:held_out], others[held_out : 2 * held_out]
     arrays: dict[str, Array] = {"x": x, "y": y, "edge_index": edge_index}
-    for name, nodes in zip(("train_mask", "val_mask", "test_mask"), parts, strict=True):
+    for name, nodes in zip(("train_mask", "val_mask", "test_mask"), splits, strict=True):
         arrays[name] = np.zeros(count, bool)
         arrays[name][nodes] = True
     return Data(**{name: torch.from_numpy(array) for name, array in arrays.items()})
 
 
 def draw_appeal(count: int, random: np.random.Generator) -> Array:
-    """What each node's expected degree is in proportion to."""
+    """Draws a weight for each of `count` nodes, to which its expected degree is proportional."""
     return random.lognormal(sigma=_DEGREE_SPREAD, size=count).clip(max=_LARGEST_DEGREE_FACTOR)
 
 
 def _pair_stubs(
     recipe: GraphRecipe, communities: list[Array], random: np.random.Generator
 ) -> Array:
-    """`[2, L]` links: every node gets some link ends, which are paired at random."""
+    """Returns `[2, L]` links, made by giving every node some link ends and
+    pairing those at random."""
     appeal = draw_appeal(recipe.num_nodes, random)
     degrees = random.poisson(appeal * (2 * recipe.num_links / appeal.sum()))
     outward = random.binomial(degrees, recipe.mixing)
