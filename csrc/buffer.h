@@ -9,8 +9,8 @@
 
 namespace salient {
 
-// A growable array for scratch space. Unlike std::vector it leaves new elements uninitialised, and
-// large ones lie on huge pages. Shrinking keeps the memory.
+// A buffer is a growable array for scratch space. Unlike std::vector it leaves new elements
+// uninitialised, and a large one lies on huge pages. Shrinking keeps the memory.
 template <typename T>
 class Buffer {
   static_assert(std::is_trivially_copyable_v<T>);

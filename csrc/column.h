@@ -7,9 +7,9 @@
 
 namespace salient {
 
-// A borrowed, strided run of numbers stored at one of two widths. The width is a run-time flag:
-// every loop over a column waits for memory, so a perfectly predicted branch costs nothing and
-// spares a template instance for each combination of widths.
+// A column is a borrowed, strided run of numbers stored at one of two widths. The width is a
+// run-time flag: every loop over a column waits for memory, so a perfectly predicted branch costs
+// nothing and spares a template instance for each combination of widths.
 template <typename Narrow, typename Wide, typename Byte>
 class Column {
  public:
@@ -35,13 +35,13 @@ class Column {
     wide_ ? fill_as<Wide>(value) : fill_as<Narrow>(value);
   }
 
-  // The values, if they are narrow and consecutive, or else null.
+  // Returns the values if they are narrow and consecutive, or else null.
   Byte* packed_narrow() const { return !wide_ && stride_ == sizeof(Narrow) ? data_ : nullptr; }
 
   void prefetch(int64_t i) const { __builtin_prefetch(data_ + i * stride_); }
 
  private:
-  // Through memcpy, since a user's array need not be aligned.
+  // Values are copied with memcpy, since a user's array need not be aligned.
   template <typename T>
   T load(int64_t i) const {
     T value;
@@ -74,7 +74,7 @@ using Ids = Column<int32_t, int64_t, const std::byte>;
 using MutableIds = Column<int32_t, int64_t, std::byte>;
 using Weights = Column<float, double, const std::byte>;
 
-// Whether 0 <= id < limit.
+// Returns whether 0 <= id < limit.
 inline bool in_range(int64_t id, int64_t limit) {
   return static_cast<uint64_t>(id) < static_cast<uint64_t>(limit);
 }

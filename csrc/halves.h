@@ -1,5 +1,5 @@
-// The two 16-bit floats. Narrowing rounds to nearest, ties to even. Nothing branches, so that loops
-// over these vectorise.
+// This file converts float16 and bfloat16. Narrowing rounds to nearest, ties to even. Nothing
+// branches, so that loops over these functions vectorise.
 #pragma once
 
 #include <bit>
@@ -14,7 +14,7 @@ inline uint16_t to_float16(float value) {
   constexpr uint32_t kInfinity = 0x7c00, kNotANumber = 0x7e00;
   const float size = std::abs(value);
   const auto bits = std::bit_cast<uint32_t>(size);
-  // A float's last place at 0.5 is a subnormal half's, so adding rounds.
+  // The last place of the float 0.5 equals that of a subnormal float16, so adding 0.5 rounds.
   const uint32_t subnormal = std::bit_cast<uint32_t>(size + 0.5f) - std::bit_cast<uint32_t>(0.5f);
   const uint32_t normal = (bits - kExponentGap + 0xfff + ((bits >> 13) & 1)) >> 13;
   uint32_t half = size < 0x1p-14f ? subnormal : normal;

@@ -5,8 +5,8 @@
 
 namespace salient {
 
-// Joins the parts of an error message. By value and out of line, so as not to slow the loops that
-// may fail.
+// Joins the pieces of an error message. It takes them by value and is never inlined, so as not to
+// slow the loops that may fail.
 template <typename... Parts>
 [[gnu::cold, gnu::noinline]] std::string message(Parts... parts) {
   std::ostringstream text;

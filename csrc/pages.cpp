@@ -17,7 +17,8 @@ uintptr_t round_up(uintptr_t bytes) { return (bytes + kHugePageBytes - 1) & ~(kH
 constexpr int kMadviseCollapse = 25;  // Linux 6.1; older headers lack the name.
 constexpr size_t kSmallPageBytes = 4096;
 
-// Whether every page of the huge page at `address` is resident, anonymous and this process's alone.
+// Returns whether every page of the huge page at `address` is resident, anonymous and this
+// process's alone.
 bool is_private_and_resident(int pagemap, uintptr_t address) {
   constexpr uint64_t kResident = uint64_t{1} << 63;
   constexpr uint64_t kFileOrShared = uint64_t{1} << 61;

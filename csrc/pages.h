@@ -12,8 +12,8 @@ namespace salient {
 
 inline constexpr size_t kHugePageBytes = size_t{2} << 20;
 
-// An uninitialised block of memory. A large one comes straight from the system, on huge pages where
-// it allows, and goes straight back to it.
+// This owns an uninitialised block of memory. A large block comes straight from the system, on huge
+// pages where the system allows, and goes straight back to it.
 class Pages {
  public:
   Pages() = default;
@@ -30,7 +30,7 @@ class Pages {
   uint8_t* data() const { return data_; }
   size_t size() const { return size_; }
 
-  // Has a forked process get zeros in place of a large block, where the system allows.
+  // Makes a forked process get zeros in place of a large block, where the system allows.
   void withhold_from_forks();
 
   // Makes it an error, under AddressSanitizer, to touch any but the first `bytes`.

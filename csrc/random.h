@@ -6,7 +6,7 @@
 
 namespace salient {
 
-// The high half of a 128-bit product. Maps a uniform `bits` to [0, bound) without a division.
+// Maps a uniform `bits` to [0, bound) without a division, as the high half of a 128-bit product.
 inline uint64_t scale_to(uint64_t bits, uint64_t bound) {
   __extension__ using Product = unsigned __int128;
   return static_cast<uint64_t>((static_cast<Product>(bits) * bound) >> 64);
@@ -20,7 +20,7 @@ inline uint64_t split_mix(uint64_t bits) {
   return bits ^ (bits >> 31);
 }
 
-// xoshiro256++ (Blackman and Vigna). Keys that differ by one give unrelated streams.
+// This is xoshiro256++ (Blackman and Vigna). Keys that differ by one give unrelated streams.
 class Random {
  public:
   using State = std::array<uint64_t, 4>;
@@ -32,15 +32,15 @@ class Random {
 
   const State& state() const { return state_; }
 
-  // Uniform in [0, bound). All 64 bits are used, so the skew is below bound / 2^64.
+  // Draws uniformly from [0, bound). All 64 bits are used, so the skew is below bound / 2^64.
   int64_t below(int64_t bound) {
     return static_cast<int64_t>(scale_to(next(), static_cast<uint64_t>(bound)));
   }
 
-  // Uniform in [0, 1).
+  // Draws uniformly from [0, 1).
   double fraction() { return static_cast<double>(next() >> 11) * 0x1p-53; }
 
-  // A generator of its own, for one part of the work.
+  // Returns an independent generator, for one piece of the work.
   Random fork() { return Random(next()); }
 
   uint64_t next() {

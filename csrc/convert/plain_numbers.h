@@ -1,4 +1,4 @@
-// Lines of plain numbers and commas, on which pyarrow would spend most of a conversion.
+// This file parses CSV lines of plain numbers, on which pyarrow would spend most of a conversion.
 #pragma once
 
 #include <array>
@@ -8,18 +8,19 @@
 
 namespace salient {
 
-// Fills `values`, `width` to a line. False if anything in the text is unusual.
+// Fills `values`, `width` to a line. Returns false if anything in the text is unusual.
 template <typename T>
 bool parse_plain(std::span<const uint8_t> text, int64_t width, std::span<T> values) {
   constexpr bool kHasFractions = std::is_floating_point_v<T>;
   constexpr int64_t kMostDigits = 18;
-  // Up to here a double holds each exactly, so scaling by one rounds only once.
+  // A double holds each of these powers exactly, so scaling by one of them rounds only once.
   constexpr auto kPowersOfTen = [] {
     std::array<double, 23> powers{1};
     for (size_t i = 1; i < powers.size(); ++i) powers[i] = 10 * powers[i - 1];
     return powers;
   }();
-  if (text.empty() || text.back() != '\n') return false;  // Which stops each of the loops below.
+  // The final newline stops each of the loops below.
+  if (text.empty() || text.back() != '\n') return false;
   const uint8_t *at = text.data(), *const end = at + text.size();
   const auto append_digits = [&](uint64_t& number) {
     const uint8_t* const start = at;

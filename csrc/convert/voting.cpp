@@ -74,7 +74,7 @@ void deal_clusters(Ids members, Ids bounds, Ids voters, Ids labels, Parts parts,
   for (size_t i = 0; i < room.size(); ++i) free[i % count] += static_cast<double>(room[i]);
   std::vector<size_t> preferred(count);
   for (int64_t cluster = 0; cluster + 1 < bounds.size(); ++cluster) {
-    std::ranges::fill(votes, 1e-3);  // Without any, the emptiest part wins.
+    std::ranges::fill(votes, 1e-3);  // If there are no votes, the emptiest part wins.
     for (int64_t i = bounds[cluster]; i < bounds[cluster + 1]; ++i) {
       for (int64_t node = members[i], slot = 0; slot < width; ++slot) {
         const int64_t voter = voters[node * width + slot];

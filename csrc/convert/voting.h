@@ -1,5 +1,5 @@
-// Nodes that follow some of their neighbours, the voters: into clusters, and then into parts.
-// Nodes are numbered through all types.
+// This file partitions a graph by label propagation. Each node follows some of its neighbours, its
+// voters, first into clusters and then into parts. All node types have one numbering.
 #pragma once
 
 #include <cstdint>
@@ -12,7 +12,7 @@ namespace salient {
 
 inline constexpr int64_t kNobody = -1;
 
-// A row of voters, or of kNobody, for each of some consecutive nodes.
+// This holds a row of voters for each of some consecutive nodes. An entry may be kNobody.
 struct Voters {
   std::span<const int64_t> all;
   int64_t rows;
@@ -31,7 +31,7 @@ void choose_voters(const Csc& csc, int64_t first_target, int64_t each, int64_t s
 
 struct Clusters {
   MutableIds labels;
-  std::span<int32_t> sizes;  // By label.
+  std::span<int32_t> sizes;  // This is indexed by label.
   std::span<bool> has_voters;
 };
 
@@ -41,7 +41,7 @@ void vote_on_clusters(Voters voters, int64_t sweep, int64_t cap, bool is_last, C
 // Each node is of a kind, and each kind is balanced by itself.
 struct Parts {
   std::span<const int16_t> kinds;
-  std::span<int16_t> owners;  // `count` stands for none yet.
+  std::span<int16_t> owners;  // An owner of `count` means that the node has no part yet.
   int64_t count;
 };
 

@@ -23,7 +23,7 @@ int64_t split_by_cache(Ids slot_of, Ids ids, MutableIds slots, MutableIds miss_p
     check_row(id, slot_of.size());
     const int64_t slot = slot_of[id];
     slots.set(i, std::max<int64_t>(slot, 0));
-    // Written for hits too, and then overwritten: a branch here could not be predicted.
+    // A hit writes these too, to be overwritten later: a branch here could not be predicted.
     miss_positions.set(misses, i);
     miss_ids.set(misses, id);
     misses += slot < 0;

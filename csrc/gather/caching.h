@@ -1,4 +1,4 @@
-// What the feature cache needs: which rows are worth keeping, and which of a batch's rows it has.
+// This file finds which rows a feature cache should keep, and which of a batch's rows it has.
 #pragma once
 
 #include <cstdint>
@@ -15,9 +15,10 @@ namespace salient {
 int64_t split_by_cache(Ids slot_of, Ids ids, MutableIds slots, MutableIds miss_positions,
                        MutableIds miss_ids);
 
-// One hop of sampling, in expectation. Target t is expanded with probability expanded[t] and then
-// takes each of its edges with probability fanout / degree. Adds to draws[s] the expected number of
-// edges taken from source s, rescaled so that exp(-draws[s]) is the chance of none.
+// Computes the expectation of one hop of sampling. Target t is expanded with probability
+// expanded[t] and then takes each of its edges with probability fanout / degree. Adds to draws[s]
+// the expected number of edges taken from source s, rescaled so that exp(-draws[s]) is the chance
+// of none.
 void spread_draws(const Csc& csc, std::span<const double> expanded, int64_t fanout,
                   std::span<double> draws);
 

@@ -55,8 +55,8 @@ ExtentReader::ExtentReader(int file, int depth, int64_t most_gap, int64_t block)
       block_(checked_block(block)),
       buffers_(static_cast<size_t>(depth * kLargestRead + block_)),
       queue_(file, depth) {
-  // A fork would make them copy-on-write, and on older kernels a direct read that is under way
-  // could then land in the child's copy.
+  // A fork would make the buffers copy-on-write, and on older kernels a direct read that is under
+  // way could then land in the child's copy.
   buffers_.withhold_from_forks();
 }
 
@@ -68,7 +68,7 @@ ReadCounts ExtentReader::read(const Extents& extents, std::span<std::byte> out) 
   std::iota(idle.begin(), idle.end(), 0);
 
   ReadCounts counts;
-  std::exception_ptr error;  // Held back until no read can still write to a buffer.
+  std::exception_ptr error;  // An error waits until no read can still write to a buffer.
   std::vector<ReadQueue::Read> reads;
   for (auto next = spans.begin();;) {
     for (; !error && next != spans.end() && !idle.empty(); idle.pop_back()) {
@@ -107,7 +107,7 @@ std::vector<ExtentReader::Span> ExtentReader::merge(const Extents& extents) cons
   for (int64_t i = 0; i < extents.begins.size(); ++i) {
     const int64_t end = extents.begins[i] + extents.sizes[i];
     int64_t begin = extents.begins[i];
-    // An extent that repeats or overlaps the one before it also lies in the spans of that.
+    // An extent that repeats or overlaps the one before it also lies in that one's spans.
     for (auto span = spans.rbegin(); span != spans.rend() && span->end > begin; ++span) {
       span->last = i + 1;
     }

@@ -11,7 +11,7 @@
 
 namespace salient {
 
-// Pieces of a file, and where in an output each goes.
+// Extents are pieces of a file, each with its destination in an output.
 struct Extents {
   Ids begins;  // Neither these nor the pieces' ends may descend.
   Ids sizes;
@@ -37,13 +37,13 @@ class ExtentReader {
   ReadCounts read(const Extents& extents, std::span<std::byte> out);
 
  private:
-  // One read, with the extents that it covers in whole or in part.
+  // A span is one read, with the extents that it covers in whole or in part.
   struct Span {
-    int64_t begin;   // Aligned.
-    int64_t end;     // Of the bytes that are needed.
-    int64_t filled;  // Bytes that have arrived.
+    int64_t begin;   // This is aligned to a block.
+    int64_t end;     // The needed bytes end here.
+    int64_t filled;  // This many bytes have arrived.
     int64_t first;
-    int64_t last;  // Past the last extent.
+    int64_t last;  // This is one past the last extent.
   };
 
   int64_t block_start(int64_t offset) const { return offset / block_ * block_; }
@@ -56,7 +56,7 @@ class ExtentReader {
   const int64_t most_gap_;
   const int64_t block_;
   Pages buffers_;
-  ReadQueue queue_;  // After the buffers, so that its reads end before they are freed.
+  ReadQueue queue_;  // It follows the buffers, so that its reads end before they are freed.
 };
 
 }  // namespace salient

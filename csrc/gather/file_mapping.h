@@ -10,8 +10,8 @@
 
 namespace salient {
 
-// A file in memory, read-only or else copy-on-write. Unlike Python's mmap it keeps no descriptor,
-// so a store may have more arrays than a process may have open files.
+// This maps a file into memory, read-only or else copy-on-write. Unlike Python's mmap it keeps no
+// descriptor, so a store may have more arrays than a process may have open files.
 class FileMapping {
  public:
   FileMapping(int file, size_t size, bool writable, [[maybe_unused]] bool huge_pages)

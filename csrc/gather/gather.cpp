@@ -16,14 +16,14 @@ constexpr int64_t kMostPrefetchedBytes = 512;  // Past this, the hardware's pref
 constexpr int64_t kRowsPerTask = 1 << 14;
 constexpr int64_t kLeastPromotedBytes = 32 << 20;
 
-// Always inlined, since GCC takes a function that only prefetches for one without effects.
+// This is always inlined, since GCC drops calls to a function that only prefetches.
 [[gnu::always_inline]] inline void prefetch_row(const std::byte* row, int64_t bytes) {
   const int64_t prefetched = std::min(bytes, kMostPrefetchedBytes);
   for (int64_t at = 0; at < prefetched; at += kCacheLineBytes) __builtin_prefetch(row + at);
   __builtin_prefetch(row + prefetched - 1);
 }
 
-// The offset of every index along `axes`, in C order.
+// Returns the offset of every index along `axes`, in C order.
 std::vector<int64_t> offsets_along(std::span<const StridedRows::Axis> axes) {
   std::vector<int64_t> offsets{0};
   for (const auto [size, stride] : axes) {
@@ -100,7 +100,7 @@ void StridedRows::promote_pages(int64_t bytes) {
   const int64_t done = promoted_bytes_.fetch_add(bytes);
   if (done >= total) return;
   const auto start = reinterpret_cast<uintptr_t>(data_);
-  // One page of overlap, so that the page across the boundary is whole in one of the two steps.
+  // Steps overlap by one page, so that the page across their boundary is whole in one of them.
   const int64_t upto = std::min(total, done + bytes + static_cast<int64_t>(kHugePageBytes) - 1);
   promote_to_huge_pages(start + static_cast<uintptr_t>(done), start + static_cast<uintptr_t>(upto));
 }

@@ -19,7 +19,7 @@ inline void check_row(int64_t id, int64_t num_rows) {
       message("Row ", id, " was asked for, but ids must lie in [0, ", num_rows, ")."));
 }
 
-// A borrowed array of any type, shape and strides, whose slices along one axis are its rows.
+// This borrows an array of any type, shape and strides, whose slices along one axis are its rows.
 // Rows are copied as bytes. Any number of threads may gather at once.
 class StridedRows {
  public:
@@ -50,8 +50,8 @@ class StridedRows {
   std::atomic<int64_t> promoted_bytes_ = 0;
 };
 
-// Copies the rows `ids` of one matrix of bytes to the rows `positions` of another. Throws if one of
-// either is out of range.
+// Copies the rows `ids` of one matrix of bytes to the rows `positions` of another. Throws if an id
+// or a position is out of range.
 void move_rows(std::span<const std::byte> source, Ids ids, std::span<std::byte> out, Ids positions,
                int64_t row_bytes, int threads);
 

@@ -8,8 +8,8 @@
 
 namespace salient {
 
-// Reads that are under way together, since a disk is many times faster at those than at one after
-// another. Where the kernel offers no such queue, each read is made as it is started.
+// A queue keeps several reads under way together, since a disk is many times faster at those than
+// at one after another. Where the kernel offers no such queue, each read is made as it is started.
 class ReadQueue {
  public:
   struct Read {

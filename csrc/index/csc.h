@@ -9,7 +9,7 @@
 
 namespace salient {
 
-// Consecutive positions in a Csc.
+// A range is a run of consecutive positions in a Csc.
 struct Range {
   int64_t begin;
   int64_t end;
@@ -19,8 +19,8 @@ struct Range {
   Range last(int64_t count) const { return {size() > count ? end - count : begin, end}; }
 };
 
-// The edges of one type, grouped by target. The arrays are borrowed and may come from a damaged
-// file, so offsets and ids are checked as they are read.
+// A Csc holds the edges of one type, grouped by target. The arrays are borrowed and may come from a
+// damaged file, so offsets and ids are checked as they are read.
 struct Csc {
   std::span<const int64_t> offsets;  // Target t owns positions offsets[t] to offsets[t + 1].
   Ids sources;

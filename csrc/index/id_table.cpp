@@ -107,7 +107,7 @@ int64_t IdTable::home(uint64_t hash) const {
   return static_cast<int64_t>(scale_to(hash, static_cast<uint64_t>(slots_.size())));
 }
 
-// The first slot from `slot` on that is vacant or has the hash's tag.
+// Returns the first slot from `slot` on that is vacant or has the hash's tag.
 int64_t IdTable::next_candidate(int64_t slot, uint64_t hash) const {
   while (slots_[slot].entry != kVacant && slots_[slot].tag != (hash & kTagMask)) slot = after(slot);
   return slot;
@@ -119,7 +119,7 @@ void IdTable::fill(int64_t slot, uint64_t hash, int64_t entry) {
 
 void IdTable::reserve(int64_t count) {
   if (5 * count <= 3 * slots_.size()) return;
-  // The old slots are freed before the new ones are touched, since the entries can fill those.
+  // The old slots are freed before the new ones are touched, since the entries suffice to refill.
   slots_ = Buffer<Slot>(3 * count);
   std::fill_n(slots_.data(), slots_.size(), Slot{0, kVacant});
   std::array<std::pair<uint64_t, int64_t>, kGroup> group;

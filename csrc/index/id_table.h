@@ -11,7 +11,7 @@
 
 namespace salient {
 
-// Strings as Arrow lays them out: the nth runs from offsets[n] to offsets[n + 1].
+// These strings are stored as in Arrow: the nth runs from offsets[n] to offsets[n + 1].
 struct Strings {
   std::span<const uint8_t> bytes;
   Ids offsets;
@@ -31,17 +31,17 @@ class IdTable {
   int64_t size() const { return size_; }
   int64_t memory() const { return entries_.size() + 8 * slots_.size(); }
 
-  // All the ids in the order of their numbers, as the bytes and the offsets of `Strings`.
+  // Returns all the ids in the order of their numbers, as the bytes and the offsets of `Strings`.
   std::pair<std::vector<uint8_t>, std::vector<int64_t>> strings() const;
 
  private:
-  // An id's bytes follow it, so that a look-up misses the cache only twice.
+  // An id's bytes follow its header, so that a look-up misses the cache only twice.
   struct Header {
     uint32_t number;
     uint32_t length;
   };
   struct Slot {
-    uint64_t tag : 24;  // Part of the hash, which spares reading most ids that do not match.
+    uint64_t tag : 24;  // These bits of the hash spare reading most ids that do not match.
     uint64_t entry : 40;
   };
 

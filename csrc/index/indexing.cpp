@@ -17,9 +17,9 @@ namespace {
 constexpr int64_t kEdgesPerThread = 1 << 16;
 constexpr int64_t kTargetsPerTask = 1 << 12;
 
-// A two-level counting sort. Writing each edge straight to its place would miss the cache every
-// time, so edges are first dealt into about a thousand buckets of consecutive targets, and each
-// bucket is then sorted within the cache.
+// This is a two-level counting sort. Writing each edge straight to its place would miss the cache
+// every time, so edges are first scattered into about a thousand buckets of consecutive targets,
+// and each bucket is then sorted within the cache.
 class Grouping {
  public:
   Grouping(Ids sources, Ids targets, std::span<int64_t> offsets, MutableIds grouped_sources,
@@ -67,7 +67,7 @@ class Grouping {
     }
   }
 
-  // Earlier shares come first within each bucket, which is what keeps the sort stable.
+  // Within each bucket, the edges of earlier threads come first, which keeps the sort stable.
   void place_buckets() {
     int64_t position = 0;
     for (int64_t bucket = 0; bucket < num_buckets_; ++bucket) {
@@ -120,7 +120,7 @@ class Grouping {
   const int shift_;
   const int64_t num_buckets_;
   const int threads_;
-  Buffer<int64_t> cursors_;  // For each thread's share of the edges, one per bucket.
+  Buffer<int64_t> cursors_;  // Each thread has a cursor for each bucket.
   Buffer<int64_t> bucket_starts_;
   Buffer<uint16_t> target_in_bucket_;
 };

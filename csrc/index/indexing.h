@@ -1,4 +1,4 @@
-// Passes over a whole graph that build a Csc and the arrays that go with it.
+// This file has the passes over a whole graph that build a Csc and the arrays that go with it.
 #pragma once
 
 #include <cstdint>
@@ -9,7 +9,7 @@
 
 namespace salient {
 
-// The first i with ids[i] < ids[i - 1], or -1 if the ids never descend.
+// Returns the first i with ids[i] < ids[i - 1], or -1 if the ids never descend.
 int64_t first_descent(Ids ids);
 
 // Groups edges by target, keeping their order within each group. `offsets` has one entry more than
@@ -22,7 +22,7 @@ void group_by_target(Ids sources, Ids targets, std::span<int64_t> offsets,
 void order_by_time(const Csc& csc, Ids times, bool by_source, MutableIds ordered_sources,
                    MutableIds ordered_edge_ids, std::span<int64_t> ordered_times, int threads);
 
-// The running total of `weights`, which are in position order, starting anew at each target.
+// Writes the running total of `weights`, which are in position order, anew for each target.
 void accumulate_weights(const Csc& csc, Weights weights, std::span<double> totals, int threads);
 
 }  // namespace salient

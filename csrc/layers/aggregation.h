@@ -26,14 +26,14 @@ struct Neighbors {
     return range;
   }
 
-  // A row that the edge `edge` will soon be followed by.
+  // Prefetches the source's row of an edge that comes a little after `edge`.
   [[gnu::always_inline]] void prefetch(const Matrix& x, int64_t edge) const {
     constexpr int64_t kLookahead = 12;
     if (edge + kLookahead < sources.size()) x.prefetch(sources[edge + kLookahead]);
   }
 };
 
-// ReLU, leaky with a slope, and then dropout.
+// An activation is a ReLU, which is leaky if it has a slope, followed by dropout.
 struct Activation {
   float slope = 0;
   Dropout dropout;
@@ -49,7 +49,7 @@ struct Activation {
 struct Aggregation {
   Matrix x;
   Neighbors neighbors;
-  std::span<const float> weights;  // One for each edge, or none.
+  std::span<const float> weights;  // There is a weight for each edge, or none at all.
   bool is_mean = false;
   Matrix added;  // Its row t, if it has one, is added to target t's result.
   // Applies to the rows of `x` and `added` as they are read. Given a gate, each result is instead

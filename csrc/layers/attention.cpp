@@ -11,7 +11,7 @@ namespace {
 
 constexpr int64_t kTargetsPerTask = 256;
 
-// One target's attention.
+// This computes the attention of one target.
 struct Target {
   const Attention& job;
   int64_t row;
@@ -111,7 +111,7 @@ void attend_backward(const Attention& job, const Matrix& out, std::span<const fl
         for (int64_t head = 0; head < heads; ++head) {
           read(grad_output.columns(head * width, width), row, upstream[head]);
           read(out.columns(head * width, width), row, values[0]);
-          // The weighted mean of the weights' gradients, which a softmax subtracts.
+          // A softmax's gradient subtracts this weighted mean of the weights' gradients.
           means[0][head] = dot(upstream[head], values[0], width);
           of_target[head] = 0;
         }

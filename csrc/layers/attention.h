@@ -6,15 +6,15 @@
 
 namespace salient {
 
-// GAT's attention: for each target and head, a softmax over its sources and itself, dropout, and
-// the weighted sum of their rows. A self-loop among the edges gets no weight.
+// This describes GAT's attention: for each target and head, a softmax over its sources and itself,
+// dropout, and the weighted sum of their rows. A self-loop among the edges gets no weight.
 //
 // The spans are contiguous, with a column per head.
 struct Attention {
   Matrix x;
   Neighbors neighbors;
   int64_t heads = 0;
-  std::span<const float> as_source;  // A row for each of x's.
+  std::span<const float> as_source;  // This has a row for each row of x.
   std::span<const float> as_target;
   float slope = 0;
   Dropout dropout;
@@ -25,9 +25,10 @@ struct Attention {
 void attend(const Attention& job, const MutableMatrix& out, std::span<float> log_totals,
             int threads);
 
-// The first two have a row for each edge, and then one for each target's attention to itself.
+// `weights` and `of_scores` have a row for each edge, and then one for each target's attention to
+// itself.
 struct AttentionGradients {
-  std::span<float> weights;  // After dropout. They carry the result's gradient to x.
+  std::span<float> weights;  // These are after dropout, and carry `grad_output` to x.
   std::span<float> of_scores;
   std::span<float> of_targets;
 };

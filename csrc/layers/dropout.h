@@ -4,8 +4,8 @@
 
 namespace salient {
 
-// A mask that is never stored: an element's fate is a hash of the seed, its row and its column.
-// salient/kernels/dropout.py has the same.
+// The dropout mask is never stored: a hash of the seed, the row and the column decides whether an
+// element is dropped. salient/kernels/dropout.py computes the same mask.
 struct Dropout {
   uint64_t seed = 0;
   uint32_t threshold = 0;  // Of 2^24 levels, those below this are dropped.
@@ -21,7 +21,7 @@ struct Dropout {
   }
 
  private:
-  // With the constants of Chris Wellons's lowbias32.
+  // The constants are those of Chris Wellons's lowbias32.
   static uint32_t mix(uint32_t bits) {
     bits = (bits ^ (bits >> 16)) * 0x7feb352du;
     bits = (bits ^ (bits >> 15)) * 0x846ca68bu;

@@ -10,7 +10,7 @@ namespace {
 
 constexpr int64_t kTargetsPerTask = 256, kEdgesPerTask = 4096;
 
-// The width of one head's columns.
+// Returns the width of one head's columns.
 int64_t head_width(int64_t heads, int64_t first, int64_t second) {
   const int64_t width = heads > 0 ? std::max(first, second) / heads : 0;
   const auto fits = [&](int64_t columns) { return columns == width || columns == heads * width; };

@@ -1,4 +1,4 @@
-// Rows of numbers in any of four encodings, read and written as floats.
+// This file reads and writes rows of numbers in any of four encodings as floats.
 #pragma once
 
 #include <algorithm>
@@ -15,13 +15,13 @@ namespace salient {
 
 enum class Encoding { kFloat32, kFloat16, kBfloat16, kInt8 };
 
-// Borrowed. Each row is contiguous, but need not be aligned.
+// A matrix borrows its data. Each row is contiguous, but need not be aligned.
 template <typename Byte>
 struct BasicMatrix {
   Byte* data = nullptr;
   int64_t rows = 0;
   int64_t width = 0;
-  int64_t stride = 0;  // In bytes, as is the next.
+  int64_t stride = 0;  // The stride is in bytes.
   int64_t item_bytes = 0;
   Encoding encoding = Encoding::kFloat32;
   const float* scales = nullptr;  // For int8: each column's shift, then each column's scale.
@@ -30,7 +30,7 @@ struct BasicMatrix {
     return {data + first * item_bytes, rows, count, stride, item_bytes, encoding};
   }
 
-  // Calls take(column, value) along a row, which is checked.
+  // Checks that the row is in range, and calls take(column, value) along it.
   template <typename Take>
   void read(int64_t row, const Take& take) const {
     check_row(row, rows);
@@ -42,7 +42,7 @@ struct BasicMatrix {
         return each<uint16_t>(row, [&](int64_t i, uint16_t bits) { take(i, from_float16(bits)); });
       case Encoding::kBfloat16:
         return each<uint16_t>(row, [&](int64_t i, uint16_t bits) { take(i, from_bfloat16(bits)); });
-      case Encoding::kInt8:  // Through float16, as `restore_rows` gives them.
+      case Encoding::kInt8:  // Values are rounded to float16, as in `restore_rows`.
         return each<int8_t>(row, [&](int64_t i, int8_t code) {
           take(i, from_float16(to_float16((static_cast<float>(code) + shifts[i]) * factors[i])));
         });
@@ -60,7 +60,7 @@ struct BasicMatrix {
     }
   }
 
-  // Always inlined, since GCC drops calls to a function that only prefetches.
+  // This is always inlined, since GCC drops calls to a function that only prefetches.
   [[gnu::always_inline]] void prefetch(int64_t row) const {
     if (!in_range(row, rows) || width == 0) return;
     const std::byte* start = data + row * stride;
@@ -90,9 +90,9 @@ struct BasicMatrix {
 };
 
 using Matrix = BasicMatrix<const std::byte>;
-using MutableMatrix = BasicMatrix<std::byte>;  // Aligned, and never int8.
+using MutableMatrix = BasicMatrix<std::byte>;  // It must be aligned, and is never int8.
 
-// Rows of floats to work in, each padded with zeros to whole cache lines.
+// This holds rows of floats to work in, each padded with zeros to whole cache lines.
 class Scratch {
  public:
   Scratch(int64_t rows, int64_t width)
@@ -113,7 +113,7 @@ class Scratch {
   std::vector<Line> lines_;
 };
 
-// The dot product of two rows of scratch. It adds in a fixed number of lanes, so that every
+// Returns the dot product of two rows of scratch. It adds in a fixed number of lanes, so that every
 // instruction set adds in the same order.
 inline float dot(const float* left, const float* right, int64_t size) {
   constexpr int64_t kLanes = 16;

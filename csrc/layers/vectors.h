@@ -1,11 +1,11 @@
-// Compiling one plain loop for several instruction sets, and choosing among them at run time.
+// This file compiles one plain loop for several instruction sets, and chooses one at run time.
 #pragma once
 
 #include <atomic>
 
 namespace salient {
 
-// The widest vectors that may be used. Tests lower it, to see that every path gives the same bits.
+// No vector may be wider than this. Tests lower it, to see that every path gives the same bits.
 inline std::atomic<int> most_vector_bits = 512;
 
 #ifdef __x86_64__

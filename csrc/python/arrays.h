@@ -1,4 +1,5 @@
-// Checked views of Python arrays. Nothing here converts or copies: a wrong array is an error.
+// This file makes checked views of Python arrays. It never converts or copies: a wrong array is an
+// error.
 #pragma once
 
 #include <nanobind/nanobind.h>
@@ -81,7 +82,7 @@ auto bytes(const Array& array) {
   return std::span<Byte>(static_cast<Byte*>(array.data()), array.nbytes());
 }
 
-// A NumPy array that owns `container`.
+// Returns a NumPy array that owns `container`.
 template <typename Container>
 auto adopt(Container&& container) {
   auto owned = std::make_unique<Container>(std::move(container));

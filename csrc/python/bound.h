@@ -1,4 +1,4 @@
-// The native objects that Python holds. Each keeps alive the arrays that its object borrows.
+// This file has the native objects that Python holds. Each keeps alive the arrays that it borrows.
 #pragma once
 
 #include <nanobind/nanobind.h>

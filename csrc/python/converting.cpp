@@ -1,4 +1,4 @@
-// The converter's loops. Their ids are the converter's own, and are trusted.
+// This file binds the converter's loops. Their ids are the converter's own, and are trusted.
 
 #include "python/converting.h"
 

@@ -1,4 +1,4 @@
-// The bindings of the layers' kernels, which the loader's aggregation shares.
+// This file binds the layers' kernels, which the loader's aggregation uses too.
 
 #include "python/layers.h"
 
@@ -111,8 +111,8 @@ void bind_layers(nb::module_& module) {
     const AttentionGradients gradients{contiguous<float>(weights), contiguous<float>(of_scores),
                                        contiguous<float>(of_targets)};
     without_gil<attend_backward>(std::apply(attention, given), matrix(out),
-                                 contiguous<const float>(log_totals), matrix(grad_output), gradients,
-                                 threads);
+                                 contiguous<const float>(log_totals), matrix(grad_output),
+                                 gradients, threads);
   });
   module.def(
       "sum_by_head",

@@ -1,5 +1,5 @@
-// The Python face of the native core; salient/_native.pyi documents it. Each function checks its
-// arrays with the GIL held, then releases it for the work.
+// This file binds the native core to Python; salient/_native.pyi documents it. Each function checks
+// its arrays with the GIL held, then releases it for the work.
 
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/optional.h>

@@ -1,4 +1,4 @@
-// The samplers that choose a batch's nodes first, and then take the edges among them.
+// This file binds the samplers that choose a batch's nodes, and then take the edges among them.
 
 #include "python/subgraphs.h"
 

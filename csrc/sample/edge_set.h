@@ -15,7 +15,7 @@
 
 namespace salient {
 
-// A bad_alloc, so that Python sees a MemoryError.
+// This is a bad_alloc so that Python sees a MemoryError.
 class BatchTooLarge : public std::bad_alloc {
  public:
   explicit BatchTooLarge(int64_t limit)
@@ -28,19 +28,19 @@ class BatchTooLarge : public std::bad_alloc {
   std::string text_;
 };
 
-// Where some edges go. Each of the three has an entry for every one of them.
+// This says where some edges are written. Each of the three arrays has an entry for every edge.
 struct EdgeDestination {
   MutableIds sources;
   MutableIds targets;
   MutableIds ids;
 };
 
-// The edges of one type in a batch, by hop and then by target row.
+// This holds the edges of one type in a batch, ordered by hop and then by target row.
 struct EdgeSet {
   Buffer<Row> sources;
   Buffer<Row> targets;
   Buffer<int64_t> ids;
-  std::vector<int64_t> hop_sizes;  // In an induced batch, just the total.
+  std::vector<int64_t> hop_sizes;  // An induced batch has only the total here.
 
   void clear() {
     sources.clear();

@@ -15,13 +15,13 @@ namespace {
 constexpr int64_t kMostEdges = 50;
 constexpr int64_t kLookahead = 32;
 
-// The nodes of one type that have been sampled or have a budget.
+// Candidates are the nodes of one type that have been sampled or have a budget.
 struct Candidates {
   explicit Candidates(int64_t num_nodes) : numbers(num_nodes) { numbers.reset(1); }
 
   NodeSet numbers;
-  std::vector<float> budgets;  // By number.
-  std::vector<Row> rows;       // By number: its row in the batch, or kAbsent.
+  std::vector<float> budgets;  // Both vectors are indexed by a node's row in `numbers`.
+  std::vector<Row> rows;       // A node that is not in the batch has kAbsent.
 };
 
 class HgtSampler {
@@ -51,7 +51,7 @@ class HgtSampler {
     own.budgets.resize(own.rows.size());
   }
 
-  // The nodes that were added since the last call give their budgets.
+  // Spreads the budgets of the nodes that were added since the last call.
   void spread_budgets() {
     for (const Relation& relation : relations_) {
       pick_edges(relation, spread_[relation.target_type]);

@@ -1,4 +1,4 @@
-// The sampler of the Heterogeneous Graph Transformer (Hu et al., WWW 2020).
+// This file has the sampler of the Heterogeneous Graph Transformer (Hu et al., WWW 2020).
 //
 // Each sampled node spreads a budget of 1 over its sources. A hop then takes a fixed number of
 // nodes of each type, without replacement and in proportion to the squares of their budgets.

@@ -53,7 +53,7 @@ void Inducer::induce(Ids nodes, std::span<const int64_t> bounds, bool sorts) {
 }
 
 void Inducer::add_subgraph(Ids nodes, Range rows) {
-  const Csc csc = csc_;  // A copy, which the stores below cannot alias.
+  const Csc csc = csc_;  // The writes below cannot alias a copy.
   rows_.clear(rows.size());
   for (int64_t row = rows.begin; row < rows.end; ++row) {
     members_.set(nodes[row]);

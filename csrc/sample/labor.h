@@ -1,4 +1,4 @@
-// Layer-neighbour sampling: LABOR-0 of Balin and Catalyurek, NeurIPS 2023.
+// This file has layer-neighbour sampling: LABOR-0 of Balin and Catalyurek, NeurIPS 2023.
 #pragma once
 
 #include <algorithm>
@@ -16,7 +16,7 @@
 
 namespace salient {
 
-// A picker in which every source has one random number, and each node takes the edges with the
+// This picker gives every source one random number, and each node takes the edges with the
 // smallest. A node's sample is as random as ever, but nodes with common neighbours agree on them.
 class LaborPicker {
  public:
@@ -27,7 +27,7 @@ class LaborPicker {
         lottery_(key),
         sources_(sources),
         weights_(weights),
-        // Few enough to rank quickly, and nearly always as many as the fanout.
+        // The shortlist is short enough to rank quickly, yet nearly always fills the fanout.
         wanted_(static_cast<double>(fanout.count) +
                 2 * std::sqrt(std::abs(static_cast<double>(fanout.count))) + 1) {}
 
@@ -54,7 +54,8 @@ class LaborPicker {
  private:
   static constexpr uint64_t kLargest = std::numeric_limits<uint64_t>::max();
 
-  // The usual case: enters only the numbers that stand a chance, or none if a source may repeat.
+  // Handles the usual case: enters only the numbers that stand a chance, or none if a source may
+  // repeat.
   template <typename Candidates>
   int64_t enter_smallest(const Candidates candidates) {
     const double share = std::min(wanted_ / static_cast<double>(candidates.size()), 1.0);
@@ -129,7 +130,7 @@ class LaborPicker {
   const Weights weights_;
   const double wanted_;
   Buffer<uint64_t> numbers_;
-  Buffer<int64_t> positions_;  // For each number.
+  Buffer<int64_t> positions_;  // This has the edge's position for each number.
   Buffer<uint64_t> ranked_;
   Buffer<int64_t> seen_;  // An open-addressing set of one node's sources.
 };

@@ -1,4 +1,4 @@
-// Cutting the sampler's random streams into runs, which a device's lanes then draw all at once.
+// This file cuts the sampler's random streams into runs, which a GPU's lanes then draw all at once.
 #pragma once
 
 #include <array>

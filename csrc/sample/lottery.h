@@ -34,12 +34,12 @@ class Lottery {
     return count;
   }
 
-  // The same, with vector instructions where the processor and the layout allow.
+  // Makes the same shortlist, with vector instructions where the processor and the ids allow.
   int64_t shortlist(Ids sources, Range candidates, uint32_t limit, int64_t* out) const;
 
  private:
-  // Xor-shift and multiply, with the constants of Wellons's lowbias32 and then the golden ratio.
-  // After only two rounds, ids at some regular strides favour some orders by a few percent.
+  // This xor-shifts and multiplies, with the constants of Wellons's lowbias32 and then the golden
+  // ratio. After only two rounds, ids at some regular strides favour some orders by a few percent.
   template <typename Bits>
   [[gnu::always_inline]] static void scramble(Bits& bits, uint64_t salt) {
     bits += static_cast<uint32_t>(salt);

@@ -35,8 +35,8 @@ void NodeSet::reset(int64_t num_trees) {
     throw std::invalid_argument(message("A disjoint batch of ", num_trees, " seeds over ",
                                         num_nodes_, " nodes is too large: lower batch_size."));
   }
-  // Sized for the last batch, so that similar batches never rehash, and one large batch does not
-  // slow all that follow.
+  // The table is sized for the last batch, so that similar batches never rehash, and one large
+  // batch does not slow all that follow.
   clear_table();
   reserved_ = 0;
   ids_.clear();

@@ -11,7 +11,7 @@
 
 namespace salient {
 
-// The nodes of one type in a batch, in order of discovery.
+// This holds the nodes of one type in a batch, in order of discovery.
 //
 // A node belongs to a tree. In a disjoint batch each seed has a tree of its own and a node may have
 // a row in each; otherwise there is a single tree, number 0.
@@ -30,7 +30,7 @@ class NodeSet {
   void add_sources(const int64_t* ids, const NodeSet& targets, const Row* target_rows,
                    int64_t count, Row* rows);
 
-  // The first row of `id` in tree 0, or a negative number.
+  // Returns the first row of `id` in tree 0, or a negative number.
   Row find(int64_t id) const;
 
   // Makes the rows added since the last call the frontier.
@@ -55,7 +55,7 @@ class NodeSet {
   int64_t num_trees_ = 1;
   Buffer<int64_t> ids_;
   Buffer<int32_t> trees_;
-  // Keyed by tree * num_nodes_ + id.
+  // A node's key is tree * num_nodes_ + id.
   std::variant<DirectTable, HashTable<uint32_t>, HashTable<uint64_t>> table_;
   int64_t reserved_ = 0;  // The most keys that this batch has asked room for.
   Range frontier_{0, 0};

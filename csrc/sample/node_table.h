@@ -9,20 +9,20 @@
 
 namespace salient {
 
-// A node's row within a batch.
+// This is a node's row within a batch.
 using Row = int32_t;
 
 inline constexpr Row kAbsent = -1;
 
-// A slot's row, or `next_row` if it is kAbsent, which is the largest when read as unsigned. Whether
-// a node is new is a coin toss to the processor, so nothing branches on it.
+// Returns a slot's row, or `next_row` if it is kAbsent, which is the largest when read as unsigned.
+// Whether a node is new is a coin toss to the processor, so nothing branches on it.
 inline Row row_or(Row held, Row next_row) {
   return static_cast<Row>(std::min(static_cast<uint32_t>(held), static_cast<uint32_t>(next_row)));
 }
 
 // Each table maps the keys of a batch's nodes to their rows. `insert` gives a new key `next_row`.
 
-// A slot for every possible key.
+// This table has a slot for every possible key.
 class DirectTable {
  public:
   using Key = int64_t;
@@ -40,7 +40,7 @@ class DirectTable {
   Buffer<Row> rows_;
 };
 
-// Open addressing, so its size follows the batch. Keys must be below kNoKey.
+// This table uses open addressing, so its size follows the batch. Keys must be below kNoKey.
 template <typename Unsigned>
 class HashTable {
  public:
@@ -76,10 +76,10 @@ class HashTable {
     return static_cast<int64_t>(scale_to(hash, static_cast<uint64_t>(slots_.size())));
   }
 
-  // The slot that holds `key`, or else the empty one where it belongs.
+  // Returns the slot that holds `key`, or else the empty one where it belongs.
   int64_t probe(Key key) const {
     int64_t i = home(key);
-    // Zero if the slot is empty or holds the key: one test, where two would be unpredictable.
+    // The minimum is zero if the slot is empty or holds the key. Two tests would be unpredictable.
     while (std::min<Key>(slots_[i].key ^ key, slots_[i].key ^ kNoKey) != 0) {
       if (++i == slots_.size()) i = 0;
     }

@@ -1,4 +1,4 @@
-// How a node's edges are chosen. A picker takes the candidates, a Range or a RangeWithHoles,
+// This file chooses a node's edges. A picker takes the candidates, a Range or a RangeWithHoles,
 // writes the chosen positions to `out`, and returns how many there are: never more than its quota.
 #pragma once
 
@@ -17,7 +17,7 @@
 
 namespace salient {
 
-// The candidates of a range that has holes, where edges are excluded.
+// These are the candidates of a range that has holes, where edges are excluded.
 struct RangeWithHoles {
   int64_t begin;
   std::span<const int64_t> holes;  // Ascending positions within the range.
@@ -38,7 +38,7 @@ struct RangeWithHoles {
 };
 
 struct Fanout {
-  int64_t count;  // Negative takes every edge once.
+  int64_t count;  // A negative count takes every edge once.
   bool replace;
 
   bool takes_all(int64_t candidates) const {
@@ -81,7 +81,7 @@ class TakenFlags {
   std::vector<uint64_t> words_;
 };
 
-// The same for fewer candidates, and quicker: with a byte each, no draw waits for the one before.
+// This replaces TakenFlags for few candidates. With a byte each, no draw waits for the one before.
 class TakenBytes {
  public:
   static constexpr int64_t kMost = 8192;
@@ -129,10 +129,10 @@ class UniformPicker {
   }
 
  private:
-  // Floyd's algorithm: every subset is equally likely, at one draw per edge.
+  // This is Floyd's algorithm: every subset is equally likely, at one draw per edge.
   template <typename Flags, typename Candidates>
   void draw(Flags& taken, const Candidates candidates, int64_t* out) {
-    Random random = random_;  // A copy, which the stores below cannot alias.
+    Random random = random_;  // The writes below cannot alias a copy.
     const int64_t count = fanout_.count;
     for (int64_t i = 0, top = candidates.size() - count; i < count; ++i, ++top) {
       const int64_t drawn = random.below(top + 1);
@@ -148,9 +148,9 @@ class UniformPicker {
   TakenBytes few_taken_;
 };
 
-// Successive draws in proportion to weight. Each is a search in running totals, and a repeat is
-// drawn again. When repeats pile up, the totals are rebuilt without the taken edges, which leaves
-// the distribution exact and bounds the work however skewed the weights are.
+// This picker makes successive draws in proportion to weight. Each is a search in running totals,
+// and a repeat is drawn again. When repeats pile up, the totals are rebuilt without the taken
+// edges, which leaves the distribution exact and bounds the work however skewed the weights are.
 class WeightedPicker {
  public:
   WeightedPicker(Fanout fanout, Random random, Weights weights, std::span<const double> totals)
@@ -232,8 +232,8 @@ class WeightedPicker {
     return first + (totals[first] <= point);
   }
 
-  // Totals over the edges not yet taken, scaled so that they cannot overflow. False if no weight
-  // is left.
+  // Rebuilds the totals over the edges not yet taken, scaled so that they cannot overflow. Returns
+  // false if no weight is left.
   template <typename Candidates>
   bool rebuild_totals(const Candidates& candidates) {
     rebuilt_.resize(candidates.size());

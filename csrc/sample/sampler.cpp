@@ -97,7 +97,7 @@ void Sampler::write(const Destination& destination) const {
       for (size_t hop = 0; hop < edges.hop_sizes.size(); first += edges.hop_sizes[hop++]) {
         edges.write(first, edges.hop_sizes[hop], destination.edges.at(hop));
       }
-    } else {  // The targets and the ids go on with a hop that was cut.
+    } else {  // `sources` gives the count, since the targets and the ids also cover a cut hop.
       edges.write(0, edges.sources.size(), destination.edges.at(relation));
     }
   }
@@ -224,9 +224,9 @@ bool Sampler::is_plain(size_t index, Fanout fanout) const {
          !fanout.replace && fanout.count > 0 && fanout.count <= kMostPlainFanout;
 }
 
-// What `pick_edges` does, without a branch on the degree, which the processor cannot predict. Every
-// node first takes a whole fanout of positions, and the next overwrites those that it lacks. Then
-// the nodes that have more than a fanout draw.
+// Does what `pick_edges` does, without a branch on the degree, which the processor cannot predict.
+// Every node first takes a whole fanout of positions, and the next overwrites those that it lacks.
+// Then the nodes that have more than a fanout draw.
 void Sampler::pick_plain_edges(EdgeSet& edges, Range rows, int64_t size, int64_t fanout,
                                UniformPicker picker) {
   constexpr int64_t kStep = 8;
@@ -283,7 +283,7 @@ void Sampler::pick_edges(size_t index, Range rows, int64_t first, Fanout fanout,
 
 // Reads each position's source into neighbours_, and replaces the position by its edge id.
 void Sampler::read_edges(const Csc& shared, int64_t* positions, int64_t count) {
-  const Csc csc = shared;  // A copy, which the stores below cannot alias.
+  const Csc csc = shared;  // The writes below cannot alias a copy.
   neighbours_.clear();
   int64_t* neighbours = neighbours_.extend(count);
   for (int64_t i = 0; i < count; ++i) {

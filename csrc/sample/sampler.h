@@ -16,7 +16,7 @@
 
 namespace salient {
 
-// One edge type, and how to sample it.
+// A relation is one edge type, and says how to sample it.
 struct Relation {
   size_t source_type = 0;
   size_t target_type = 0;
@@ -37,7 +37,8 @@ struct Options {
   bool strict_time = false;  // An edge at exactly its seed's time is too late.
   std::optional<int64_t> time_window;
   int64_t max_size = 0;  // The most seeds and edges, together, that a batch may have.
-  // Each hop expands every node so far, and sorts each one's edges by source. For one relation.
+  // Each hop expands every node so far, and sorts each one's edges by source. This needs a graph of
+  // one relation.
   bool layerwise = false;
 };
 
@@ -50,12 +51,13 @@ struct Request {
   Ids seed_times;               // One per seed; needed if any relation has times.
   std::vector<Links> excluded;  // One per relation, or none at all.
   uint64_t random_key = 0;
-  // The last hop's edges are picked, but join the batch only through `Destination::neighbors`.
-  // For a directional batch of one relation, with at least one hop.
+  // The last hop's edges are picked, but join the batch only through `Destination::neighbors`. This
+  // needs a directional batch of one relation, with at least one hop.
   bool cuts_last_hop = false;
 };
 
-// Where a result goes: one entry per node type and per relation, each of exactly the result's size.
+// This says where a result is written. It has one entry per node type and per relation, each of
+// exactly the result's size.
 struct Destination {
   struct Nodes {
     MutableIds ids;
@@ -64,7 +66,8 @@ struct Destination {
   std::vector<Nodes> nodes;
   std::vector<EdgeDestination> edges;  // For a layerwise batch, one per hop.
   Ids tree_labels;                     // What to write for each tree; if empty, its number.
-  // If the last hop was cut: every edge's source as a node's id, and each row's range of them.
+  // If the last hop was cut, these get every edge's source as a node's id, and each row's range of
+  // them.
   MutableIds neighbors;
   MutableIds neighbor_bounds;
 };
@@ -91,7 +94,7 @@ class Sampler {
   int64_t num_cut_edges() const { return is_cut_ ? neighbours_.size() : 0; }
 
  private:
-  // A node with more candidates than its fanout.
+  // This is a node with more candidates than its fanout.
   struct Crowded {
     Row number;
     Row first_edge;
