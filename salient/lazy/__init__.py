@@ -1,4 +1,5 @@
-"""`accelerate`: deferred tensors, the rules that defer an operation, and fusing.
+"""This package implements `salient.accelerate`. It defers a model's tensor operations, computes
+only the rows that are read, and fuses common patterns.
 
 `docs/architecture.md` describes how the modules here fit together.
 """

@@ -1,4 +1,4 @@
-"""`salient.accelerate` and `salient.explain`."""
+"""This module defines `salient.accelerate` and `salient.explain`."""
 
 import contextlib
 import threading
@@ -46,8 +46,11 @@ def accelerate(model: Model, *, trim_norm: bool = False) -> Model:
 
 
 def adopt(model: Module) -> None:
-    """Accelerates a model whose owner has not asked for it. Its copies and pickles are plain, and
-    calls that are too small to gain run as they are."""
+    """Accelerates a model whose owner has not asked for it.
+
+    Copies and pickles of the model are not accelerated, and calls that are too small to gain run
+    unchanged.
+    """
     _install(_unwrapped(model), _Adoption(trims_norm=False))
 
 
@@ -63,13 +66,15 @@ def is_accelerated(module: Module) -> bool:
 
 
 def explain(model: Module) -> Explanation:
-    """What the model's last call computed, layer by layer. Print it after the output is read.
+    """Returns a layer-by-layer report of what the model's last call computed.
 
-    It has the rows that each layer computed out of all its rows, what was fused, and the line of
-    code that needed every row, if one did.
+    Print the report after the output has been read, since reading is what computes the rows.
+
+    It shows how many of its rows each layer computed, what was fused, and the line of code that
+    needed every row, if one did.
 
     Args:
-        model: One that `salient.accelerate` was given.
+        model: A model that `salient.accelerate` was given.
     """
     entry = _entry_of(_unwrapped(model)) if isinstance(model, Module) else None
     if entry is None:
@@ -80,7 +85,7 @@ def explain(model: Module) -> Explanation:
 
 
 def deferring(function: Callable[..., Any]) -> Callable[..., Any]:
-    """The function with its work deferred, for those who must leave a user's model as it is."""
+    """Wraps a function so that its tensor operations are deferred, without changing any model."""
 
     def call(*args: Any, **kwargs: Any) -> Any:
         with Trace().recording():
@@ -90,7 +95,8 @@ def deferring(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def read_first_rows(outputs: Mapping[Any, Any], counts: Mapping[Any, int]) -> dict[Any, Any]:
-    """The first rows of several outputs, computed together. One without a count is read whole."""
+    """Computes the first `counts[key]` rows of each output, all in one pass. An output that has no
+    count is computed whole."""
     rows = dict(outputs)
     recorders = [value.recorder for value in outputs.values() if is_deferred(value)]
     with recorders[0].recording() if recorders else contextlib.nullcontext():
@@ -103,12 +109,13 @@ def read_first_rows(outputs: Mapping[Any, Any], counts: Mapping[Any, int]) -> di
 
 
 def computes_own_rows(module: Module) -> bool:
-    """The built-in models cut their layers themselves, so nothing of theirs is deferred."""
+    """Returns whether the module is a built-in model, which trims its layers itself and so has
+    nothing to defer."""
     return isinstance(module, LayeredModel | HeteroModel)
 
 
 class _Acceleration:
-    """What the modules of one accelerated model have in common."""
+    """This holds the settings and the state that all modules of one accelerated model share."""
 
     def __init__(self, trims_norm: bool) -> None:
         self.trims_norm = trims_norm
@@ -120,11 +127,12 @@ class _Acceleration:
         return _restore_acceleration, (_PICKLE_VERSION, self.trims_norm)
 
     def is_worthwhile(self, is_training: bool) -> bool:
-        """It is asked before each call of the whole model."""
+        """Returns whether to defer the next call of the whole model."""
         return True
 
     def trace_for(self, name: str) -> Trace:
-        """Modules that are called one after another share a trace, until one is called again."""
+        """Returns the trace in which to record a call of the module `name`. Modules that are called
+        one after another share a trace, until one of them is called again."""
         reference, called = getattr(self._threads, "latest", (lambda: None, set[str]()))
         trace: Trace | None = reference()
         if trace is None or name in called or "" in (name, *called):
@@ -137,13 +145,16 @@ class _Acceleration:
 
 
 class _Adoption(_Acceleration):
-    """Recording costs the host some milliseconds, which a small call that skips few rows never
-    wins back. After a few such calls the model runs plain for a while, and then tries again."""
+    """This is the state of a model that `adopt` accelerated, which defers only while that pays.
+
+    Recording costs the host some milliseconds, which a small call that skips few rows never wins
+    back. After a few such calls the model runs unchanged for a while, and then tries again.
+    """
 
     def __init__(self, trims_norm: bool) -> None:
         super().__init__(trims_norm)
         self._useless_calls = {True: 0, False: 0}
-        """How many came in a row, in training and in evaluation."""
+        """This counts the consecutive calls that gained nothing, by the value of `training`."""
         self._was_training: bool | None = None
 
     def is_worthwhile(self, is_training: bool) -> bool:
@@ -159,7 +170,7 @@ class _Adoption(_Acceleration):
 
 
 class _Entry:
-    """Takes the place of one module's `__call__`, by the attribute that `Module.compile` uses.
+    """An entry replaces one module's `__call__`, through the attribute that `Module.compile` uses.
 
     Unlike hooks, it cleans up after any exception, and TorchScript and `torch.fx` do not see it.
     """
@@ -205,7 +216,7 @@ def _install(model: Module, shared: _Acceleration) -> None:
         )
     for name, module in model.named_modules():
         # Each module that holds a layer starts a trace, since `model.encode(...)` calls only those.
-        has_layer = any(isinstance(part, MessagePassing) for part in module.modules())
+        has_layer = any(isinstance(submodule, MessagePassing) for submodule in module.modules())
         if has_layer or module is model:
             _Entry(module, name, shared)
 
@@ -220,7 +231,9 @@ def _restore_acceleration(version: int, trims_norm: bool) -> _Acceleration:
 
 
 def _entry_of(model: Module) -> _Entry | None:
-    return next((vars(part)[_ENTRY] for part in model.modules() if is_accelerated(part)), None)
+    return next(
+        (vars(module)[_ENTRY] for module in model.modules() if is_accelerated(module)), None
+    )
 
 
 def _unwrapped(model: Module) -> Module:
@@ -229,7 +242,8 @@ def _unwrapped(model: Module) -> Module:
 
 
 def is_transformed() -> bool:
-    """Whether a compiler, a tracer or `torch.func` is at work, which then sees the plain model."""
+    """Returns whether a compiler, a tracer or `torch.func` is active. Nothing is deferred then, so
+    that it sees the original model."""
     return bool(
         torch._C._dynamo.eval_frame.get_eval_frame_callback()
         or torch._C._are_functorch_transforms_active()

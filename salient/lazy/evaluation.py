@@ -1,4 +1,5 @@
-"""Computing rows of a deferred graph: demand goes back from the reader, and values come forth."""
+"""This module computes rows of a deferred graph. It walks from the outputs to the inputs to find
+the rows that each node must provide, and then computes those from the inputs on."""
 
 import contextlib
 import heapq
@@ -21,20 +22,23 @@ _MOST_UNCOVERED_READS = 4
 
 
 def evaluate(reads: Sequence[tuple[Node, Rows]], cause: str | None = None) -> list[Tensor]:
-    """The wanted rows of each node. `explain` blames `cause` if a layer has to compute all."""
+    """Returns the wanted rows of each node. If a layer has to compute all its rows, `explain`
+    reports `cause` as the reason."""
     with apart_from_the_caller():
         return EvaluationPlan(reads, keeps=True).run(cause)
 
 
 class EvaluationPlan:
-    """The steps that compute some reads. Every node has one, for all that is needed of it."""
+    """A plan lists the steps that compute the wanted rows of some nodes. Each node gets one step,
+    which covers the rows that all its readers need."""
 
     def __init__(self, reads: Sequence[tuple[Node, Rows]], *, keeps: bool) -> None:
-        """If it `keeps`, results that the program may ask for again stay on their nodes."""
+        """Plans the reads. With `keeps`, results that may be read again stay on their nodes."""
         self._reads, self._keeps = reads, keeps
         self._blocks: dict[Node, RowBlock] = {}
         self.steps: list[tuple[Node, Node, Step]] = []
-        """Each node with the one that computes it, and the step. The last runs first."""
+        """Each entry has a node, the fused node that computes it, and the step. The last entry runs
+        first."""
         demands: dict[Node, Rows] = {}
         waiting: list[tuple[int, int, Node]] = []
 
@@ -47,7 +51,7 @@ class EvaluationPlan:
 
         for read in reads:
             demand(*read)
-        while waiting:  # The deepest goes first, since all its readers have then been heard.
+        while waiting:  # The deepest goes first, since all its readers' demands are known by then.
             node = heapq.heappop(waiting)[2]
             for need in self._add(node, demands[node]):
                 demand(*need)
@@ -74,7 +78,8 @@ class EvaluationPlan:
             return [blocks[node].take(rows) for node, rows in self._reads]
 
     def _add(self, node: Node, rows: Rows) -> Sequence[tuple[Node, Rows]]:
-        """Provides for those rows of the node, and returns what that needs."""
+        """Plans a step for those rows unless the node has kept them, and returns the rows that the
+        step needs of other nodes."""
         kept = node.kept_block()
         if kept is not None and kept.rows.covers(rows):
             self._blocks[node] = kept
@@ -94,7 +99,8 @@ def run_step(node: Node, step: Step, blocks: Sequence[RowBlock]) -> Tensor:
 
 @contextlib.contextmanager
 def apart_from_the_caller() -> Iterator[None]:
-    """Deferred work belongs to the call that deferred it, and not to whoever reads its result."""
+    """Suspends the caller's `__torch_function__` handling, inference mode and saved-tensor hooks.
+    Deferred work belongs to the call that deferred it, and not to whoever reads its result."""
     with contextlib.ExitStack() as stack:
         stack.enter_context(torch._C.DisableTorchFunction())
         if torch.is_inference_mode_enabled():
@@ -105,7 +111,8 @@ def apart_from_the_caller() -> Iterator[None]:
 
 
 def are_saved_tensors_hooked() -> bool:
-    """They are within `checkpoint`, whose two passes must save the same tensors."""
+    """Returns whether saved-tensor hooks are active, as they are within `checkpoint`, whose two
+    passes must save the same tensors."""
     hooks: Any = torch._C._autograd
     if not hooks._saved_tensors_hooks_is_enabled():
         return False
@@ -119,6 +126,7 @@ def are_saved_tensors_hooked() -> bool:
 
 
 def _is_better_whole(node: Node, rows: Rows, kept: RowBlock | None) -> bool:
+    """Returns whether computing all of the node's rows is likely to be cheaper than `rows`."""
     if kept is None:
         return rows.spans is None and rows.count > _FRACTION_WORTH_PICKING * node.size
     node.uncovered_reads += 1
@@ -136,7 +144,7 @@ def _keep(node: Node, fused: Node, block: RowBlock) -> None:
 def _report(node: Node, step: Step, cause: str | None) -> None:
     if (layer := node.layer) is None:
         return
-    layer.fused += [part for part in step.fused if part not in layer.fused]
+    layer.fused += [description for description in step.fused if description not in layer.fused]
     if node.is_layer_result:
         layer.computed_rows = min(layer.computed_rows + step.rows.count, layer.total_rows)
         if step.rows.count == node.size and layer.whole_because is None:

@@ -1,4 +1,5 @@
-"""Nodes that stand in for several of the deferred graph's, and compute their values faster."""
+"""This module defines fused nodes, each of which replaces several nodes of a deferred graph and
+computes their result faster."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -16,13 +17,13 @@ _NO_DROPOUT = Dropout(None, 0.0)
 
 
 def may_bypass(node: Node, reader: Node) -> bool:
-    """Whether `reader` may compute from the node's operands, and leave the node itself out."""
+    """Returns whether `reader` may compute from the node's operands, and skip the node itself."""
     is_wanted = node.is_held or node.is_computed or node.fused is not None
     return not is_wanted and node.modes == reader.modes
 
 
 class Activated(NamedTuple):
-    """A node, seen as a ReLU and dropout applied to `x`."""
+    """This describes a node as a ReLU and dropout that are applied to `x`."""
 
     x: Node
     slope: float
@@ -47,7 +48,8 @@ class Activated(NamedTuple):
 
 
 class Messages(NamedTuple):
-    """Each edge's message is its source's row of `x`, perhaps times a weight for each head."""
+    """This describes messages that are each their source's row of `x`, optionally multiplied by a
+    weight for each edge and head."""
 
     x: Node
     weights: Node | None
@@ -61,16 +63,16 @@ class Messages(NamedTuple):
 
     @property
     def has_fixed_weights(self) -> bool:
-        """Whether there is at most one weight for each edge, which needs no gradient."""
+        """Returns whether each edge has at most one weight, and that weight needs no gradient."""
         return self.weights is None or (self.heads == 1 and not self.weights.sample.requires_grad)
 
 
 class Aggregation(Node):
-    """A gather, a weighting and a scatter, without a row of features for each edge."""
+    """This node gathers, weights and scatters rows, without making a row of features per edge."""
 
     def __init__(self, original: Node, sample: Tensor, messages: Messages) -> None:
-        """Each head sums its own columns of `messages.x`, or all of them if `sample` has room for
-        that."""
+        """Replaces the scatter `original`. Each head sums its own columns of `messages.x`, or all
+        of the columns if `sample` is wide enough for that."""
         x, weights = messages.x, messages.weights
         super().__init__(sample, 0, original.size, [x] if weights is None else [x, weights])
         self.messages, self.follows_scatter = messages, True
@@ -97,7 +99,9 @@ class Aggregation(Node):
                 width = self.sample.shape[1:].numel() // messages.heads
                 out = operators.sum_by_head(values, by_edge, ids, selection, width, dtype)
             else:
-                activation = activated and activation_of(block.rows, *activated[1:])
+                activation = None
+                if activated is not None:
+                    activation = activation_of(block.rows, activated.slope, activated.dropout)
                 by_edge = None if by_edge is None else by_edge.squeeze(1)
                 out = operators.sum_neighbors(
                     values, ids, selection, by_edge, activation, is_mean=is_mean, dtype=dtype
@@ -112,14 +116,17 @@ class Aggregation(Node):
 
 
 class Product(NamedTuple):
+    """This describes the matrix product of the rows of `x` with a constant weight."""
+
     x: Node
     weight: Node
     is_transposed: bool
-    """Whether the weight is `[in, out]`, as `matmul` takes it, and not as `linear` does."""
+    """This is true if the weight is `[in, out]`, as `matmul` takes it, and false if it is `[out,
+    in]`, as `linear` does."""
 
 
 class LinearSum(Node):
-    """Matrix products, other matrices and biases, added up in one block of memory."""
+    """This node adds up matrix products, other matrices and biases in one block of memory."""
 
     def __init__(
         self,

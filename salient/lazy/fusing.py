@@ -1,4 +1,4 @@
-"""Finding the patterns in a deferred graph for which there is a faster node.
+"""This module finds the patterns in a deferred graph for which there is a faster, fused node.
 
 The patterns are made of plain operations, so they match a user's own layer as they match PyG's.
 """
@@ -25,7 +25,7 @@ _PROJECTS_FIRST = "the linear map before aggregating"
 
 
 def fuse(node: Node, rows: Rows) -> Node:
-    """The fastest known way to compute those rows, which may be the node itself."""
+    """Returns the fastest known node that computes those rows, which may be the node itself."""
     if node.fused is not None:
         return node.fused
     if node.axis != 0 or node.name not in _PATTERNS or not has_kernels_for(node.sample):
@@ -43,7 +43,8 @@ def _fuse_dropout(node: Node, rows: Rows) -> Node | None:
 
 
 def _fuse_aggregation(node: Node, rows: Rows) -> Node | None:
-    """A sum or mean of messages. A linear map before it moves behind it, if that is less work."""
+    """Fuses a sum or mean of messages. A linear map that comes before the aggregation moves after
+    it, if that is less work."""
     if (found := _find_messages(node)) is None:
         return None
     scatter, messages = found
@@ -76,7 +77,8 @@ def _project_heads(node: Node, sums: Node, product: Product, heads: int) -> Node
 
 
 def _fuse_product(node: Node, rows: Rows) -> Node | None:
-    """A linear map. It moves before the aggregation of its input, if that is less work."""
+    """Fuses a linear map. If its input is an aggregation, the map moves before that when this is
+    less work."""
     if (product := _find_product(node)) is None:
         return None
     biases = node.operands[2:]
@@ -90,7 +92,7 @@ def _fuse_product(node: Node, rows: Rows) -> Node | None:
 
 
 def _fuse_addition(node: Node, rows: Rows) -> Node | None:
-    """A sum of two terms, or of the tensors in a stack, which takes in their linear maps."""
+    """Fuses a sum of two terms, or of the tensors in a stack, with the terms' linear maps."""
     terms = node.operands
     if node.name == "sum":
         stack = terms[0]
@@ -117,14 +119,17 @@ def _fuse_addition(node: Node, rows: Rows) -> Node | None:
 
 
 def _fold_scores(node: Node) -> Node | None:
-    """GAT's scores, `(linear(x).view(-1, H, C) * attention).sum(-1)`, are linear in x."""
+    """Computes GAT's scores, `(linear(x).view(-1, H, C) * attention).sum(-1)`, as one linear map of
+    `x`, by folding `attention` into the weight."""
     scaled = node.operands[0]
     if node.options != (2,) or scaled.sample.dim() != 3 or not _is_plain(scaled, "mul", node):
         return None
     by_head, attention = sorted(scaled.operands, key=lambda factor: factor.is_constant)
     projected, (_, heads, channels) = _inner(by_head, "reshape", node), scaled.sample.shape
-    product = _find_product(projected) if projected and may_bypass(projected, node) else None
-    if projected is None or product is None or len(projected.operands) != 2:
+    if projected is None or not may_bypass(projected, node):
+        return None
+    product = _find_product(projected)
+    if product is None or len(projected.operands) != 2:
         return None
     shapes = by_head.sample.shape[1:], attention.sample.shape[-2:]
     if not attention.is_constant or shapes != ((heads, channels),) * 2:
@@ -152,7 +157,8 @@ _PATTERNS = {
 
 
 def _find_messages(node: Node) -> tuple[Scatter, Messages] | None:
-    """If the node is a sum or a mean of gathered rows, its scatter and what that adds up."""
+    """Returns the node's scatter and its messages if the node is a sum or a mean of gathered rows,
+    and otherwise None."""
     if node.name == "div":
         if len(node.operands) != 2 or node.options or not may_bypass(node.operands[0], node):
             return None
@@ -190,7 +196,8 @@ def _is_gathered(node: Node, scatter: Node) -> bool:
 
 
 def _are_edge_weights(node: Node, scatter: Node) -> bool:
-    """Weights have the shape `[E, 1]`, or `[E, heads, 1]` or `[E, 1, 1]` for several heads."""
+    """Returns whether the node can be the weights of the scatter's messages. These have the shape
+    `[E, 1]`, or `[E, heads, 1]` or `[E, 1, 1]` for several heads."""
     shape, wanted = node.sample.shape, scatter.sample.shape
     if node.is_constant or len(shape) != len(wanted) or not has_kernels_for(node.sample):
         return False
@@ -198,7 +205,7 @@ def _are_edge_weights(node: Node, scatter: Node) -> bool:
 
 
 def _is_degree(node: Node, scatter: Scatter) -> bool:
-    """Whether the node counts the scatter's messages to each row, but is at least 1."""
+    """Returns whether the node is the in-degree of the scatter's targets, clamped to at least 1."""
     while node.name in ("expand", "reshape") and node.axis == 0:
         node = node.operands[0]
     if node.name != "at_least" or node.options != (1,) or node.sample.dim() != 1:
@@ -228,7 +235,7 @@ def _find_product(node: Node) -> Product | None:
 
 
 def _is_less_work_first(messages: Messages, product: Product, node: Node, rows: Rows) -> bool:
-    """Whether aggregating before the linear map is less work than after it."""
+    """Returns whether aggregating before the linear map is less work than aggregating after it."""
     edges = messages.targets.length
     if rows.count < node.size:
         edges = messages.targets.select(rows, node.size).edges.count
@@ -245,16 +252,18 @@ def _is_addend(node: Node, like: Tensor, *, may_cast: bool = False) -> bool:
 
 
 def _is_private(node: Node, reader: Node) -> bool:
-    """Whether nothing but `reader` can want the node's values."""
+    """Returns whether nothing but `reader` can need the node's values."""
     return node.uses == 1 and may_bypass(node, reader)
 
 
 def _is_plain(node: Node, name: str, reader: Node) -> bool:
-    """Whether the node is that operation on two tensors, with no other argument."""
+    """Returns whether the node is the operation `name` on two tensors, with no other argument, and
+    `reader` may bypass it."""
     is_binary = node.name == name and len(node.operands) == 2 and not node.options
     return is_binary and may_bypass(node, reader)
 
 
 def _inner(node: Node, name: str, reader: Node) -> Node | None:
+    """Returns the node's input if the node is the operation `name` and `reader` may bypass it."""
     is_match = node.name == name and may_bypass(node, reader) and node.operands[0].axis == 0
     return node.operands[0] if is_match else None

@@ -1,4 +1,5 @@
-"""Following `edge_index` through what layers do to it, such as removing and adding self-loops."""
+"""This module follows `edge_index` through what layers do to it, such as removing and adding
+self-loops."""
 
 from itertools import accumulate
 from typing import Any, NamedTuple
@@ -23,7 +24,7 @@ _REPEAT_IDS = ("reshape", "expand", "repeat", *_KEEP_EVERY_ID)
 
 
 class _Place(NamedTuple):
-    """Where a vector lies in a tensor whose ranges a loader noted."""
+    """A place says where a vector of ids lies within a tensor whose ranges a loader noted."""
 
     noted: IndexRanges
     run: int
@@ -31,7 +32,7 @@ class _Place(NamedTuple):
 
 
 class IndexTracing:
-    """Gives equal vectors one `Index`, so that layers share what is found out about it."""
+    """This gives equal vectors of ids one `Index`, so that layers reuse what is known about it."""
 
     def __init__(self, trace: OperationRecorder) -> None:
         self._trace = trace
@@ -40,11 +41,12 @@ class IndexTracing:
         self._without_loops: dict[frozenset[Index], Mask] = {}
 
     def forget(self) -> None:
-        """Ends the sharing, after which a vector may have been written to."""
+        """Forgets the vectors that it has seen, since they may be written to afterwards."""
         self._vectors.clear()
 
     def of_tensor(self, ids: Tensor, axis: int) -> tuple[Index, ...] | None:
-        """`Node.indexes` for a plain tensor, if it is laid out as ids are."""
+        """Returns `Node.indexes` for a plain tensor, or None if the tensor is neither one vector of
+        ids, perhaps expanded, nor a `[2, E]` pair of them."""
         if ids.dtype not in ID_DTYPES:
             return None
         others = [dim for dim in range(ids.dim()) if dim != axis]
@@ -56,12 +58,13 @@ class IndexTracing:
         return None
 
     def of_node(self, node: Node) -> tuple[Index, ...] | None:
+        """Returns the node's indexes, which it derives from those of the operands if it can."""
         if node.indexes is None and node.operands and node.sample.dtype in ID_DTYPES:
             node.indexes = self._derive(node)
         return node.indexes
 
     def mask_of(self, node: Node, source: Node) -> Mask:
-        """The boolean vector `node`, as a mask over the rows of `source`."""
+        """Returns the boolean vector `node` as a mask over the rows of `source`."""
         if node.name == "__invert__":
             return self.mask_of(node.operands[0], source).inverted()
         ends = [self.of_node(operand) or () for operand in node.operands]
@@ -77,13 +80,10 @@ class IndexTracing:
     def _of_vector(self, ids: Tensor, given: Tensor) -> Index:
         version = None if ids.is_inference() else ids._version
         key = ids.data_ptr(), len(ids), ids.stride(0), ids.dtype, ids.device, version
-        if (
-            key not in self._vectors
-        ):  # The entry holds the tensor, whose address thus stays its own.
-            self._vectors[key] = (
-                ids,
-                self._new_index(ids, given if given._base is None else given._base),
-            )
+        if key not in self._vectors:
+            base = given if given._base is None else given._base
+            # The entry keeps the tensor alive, so that no other tensor gets its address.
+            self._vectors[key] = ids, self._new_index(ids, base)
         return self._vectors[key][1]
 
     def _new_index(self, ids: Tensor, base: Tensor) -> Index:
@@ -107,16 +107,17 @@ class IndexTracing:
         return index
 
     def _derive(self, node: Node) -> tuple[Index, ...] | None:
-        parts = [self.of_node(operand) or () for operand in node.operands]
-        if not all(parts):
+        by_operand = [self.of_node(operand) or () for operand in node.operands]
+        if not all(by_operand):
             return None
-        first, is_pair = parts[0], node.shape[:-1] == (2,) and node.axis == 1
+        first, is_pair = by_operand[0], node.shape[:-1] == (2,) and node.axis == 1
         if isinstance(node, Gather):
             return None if node.mask is None else tuple(map(node.mask.of, first))
         if isinstance(node, Concatenation):
-            count = max(map(len, parts))
+            count = max(map(len, by_operand))
             return tuple(
-                JoinedIndex([part[at % len(part)] for part in parts]) for at in range(count)
+                JoinedIndex([indexes[row % len(indexes)] for indexes in by_operand])
+                for row in range(count)
             )
         if isinstance(node, Slice):
             return first if node.size == node.operands[0].size else None
@@ -125,11 +126,12 @@ class IndexTracing:
         if node.name in ("select", "unbind") and node.options[:-1] == (0,):
             return (first[node.options[-1] % len(first)],)
         if node.name == "stack" and is_pair:
-            return first[0], parts[1][0]
+            return first[0], by_operand[1][0]
         return first[::-1] if node.name == "flip" and is_pair else None
 
     def _noted_loops(self, node: Node, pair: frozenset[Index]) -> Mask | None:
-        """The loader has counted each hop's self-loops, so the host need not wait for that."""
+        """Returns the mask that drops self-loops, if the loader has counted those of each hop. The
+        host then need not wait for the device to count them."""
         places = [self._places[index] for index in pair if index in self._places]
         if sorted((place.run, place.start) for place in places) != [(0, 0), (1, 0)]:
             return None
@@ -149,12 +151,12 @@ class IndexTracing:
         return Mask.counted(self._values(node), ends)
 
     def _values(self, node: Node) -> Tensor:
-        """A copy, since the program may go on to write to its mask."""
+        """Computes the node and returns a copy, since the program may later write to its mask."""
         return self._trace.compute_whole([node], None)[0].clone()
 
 
 def _likely_rows(ids: Tensor, base: Tensor) -> int:
-    """Guesses how many of the first rows will be read, or gives 0.
+    """Guesses how many of the first rows will be read, and returns 0 if it cannot tell.
 
     A link decoder reads `z[edge_label_index[0]]` and then `z[edge_label_index[1]]`. Both are views
     of one tensor of small ids, so computing the rows of all its ids at once saves a second pass.

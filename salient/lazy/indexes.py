@@ -1,4 +1,4 @@
-"""Vectors of node ids, such as the sources or the targets of a graph's edges.
+"""This module represents vectors of node ids, such as the sources or the targets of edges.
 
 An index answers the two questions that carry a demand for rows through a layer: which edges end at
 these nodes, and which nodes do those edges start from?
@@ -26,25 +26,26 @@ _SCANS_BEFORE_SORTING = 16
 
 
 class Selection:
-    """The edges whose entry in an index is among some rows, which are their targets."""
+    """A selection holds some target rows, and the edges whose entry in an index is among them."""
 
     def __init__(self, index: "Index", targets: Rows, edges: Rows) -> None:
         self.targets, self.edges = targets, edges
         self.positions = targets.positions_of(index.take(edges)).contiguous()
-        """Where each edge's target stands among `targets`."""
+        """This holds the position of each edge's target among `targets`."""
         self._index = weakref.proxy(index)
 
     @functools.cached_property
     def grouping(self) -> tuple[Tensor | None, Tensor]:
-        """The order that sorts the edges by target, unless they are sorted, and then the bounds of
-        each target's edges."""
+        """Returns the permutation that sorts the edges by target, or None if they are sorted
+        already, and the bounds of each target's edges in that order."""
         if self._index.is_ascending:
             return None, bounds_of(self.positions, self.targets.count)
         return backend_for(self.positions).group_by(self.positions, self.targets.count)
 
 
 class Index(abc.ABC):
-    """A vector of ids. Its positions are called edges, though they may also be a reader's rows."""
+    """An index is a vector of ids. Its positions are called edges, even where they are the rows
+    that a caller picks from an output."""
 
     def __init__(self, length: int, device: torch.device) -> None:
         self.length, self.device = length, device
@@ -53,26 +54,26 @@ class Index(abc.ABC):
     @property
     @abc.abstractmethod
     def is_ascending(self) -> bool:
-        """Whether the ids are known to be sorted."""
+        """Returns whether the ids are known to be sorted."""
 
     @abc.abstractmethod
     def fits(self, size: int) -> bool:
-        """Whether every id is at least 0 and below `size`."""
+        """Returns whether every id is at least 0 and below `size`."""
 
     @abc.abstractmethod
     def take(self, edges: Rows) -> Tensor:
-        """The ids at those positions."""
+        """Returns the ids at the positions `edges`."""
 
     @abc.abstractmethod
     def edges_into(self, targets: Rows) -> Rows:
-        """The positions whose id is among `targets`, which `widen` has given."""
+        """Returns the positions whose id is among `targets`, which must come from `widen`."""
 
     def widen(self, targets: Rows) -> Rows:
         """Extends `targets` to whole hops, if that spares reading the ids back from a GPU."""
         return targets
 
     def select(self, targets: Rows, size: int) -> Selection:
-        """The edges into `targets`, or into some more of the `size` rows."""
+        """Selects the edges into `targets`, which it may widen to more of the `size` rows."""
         for asked, selection in self._selections:
             for known in (asked, selection.targets):
                 if known is targets or (known.spans is not None and known.spans == targets.spans):
@@ -87,7 +88,7 @@ class Index(abc.ABC):
         return selection
 
     def rows_at(self, edges: Rows, size: int) -> Rows:
-        """Rows below `size` that include the ids at those positions."""
+        """Returns a set of rows below `size` that includes the ids at the positions `edges`."""
         for _, selection in self._selections:
             is_same = selection.edges is edges or (
                 edges.spans is not None and edges.spans == selection.edges.spans
@@ -98,7 +99,7 @@ class Index(abc.ABC):
         return self._find_rows_at(edges, size)
 
     def masked(self, mask: "Mask") -> "Index":
-        """The index without the positions that the mask drops."""
+        """Returns the index without the positions that the mask drops."""
         ids = self.take(Rows.first(self.length))
         return TensorIndex(InputSnapshot(mask.apply(ids)), self.device)
 
@@ -113,10 +114,12 @@ class Index(abc.ABC):
 
 
 class TensorIndex(Index):
-    """Ids of which nothing is known until they are read. On a GPU, that makes the host wait."""
+    """This index knows nothing of its ids until it reads them, which on a GPU makes the host
+    wait."""
 
     def __init__(self, ids: InputSnapshot, device: torch.device, likely_rows: int = 0) -> None:
-        """Readers who ask for any of the first `likely_rows` will probably ask for them all."""
+        """Wraps the ids. `likely_rows` is a hint that a reader of any of that many first rows will
+        probably read them all."""
         super().__init__(len(ids.get()), device)
         self._ids, self._likely_rows, self._scans = ids, likely_rows, 0
 
@@ -172,7 +175,8 @@ class TensorIndex(Index):
 
 
 class RangedIndex(TensorIndex):
-    """Ids on a device whose ranges the host knows, from a loader's hop counts."""
+    """This index has its ids on a device, but the host knows their ranges from a loader's hop
+    counts."""
 
     def __init__(self, ids: InputSnapshot, ranges: Ranges) -> None:
         super().__init__(ids, ids.get().device)
@@ -216,12 +220,14 @@ class RangedIndex(TensorIndex):
         return [
             segment
             for segment in self.segments
-            if any(a < segment.high and segment.low < b for a, b in targets.spans or ())
+            if any(
+                start < segment.high and segment.low < stop for start, stop in targets.spans or ()
+            )
         ]
 
 
 class CountingIndex(Index):
-    """The ids 0, 1, 2 and so on, which are both ends of the self-loops that a layer adds."""
+    """This index holds 0, 1, 2 and so on, as both ends of the self-loops that a layer adds do."""
 
     is_ascending = True
 
@@ -239,7 +245,8 @@ class CountingIndex(Index):
 
 
 class CompressedIndex(Index):
-    """Ascending ids, of which `t` takes the positions from `offsets[t]` up to `offsets[t + 1]`."""
+    """This index holds ascending ids in CSR form: the id `t` fills the positions from `offsets[t]`
+    up to `offsets[t + 1]`."""
 
     is_ascending = True
 
@@ -264,7 +271,9 @@ class CompressedIndex(Index):
     def edges_into(self, targets: Rows) -> Rows:
         offsets, targets = self.offsets, targets.within(0, len(self.offsets) - 1)
         if targets.spans is not None:
-            return Rows.of_spans((int(offsets[a]), int(offsets[b])) for a, b in targets.spans)
+            return Rows.of_spans(
+                (int(offsets[start]), int(offsets[stop])) for start, stop in targets.spans
+            )
         ids = targets.ids(offsets.device)
         starts, counts = offsets[ids], offsets[ids + 1] - offsets[ids]
         edges = (starts - counts.cumsum(0) + counts).repeat_interleave(counts)
@@ -275,41 +284,46 @@ class CompressedIndex(Index):
 
 
 class JoinedIndex(Index):
-    """Several indexes, one after another."""
+    """This index is the concatenation of several others."""
 
     is_ascending = False
 
-    def __init__(self, parts: Sequence[Index]) -> None:
-        ends = [0, *accumulate(part.length for part in parts)]
-        super().__init__(ends[-1], parts[0].device)
-        self._parts = list(zip(parts, ends, ends[1:], strict=False))
+    def __init__(self, indexes: Sequence[Index]) -> None:
+        ends = [0, *accumulate(index.length for index in indexes)]
+        super().__init__(ends[-1], indexes[0].device)
+        self._parts = list(zip(indexes, ends, ends[1:], strict=False))
 
     def fits(self, size: int) -> bool:
-        return all(part.fits(size) for part, _, _ in self._parts)
+        return all(index.fits(size) for index, _, _ in self._parts)
 
     def take(self, edges: Rows) -> Tensor:
-        return torch.cat([part.take(edges.within(a, b)) for part, a, b in self._parts])
+        return torch.cat(
+            [index.take(edges.within(start, stop)) for index, start, stop in self._parts]
+        )
 
     def widen(self, targets: Rows) -> Rows:
         widened = targets
-        for part, _, _ in self._parts:
-            widened = part.widen(widened)
+        for index, _, _ in self._parts:
+            widened = index.widen(widened)
         return targets if widened is targets else self.widen(widened)
 
     def edges_into(self, targets: Rows) -> Rows:
-        found = (part.edges_into(targets).shifted(start) for part, start, _ in self._parts)
+        found = (index.edges_into(targets).shifted(start) for index, start, _ in self._parts)
         return functools.reduce(Rows.__or__, found)
 
     def _find_rows_at(self, edges: Rows, size: int) -> Rows:
-        found = (part.rows_at(edges.within(a, b), size) for part, a, b in self._parts)
+        found = (
+            index.rows_at(edges.within(start, stop), size) for index, start, stop in self._parts
+        )
         return functools.reduce(Rows.__or__, found)
 
 
 class Mask:
-    """A boolean vector that keeps some edges, such as those that are not self-loops."""
+    """A mask is a boolean vector that keeps some edges, such as those that are not self-loops."""
 
     def __init__(self, is_kept: Tensor, kept_before: dict[int, int]) -> None:
-        """`kept_before` counts the kept edges before some positions, the last being the end."""
+        """Wraps `is_kept`. `kept_before` maps some positions, which must include the vector's
+        length, to the number of kept edges before them."""
         self._is_kept, self._kept_before = is_kept, kept_before
         self.count = kept_before[len(is_kept)]
         self.keeps_all = self.count == len(is_kept)
@@ -317,9 +331,10 @@ class Mask:
 
     @classmethod
     def counted(cls, is_kept: Tensor, positions: Sequence[int] = ()) -> "Mask":
-        """On a GPU the host waits once, as it does whenever a mask selects."""
+        """Makes a mask by counting the kept edges before each of `positions`. On a GPU the host
+        waits once, as it does for any boolean indexing."""
         ends = sorted({0, *positions, len(is_kept)})
-        counts = [is_kept[a:b].count_nonzero() for a, b in pairwise(ends)]
+        counts = [is_kept[start:stop].count_nonzero() for start, stop in pairwise(ends)]
         totals = accumulate(torch.stack(counts).tolist() if counts else [], initial=0)
         return cls(is_kept, dict(zip(ends, totals, strict=True)))
 
@@ -327,7 +342,8 @@ class Mask:
         return Mask(~self._is_kept, {end: end - kept for end, kept in self._kept_before.items()})
 
     def of(self, index: Index) -> Index:
-        """The index without the dropped edges. Every layer that asks gets the same one."""
+        """Returns the index without the dropped edges. Every layer that asks gets the same
+        object."""
         if index not in self._masked:
             self._masked[index] = index if self.keeps_all else index.masked(self)
         return self._masked[index]
@@ -338,24 +354,30 @@ class Mask:
         return ids.index_select(0, self._positions)
 
     def count_before(self, positions: Tensor) -> Tensor:
+        """Returns the number of kept edges before each of `positions`."""
         dropped = (~self._is_kept).nonzero().squeeze(1).to(positions.device)
         return positions - torch.searchsorted(dropped, positions)
 
     def shrink(self, segments: Sequence[Segment]) -> tuple[Segment, ...] | None:
-        """The segments without the dropped edges, if the host knows how many each has."""
+        """Returns the segments without the dropped edges, or None if the host does not know how
+        many each of them has."""
         before = self._kept_before
         if not all(start in before and stop in before for start, stop, _, _ in segments):
             return None
-        return tuple(Segment(before[a], before[b], low, high) for a, b, low, high in segments)
+        return tuple(
+            Segment(before[start], before[stop], low, high) for start, stop, low, high in segments
+        )
 
     def as_index(self, device: torch.device) -> Index:
-        """The positions of the kept edges."""
+        """Returns the positions of the kept edges as an index."""
         if self.keeps_all:
             return CountingIndex(self.count, device)
         if self._is_kept.is_cpu:
             return TensorIndex(InputSnapshot(self._positions), device)
         ends = sorted(self._kept_before)
-        segments = self.shrink([Segment(a, b, a, b) for a, b in pairwise(ends)])
+        segments = self.shrink(
+            [Segment(start, stop, start, stop) for start, stop in pairwise(ends)]
+        )
         return RangedIndex(
             InputSnapshot(self._positions), Ranges(segments or (), is_ascending=True)
         )

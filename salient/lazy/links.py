@@ -1,4 +1,4 @@
-"""Giving a deferred tensor its place in autograd's graph.
+"""This module gives a deferred tensor its place in autograd's graph.
 
 Rows that are read bring their own graph. But a custom `autograd.Function`, TorchScript and DDP take
 a tensor's `grad_fn` without asking, so a deferred tensor has one that is right if it is ever used.
@@ -15,11 +15,13 @@ from salient.lazy.rows import RowBlock
 
 
 class Deferral(torch.autograd.Function):
-    """Stands for one deferred operation. Its backward pass computes that operation whole."""
+    """This function stands for one deferred operation. Its backward pass computes all rows of that
+    operation."""
 
     @staticmethod
     def forward(ctx: Any, node: Node, out: Any, *operands: Tensor) -> Tensor:
-        """`out` makes the result, or is the operand that the operation has written to."""
+        """Returns the result of calling `out`, or `out` itself if it is the tensor that an in-place
+        operation wrote to."""
         ctx.node = node
         ctx.set_materialize_grads(False)
         if isinstance(out, Tensor):
@@ -35,10 +37,16 @@ class Deferral(torch.autograd.Function):
             values = evaluate([(operand, operand.all_rows) for operand in node.operands])
             is_differentiable = torch.is_grad_enabled()
             with apart_from_the_caller(), torch.enable_grad():
-                # Views, at which the gradient stops, whatever the operands have in common.
-                inputs = {a: value[...] for a, value in zip(node.operands, values, strict=True)}
+                # The gradient stops at these views, even if one operand depends on another.
+                inputs = {
+                    operand: value[...]
+                    for operand, value in zip(node.operands, values, strict=True)
+                }
                 step = node.plan(node.all_rows)
-                given = [RowBlock(a.all_rows, inputs[a], a.axis) for a, _ in step.needs]
+                given = [
+                    RowBlock(operand.all_rows, inputs[operand], operand.axis)
+                    for operand, _ in step.needs
+                ]
                 out = run_step(node, step, given)
                 inputs = {operand: view for operand, view in inputs.items() if view.requires_grad}
             found = torch.autograd.grad(
@@ -49,7 +57,8 @@ class Deferral(torch.autograd.Function):
 
 
 class Overwrite(torch.autograd.Function):
-    """Makes a deferred tensor's gradient go to the computed tensor that it now stands for."""
+    """This function sends a deferred tensor's gradient to the computed tensor that it stands
+    for."""
 
     @staticmethod
     def forward(ctx: Any, deferred: Tensor, computed: Tensor) -> Tensor:
@@ -63,7 +72,8 @@ class Overwrite(torch.autograd.Function):
 
 
 class Adopt(torch.autograd.Function):
-    """Gives computed values the history of a deferred tensor that a custom function returned."""
+    """This function gives computed values the autograd history of a deferred tensor that a custom
+    function returned."""
 
     @staticmethod
     def forward(ctx: Any, deferred: Tensor, values: list[Tensor]) -> Tensor:
@@ -75,7 +85,8 @@ class Adopt(torch.autograd.Function):
 
 
 class Visit(torch.autograd.Function):
-    """A zero whose backward pass visits a deferred tensor's history, but brings it no gradient."""
+    """This function returns a zero whose backward pass visits a deferred tensor's history, but
+    brings it no gradient."""
 
     @staticmethod
     def forward(ctx: Any, deferred: Tensor) -> Tensor:

@@ -1,4 +1,5 @@
-"""The deferred graph: a node for each tensor that has not been computed yet.
+"""This module defines the deferred graph, which has a node for each tensor that has not been
+computed yet.
 
 Every node has one axis of rows. Asked for some of them, it plans a step: the rows that it needs of
 its operands, and how to compute its own from those.
@@ -25,7 +26,7 @@ from salient.nn.backends import Activation, Dropout
 
 
 class Modes(NamedTuple):
-    """The state of `no_grad` and autocast under which an operation was called."""
+    """This records the state of `no_grad` and autocast under which an operation was called."""
 
     device_type: str
     has_grad: bool
@@ -49,43 +50,50 @@ class Modes(NamedTuple):
 
 
 class Step(NamedTuple):
+    """A step says how to compute some rows of a node from rows of its operands."""
+
     rows: Rows
-    """The rows that it computes, which include those that were asked for."""
+    """The step computes these rows, which include those that were asked for."""
     needs: Sequence[tuple["Node", Rows]]
     run: Callable[..., Tensor]
-    """It takes a `RowBlock` for each of the needs, which may have more rows than were needed."""
+    """This function takes a `RowBlock` for each of `needs`, which may have more rows than were
+    needed."""
     fused: Sequence[str] = ()
-    """What `explain` says of it."""
+    """`explain` lists these descriptions of what the step fuses."""
 
 
 class Node:
+    """A node stands for a tensor whose `size` rows lie along `axis`, and can compute any of
+    them."""
+
     name = ""
-    """The operation, for those who look for a pattern."""
+    """This names the operation, so that fusing can recognise patterns."""
     options: tuple[Any, ...] = ()
-    """Its arguments that are not tensors."""
+    """These are the operation's arguments that are not tensors."""
     is_constant = False
-    """Whether it has no rows, so that whoever reads it needs all of it."""
+    """A constant, such as a weight, has no rows, so whoever reads it needs all of it."""
     layer: LayerReport | None = None
-    """The layer in whose call it was made."""
+    """This is the report of the layer in whose call the node was made."""
     is_layer_result = False
-    """Whether its rows are the ones that `explain` counts for its layer."""
+    """This is true if `explain` counts the node's rows as those of its layer."""
     indexes: tuple[Index, ...] | None = None
-    """For ids: one index that all its columns repeat, or one for each row of a `[2, E]` tensor."""
+    """A tensor of ids has one index, which all its columns repeat. If its shape is `[2, E]`, it has
+    one for each of the two rows."""
     fused: "Node | None" = None
-    """A faster node with the same values, if that was chosen once for all reads."""
+    """This is a faster node with the same values, if one was chosen for all reads."""
     depth: int
     follows_gather: bool
     follows_scatter: bool
     uses = 0
     uncovered_reads = 0
     was_cut = False
-    """Whether some of its rows were computed without the rest."""
+    """This is true if some of the node's rows were computed without the rest."""
     _kept: tuple[Rows, InputSnapshot] | None = None
     _holder: "weakref.ref[Tensor] | None" = None
 
     def __init__(self, sample: Tensor, axis: int, size: int, operands: Sequence["Node"]) -> None:
         self.sample = sample
-        """The tensor without any of its rows, which shows its dtype, device and other sizes."""
+        """This is the tensor with zero rows, which shows its dtype, device and other sizes."""
         self.axis, self.size, self.operands = axis, size, operands
         self.modes = Modes.current(sample.device.type)
         self.all_rows = Rows.first(size)
@@ -101,7 +109,7 @@ class Node:
 
     @property
     def is_held(self) -> bool:
-        """Whether the program still has the tensor, and so may read it or hook it."""
+        """Returns whether the program still has the tensor, and so may read it or hook it."""
         return self._holder is not None and self._holder() is not None
 
     @property
@@ -128,15 +136,18 @@ class Node:
         self._kept = None
 
     def rows_for(self, index: Index, edges: Rows) -> Rows:
-        """The rows that a gather needs of this node. Finding them is spared if it has all."""
+        """Returns the rows that a gather by `index` needs of this node. If all rows are computed
+        already, it returns them all, which spares the search."""
         return self.all_rows if self.is_computed else index.rows_at(edges, self.size)
 
     def plan(self, rows: Rows) -> Step:
+        """Returns the step that computes at least `rows`."""
         raise NotImplementedError
 
 
 class Known(Node):
-    """A plain tensor. Without an axis it is a constant, of which every row needs the whole."""
+    """This node holds a plain tensor. Without an axis it is a constant, which is always read
+    whole."""
 
     def __init__(self, values: InputSnapshot, axis: int | None) -> None:
         tensor = values.get()
@@ -153,13 +164,14 @@ class Known(Node):
 
 
 class Filled(Node):
-    """One value throughout, as from `zeros`."""
+    """This node has one value throughout, as the result of `zeros` does."""
 
     def __init__(self, sample: Tensor, axis: int, size: int, value: Any) -> None:
         super().__init__(sample, axis, size, ())
         self.value = value
 
     def along(self, axis: int) -> "Filled":
+        """Returns a node for the same tensor whose rows lie along `axis`."""
         shape = self.shape
         sample = self.sample.new_empty((*shape[:axis], 0, *shape[axis + 1 :]))
         return Filled(sample, axis, shape[axis], self.value)
@@ -169,7 +181,7 @@ class Filled(Node):
 
 
 class Ids(Node):
-    """The int64 entries of an index."""
+    """This node holds the entries of an index as int64."""
 
     def __init__(self, index: Index) -> None:
         sample = torch.empty(0, dtype=torch.int64, device=index.device)
@@ -181,10 +193,10 @@ class Ids(Node):
 
 
 class Rowwise(Node):
-    """An operation that computes each row from the same row of its operands, and from constants."""
+    """This node computes each row from the same row of its operands, and from constants."""
 
     description: Sequence[str] = ()
-    """What `explain` says of it."""
+    """`explain` lists these descriptions of what the node fuses."""
 
     def __init__(
         self,
@@ -211,7 +223,7 @@ class Rowwise(Node):
 
 
 class Slice(Node):
-    """Consecutive rows of its operand."""
+    """This node holds consecutive rows of its operand."""
 
     def __init__(self, source: Node, start: int, size: int) -> None:
         super().__init__(source.sample.narrow(source.axis, 0, 0), source.axis, size, (source,))
@@ -224,12 +236,13 @@ class Slice(Node):
 
 
 class MergedRows(Node):
-    """A reshape that makes several rows of each, as from `[heads, N, C]` to `[heads * N, C]`."""
+    """This node is a reshape that makes several rows of each of its operand's, as from `[heads, N,
+    C]` to `[heads * N, C]`."""
 
     def __init__(self, source: Node, shape: Sequence[int]) -> None:
         super().__init__(source.sample.reshape(0, *shape[1:]), 0, shape[0], (source,))
         self._inner = shape[0] // math.prod(source.shape[: source.axis + 1])
-        """How many consecutive rows come from one of the source's."""
+        """Each row of the source becomes this many consecutive rows."""
 
     def plan(self, rows: Rows) -> Step:
         (source,), shape = self.operands, self.shape_with(-1)
@@ -238,17 +251,19 @@ class MergedRows(Node):
                 rows, [(source, source.all_rows)], lambda block: block.values.reshape(shape)
             )
         ids, inner = rows.ids(self.sample.device), self._inner
-        outer, own = ids // inner // source.size, ids // inner % source.size
+        outer, source_rows = ids // inner // source.size, ids // inner % source.size
 
         def run(block: RowBlock) -> Tensor:
-            places = (outer * block.rows.count + block.rows.positions_of(own)) * inner + ids % inner
+            positions = outer * block.rows.count + block.rows.positions_of(source_rows)
+            places = positions * inner + ids % inner
             return block.values.reshape(shape).index_select(0, places)
 
-        return Step(rows, [(source, Rows.among(own, source.size))], run)
+        return Step(rows, [(source, Rows.among(source_rows, source.size))], run)
 
 
 class SplitRows(Node):
-    """A reshape that makes one row of several, as from `[heads * N, C]` to `[heads, N, C]`."""
+    """This node is a reshape that makes one row of several of its operand's, as from `[heads * N,
+    C]` to `[heads, N, C]`."""
 
     def __init__(self, source: Node, shape: Sequence[int], axis: int) -> None:
         sample = source.sample.reshape(*shape[:axis], 0, *shape[axis + 1 :])
@@ -267,11 +282,11 @@ class SplitRows(Node):
 
 
 class Concatenation(Node):
-    """The rows of its operands, one after another."""
+    """This node holds the rows of its operands, one operand after another."""
 
-    def __init__(self, sample: Tensor, parts: Sequence[Node]) -> None:
-        self._ends = [0, *accumulate(part.size for part in parts)]
-        super().__init__(sample, parts[0].axis, self._ends[-1], parts)
+    def __init__(self, sample: Tensor, operands: Sequence[Node]) -> None:
+        self._ends = [0, *accumulate(operand.size for operand in operands)]
+        super().__init__(sample, operands[0].axis, self._ends[-1], operands)
 
     def plan(self, rows: Rows) -> Step:
         wanted = [rows.within(start, stop) for start, stop in pairwise(self._ends)]
@@ -283,7 +298,7 @@ class Concatenation(Node):
 
 
 class Gather(Node):
-    """A row of its operand for each entry of an index, as `x_j` has for each edge."""
+    """This node has a row of its operand for each entry of an index, as `x_j` has for each edge."""
 
     def __init__(self, source: Node, rows: Index | Mask) -> None:
         self.mask = rows if isinstance(rows, Mask) else None
@@ -304,16 +319,18 @@ class Gather(Node):
 
 
 Combine = Callable[[Tensor, Tensor, Selection], Tensor]
-"""A scatter's own operation, on the selected targets' starting values and their edges' messages."""
+"""This is a scatter's reduction. It takes the selected targets' starting values, their edges'
+messages and the selection."""
 
 
 class Scatter(Node):
-    """Starting values, each row of which takes in the messages whose index entry names it."""
+    """This node reduces each message into the row of `start` that its index entry names."""
 
     def __init__(
         self, name: str, start: Node, messages: Node, index: Index, combine: Combine
     ) -> None:
-        """`name` is "scatter_sum" if it adds the messages, and may be anything else otherwise."""
+        """`name` may be "scatter_sum" only if `combine` adds the messages, since fusing relies on
+        that."""
         sample = start.sample.new_empty(start.sample.shape)
         if torch.is_grad_enabled() and (
             start.sample.requires_grad or messages.sample.requires_grad
@@ -333,7 +350,8 @@ class Scatter(Node):
 
 
 class Dropped(Node):
-    """Dropout. Its mask is a hash of each value's place, so a row is the same in every read."""
+    """This node applies dropout. Its mask is a hash of each value's position, so a row is the same
+    in every read."""
 
     name = "dropout"
 
@@ -351,13 +369,16 @@ class Dropped(Node):
 
 
 def activation_of(rows: Rows, slope: float, dropout: Dropout) -> Activation:
+    """Returns the activation for a block of `rows`, which gives each row the dropout mask that it
+    has in the whole tensor."""
     if dropout.seed is None or rows.is_prefix:
         return Activation(slope, dropout)
     return Activation(slope, dropout, rows.ids(dropout.seed.device))
 
 
 class TrimmedBatchNorm(Node):
-    """Batch norm in training, whose statistics are those of the rows that are needed first."""
+    """This node applies batch norm in training, with the statistics of the rows that are read
+    first."""
 
     def __init__(
         self,
@@ -377,7 +398,8 @@ class TrimmedBatchNorm(Node):
         if seen is None and rows.count < 2:  # One row has no variance.
             rows = rows | Rows.first(2)
         x, *affine = self.operands
-        needs = [(x, rows if seen is None else rows | seen), *((a, a.all_rows) for a in affine)]
+        needs = [(x, rows if seen is None else rows | seen)]
+        needs += [(parameter, parameter.all_rows) for parameter in affine]
 
         def run(block: RowBlock, *constants: RowBlock) -> Tensor:
             values, weights = block.take(rows), [constant.values for constant in constants]

@@ -1,4 +1,5 @@
-"""One call of a torch function, and the means by which a rule turns it into nodes."""
+"""This module wraps one call of a torch function, with the methods by which a rule turns the call
+into nodes."""
 
 import operator
 from collections.abc import Callable, Sequence
@@ -16,10 +17,10 @@ _PLAIN_TYPES = (Tensor, torch.nn.Parameter, DeferredTensor)
 
 
 class Context(OperationRecorder, Protocol):
-    """What a rule needs of the `Trace`."""
+    """This protocol lists what a rule needs of the `Trace`."""
 
     is_open: bool
-    """Whether a call of the model is under way."""
+    """This is true while a call of the model is under way."""
     trims_norm: bool
     indexes: IndexTracing
 
@@ -33,6 +34,7 @@ class CannotDeferError(Exception):
 
 
 def require(condition: object) -> None:
+    """Gives up deferring the current call unless the condition holds."""
     if not condition:
         raise CannotDeferError
 
@@ -42,20 +44,22 @@ def is_deferred(value: Any) -> TypeGuard[DeferredTensor]:
 
 
 def plain(value: Any) -> Any:
-    """The tensor that a computed `DeferredTensor` stands for. Anything else stays as it is."""
+    """Returns the tensor that a computed `DeferredTensor` stands for, and any other value as it
+    is."""
     if type(value) is DeferredTensor and value.computed is not None:
         return value.computed
     return value
 
 
 def with_computed(args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-    """The arguments, with each computed `DeferredTensor` replaced by what it stands for."""
-    return map_tensors(plain, tuple(args)), {
-        key: map_tensors(plain, a) for key, a in kwargs.items()
-    }
+    """Returns the arguments with each computed `DeferredTensor` replaced by its plain tensor."""
+    plain_args = map_tensors(plain, tuple(args))
+    return plain_args, {key: map_tensors(plain, value) for key, value in kwargs.items()}
 
 
 class Operation:
+    """An operation is one call of a torch function, which a rule tries to defer."""
+
     def __init__(
         self,
         trace: Context,
@@ -65,14 +69,14 @@ class Operation:
         kwargs: dict[str, Any],
         tensors: list[Any],
     ) -> None:
-        """`tensors` are those among the arguments, in their order."""
+        """`tensors` lists the tensors among the arguments, in their order."""
         self.trace, self.name, self.function = trace, name, function
         self.tensors = [plain(tensor) for tensor in tensors]
         if any(map(operator.is_not, self.tensors, tensors)):
             args, kwargs = with_computed(args, kwargs)
         self.args, self.kwargs = args, kwargs
         self.written: DeferredTensor | None = None
-        """The tensor that takes the result, if the call works in place."""
+        """If the call works in place, this tensor takes the result."""
         self._made_from: dict[Node, Tensor] = {}
 
     @property
@@ -83,12 +87,13 @@ class Operation:
         return self.args[position] if position < len(self.args) else self.kwargs.get(name, default)
 
     def first(self) -> Any:
-        """The first argument, which must be the first tensor."""
+        """Returns the first argument, and gives up deferring unless that is a tensor."""
         require(self.args and self.tensors and self.args[0] is self.tensors[0])
         return self.args[0]
 
     def operand(self, tensor: Any, axis: int | None) -> Node:
-        """The node for an argument whose rows lie along `axis`, or which is needed whole."""
+        """Returns the node for an argument whose rows lie along `axis`. If `axis` is None, the
+        argument is needed whole."""
         node: Node | None = None
         if is_deferred(tensor):
             if tensor.node.axis == axis:
@@ -128,17 +133,24 @@ class Operation:
             def call(*tensors: Tensor) -> Any:
                 return function(*tensors, *args, **kwargs)
         else:
-            args = map_tensors(lambda _: _PLACE, tuple(self.args))
-            kwargs = {key: map_tensors(lambda _: _PLACE, a) for key, a in self.kwargs.items()}
+            args = map_tensors(lambda _: _PLACEHOLDER, tuple(self.args))
+            kwargs = {
+                key: map_tensors(lambda _: _PLACEHOLDER, value)
+                for key, value in self.kwargs.items()
+            }
 
             def call(*tensors: Tensor) -> Any:
                 given = iter(tensors)
                 filled = map_tensors(lambda _: next(given), args)
-                named = {key: map_tensors(lambda _: next(given), a) for key, a in kwargs.items()}
+                named = {
+                    key: map_tensors(lambda _: next(given), value) for key, value in kwargs.items()
+                }
                 return function(*filled, **named)
 
         if options is None:
-            options = tuple(a for a in (*args, *kwargs.values()) if a is not _PLACE)
+            options = tuple(
+                value for value in (*args, *kwargs.values()) if value is not _PLACEHOLDER
+            )
         return self.rowwise_with(call, operands, name or self.name, options, is_view=is_view)
 
     def rowwise_with(
@@ -150,7 +162,10 @@ class Operation:
         *,
         is_view: bool = False,
     ) -> Any:
-        """A trial without any rows shows the result's dtype and shape, and where its rows lie."""
+        """Defers `call`, which takes a tensor for each operand and treats each row by itself.
+
+        A trial call with zero rows shows the result's dtype and shape, and where its rows lie.
+        """
         sizes = {operand.size for operand in operands if not operand.is_constant}
         require(len(sizes) == 1)
         # An empty constant would look like the trial's missing rows.
@@ -169,26 +184,35 @@ class Operation:
         if not isinstance(sample, tuple):
             return defer(sample, call, options)
         results = [
-            defer(part, lambda *given, at=at: call(*given)[at], (*options, at))
-            for at, part in enumerate(sample)
+            defer(
+                element,
+                lambda *given, position=position: call(*given)[position],
+                (*options, position),
+            )
+            for position, element in enumerate(sample)
         ]
         return type(sample)(results)
 
     def trial(self, call: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        """If this fails, the real call runs at once, and raises its own error if it has one."""
+        """Calls `call` on stand-in arguments, and gives up deferring if that fails. The real call
+        then runs at once, and raises its own error if it has one."""
         try:
             return call(*args, **kwargs)
         except (RuntimeError, IndexError, TypeError, ValueError):
             raise CannotDeferError from None
 
     def require_worthwhile(self, axes: Sequence[int | None], *, is_view: bool = False) -> None:
-        """Plain tensors start a deferred graph only if they are features, within a call. Their
-        views are free, and must show later writes."""
+        """Gives up deferring a call on plain tensors alone, unless it computes on floating-point
+        rows within a call of the model. Views of plain tensors cost nothing, and must show later
+        writes."""
         if not self.has_deferred:
-            rows = [a for a, axis in zip(self.tensors, axes, strict=True) if axis is not None]
+            rows = [
+                tensor for tensor, axis in zip(self.tensors, axes, strict=True) if axis is not None
+            ]
             require(self.trace.is_open and not is_view and any(map(Tensor.is_floating_point, rows)))
 
     def result(self, node: Node, *, is_view: bool = False) -> Tensor:
+        """Returns a deferred tensor for the node. For an in-place call, that is `written`."""
         operands = [self._made_from.get(operand) for operand in node.operands]
         # An operand whose rows lie along another axis has been computed by now.
         require(self.written is None or is_deferred(self.written))
@@ -202,4 +226,4 @@ class Operation:
         return written
 
 
-_PLACE = torch.empty(0)
+_PLACEHOLDER = torch.empty(0)

@@ -1,4 +1,4 @@
-"""The fused operators that deferred layers run, with their gradients.
+"""This module defines the fused operators that deferred layers run, and their gradients.
 
 Each backward pass is a kernel too. When it must itself be differentiated, it is plain torch.
 """
@@ -24,7 +24,8 @@ def has_kernels_for(tensor: Tensor) -> bool:
 
 
 def take(block: RowBlock, rows: Rows) -> Tensor:
-    """This is `block.take`, but the gradient of a large block's first rows reuses memory."""
+    """Returns `block.take(rows)`. For the first rows of a large block on a CPU, the gradient goes
+    into pooled memory."""
     values = block.values
     is_cut = rows.count < block.rows.count and rows.is_prefix and block.axis == 0
     if is_cut and values.requires_grad and _is_pooled(values, values.numel()):
@@ -34,6 +35,7 @@ def take(block: RowBlock, rows: Rows) -> Tensor:
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """Computes `F.linear`, into pooled memory if the tensors are large and on a CPU."""
     if not _is_pooled(x, len(x) * max(weight.shape)):
         return F.linear(x, weight, bias)
     out: Tensor = operators.project(x, weight)
@@ -41,7 +43,8 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 
 
 def activate(x: Tensor, activation: Activation) -> Tensor:
-    """ReLU and dropout for a tensor of any kind, whose rows lie along its first axis."""
+    """Applies ReLU and dropout to a tensor of any dtype and device, whose rows lie along its first
+    axis."""
     rows = as_matrix(x)
     if has_kernels_for(x):
         out: Tensor = _Activate.apply(rows, activation)
@@ -63,8 +66,8 @@ def sum_neighbors(
     is_mean: bool,
     dtype: torch.dtype,
 ) -> Tensor:
-    """Each target's sum or mean over the activated rows of its sources. The weights, one for each
-    edge, get no gradient."""
+    """Returns each target's sum or mean over the activated rows of its sources. The weights, one
+    for each edge, get no gradient."""
     out: Tensor = _SumNeighbors.apply(x, sources, selection, weights, activation, is_mean, dtype)
     return out
 
@@ -77,7 +80,7 @@ def sum_by_head(
     width: int,
     dtype: torch.dtype,
 ) -> Tensor:
-    """Each target's weighted sums over its sources, one for each head, side by side.
+    """Returns each target's weighted sums over its sources, one for each head, side by side.
 
     `weights` has a row for each edge and a column for each head. A head's sum has `width` columns,
     and if `x` has no more than that, all heads sum the same ones.
@@ -87,7 +90,7 @@ def sum_by_head(
 
 
 def as_matrix(x: Tensor) -> Tensor:
-    """The same rows, each of them flat and contiguous."""
+    """Returns `x` as a matrix, each of whose rows is contiguous."""
     x = x.flatten(1) if x.dim() > 1 else x.unsqueeze(1)
     return x if x.stride(1) == 1 else x.contiguous()
 
@@ -245,7 +248,8 @@ def _empty_like(matrix: Tensor) -> Tensor:
 
 
 def _gate(x: Tensor, activation: Activation) -> Tensor | None:
-    """Dropout alone is linear, so its gradient needs no input."""
+    """Returns the input that the activation's gradient needs. Dropout alone is linear, and needs
+    none."""
     return None if activation.slope == 1 else x
 
 

@@ -1,4 +1,4 @@
-"""What `salient.explain` tells of a model's last call."""
+"""This module defines the report that `salient.explain` gives of a model's last call."""
 
 import sys
 from dataclasses import dataclass, field
@@ -10,7 +10,7 @@ _LIBRARIES = ("torch", "torch_geometric", "salient")
 
 @dataclass
 class LayerReport:
-    """One call of a message passing layer.
+    """This report describes one call of a message passing layer.
 
     Attributes:
         name: The layer's name among the model's modules.
@@ -31,7 +31,8 @@ class LayerReport:
 
 @dataclass
 class Explanation:
-    """The `layers` of a call, in the order in which they ran. Printing it gives a table."""
+    """An explanation lists the `layers` of a call in the order in which they ran. Printing it gives
+    a table."""
 
     layers: list[LayerReport] = field(default_factory=list)
 

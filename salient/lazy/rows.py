@@ -1,4 +1,4 @@
-"""Sets of rows, and tensors that hold only some rows of a larger one."""
+"""This module defines sets of rows, and tensors that hold only some rows of a larger one."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -12,7 +12,7 @@ _MOST_ROWS_PER_MARKED_ID = 32
 
 
 class Rows:
-    """A set of rows in ascending order.
+    """This is a set of row numbers in ascending order.
 
     It is either a few spans, which the host knows without asking a device, or a tensor of ids.
     """
@@ -24,7 +24,7 @@ class Rows:
     ) -> None:
         self.spans, self._ids, self.count = spans, ids, count
         self.stop = stop
-        """All rows are below this."""
+        """Every row of the set is below this number."""
         self._position_of: Tensor | None = None
 
     @classmethod
@@ -48,17 +48,18 @@ class Rows:
 
     @classmethod
     def of_ascending(cls, ids: Tensor) -> "Rows":
-        """The int64 `ids` are distinct. On a GPU, the host waits for them."""
+        """Makes a set from distinct, ascending int64 `ids`. On a GPU, the host waits for them."""
         if len(ids) == 0:
             return cls.first(0)
         start, stop = int(ids[0]), int(ids[-1]) + 1
-        return (
-            cls.between(start, stop) if stop - start == len(ids) else cls(None, ids, stop, len(ids))
-        )
+        if stop - start == len(ids):
+            return cls.between(start, stop)
+        return cls(None, ids, stop, len(ids))
 
     @classmethod
     def among(cls, ids: Tensor, size: int) -> "Rows":
-        """The `ids` are below `size`, and may repeat. On a GPU, the host waits for them."""
+        """Makes a set from `ids` below `size`, which may repeat and need not be sorted. On a GPU,
+        the host waits for them."""
         if len(ids) * _MOST_ROWS_PER_MARKED_ID < size:
             return cls.of_ascending(ids.unique().long())
         mask = torch.zeros(size, dtype=torch.bool, device=ids.device)
@@ -66,7 +67,7 @@ class Rows:
 
     @property
     def span(self) -> Span | None:
-        """The start and the stop, if the rows are consecutive."""
+        """Returns the start and the stop if the rows are consecutive, and otherwise None."""
         return self.spans[0] if self.spans is not None and len(self.spans) == 1 else None
 
     @property
@@ -75,12 +76,13 @@ class Rows:
 
     def ids(self, device: torch.device) -> Tensor:
         if self._ids is None:
-            parts = [torch.arange(*span, device=device) for span in self.spans or ()]
-            self._ids = parts[0] if len(parts) == 1 else torch.cat(parts)
+            ranges = [torch.arange(*span, device=device) for span in self.spans or ()]
+            self._ids = ranges[0] if len(ranges) == 1 else torch.cat(ranges)
         return self._ids.to(device)
 
     def __or__(self, other: "Rows") -> "Rows":
-        """The union, which is one of the two if that covers the other."""
+        """Returns the union, which is the very object of the two that covers the other, if one
+        does."""
         if self._plainly_covers(other):
             return self
         if other._plainly_covers(self):
@@ -98,11 +100,13 @@ class Rows:
         return other.count <= self.count and (self | other) is self
 
     def within(self, start: int, stop: int) -> "Rows":
-        """The rows from `start` up to `stop`, counted from `start`."""
+        """Returns the rows from `start` up to `stop`, counted from `start`."""
         if start == 0 and self.stop <= stop:
             return self
         if self.spans is not None:
-            clipped = ((max(a, start) - start, min(b, stop) - start) for a, b in self.spans)
+            clipped = (
+                (max(low, start) - start, min(high, stop) - start) for low, high in self.spans
+            )
             return Rows.of_spans(clipped)
         assert self._ids is not None
         first, last = torch.searchsorted(self._ids, self._ids.new_tensor([start, stop])).tolist()
@@ -117,7 +121,7 @@ class Rows:
         return Rows(None, self._ids + offset, self.stop + offset, self.count)
 
     def positions_of(self, ids: Tensor) -> Tensor:
-        """Where each of `ids` stands among these rows, which include them all."""
+        """Returns the position of each of `ids` among these rows, which must include them all."""
         if (span := self.span) is not None:
             return ids if span[0] == 0 else ids - span[0]
         if self._position_of is None:
@@ -131,7 +135,7 @@ class Rows:
 
 
 class RowBlock(NamedTuple):
-    """Some rows of a tensor. They lie along `axis` of `values`."""
+    """A block holds some rows of a tensor, which lie along `axis` of `values`."""
 
     rows: Rows
     values: Tensor
@@ -142,16 +146,20 @@ class RowBlock(NamedTuple):
         return cls(Rows.first(values.size(axis) if values.dim() > 0 else 1), values, axis)
 
     def take(self, rows: Rows) -> Tensor:
-        """The values of `rows`, which the block has. Consecutive ones are a view."""
+        """Returns the values of `rows`, all of which the block must have. Consecutive rows come as
+        a view."""
         if rows.count == self.rows.count:
             return self.values
         if rows.count == 0:
             return self.values.narrow(self.axis, 0, 0)
         if rows.spans is not None and (held := self.rows.span) is not None:
-            parts = [self.values.narrow(self.axis, a - held[0], b - a) for a, b in rows.spans]
-            return parts[0] if len(parts) == 1 else torch.cat(parts, self.axis)
+            views = [
+                self.values.narrow(self.axis, start - held[0], stop - start)
+                for start, stop in rows.spans
+            ]
+            return views[0] if len(views) == 1 else torch.cat(views, self.axis)
         return self.gather(rows.ids(self.values.device))
 
     def gather(self, ids: Tensor) -> Tensor:
-        """A copy of the row that each of `ids` names."""
+        """Returns a copy of the row that each of `ids` names."""
         return self.values.index_select(self.axis, self.rows.positions_of(ids))

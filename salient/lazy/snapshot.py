@@ -1,4 +1,4 @@
-"""Keeping the value that a tensor had when an operation on it was deferred."""
+"""This module keeps the value that a tensor had when an operation on it was deferred."""
 
 import torch
 from torch import Tensor
@@ -7,7 +7,8 @@ _MOST_COPIED_BYTES = 1 << 20
 
 
 class InputSnapshot:
-    """A small tensor or a weight is copied. A large one is watched, as autograd watches it.
+    """A snapshot copies a small tensor or a weight. Of a large tensor it only watches the version
+    counter, as autograd does, and `get` raises an error if that has changed.
 
     Weights are always copied, since fused optimisers and `.data` change them without a trace.
     """
@@ -53,7 +54,7 @@ def shares_memory(first: Tensor, second: Tensor) -> bool:
 
 
 def _copy(tensor: Tensor) -> Tensor:
-    """An expanded tensor stays expanded, or its copy would be many times its size."""
+    """Clones a tensor. An expanded one stays expanded, or its copy would be many times its size."""
     if 0 not in tensor.stride() or tensor.requires_grad:
         return tensor.clone()
     distinct = tuple(slice(None) if stride else slice(0, 1) for stride in tensor.stride())

@@ -1,4 +1,5 @@
-"""The tensor that stands for rows which have not been computed, and what computes it whole."""
+"""This module defines the tensor that stands for rows which have not been computed, and the
+function that computes all of it."""
 
 import weakref
 from collections.abc import Callable, Iterable, Sequence
@@ -18,7 +19,7 @@ from salient.lazy.snapshot import InputSnapshot
 
 
 class OperationRecorder(Protocol):
-    """What a deferred tensor needs of the `Trace` that made it."""
+    """This protocol lists what a deferred tensor needs of the `Trace` that made it."""
 
     is_superseded: bool
 
@@ -32,7 +33,7 @@ class OperationRecorder(Protocol):
 
 
 class DeferredTensor(Tensor):
-    """A tensor whose rows are computed when they are read.
+    """A deferred tensor computes its rows only when they are read.
 
     Once anything has needed all of it, it passes every operation on to `computed`.
     """
@@ -41,10 +42,10 @@ class DeferredTensor(Tensor):
     node: Node
     aliases: "Aliases"
     views: tuple[Node, ...]
-    """The view operations that lead to it from the tensor whose memory it shares."""
+    """These view operations lead to this tensor from the one whose memory it shares."""
     computed: Tensor | None
     own_grad_fn: Any
-    """The `grad_fn` that it was given. Any other comes from a custom function."""
+    """This is the `grad_fn` that this package gave it. Any other comes from a custom function."""
 
     @classmethod
     def standing_for(
@@ -54,7 +55,8 @@ class DeferredTensor(Tensor):
         operands: Sequence[Tensor | None] = (),
         view_of: "DeferredTensor | None" = None,
     ) -> "DeferredTensor":
-        """`operands` has the tensor that each of the node's operands was made from."""
+        """Makes a deferred tensor for the node. `operands` has the tensor that each of the node's
+        operands was made from."""
 
         def make() -> DeferredTensor:
             like = node.sample
@@ -69,7 +71,7 @@ class DeferredTensor(Tensor):
         return self
 
     def overwrite(self, node: Node, operands: Sequence[Tensor | None]) -> None:
-        """Defers a write in place, of which no other tensor may be a view."""
+        """Defers an in-place write to this tensor, of which no other tensor may be a view."""
         if _has_history(node):
             links.Deferral.apply(node, self, *operands)
         self.node.set_holder(None)
@@ -92,7 +94,8 @@ class DeferredTensor(Tensor):
         self.own_grad_fn = self.grad_fn
 
     def follow_computed(self) -> None:
-        """Sends its gradient to `computed`, whose history a write in place has changed."""
+        """Sends this tensor's gradient to `computed`, whose history an in-place write has
+        changed."""
         assert self.computed is not None
         if self.computed.requires_grad and torch.is_grad_enabled():
             links.Overwrite.apply(self, self.computed)
@@ -112,12 +115,15 @@ class DeferredTensor(Tensor):
     def __torch_dispatch__(
         cls, func: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        """Code in C++ comes here, after autograd has seen the operation."""
+        """Computes the deferred arguments of an operation that C++ code calls, and runs it.
+        Autograd has seen the operation by then."""
         deferred = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, cls)]
         with torch.overrides.enable_reentrant_dispatch(), torch._C.DisableTorchFunction():
             compute(deferred, str(func), whole=func._schema.is_mutable)
             values = {id(tensor): tensor.computed.detach() for tensor in deferred}  # type: ignore[union-attr]
-        plain_args, plain_kwargs = tree_map_only(cls, lambda a: values[id(a)], (args, kwargs or {}))
+        plain_args, plain_kwargs = tree_map_only(
+            cls, lambda tensor: values[id(tensor)], (args, kwargs or {})
+        )
         with torch._C.DisableTorchFunction():
             result = func(*plain_args, **plain_kwargs)
         return next((tensor for tensor in deferred if values[id(tensor)] is result), result)
@@ -132,8 +138,9 @@ class DeferredTensor(Tensor):
             operand.uses += 1
 
     def _pass_ddp_sink(self) -> None:
-        """With `find_unused_parameters`, DDP copies the outputs in a function that does nothing
-        else, and whose backward pass must run."""
+        """Keeps the tensor deferred through DDP's `_DDPSink`. With `find_unused_parameters`, DDP
+        copies the outputs in that function, which does nothing else but whose backward pass must
+        run."""
         (source,) = self.node.operands
         with torch.enable_grad():
             operands = source, Known(InputSnapshot(links.Visit.apply(self)), None)
@@ -150,7 +157,8 @@ class _ComputedSlice(NamedTuple):
 
 
 class Aliases:
-    """The deferred tensors that would share memory, and the slices of it that have been read."""
+    """This tracks the deferred tensors that would share one tensor's memory, and the slices of it
+    that have been read."""
 
     def __init__(self, root: Node) -> None:
         self.root = root
@@ -178,7 +186,8 @@ class Aliases:
         self._slices.append(_ComputedSlice(member.views, values, values._version))
 
     def settle(self, values: Tensor) -> None:
-        """From now on, all members and slices are views of `values`, as they would have been."""
+        """Makes all members and slices views of the computed `values`, as they would have been
+        without deferring."""
         slices, self._slices, replayed = self._slices, [], {self.root: values}
         with apart_from_the_caller(), torch.enable_grad():
             for views, read, version in slices:
@@ -231,7 +240,8 @@ def tensors_in(values: Iterable[Any]) -> list[Any]:
 
 
 def map_tensors(function: Callable[[Tensor], Any], value: Any) -> Any:
-    """Within lists and tuples, which is where torch's functions take tensors."""
+    """Applies the function to each tensor in `value`. It looks within lists and tuples, which is
+    where torch's functions take tensors."""
     if isinstance(value, Tensor):
         return function(value)
     if type(value) in (tuple, list):
@@ -244,7 +254,8 @@ def _has_history(node: Node) -> bool:
 
 
 def _replay(views: Sequence[Node], values: Tensor, replayed: dict[Node, Tensor]) -> Tensor:
-    """Each view is made only once, since some make a copy, as `contiguous` may."""
+    """Applies the view operations to `values`. `replayed` remembers each result, since some
+    operations make a copy, as `contiguous` may."""
     for view in views:
         if view not in replayed:
             block = RowBlock.whole(values, view.operands[0].axis)

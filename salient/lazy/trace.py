@@ -1,4 +1,5 @@
-"""One pass of an accelerated model: every torch function that it calls comes through here."""
+"""This module records one pass of an accelerated model, by intercepting every torch function that
+the model calls."""
 
 import contextlib
 import threading
@@ -55,12 +56,13 @@ _local = threading.local()
 
 
 def open_trace() -> "Trace | None":
-    """The trace of the call that is under way on this thread."""
+    """Returns the trace of the call that is under way on this thread, if there is one."""
     return getattr(_local, "trace", None)
 
 
 def may_defer() -> bool:
-    """Nothing is deferred in a backward pass, or under `checkpoint`, which repeats work in one."""
+    """Returns whether operations may be deferred here. They may not in a backward pass, or under
+    `checkpoint`, which repeats work in one."""
     is_in_backward = torch._C._current_graph_task_id() != -1
     return not (is_in_backward or getattr(_local, "is_off", False) or are_saved_tensors_hooked())
 
@@ -75,16 +77,18 @@ def deferring_nothing() -> Iterator[None]:
 
 
 class Trace(TorchFunctionMode):
+    """A trace defers each torch function that has a rule, and runs the others at once."""
+
     def __init__(self, *, trims_norm: bool = False) -> None:
         self.trims_norm, self.is_open = trims_norm, False
         self.is_superseded = False
-        """Whether its model has begun another pass, which must not extend this one's graph."""
+        """This is true once the model has begun another pass, which must not extend this graph."""
         self.indexes = IndexTracing(weakref.proxy(self))
         self.explanation = Explanation()
         self._layer: LayerReport | None = None
         self._layer_result: Node | None = None
         self._graph_sizes: set[int] = set()
-        """How many rows the tensors of nodes and of edges have."""
+        """These are the numbers of rows seen in tensors that have a row per node or per edge."""
         self._watching: list[weakref.ref[InputSnapshot]] = []
 
     def __torch_function__(
@@ -97,11 +101,14 @@ class Trace(TorchFunctionMode):
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def dispatch(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """Defers a call if a rule covers it, and otherwise computes its arguments and runs it."""
         with torch._C.DisableTorchFunctionSubclass():
             if function in _METADATA and args:
-                own = args[0]
-                is_stale = plain(own) is not own and own.grad_fn is own.own_grad_fn
-                return function(own.computed if is_stale else own, *args[1:], **kwargs)
+                receiver = args[0]
+                is_stale = (
+                    plain(receiver) is not receiver and receiver.grad_fn is receiver.own_grad_fn
+                )
+                return function(receiver.computed if is_stale else receiver, *args[1:], **kwargs)
             tensors = tensors_in((*args, *kwargs.values()))
             stand_ins = self._bring_up_to_date(tensors)
             written = _written_by(function, args, kwargs)
@@ -125,7 +132,7 @@ class Trace(TorchFunctionMode):
 
     @contextlib.contextmanager
     def recording(self) -> Iterator[None]:
-        """Within the block, functions of plain tensors come here too."""
+        """Intercepts every torch function within the block, even those of plain tensors."""
         outer, was_open = open_trace(), self.is_open
         _local.trace, self.is_open = self, True
         try:
@@ -141,15 +148,14 @@ class Trace(TorchFunctionMode):
         layer, outer = LayerReport(name, type(module).__name__), (self._layer, self._layer_result)
         self._layer, self._layer_result = layer, None
         with torch._C.DisableTorchFunction():
-            features = (a for a in tensors_in(_values_of(args[:1])) if a.dim() > 0)
+            features = (tensor for tensor in tensors_in(_values_of(args[:1])) if tensor.dim() > 0)
             self._graph_sizes.update(map(len, features))
         try:
             out = module._call_impl(*args, **kwargs)
             if self._layer_result is None:  # It aggregates by other means, and so all its rows.
                 first = next((leaf for leaf in tree_leaves(out) if isinstance(leaf, Tensor)), None)
-                layer.computed_rows = layer.total_rows = (
-                    0 if first is None else first.shape[:1].numel()
-                )
+                rows = 0 if first is None else first.shape[:1].numel()
+                layer.computed_rows = layer.total_rows = rows
         finally:
             self._layer, self._layer_result = outer
         self.explanation.layers.append(layer)
@@ -159,7 +165,9 @@ class Trace(TorchFunctionMode):
         """Computes the outputs that have no row for each node, as after pooling or a slice. All
         their rows will be read, and until then they would hold on to the whole batch."""
         leaves = [out] if isinstance(out, Tensor) else tree_leaves(out)
-        final = [a for a in leaves if is_deferred(a) and a.node.size not in self._graph_sizes]
+        final = [
+            leaf for leaf in leaves if is_deferred(leaf) and leaf.node.size not in self._graph_sizes
+        ]
         if final:
             with torch._C.DisableTorchFunctionSubclass():
                 compute(self._bring_up_to_date(final), "the model's output")
@@ -181,12 +189,14 @@ class Trace(TorchFunctionMode):
         return snapshot
 
     def known(self, tensor: Tensor, axis: int | None) -> Known:
+        """Returns a node for a plain tensor whose rows lie along `axis`."""
         node = Known(self.snapshot(tensor), axis)
         if axis is not None:
             node.indexes = self.indexes.of_tensor(tensor, axis)
         return node
 
     def note(self, node: Node) -> None:
+        """Assigns a new node to the current layer, whose last scatter counts as its result."""
         node.layer = self._layer
         if isinstance(node, Gather) and node.sample.is_floating_point():
             self._graph_sizes.add(node.operands[0].size)
@@ -246,7 +256,9 @@ class Trace(TorchFunctionMode):
     ) -> None:
         if stand_ins:
             name = _name_of(function)
-            compute([a for a in written if type(a) is DeferredTensor], name, whole=True)
+            compute(
+                [tensor for tensor in written if type(tensor) is DeferredTensor], name, whole=True
+            )
             compute(stand_ins, name)
             if function in _GRADIENT_READERS:
                 asked = args[1] if function is torch.autograd.grad else args[:1]

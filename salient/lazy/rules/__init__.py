@@ -1,4 +1,5 @@
-"""The rules by which a torch function is deferred. A function without one runs at once.
+"""This package holds the rules by which torch functions are deferred. A function that has no rule
+runs at once.
 
 A rule takes an `Operation`, establishes which rows each row of the result depends on, and returns
 what the function would. Importing a module of rules registers them.

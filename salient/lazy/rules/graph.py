@@ -1,4 +1,5 @@
-"""Rules for gathering rows by an index and scattering them by one, which is message passing."""
+"""These rules defer gathering rows by an index and scattering them by one, which together make
+message passing."""
 
 from typing import Any
 
@@ -15,15 +16,17 @@ from salient.lazy.tensor import compute
 
 
 def read(operation: Operation, picked: Any) -> Any:
-    """Rows that the caller of a model picks are computed at once. Kept for later, as predictions
-    are, they would otherwise hold on to their whole batch."""
+    """Returns rows that were picked from a tensor, and computes them at once if the model's call
+    has ended. If the caller kept them deferred, as predictions, they would hold on to their whole
+    batch."""
     if not operation.trace.is_open:
         compute([picked], "a read")
     return plain(picked)
 
 
 def index_of(operation: Operation, ids: Any, axis: int = 0) -> Index:
-    """The vector along `axis` of `ids`, which must repeat it along any other axis."""
+    """Returns the `Index` for the vector along `axis` of `ids`. Any other axis of `ids` must repeat
+    that vector."""
     ids = ids.as_tensor() if isinstance(ids, PygIndex) else ids
     require(isinstance(ids, Tensor) and ids.dtype in ID_DTYPES and ids.dim() > axis)
     tracing, found = operation.trace.indexes, None
@@ -58,6 +61,7 @@ def gather_rows(operation: Operation, x: Any, axis: int, ids: Any) -> Any:
 
 
 def mask_rows(operation: Operation, x: Any, axis: int, is_kept: Any) -> Any:
+    """Defers picking the rows of `x` along `axis` that the boolean vector `is_kept` marks."""
     require(is_deferred(x) or operation.trace.is_open)
     require(len(is_kept) == x.size(axis) and is_kept.device.type in ("cpu", x.device.type))
     source = operation.operand(x, axis)
@@ -118,6 +122,8 @@ def _index_copy(operation: Operation) -> Any:
 
 
 def replace_rows(operation: Operation, start: Any, axis: int, index: Index, source: Any) -> Any:
+    """Defers `start.index_copy(axis, index, source)`."""
+
     def combine(start: Tensor, rows: Tensor, selection: Selection) -> Tensor:
         return start.index_copy(axis, selection.positions.long(), rows)
 
@@ -133,6 +139,7 @@ def scatter_node(
     index: Index,
     combine: Any,
 ) -> Scatter:
+    """Returns the node that scatters `messages` into `start`, if their shapes and dtypes agree."""
     require(start.dim() == messages.dim() and messages.size(axis) == index.length)
     require(start.dtype == messages.dtype and start.device == messages.device == index.device)
     require(_would_wait(index) or index.fits(start.size(axis)))
@@ -142,17 +149,19 @@ def scatter_node(
 
 
 def spread(ids: Tensor, like: Tensor, axis: int) -> Tensor:
-    """A vector of ids, repeated along the other axes of `like`, as `scatter` takes it."""
+    """Returns a vector of ids, repeated along the other axes of `like`, as `scatter` takes it."""
     shape = [len(ids) if dim == axis else 1 for dim in range(like.dim())]
     return ids.long().view(shape).expand(like.shape)
 
 
 def computed(operation: Operation, tensor: Any) -> Any:
+    """Returns the tensor as a plain one, and computes it first if it is deferred."""
     if is_deferred(tensor):
         compute([tensor], operation.name)
     return plain(tensor)
 
 
 def _would_wait(index: Index) -> bool:
-    """Checking unknown ids on a GPU makes the host wait, so it is put off until they are cut."""
+    """Returns whether checking the ids' range would make the host wait for a GPU. That check is
+    then put off until only some of the edges are needed."""
     return type(index) is TensorIndex and index.device.type != "cpu"

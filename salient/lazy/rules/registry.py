@@ -1,4 +1,5 @@
-"""Finding the rule for a torch function, under any of the names by which it can be called."""
+"""This module finds the rule for a torch function, under any of the names by which it can be
+called."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -17,7 +18,7 @@ class RuleEntry(NamedTuple):
     name: str
     rule: Rule
     out_of_place: Callable[..., Any] | None = None
-    """For a function that works in place, the one that returns the same values."""
+    """If the function works in place, this is the one that returns the same values instead."""
 
 
 _entries: dict[Any, RuleEntry] = {}
@@ -36,9 +37,8 @@ def rule(names: str) -> Callable[[Rule], Rule]:
             for namespace in _NAMESPACES:
                 if (found := getattr(namespace, name, None)) is None:
                     continue
-                _entries[found if callable(found) else getattr(found, "__get__", name)] = RuleEntry(
-                    name, function
-                )
+                key = found if callable(found) else getattr(found, "__get__", name)
+                _entries[key] = RuleEntry(name, function)
                 if (in_place := getattr(namespace, f"{name}_", None)) is not None:
                     _entries[in_place] = RuleEntry(name, function, found)
         return function

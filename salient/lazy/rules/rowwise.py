@@ -1,4 +1,5 @@
-"""Rules for functions that compute each row of their result from the same row of their inputs."""
+"""These rules defer functions that compute each row of their result from the same row of their
+inputs."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -17,14 +18,14 @@ _MOST_DEFERRED_TABLE_BYTES = 1 << 20
 
 
 def row_axis(tensor: Any) -> int:
-    """Where a tensor's rows lie. For a plain one, that is taken to be its first axis."""
+    """Returns the axis along which a tensor's rows lie. For a plain tensor, that is the first."""
     require(tensor.dim() > 0)
     axis: int = tensor.node.axis if is_deferred(tensor) else 0
     return axis
 
 
 def leading(tensors: Sequence[Any]) -> Any:
-    """The tensor whose rows the result should follow: the one that would cost most to compute."""
+    """Returns the tensor whose rows the result should follow, which is the costliest to compute."""
 
     def cost(tensor: Any) -> tuple[bool, int, bool]:
         node = tensor.node if is_deferred(tensor) else None
@@ -35,26 +36,31 @@ def leading(tensors: Sequence[Any]) -> Any:
 
 
 def broadcast_axes(tensors: Sequence[Any]) -> list[int | None]:
-    """For tensors that broadcast, the axis of each one's rows, or None if it has none."""
+    """Returns the row axis of each of some tensors that broadcast together, or None for one that is
+    the same for all rows."""
     require(tensors)
     lead = leading(tensors)
     from_end = row_axis(lead) - lead.dim()
     size = lead.size(from_end)
     return [
-        a.dim() + from_end if a.dim() >= -from_end and a.size(from_end) == size else None
-        for a in tensors
+        tensor.dim() + from_end
+        if tensor.dim() >= -from_end and tensor.size(from_end) == size
+        else None
+        for tensor in tensors
     ]
 
 
 def first_by_rows(operation: Operation, axis: int | None = None) -> list[int | None]:
-    """The first argument has rows, and all other tensors are constants."""
-    own = row_axis(operation.first())
-    require(axis in (None, own))
-    return [own, *[None] * (len(operation.tensors) - 1)]
+    """Returns the `axes` for `Operation.rowwise` by which the first argument has rows and all other
+    tensors are constants. If `axis` is given, the rows must lie along it."""
+    first_axis = row_axis(operation.first())
+    require(axis in (None, first_axis))
+    return [first_axis, *[None] * (len(operation.tensors) - 1)]
 
 
 def other_dims(dims: Any, tensor: Any, axis: int) -> tuple[int, ...]:
-    """The `dim` argument as non-negative numbers, none of which may be the axis of the rows."""
+    """Returns a `dim` argument as non-negative numbers, and gives up deferring if the row axis is
+    among them."""
     dims = dims if isinstance(dims, tuple | list) else (dims,)
     require(dims and all(type(dim) is int and -tensor.dim() <= dim < tensor.dim() for dim in dims))
     normalised = tuple(dim % tensor.dim() for dim in dims)
@@ -103,19 +109,25 @@ def _where(operation: Operation) -> Any:
 
 @rule("ne __ne__")
 def _unequal(operation: Operation) -> Any:
-    """Comparing the two ends of the edges is deferred too, since its count may be known."""
+    """Defers `!=`. It does so even for two plain vectors of ids, such as the ends of the edges,
+    since the loader may have counted the self-loops."""
     tensors = operation.tensors
-    are_ids = len(tensors) == 2 and all(a.dtype in ID_DTYPES and a.dim() == 1 for a in tensors)
+    are_ids = len(tensors) == 2 and all(
+        ids.dtype in ID_DTYPES and ids.dim() == 1 for ids in tensors
+    )
     if not (are_ids and operation.trace.is_open and tensors[0].shape == tensors[1].shape):
         return _pointwise(operation)
-    return operation.rowwise_with(torch.ne, [operation.operand(a, 0) for a in tensors], "ne")
+    return operation.rowwise_with(torch.ne, [operation.operand(ids, 0) for ids in tensors], "ne")
 
 
 @rule("to type type_as cpu cuda")
 def _convert(operation: Operation) -> Any:
     x = operation.first()
     require(is_deferred(x))
-    others = [a.node.sample if is_deferred(a) else a for a in operation.args[1:]]
+    others = [
+        argument.node.sample if is_deferred(argument) else argument
+        for argument in operation.args[1:]
+    ]
     sample = operation.trial(operation.function, x.node.sample, *others, **operation.kwargs)
     if sample is x.node.sample or not isinstance(sample, Tensor):
         return x if isinstance(sample, Tensor) else sample
@@ -209,6 +221,7 @@ def _linear(operation: Operation) -> Any:
 
 @rule("bmm")
 def dense_product(operation: Operation) -> Any:
+    """Defers a product of dense matrices, or of batches of them."""
     left, tensors = operation.first(), operation.tensors
     require(len(tensors) == 2)
     lead = leading(tensors)
@@ -243,7 +256,7 @@ def _recurrent_cell(operation: Operation) -> Any:
 
 @rule("lstm gru")
 def _recurrent(operation: Operation) -> Any:
-    """Each row is a sequence of its own, as in jumping knowledge."""
+    """Defers an LSTM or a GRU for which each row is one sequence, as in jumping knowledge."""
     require(len(operation.args) == 9 and isinstance(operation.args[3], bool))  # It is not packed.
     dropout, is_training, _, is_batch_first = operation.args[5:]
     # On a GPU, cuDNN wants its weights where the module keeps them.
@@ -260,11 +273,15 @@ def _einsum(operation: Operation) -> Any:
     require(isinstance(equation, str) and "->" in equation and "." not in equation)
     inputs, output = equation.replace(" ", "").split("->")
     subscripts, lead = inputs.split(","), leading(tensors)
-    require([len(letters) for letters in subscripts] == [a.dim() for a in tensors])
-    own = next(letters for letters, a in zip(subscripts, tensors, strict=True) if a is lead)
-    letter = own[row_axis(lead)]
+    require([len(letters) for letters in subscripts] == [tensor.dim() for tensor in tensors])
+    lead_letters = next(
+        letters for letters, tensor in zip(subscripts, tensors, strict=True) if tensor is lead
+    )
+    letter = lead_letters[row_axis(lead)]
     require(letter in output and all(letters.count(letter) < 2 for letters in subscripts))
-    return operation.rowwise([a.index(letter) if letter in a else None for a in subscripts])
+    return operation.rowwise(
+        [letters.index(letter) if letter in letters else None for letters in subscripts]
+    )
 
 
 @rule("layer_norm rms_norm")
@@ -295,8 +312,11 @@ def _one_hot(operation: Operation) -> Any:
 
 @rule("embedding")
 def _embedding(operation: Operation) -> Any:
-    """A large table is read at once, which is cheaper than the copy that deferring would need. So
-    is a sparse one, whose optimiser would move only the rows that have a gradient."""
+    """Defers a lookup in a small, dense embedding table.
+
+    A large table is read at once, which is cheaper than the copy that deferring would need. So is a
+    sparse one, whose optimiser would move only the rows that have a gradient.
+    """
     require(operation.function is F.embedding)
     ids, table, options = operation.first(), operation.argument(1, "weight"), operation.kwargs
     require(not any(options.get(name) for name in ("max_norm", "scale_grad_by_freq", "sparse")))
@@ -320,7 +340,10 @@ def _batch_norm(operation: Operation) -> Any:
     require(operation.trace.trims_norm and is_deferred(x) and x.node.axis == 0 and len(x) > 1)
     affine = [options[name] for name in ("weight", "bias") if options[name] is not None]
     require(options["weight"] is not None or not affine)
-    operands = [operation.operand(x, 0), *(operation.operand(a, None) for a in affine)]
+    operands = [
+        operation.operand(x, 0),
+        *(operation.operand(parameter, None) for parameter in affine),
+    ]
     channels = x.node.sample.new_ones(x.size(1), dtype=affine[0].dtype if affine else None)
     samples = [operand.sample for operand in operands]
     sample = operation.trial(operation.function, samples[0], channels, channels, *samples[1:])

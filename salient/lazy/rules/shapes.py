@@ -1,4 +1,4 @@
-"""Rules for functions that arrange values or make new tensors, and that pick rows."""
+"""These rules defer functions that rearrange values, make new tensors or pick rows."""
 
 import math
 from collections.abc import Sequence
@@ -33,22 +33,22 @@ def _reshape(operation: Operation) -> Any:
     require(is_deferred(x) and len(operation.tensors) == 1)
     like = _on_meta(operation)
     require(like.dtype == x.dtype)
-    old, size, shape = x.node.axis, x.node.size, like.shape
+    old_axis, size, shape = x.node.axis, x.node.size, like.shape
     if operation.name in ("expand", "broadcast_to"):
-        name, axes = "expand", [old + like.dim() - x.dim()]
+        name, axes = "expand", [old_axis + like.dim() - x.dim()]
     else:
-        before = math.prod(x.shape[:old])
-        name, axes = "reshape", [at for at in range(like.dim()) if shape[:at].numel() == before]
-    axis = next((at for at in axes if shape[at] == size), None)
+        before = math.prod(x.shape[:old_axis])
+        name, axes = "reshape", [dim for dim in range(like.dim()) if shape[:dim].numel() == before]
+    axis = next((dim for dim in axes if shape[dim] == size), None)
     if axis is None:
         require(name == "reshape")
         return _regroup_rows(operation, shape)
     head, tail = shape[:axis], shape[axis + 1 :]
 
     def arrange(rows: Tensor) -> Any:
-        return getattr(rows, name)((*head, rows.size(old), *tail))
+        return getattr(rows, name)((*head, rows.size(old_axis), *tail))
 
-    return operation.rowwise_with(arrange, [operation.operand(x, old)], name, is_view=True)
+    return operation.rowwise_with(arrange, [operation.operand(x, old_axis)], name, is_view=True)
 
 
 @rule("transpose swapaxes swapdims permute movedim moveaxis t T mT contiguous detach data")
@@ -88,17 +88,18 @@ def _repeat(operation: Operation) -> Any:
 
 @rule("cat concat concatenate stack")
 def _join(operation: Operation) -> Any:
-    parts, dim = operation.tensors, operation.argument(1, "dim", 0)
-    require(parts and type(dim) is int)
+    tensors, dim = operation.tensors, operation.argument(1, "dim", 0)
+    require(tensors and type(dim) is int)
     # A plain edge_index does not show that its edges lie along the second axis.
-    are_ids = parts[0].dtype in ID_DTYPES and operation.has_deferred
-    lead = leading(list(filter(is_deferred, parts)) if are_ids else parts)
-    axis, dims = row_axis(lead), lead.dim() + (operation.name == "stack")
-    require(-dims <= dim < dims and all(part.dim() == lead.dim() for part in parts))
+    are_ids = tensors[0].dtype in ID_DTYPES and operation.has_deferred
+    lead = leading(list(filter(is_deferred, tensors)) if are_ids else tensors)
+    axis = row_axis(lead)
+    dims = lead.dim() + 1 if operation.name == "stack" else lead.dim()
+    require(-dims <= dim < dims and all(tensor.dim() == lead.dim() for tensor in tensors))
     if operation.name == "stack" or dim % dims != axis:
-        return operation.rowwise([axis] * len(parts), (dim % dims,))
+        return operation.rowwise([axis] * len(tensors), (dim % dims,))
     require(operation.has_deferred)
-    operands = [operation.operand(part, axis) for part in parts]
+    operands = [operation.operand(tensor, axis) for tensor in tensors]
     sample = operation.trial(torch.cat, [operand.sample for operand in operands], axis)
     return operation.result(Concatenation(sample, operands))
 
@@ -109,11 +110,11 @@ def _getitem(operation: Operation) -> Any:
     key = [_as_key(item, x) for item in (given if isinstance(given, tuple) else (given,))]
     dims = sum(item is not None and item is not ... for item in key)
     require(x.dim() > 0 and dims <= x.dim() and sum(item is ... for item in key) < 2)
-    at = next((at for at, item in enumerate(key) if item is ...), len(key))
-    key[at : at + 1] = [_ALL] * (x.dim() - dims)
+    position = next((position for position, item in enumerate(key) if item is ...), len(key))
+    key[position : position + 1] = [_ALL] * (x.dim() - dims)
 
-    places = [at for at, item in enumerate(key) if item is not None]
-    picks = [dim for dim, at in enumerate(places) if isinstance(key[at], Tensor)]
+    places = [position for position, item in enumerate(key) if item is not None]
+    picks = [dim for dim, position in enumerate(places) if isinstance(key[position], Tensor)]
     require(len(picks) < 2 and (picks or is_deferred(x)))
     axis = x.node.axis if is_deferred(x) else picks[0]
     rows, rest = key[places[axis]], list(key)
@@ -168,14 +169,15 @@ def _setitem(operation: Operation) -> None:
     if is_mask and isinstance(value, int | float):
         operands = operation.operand(x, 0), operation.operand(rows, 0)
         shape = (-1, *[1] * (x.dim() - 1))
-        operation.rowwise_with(lambda a, mask: a.masked_fill(mask.view(shape), value), operands, "")
+        operation.rowwise_with(
+            lambda block, mask: block.masked_fill(mask.view(shape), value), operands, ""
+        )
         return
     require(isinstance(value, Tensor))
     if is_mask:
         source = operation.operand(x, 0)
-        index = operation.trace.indexes.mask_of(operation.operand(rows, 0), source).as_index(
-            x.device
-        )
+        row_mask = operation.trace.indexes.mask_of(operation.operand(rows, 0), source)
+        index = row_mask.as_index(x.device)
     else:
         index = index_of(operation, rows)
         require(index.fits(len(x)))
@@ -222,7 +224,8 @@ def _fill_like(operation: Operation) -> Any:
 
 @rule("new new_tensor rand_like randn_like")
 def _make_like(operation: Operation) -> Any:
-    """These need only the dtype, the device and the shape of their first argument."""
+    """Runs a function that needs only the dtype, device and shape of its first argument, without
+    computing that argument."""
     like = operation.first()
     require(is_deferred(like) and len(operation.tensors) == 1)
     hollow = like.node.sample.new_empty(like.shape if operation.name.endswith("_like") else 0)
@@ -231,7 +234,7 @@ def _make_like(operation: Operation) -> Any:
 
 @rule("arange")
 def _arange(operation: Operation) -> Any:
-    """Layers make their self-loops from this."""
+    """Defers `arange(n)`, from which layers make their self-loops."""
     args, kwargs = operation.args, operation.kwargs
     require(operation.trace.is_open and all(type(number) is int for number in args))
     require(len(args) in (1, 2) and args[:-1] in ((), (0,)) and args[-1] >= 0)
@@ -242,7 +245,7 @@ def _arange(operation: Operation) -> Any:
 
 
 def _on_meta(operation: Operation) -> Any:
-    """The call's result without any values, which shows its shape."""
+    """Runs the call on the meta device, which shows the result's shape without any values."""
     x = operation.first()
     hollow = torch.empty(x.shape, dtype=x.dtype, device="meta")
     return operation.trial(operation.function, hollow, *operation.args[1:], **operation.kwargs)
@@ -266,13 +269,14 @@ def _filled(
 
 
 def _regroup_rows(operation: Operation, shape: torch.Size) -> Any:
-    """Layers such as HGT fold their heads into the rows for a while."""
+    """Defers a reshape that merges the row axis with others or splits it, as layers such as HGT do
+    with their heads."""
     source = operation.operand(x := operation.first(), x.node.axis)
     require(x.numel() > 0 and shape)
     if shape[0] % math.prod(x.shape[: source.axis + 1]) == 0:
         return operation.result(MergedRows(source, shape), is_view=True)
     # The rows of the source span these dims, of which the longest is taken to count nodes.
-    count = next((at for at in range(len(shape) + 1) if shape[:at].numel() == source.size), 0)
+    count = next((dim for dim in range(len(shape) + 1) if shape[:dim].numel() == source.size), 0)
     require(source.axis == 0 and count > 0)
     axis = max(range(count), key=shape.__getitem__)
     return operation.result(SplitRows(source, shape, axis), is_view=True)
@@ -286,12 +290,14 @@ def _slice(operation: Operation, start: int, length: int) -> Any:
 
 def _pick_columns(operation: Operation, key: list[Any]) -> Any:
     x, used = operation.first(), [item for item in key if isinstance(item, Tensor) or item != _ALL]
-    at = next((at for at, item in enumerate(key) if isinstance(item, Tensor)), None)
+    position = next(
+        (position for position, item in enumerate(key) if isinstance(item, Tensor)), None
+    )
     operands = [operation.operand(x, x.node.axis)]
-    if at is not None:
+    if position is not None:
         require(len(used) == 1)
-        operands.append(operation.operand(key[at], None))
-        before = tuple(key[:at])
+        operands.append(operation.operand(key[position], None))
+        before = tuple(key[:position])
         return operation.rowwise_with(lambda rows, ids: rows[(*before, ids)], operands, "")
     is_select = len(used) == 1 and isinstance(key[0], int)
     name, options = ("select", (0, key[0])) if is_select else ("", ())
@@ -302,7 +308,8 @@ def _pick_columns(operation: Operation, key: list[Any]) -> Any:
 
 
 def _as_key(item: Any, x: Tensor) -> Any:
-    """One entry of an index, as None, an ellipsis, a number, a slice, a mask or a tensor of ids."""
+    """Normalises one entry of a subscript to None, an ellipsis, a number, a slice, a mask or a
+    tensor of ids."""
     if isinstance(item, list | range | np.ndarray) and is_deferred(x):
         require(isinstance(item, np.ndarray) or all(map(np.isscalar, item)))
         array = np.asarray(item)
@@ -315,9 +322,8 @@ def _as_key(item: Any, x: Tensor) -> Any:
         require(item.dim() > 0 or is_deferred(x))
         return item if item.dim() > 0 else int(item)
     if isinstance(item, slice):  # A bound may be a tensor, which could change later.
-        return slice(
-            *(a if a is None else a.__index__() for a in (item.start, item.stop, item.step))
-        )
+        bounds = item.start, item.stop, item.step
+        return slice(*(None if bound is None else bound.__index__() for bound in bounds))
     require(
         item is None
         or item is ...
@@ -327,7 +333,7 @@ def _as_key(item: Any, x: Tensor) -> Any:
 
 
 def _sizes(args: Sequence[Any]) -> tuple[int, ...]:
-    """Sizes may be given one by one, or in one sequence."""
+    """Returns sizes as a tuple, whether they were given one by one or in one sequence."""
     sizes = tuple(args[0] if len(args) == 1 and isinstance(args[0], tuple | list) else args)
     require(all(type(size) is int for size in sizes))
     return sizes

@@ -1,6 +1,7 @@
-"""Rules for `adj_t`, and for the operators of torch-sparse, torch-scatter and pyg-lib.
+"""These rules defer products with `adj_t`, and the operators of torch-sparse, torch-scatter and
+pyg-lib.
 
-Most of them say the same again with a gather and a scatter, which can be cut and fused.
+Most of them rewrite the call as a gather and a scatter, which can be trimmed and fused.
 """
 
 from typing import Any
@@ -97,9 +98,8 @@ def _scatter_extreme(operation: Operation) -> Any:
         return function(messages, selection.positions.long(), 0, None, len(start))[0]
 
     def find(whole: Tensor) -> Any:
-        return function(
-            whole, spread(index.take(Rows.first(index.length)), whole, 0), 0, None, size
-        )[1]
+        targets = spread(index.take(Rows.first(index.length)), whole, 0)
+        return function(whole, targets, 0, None, size)[1]
 
     start = _zeros(operation, messages, size)
     values = operation.result(scatter_node(operation, "", start, messages, 0, index, combine))
@@ -138,7 +138,7 @@ def _repeat_interleave(operation: Operation) -> Any:
 
 
 class _SegmentProduct(Node):
-    """Runs of consecutive rows, each multiplied by a matrix of its own."""
+    """This node multiplies each run of consecutive rows by a separate matrix."""
 
     def __init__(self, sample: Tensor, operands: Any, offsets: Tensor, multiply: Any) -> None:
         super().__init__(sample, 0, operands[0].size, operands)
@@ -154,7 +154,7 @@ class _SegmentProduct(Node):
 
 
 class _Positions(Node):
-    """Which message was each target's largest or smallest. PyG never reads this."""
+    """This node says which message was each target's largest or smallest. PyG never reads it."""
 
     def __init__(self, values: Node, find: Any) -> None:
         sample = values.sample.detach().long()
@@ -222,7 +222,8 @@ def _zeros(operation: Operation, like: Tensor, size: int) -> Any:
 
 
 def _expanded(operation: Operation, offsets: Tensor, length: int) -> Tensor:
-    """The ids that `offsets` hold in compressed form. They must cover exactly `length` entries."""
+    """Returns a deferred tensor of the ids that `offsets` hold in CSR form. The offsets must cover
+    exactly `length` entries."""
     offsets = offsets.to(torch.int64, copy=True)
     require(len(offsets) > 0 and (not offsets.is_cpu or offsets[[0, -1]].tolist() == [0, length]))
     index = CompressedIndex(offsets, length, offsets.device)
