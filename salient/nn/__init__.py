@@ -1,4 +1,4 @@
-"""Models that compute each layer only for the nodes that the next one needs."""
+"""This package holds models that compute each layer only for the nodes that the next one needs."""
 
 from salient.nn.gat import GAT
 from salient.nn.gin import GIN

@@ -1,4 +1,5 @@
-"""What lies between layers: dropout that keeps no mask, and batch norm for any batch."""
+"""This module holds what runs between layers: dropout that stores no mask, and batch norm that
+accepts a padded batch or a single row."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -15,12 +16,13 @@ from salient.nn.padded_norm import normalize
 
 
 def draw_dropout(p: float, is_training: bool, device: torch.device) -> Dropout:
-    """From torch's generator, so that `torch.manual_seed` and its state decide the mask."""
+    """Draws a dropout seed from torch's generator, so that `torch.manual_seed` decides the mask."""
     return Dropout(torch.randint(2**62, (), device=device) if is_training and p > 0 else None, p)
 
 
 class ReluDropout(torch.nn.Module):
-    """ReLU, leaky with a `slope`, and then dropout. It may overwrite its input."""
+    """This module applies ReLU, which is leaky if `slope` is not 0, and then dropout. It may
+    overwrite its input."""
 
     def __init__(self, p: float, slope: float = 0.0) -> None:
         super().__init__()
@@ -34,7 +36,8 @@ class ReluDropout(torch.nn.Module):
         return activate(x, self.draw(x.device))
 
     def draw(self, device: torch.device) -> Activation:
-        """For the next layer's aggregation to apply."""
+        """Draws a dropout seed, and returns the activation for the next layer's aggregation to
+        apply."""
         return Activation(self.slope, draw_dropout(self.p, self.training, device))
 
     def extra_repr(self) -> str:
@@ -42,10 +45,11 @@ class ReluDropout(torch.nn.Module):
 
 
 class BatchNorm(torch.nn.BatchNorm1d):
-    """Uses the running statistics for a single row, which an epoch's last batch may be."""
+    """This batch norm ignores padding, and uses the running statistics for a batch of one row,
+    which an epoch's last batch may be."""
 
     def forward(self, x: Tensor, real_rows: Tensor | None = None) -> Tensor:
-        """Rows from `real_rows` on are padding."""
+        """Normalises `x`, whose rows from `real_rows` on are padding."""
         if self.training and real_rows is not None:
             return self._forward_padded(x, real_rows)
         if self.training and x.size(0) < 2:
@@ -60,7 +64,7 @@ class BatchNorm(torch.nn.BatchNorm1d):
         out, mean, variance = normalize(x, self.weight, self.bias, *running, real_rows, self.eps)
         with torch.no_grad():
             are_several, count = real_rows > 1, real_rows.clamp(min=2).float()
-            momentum = are_several * self.momentum
+            momentum = are_several * self.momentum  # An `if` would make the host wait.
             self.running_mean.lerp_(mean, momentum)
             self.running_var.lerp_(variance * count / (count - 1), momentum)
             self.num_batches_tracked.add_(are_several)
@@ -68,11 +72,8 @@ class BatchNorm(torch.nn.BatchNorm1d):
 
 
 def apply_all(modules: Iterable[torch.nn.Module], x: Tensor, real_rows: Tensor | None) -> Tensor:
-    """As `Sequential` does, but telling batch norm of any padding."""
+    """Applies the modules in turn, as `Sequential` does, and passes `real_rows` to batch norm."""
     for module in modules:
-        x = (
-            module(x)
-            if real_rows is None or not isinstance(module, BatchNorm)
-            else module(x, real_rows)
-        )
+        needs_real_rows = real_rows is not None and isinstance(module, BatchNorm)
+        x = module(x, real_rows) if needs_real_rows else module(x)
     return x

@@ -1,4 +1,5 @@
-"""What the layers are made of. None of it makes a row of features per edge.
+"""This module holds the functions that the layers are made of. None of them makes a row of features
+for each edge.
 
 Each function is one fused operator, or plain torch where there is none: for float64, and for
 devices other than CPUs and NVIDIA's GPUs. Sums are never taken in 16 bits, which would overflow.
@@ -18,14 +19,14 @@ from salient.nn.neighbors import Neighbors, Reduced
 
 
 def working_dtype(weight: Tensor) -> torch.dtype:
-    """Of a matrix product with it."""
+    """Returns the dtype of a matrix product with `weight`, which autocast may change."""
     kind = weight.device.type
     is_cast = kind != "meta" and torch.is_autocast_enabled(kind) and weight.dtype in DTYPES
     return torch.get_autocast_dtype(kind) if is_cast else weight.dtype
 
 
 def activate(x: Tensor, activation: Activation | None) -> Tensor:
-    """It may overwrite `x`."""
+    """Applies the activation, if there is one. It may overwrite `x`."""
     if activation is None:
         return x
     slope, (seed, p) = activation.slope, activation.dropout
@@ -40,7 +41,7 @@ def activate(x: Tensor, activation: Activation | None) -> Tensor:
 def sum_with_own(
     x: Tensor, neighbors: Neighbors | Reduced, activation: Activation | None, dtype: torch.dtype
 ) -> Tensor:
-    """For each target, its row plus its sources', all activated first."""
+    """Activates `x`, and returns each target's row plus the sum of its sources' rows."""
     if isinstance(neighbors, Reduced):
         return (neighbors.rows + x).to(dtype)
     if _is_fused(x, dtype):
@@ -50,7 +51,7 @@ def sum_with_own(
 
 
 def mean(x: Tensor, neighbors: Neighbors, dtype: torch.dtype) -> Tensor:
-    """For each target, its sources' mean. The targets need no rows in `x`."""
+    """Returns the mean of each target's sources. The targets need no rows in `x`."""
     if _is_fused(x, dtype):
         out: Tensor = operators.mean(x, *neighbors.edges, dtype)
         return out
@@ -64,7 +65,8 @@ def mean_beside_own(
     ones: int,
     dtype: torch.dtype,
 ) -> Tensor:
-    """For each target, its sources' mean and its own row, all activated first, and some ones."""
+    """Activates `x`, and returns for each target the mean of its sources' rows, its own row and
+    `ones` columns of ones, side by side."""
     if isinstance(neighbors, Reduced):
         means = neighbors.rows
         if not (x.requires_grad or means.requires_grad):
@@ -75,11 +77,12 @@ def mean_beside_own(
     else:
         x = _widened(activate(x, activation), dtype)
         means = _plain_mean(x, neighbors)
-    parts = means, x[: means.size(0)], means.new_ones((means.size(0), ones))
-    return torch.cat([part.to(dtype) for part in parts], 1)
+    blocks = means, x[: means.size(0)], means.new_ones((means.size(0), ones))
+    return torch.cat([block.to(dtype) for block in blocks], 1)
 
 
 def project(x: Tensor, weight: Tensor) -> Tensor:
+    """Returns `x @ weight.T` in the dtype of `x`. On a CPU, the result lies in pooled memory."""
     weight = weight.to(x.dtype)
     out: Tensor = (operators.project if x.is_cpu and has_kernels(x.device) else F.linear)(x, weight)
     return out
@@ -94,28 +97,30 @@ def attend(
     dropout: Dropout,
     dtype: torch.dtype,
 ) -> Tensor:
-    """Each head's sum over a target's sources and itself, weighted by a softmax, side by side."""
+    """Returns each head's softmax-weighted sum over a target's sources and the target itself, with
+    the heads side by side.
+
+    `as_source` and `as_target` hold each node's score for each head, at either end of an edge.
+    """
     if _is_fused(x, dtype):
         scores = as_source.float(), as_target.float()
         out: Tensor = operators.attend(x, *scores, *neighbors.edges, *dropout, slope, dtype)[0]
         return out
-    x, as_source, as_target = (_widened(each, dtype) for each in (x, as_source, as_target))
+    x, as_source, as_target = (_widened(tensor, dtype) for tensor in (x, as_source, as_target))
     sources, targets, count = neighbors.sources, neighbors.targets.long(), neighbors.num_targets
-    of_own = F.leaky_relu(as_source[:count] + as_target, slope)
-    of_edges = F.leaky_relu(as_source[sources] + as_target[targets], slope)
+    self_scores = F.leaky_relu(as_source[:count] + as_target, slope)
+    edge_scores = F.leaky_relu(as_source[sources] + as_target[targets], slope)
     # A node attends to itself once. Removing its loops would make the host wait for a count.
-    of_edges = of_edges.masked_fill((sources == targets).unsqueeze(1), -math.inf)
-    owners = targets.unsqueeze(1).expand_as(of_edges)
-    peak = of_own.detach().scatter_reduce(0, owners, of_edges.detach(), "amax")
-    of_edges, of_own = (of_edges - peak[targets]).exp(), (of_own - peak).exp()
-    total = of_own.scatter_add(0, owners, of_edges)
-    of_edges, of_own = (
-        F.dropout(each, dropout.p, dropout.seed is not None).T
-        for each in (of_edges / total[targets], of_own / total)
-    )
+    edge_scores = edge_scores.masked_fill((sources == targets).unsqueeze(1), -math.inf)
+    owners = targets.unsqueeze(1).expand_as(edge_scores)
+    peak = self_scores.detach().scatter_reduce(0, owners, edge_scores.detach(), "amax")
+    edge_exps, self_exps = (edge_scores - peak[targets]).exp(), (self_scores - peak).exp()
+    total = self_exps.scatter_add(0, owners, edge_exps)
+    edge_weights = F.dropout(edge_exps / total[targets], dropout.p, dropout.seed is not None)
+    self_weights = F.dropout(self_exps / total, dropout.p, dropout.seed is not None)
     heads = [
-        _plain_sum(x, neighbors, weights.contiguous()).addcmul(x[:count], own.unsqueeze(1))
-        for weights, own in zip(of_edges, of_own, strict=True)
+        _plain_sum(x, neighbors, weights.contiguous()).addcmul(x[:count], self_weight.unsqueeze(1))
+        for weights, self_weight in zip(edge_weights.T, self_weights.T, strict=True)
     ]
     return torch.cat(heads, 1).to(dtype)
 

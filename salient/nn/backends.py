@@ -1,4 +1,5 @@
-"""The layers' kernels behind one interface: native for a CPU, and Triton for a GPU."""
+"""This module puts the layers' kernels behind one interface. They are native code on a CPU, and
+Triton on a GPU."""
 
 import contextlib
 import functools
@@ -21,28 +22,33 @@ _LEVELS = 2**24
 
 
 class Dropout(NamedTuple):
+    """This describes one dropout mask by its seed and its probability `p`."""
+
     seed: Tensor | None
-    """A random int64, which decides the mask. None keeps everything."""
+    """This random int64 decides the mask. If it is None, nothing is dropped."""
     p: float
 
     def for_kernel(self) -> tuple[Any, int, float]:
+        """Returns the seed, the hash value below which an entry is dropped, and the factor for the
+        entries that are kept."""
         if self.seed is None:
             return None, 0, 1.0
-        return self.seed, round(self.p * _LEVELS), 1 / (1 - self.p) if self.p < 1 else 0.0
+        scale = 1 / (1 - self.p) if self.p < 1 else 0.0
+        return self.seed, round(self.p * _LEVELS), scale
 
 
 class Activation(NamedTuple):
-    """ReLU, leaky with a `slope`, and then dropout."""
+    """An activation is a ReLU, which is leaky if `slope` is not 0, followed by dropout."""
 
     slope: float
     dropout: Dropout
     row_ids: Tensor | None = None
-    """Each row's number in the dropout mask, if that is not its position."""
+    """This holds each row's number in the dropout mask, if that is not its position."""
 
 
 class Memory(BufferPool):
-    """Large results on a CPU, where fresh pages cost more than the arithmetic. Every model holds
-    the one instance, so that its blocks go with the last model."""
+    """This pool holds large results on a CPU, where fresh pages cost more than the arithmetic.
+    Every model refers to the one instance, so its memory is freed with the last model."""
 
     _shared = None
 
@@ -51,6 +57,8 @@ class Memory(BufferPool):
 
 
 class Native:
+    """This backend runs the C++ kernels on a CPU."""
+
     def empty(self, like: Tensor, shape: tuple[int, int], dtype: torch.dtype) -> Tensor:
         return Memory.shared()(shape, dtype).tensor
 
@@ -70,8 +78,8 @@ class Native:
             _array(out),
             torch.get_num_threads(),
             mean=mean,
-            activation=activation and _activation(activation),
-            **{name: _array(each) for name, each in tensors.items() if each is not None},
+            activation=None if activation is None else _activation(activation),
+            **{name: _array(tensor) for name, tensor in tensors.items() if tensor is not None},
         )
 
     def attend(self, job: tuple[Any, ...], out: Tensor, log_totals: Tensor) -> None:
@@ -85,9 +93,9 @@ class Native:
         grad_output: Tensor,
         *results: Tensor,
     ) -> None:
-        weights, of_scores, of_targets = map(_flat, results)
+        weights, grad_scores, grad_targets = map(_flat, results)
         given = _attention(*job), _array(out), _flat(log_totals), _array(grad_output)
-        _native.attend_backward(*given, weights, of_scores, of_targets, torch.get_num_threads())
+        _native.attend_backward(*given, weights, grad_scores, grad_targets, torch.get_num_threads())
 
     def sum_by_head(
         self,
@@ -109,7 +117,8 @@ class Native:
         _native.dot_by_head(*ends, out.size(1), _flat(out), torch.get_num_threads())
 
     def group_by(self, keys: Tensor, count: int) -> tuple[Tensor, Tensor]:
-        """A stable order, and the bounds in it of each key below `count`. Keys may be `count`."""
+        """Returns the stable order that sorts `keys`, and the bounds in that order of each key
+        below `count`. A key may equal `count`, and then belongs to no group."""
         array = _array(keys)
         bounds, (unused, order) = np.empty(count + 2, np.int64), np.empty((2, len(array)), np.int64)
         _native.group_by_target(array, array, bounds, unused, order, 1)
@@ -117,6 +126,8 @@ class Native:
 
 
 class Triton:
+    """This backend runs the Triton kernels, on a GPU or in Triton's interpreter."""
+
     def __init__(self) -> None:
         from salient.kernels import aggregate, attention, heads
 
@@ -128,13 +139,11 @@ class Triton:
     def aggregate(
         self, x: Tensor, *given: Any, activation: Activation | None = None, **options: Any
     ) -> None:
-        rule: Any = activation and (
-            activation.slope,
-            activation.dropout.for_kernel(),
-            activation.row_ids,
-        )
+        for_kernel: Any = None
+        if activation is not None:
+            for_kernel = activation.slope, activation.dropout.for_kernel(), activation.row_ids
         with torch.cuda.device_of(x):
-            self._aggregate(x, *given, activation=rule, **options)
+            self._aggregate(x, *given, activation=for_kernel, **options)
 
     def attend(self, job: tuple[Any, ...], *given: Tensor) -> None:
         with torch.cuda.device_of(job[0]):
@@ -174,7 +183,7 @@ def has_kernels(device: torch.device) -> bool:
 
 @contextlib.contextmanager
 def triton_on_cpu() -> Iterator[None]:
-    """Within the block, a CPU runs the GPU's kernels, in Triton's interpreter."""
+    """Makes a CPU run the GPU's kernels within the block, in Triton's interpreter."""
     token = _interprets.set(True)
     try:
         yield

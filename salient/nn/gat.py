@@ -1,4 +1,4 @@
-"""The graph attention network (Veličković et al., 2018)."""
+"""This module implements the graph attention network (Veličković et al., 2018)."""
 
 import math
 
@@ -18,7 +18,7 @@ _SLOPE = 0.2
 
 
 class GatLayer(torch.nn.Module):
-    """Computes what PyG's `GATConv` does, and names its parameters alike.
+    """This layer computes what PyG's `GATConv` does, and has the same parameter names.
 
     Attention is linear in the values, so this projects each target's weighted sum and not each
     source: a block has several times fewer targets.
@@ -47,19 +47,22 @@ class GatLayer(torch.nn.Module):
         self, x: Tensor, neighbors: Block | Neighbors, activation: Activation | None = None
     ) -> Tensor:
         neighbors = Neighbors.of(neighbors) if isinstance(neighbors, Block) else neighbors
-        x, weight = activate(x, activation), self.lin.weight  # Apart, since every score needs it.
+        x, weight = activate(x, activation), self.lin.weight  # Unfused, as the scores need it too.
         rows = x.to(working_dtype(weight))
         as_source = self.scores(rows, self.att_src, weight)
         as_target = self.scores(rows[: neighbors.num_targets], self.att_dst, weight)
         return self.attended(x, as_source, as_target, neighbors, weight).add_(self.bias)
 
     def scores(self, x: Tensor, attention: Tensor, weight: Tensor) -> Tensor:
+        """Returns each row's score for each head. It folds `attention` into `weight`, so that `x`
+        need not be projected."""
         folded = torch.einsum("hc,hci->hi", attention[0], weight.unflatten(0, (self.heads, -1)))
         return F.linear(x.to(working_dtype(weight)), folded)
 
     def attended(
         self, x: Tensor, as_source: Tensor, as_target: Tensor, neighbors: Neighbors, weight: Tensor
     ) -> Tensor:
+        """Returns the projection of each target's attention-weighted sum, without the bias."""
         projections, dtype = weight.unflatten(0, (self.heads, -1)), working_dtype(weight)
         dropout = draw_dropout(self.dropout, self.training, x.device)
         sums = attend(x, as_source, as_target, neighbors, _SLOPE, dropout, dtype)
@@ -70,6 +73,7 @@ class GatLayer(torch.nn.Module):
 
 
 def head_width(hidden_channels: int, heads: int) -> int:
+    """Returns the number of channels for each head, and checks that `heads` divides them evenly."""
     if hidden_channels % integer("heads", heads, least=1):
         raise ValueError(
             f"hidden_channels must be a multiple of heads ({heads}), but is {hidden_channels}."
@@ -78,7 +82,7 @@ def head_width(hidden_channels: int, heads: int) -> int:
 
 
 class GAT(LayeredModel):
-    """`model(batch)` gives one row per seed.
+    """This model is a graph attention network. `model(batch)` returns one row per seed.
 
     The arguments and the `state_dict` are those of PyG's `GAT`: hidden layers join their heads,
     a last layer with `out_channels` averages them, and `dropout` applies to attention too.
@@ -106,8 +110,8 @@ class GAT(LayeredModel):
         for depth in range(self.num_layers):
             concat = out_channels is None or depth < self.num_layers - 1
             width = self.hidden_channels if depth else self.in_channels
-            each = hidden if concat else self.out_channels
-            self.convs.append(GatLayer(width, each, heads, dropout, concat=concat))
+            head_channels = hidden if concat else self.out_channels
+            self.convs.append(GatLayer(width, head_channels, heads, dropout, concat=concat))
 
     def _convolve(
         self, depth: int, x: Tensor, neighbors: Neighbors, activation: Activation | None
@@ -119,4 +123,4 @@ class GAT(LayeredModel):
         return None if depth == self.num_layers - 1 else self.activation
 
 
-_GatLayer = GatLayer  # As pickles of released models name it.
+_GatLayer = GatLayer  # Stored pickles refer to the class by this name.

@@ -1,4 +1,4 @@
-"""The graph isomorphism network (Xu et al., 2019)."""
+"""This module implements the graph isomorphism network (Xu et al., 2019)."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -18,7 +18,7 @@ _RELU = ReluDropout(0)
 
 
 class GIN(LayeredModel):
-    """`model(batch)` gives one row per seed.
+    """This model is a graph isomorphism network. `model(batch)` returns one row per seed.
 
     Each layer adds a node's row to the sum of its neighbours' rows and applies a two-layer
     perceptron with batch norm. Another perceptron, with `dropout`, gives the output.

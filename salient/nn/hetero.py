@@ -1,4 +1,4 @@
-"""GraphSAGE and GAT for graphs with several types.
+"""This module implements GraphSAGE and GAT for heterogeneous graphs.
 
 A layer gives each node a linear map of its own row, plus one message for each edge type that ends
 at its type. A message is linear in the sources' rows, so the first layer aggregates the features
@@ -29,7 +29,8 @@ Metadata = tuple[Sequence[str], Sequence[_EdgeType]]
 
 
 class HeteroModel(Module):
-    """`model(batch)` gives a row per seed, by node type."""
+    """This is the base of the heterogeneous models. `model(batch)` returns a dict by node type,
+    with one row per seed."""
 
     def __init__(
         self,
@@ -75,16 +76,22 @@ class HeteroModel(Module):
 
     def forward(self, batch: HeteroData) -> dict[str, Tensor]:
         if (hops := len(blocks(batch))) != self.num_layers:
-            raise ValueError(f"The model has {self.num_layers} layers, but the batch {hops} hops.")
+            raise ValueError(
+                f"The model has {self.num_layers} layers, but the batch has {hops} hops."
+            )
         return self.forward_from(0, batch)
 
     def forward_from(self, first: int, batch: HeteroData) -> dict[str, Tensor]:
-        """A layer for each of the batch's hops. Its `x` is the input of the layer `first`."""
+        """Applies one layer for each of the batch's hops, starting with the layer `first`, whose
+        input the batch's `x` must be."""
         x = {key: store.x for key, store in batch.node_items() if "x" in store}
-        ends = {key: list(accumulate(batch[key].num_sampled_nodes)) for key in self.node_types}
+        hop_ends = {key: list(accumulate(batch[key].num_sampled_nodes)) for key in self.node_types}
         for step, block in enumerate(blocks(batch)):
-            counts = {key: each[-2 - step] for key, each in ends.items() if each[-2 - step] > 0}
-            x = {key: self._layer(first + step, key, x, block, n) for key, n in counts.items()}
+            counts = {key: ends[-2 - step] for key, ends in hop_ends.items() if ends[-2 - step] > 0}
+            x = {
+                key: self._layer(first + step, key, x, block, count)
+                for key, count in counts.items()
+            }
         return x
 
     def _layer(
@@ -92,21 +99,22 @@ class HeteroModel(Module):
     ) -> Tensor:
         roots: Any = self.roots[depth]
         root = roots[self.node_types.index(node_type)]
-        own, own_input = x[node_type][:count], self._input(depth, node_type, x)
+        target_rows, target_input = x[node_type][:count], self._input(depth, node_type, x)
         dtype = working_dtype(root.weight)
-        out = project(own.to(dtype), _after(root.weight, own_input)).add_(root.bias)
+        out = project(target_rows.to(dtype), _after(root.weight, target_input)).add_(root.bias)
         messages: Any = self.messages[depth]
         for edge_type, message in zip(self.edge_types, messages, strict=True):
             source, _, target = edge_type
             if target == node_type and block.edge_index[edge_type].size(1) > 0:
                 sources, targets = block.edge_index[edge_type].contiguous()
                 neighbors = Neighbors(sources, targets, bounds_of(targets, count))
-                inputs = self._input(depth, source, x), own_input
-                out = message(out, x[source], own, neighbors, *inputs)
+                inputs = self._input(depth, source, x), target_input
+                out = message(out, x[source], target_rows, neighbors, *inputs)
         return out if depth == self.num_layers - 1 else self.activation(out)
 
     def _input(self, depth: int, node_type: str, x: dict[str, Tensor]) -> Tensor | None:
-        """The projection that the layer's inputs still lack."""
+        """Returns the input projection that the node type's rows still lack. Only the first layer
+        has one."""
         if depth > 0:
             return None
         linear: Any = self.inputs[self.node_types.index(node_type)]
@@ -121,13 +129,20 @@ class HeteroModel(Module):
 
 class _MeanMessage(Linear):
     def forward(  # type: ignore[override]
-        self, out: Tensor, x: Tensor, own: Tensor, neighbors: Neighbors, *inputs: Tensor | None
+        self,
+        out: Tensor,
+        x: Tensor,
+        target_rows: Tensor,
+        neighbors: Neighbors,
+        *inputs: Tensor | None,
     ) -> Tensor:
         weight = _after(self.weight, inputs[0]).to(out.dtype)
         return out.addmm_(mean(x, neighbors, out.dtype), weight.T)
 
 
 class HeteroSAGE(HeteroModel):
+    """This is GraphSAGE with a separate mean and linear map for each edge type."""
+
     def _new_message(self, hidden: int, width: int, dropout: float, is_last: bool) -> Module:
         return _MeanMessage(hidden, width, bias=False)
 
@@ -138,30 +153,40 @@ class _AttentionMessage(GatLayer):
         del self.bias  # The node's own map has one.
 
     def forward(  # type: ignore[override]
-        self, out: Tensor, x: Tensor, own: Tensor, neighbors: Neighbors, *inputs: Tensor | None
+        self,
+        out: Tensor,
+        x: Tensor,
+        target_rows: Tensor,
+        neighbors: Neighbors,
+        *inputs: Tensor | None,
     ) -> Tensor:
-        of_source, of_target = (_after(self.lin.weight, each) for each in inputs)
-        as_source = self.scores(x, self.att_src, of_source).float()
-        as_target = self.scores(own, self.att_dst, of_target)
-        # The kernels let target t attend to row t. That becomes zeros, which only a node without
-        # neighbours takes.
-        x = torch.cat([x.new_zeros(len(own), x.size(1)), x])
-        as_source = F.pad(as_source, (0, 0, len(own), 0), value=-1e30)
-        shifted = dataclasses.replace(neighbors, sources=neighbors.sources + len(own))
-        return out.add_(self.attended(x, as_source, as_target, shifted, of_source))
+        source_weight, target_weight = (
+            _after(self.lin.weight, projection) for projection in inputs
+        )
+        as_source = self.scores(x, self.att_src, source_weight).float()
+        as_target = self.scores(target_rows, self.att_dst, target_weight)
+        # The kernels let target t attend to row t. Rows of zeros with a very low score go there,
+        # so that only a node without neighbours gives them any weight.
+        x = torch.cat([x.new_zeros(len(target_rows), x.size(1)), x])
+        as_source = F.pad(as_source, (0, 0, len(target_rows), 0), value=-1e30)
+        shifted = dataclasses.replace(neighbors, sources=neighbors.sources + len(target_rows))
+        return out.add_(self.attended(x, as_source, as_target, shifted, source_weight))
 
 
 class HeteroGAT(HeteroModel):
+    """This is GAT with separate attention for each edge type."""
+
     def __init__(self, *shape: Any, heads: int = 1, **named: Any) -> None:
         self._heads = heads
         super().__init__(*shape, **named)
 
     def _new_message(self, hidden: int, width: int, dropout: float, is_last: bool) -> Module:
-        each = head_width(hidden, self._heads)
+        head_channels = head_width(hidden, self._heads)
         return _AttentionMessage(
-            hidden, width if is_last else each, self._heads, dropout, concat=not is_last
+            hidden, width if is_last else head_channels, self._heads, dropout, concat=not is_last
         )
 
 
 def _after(weight: Tensor, projection: Tensor | None) -> Tensor:
+    """Returns the weight that applies `projection`, if there is one, and then `weight`."""
     return weight if projection is None else weight @ projection

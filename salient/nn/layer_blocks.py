@@ -1,4 +1,4 @@
-"""A batch as one bipartite graph per layer."""
+"""This module presents a batch as one bipartite graph per layer."""
 
 from itertools import accumulate
 from typing import Any, NamedTuple
@@ -12,15 +12,17 @@ _EdgeType = tuple[str, str, str]
 
 
 class Block(NamedTuple):
+    """A block is the bipartite graph over which one layer passes messages."""
+
     edge_index: Tensor
     size: tuple[int, int]
-    """How many of the batch's first nodes are the layer's inputs, and how many its outputs."""
+    """The layer reads the batch's first `size[0]` nodes, and computes the first `size[1]`."""
     edge_slice: slice
-    """Selects the layer's entries of an edge attribute."""
+    """This slice selects the layer's entries of an edge attribute."""
 
 
 class HeteroBlock(NamedTuple):
-    """The fields of a `Block` for each edge type, which is how `HeteroConv` takes them."""
+    """This holds each field of a `Block` as a dict by edge type, as `HeteroConv` takes them."""
 
     edge_index: dict[_EdgeType, Tensor]
     size: dict[_EdgeType, tuple[int, int]]
@@ -28,7 +30,8 @@ class HeteroBlock(NamedTuple):
 
 
 def blocks(batch: Data | HeteroData) -> list[Any]:
-    """Views of a batch for each layer, input layer first, without copies or device syncs.
+    """Returns a view of the batch for each layer, input layer first. It makes no copies, and does
+    not synchronise with the device.
 
     A layer needs outputs only for the nodes within the remaining hops of the seeds:
 
@@ -45,7 +48,8 @@ def blocks(batch: Data | HeteroData) -> list[Any]:
     batch, such as `GCNConv`, or batch norm in training.
 
     Args:
-        batch: From a loader with directional subgraphs, and with its edges in the loader's order.
+        batch: A batch from a loader with directional subgraphs. Its edges must still be in the
+            loader's order.
     """
     if getattr(batch, "_is_backward", False):
         raise ValueError(
@@ -63,14 +67,15 @@ def blocks(batch: Data | HeteroData) -> list[Any]:
     }
     if not by_type:
         raise ValueError("blocks needs edge_index, but the batch has no edge types.")
-    return [
-        HeteroBlock(*(dict(zip(by_type, field, strict=True)) for field in zip(*layer, strict=True)))
-        for layer in zip(*by_type.values(), strict=True)
-    ]
+    layers = []
+    for layer_blocks in zip(*by_type.values(), strict=True):
+        fields = zip(*layer_blocks, strict=True)
+        layers.append(HeteroBlock(*(dict(zip(by_type, field, strict=True)) for field in fields)))
+    return layers
 
 
 def _blocks_between(sources: Any, links: Any, targets: Any) -> list[Block]:
-    inputs, outputs = (_hop_ends(each, "num_sampled_nodes") for each in (sources, targets))
+    inputs, outputs = (_hop_ends(store, "num_sampled_nodes") for store in (sources, targets))
     edges = _hop_ends(links, "num_sampled_edges")
     edge_index = getattr(links, "edge_index", None)
     if edge_index is None:
@@ -87,7 +92,8 @@ def _blocks_between(sources: Any, links: Any, targets: Any) -> list[Block]:
 
 
 def _holds_only_seed_links(store: Any) -> bool:
-    """A link loader's seeds may have a type that the graph lacks."""
+    """Returns whether the store has a link loader's seeds but no edges, as happens when the graph
+    lacks the seeds' edge type."""
     return "input_id" in store and not any(name in store for name in ("edge_index", "adj", "adj_t"))
 
 

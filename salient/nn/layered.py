@@ -1,4 +1,5 @@
-"""What the models share: one layer per hop, and perhaps a head."""
+"""This module holds the base class of the models that have one layer per hop, and perhaps a
+head."""
 
 from collections.abc import Sequence
 from typing import Any, ClassVar
@@ -17,15 +18,16 @@ from salient.nn.neighbors import Neighbors, Reduced, layers_of
 
 
 class LayeredModel(torch.nn.Module):
-    """A subclass fills `convs` and defines `_convolve`."""
+    """This base class runs one layer per hop. A subclass fills `convs` and defines `_convolve`."""
 
     convs: torch.nn.ModuleList
     _aggregate: ClassVar[str | None] = None
-    """The loaders' `aggregate` that the first layer can take."""
+    """The first layer can take batches that a loader made with this value of `aggregate`."""
     _layer_types: ClassVar[tuple[type, ...]]
-    """Of each of `convs` and its submodules, as built."""
+    """These are the types of each of `convs` and of its submodules, unless a user replaced some."""
     _head_reads: ClassVar[slice] = slice(0)
-    """The states that `_forward_head` takes, among the input and each layer's output."""
+    """This selects the states that `_forward_head` takes, among the input and each layer's
+    output."""
 
     def __init__(
         self, in_channels: int, hidden_channels: int, num_layers: int, out_channels: int | None
@@ -40,7 +42,7 @@ class LayeredModel(torch.nn.Module):
         )
 
     def forward(self, batch: Data) -> Tensor:
-        """One row for each of the batch's seeds."""
+        """Returns one row for each of the batch's seeds."""
         layers = self._layers_of(batch, self.num_layers)
         states = self._states(batch, layers)
         wanted = states[self._head_reads]
@@ -51,23 +53,26 @@ class LayeredModel(torch.nn.Module):
         reset_submodules(self)
 
     def forward_layer(self, depth: int, x: Tensor, block: Block) -> Tensor:
-        """Layer number `depth`: from `x`, a row for each of the block's inputs, to its outputs."""
+        """Applies layer number `depth` to `x`, which has a row for each of the block's inputs, and
+        returns a row for each of its outputs."""
         if self._is_fused():
             return self._apply_layer(depth, x, Neighbors.of(block))
         return self._call_modules(depth, x, block)
 
     def _call_modules(self, depth: int, x: Tensor, block: Block) -> Tensor:
-        """A layer that is not fused."""
+        """Applies a layer without fusing, by calling its modules."""
         return self._activated(depth, self.convs[depth](x, block))
 
     def _convolve(
         self, depth: int, x: Tensor, neighbors: Any, activation: Activation | None
     ) -> Tensor:
-        """A fused layer without its activation. `x` still lacks that of the layer before."""
+        """Applies a fused layer, but not its activation. `activation` is that of the layer before,
+        which `x` still lacks."""
         raise NotImplementedError
 
     def _neighbor_weight(self, depth: int) -> Tensor:
-        """What a layer multiplies its sources' mean or sum by, if the model has `_aggregate`."""
+        """Returns the weight by which a layer multiplies its sources' mean or sum. Only a model
+        with `_aggregate` defines it."""
         raise NotImplementedError
 
     def _activation(self, depth: int) -> ReluDropout | None:
@@ -84,14 +89,17 @@ class LayeredModel(torch.nn.Module):
         return x if module is None else module(x)
 
     def _states(self, batch: Any, layers: Sequence[Neighbors | Reduced]) -> list[Tensor]:
-        """The seeds' input, and their output of each layer. The last is activated, and the others
-        are if the model has no `_activation` to leave to the next layer."""
+        """Returns the seeds' rows of the input and of each layer's output.
+
+        The last output is activated. An earlier one lacks its `_activation` if the next layer's
+        fused aggregation applies that.
+        """
         x, num_seeds, pending = batch.x, layers[-1].num_targets, None
-        own_blocks = None if self._is_fused() else blocks(batch)
+        unfused_blocks = None if self._is_fused() else blocks(batch)
         states = [x[:num_seeds]]
         for depth, neighbors in enumerate(layers):
-            if own_blocks is not None:
-                x = self.forward_layer(depth, x, own_blocks[depth])
+            if unfused_blocks is not None:
+                x = self.forward_layer(depth, x, unfused_blocks[depth])
             else:
                 x = self._convolve(depth, x, neighbors, pending)
                 module = self._activation(depth)
@@ -100,12 +108,13 @@ class LayeredModel(torch.nn.Module):
         return [*states[:-1], activate(x, pending)]
 
     def _is_fused(self) -> bool:
-        """Unless a user has replaced or hooked a module that fusing would bypass."""
+        """Returns whether the layers may be fused. They may not if a user has replaced or hooked a
+        module that fusing would bypass."""
         activations = [self._activation(depth) for depth in range(self.num_layers)]
         return (
             type(self).forward_layer is LayeredModel.forward_layer
             and all(_is_plain(layer, self._layer_types) for layer in self.convs)
-            and all(each is None or _is_plain(each, (ReluDropout,)) for each in activations)
+            and all(module is None or _is_plain(module, (ReluDropout,)) for module in activations)
         )
 
     def _layers_of(self, batch: Any, count: int) -> list[Neighbors | Reduced]:
@@ -113,12 +122,16 @@ class LayeredModel(torch.nn.Module):
         if not isinstance(batch, (Data, PaddedBatch)):  # torch 2.7 cannot compile a union.
             raise TypeError(f"{name} takes a loader's homogeneous batch, but got {brief(batch)}.")
         given = getattr(batch, "_aggregate", None)
-        if given is not None and given != (usable := self._aggregate if self._is_fused() else None):
-            raise ValueError(
-                f"The batch was made with aggregate={given!r}, but this {name}'s first layer needs "
-                f"aggregate={usable!r}{'' if self._is_fused() else ', since it was changed'}."
-            )
-        if isinstance(batch, Data) and (hops := len(blocks(batch)) + bool(given)) != count:
+        if given is not None:
+            usable = self._aggregate if self._is_fused() else None
+            if given != usable:
+                reason = "" if self._is_fused() else ", since it was changed"
+                raise ValueError(
+                    f"The batch was made with aggregate={given!r}, but this {name}'s first layer "
+                    f"needs aggregate={usable!r}{reason}."
+                )
+        aggregated_hops = 1 if given else 0
+        if isinstance(batch, Data) and (hops := len(blocks(batch)) + aggregated_hops) != count:
             raise ValueError(
                 f"The model has {count} layers, but the batch has {hops} hops. Give num_neighbors "
                 "one entry per layer."
@@ -136,7 +149,8 @@ class LayeredModel(torch.nn.Module):
 
 
 def reset_submodules(module: torch.nn.Module) -> None:
-    """A submodule that can reset itself answers for those within it."""
+    """Resets the parameters of all submodules. One that has `reset_parameters` is trusted to reset
+    those within it."""
     for child in module.children():
         reset = getattr(child, "reset_parameters", None)
         if reset is None:
@@ -146,14 +160,17 @@ def reset_submodules(module: torch.nn.Module) -> None:
 
 
 def is_built_in(model: Any) -> bool:
-    """Whether no code of a user's sees the batch or takes part in a layer."""
+    """Returns whether this is an unchanged built-in model, so that no user code sees the batch or
+    takes part in a layer."""
     is_ours = isinstance(model, LayeredModel) and type(model).__module__.startswith("salient.nn.")
     return is_ours and model._is_fused() and not any(map(_has_hooks, model.modules()))
 
 
 def _is_plain(module: torch.nn.Module, types: tuple[type, ...]) -> bool:
-    parts = list(module.modules())
-    return tuple(type(each) for each in parts) == types and not any(map(_has_hooks, parts))
+    submodules = list(module.modules())
+    return tuple(type(submodule) for submodule in submodules) == types and not any(
+        map(_has_hooks, submodules)
+    )
 
 
 def _has_hooks(module: torch.nn.Module) -> bool:

@@ -1,4 +1,4 @@
-"""A recommender after LightGCN (He et al., 2020)."""
+"""This module implements a recommender that is based on LightGCN (He et al., 2020)."""
 
 from typing import Any
 
@@ -12,17 +12,18 @@ from salient.nn.typed import by_type, node_stores, typed_layers, untyped
 
 
 class LightGCN(torch.nn.Module):
-    """Sums each node's embedding with the mean of its neighbours', of theirs, and so on.
+    """This model adds up each node's embedding, the mean of its neighbours' embeddings, the mean of
+    those means, and so on for each hop.
 
-    It takes means where the paper divides by degrees, since a sample estimates those without
-    knowing more than it holds. Its rows have one length, so that their dot products are cosines
-    divided by `temperature`, which suits a softmax over negatives.
+    It takes means where the paper normalises by both ends' degrees, since a sample can estimate a
+    mean without knowing any degree. All output rows have the same norm, so that their dot products
+    are cosines divided by `temperature`, which suits a softmax over negatives.
 
     Args:
         in_channels: The width of `x`, or a dict of them by node type.
         hidden_channels: The width of the rows that are averaged.
-        num_layers: One for each hop of the batches.
-        out_channels: It must equal `hidden_channels`.
+        num_layers: The number of layers, which must equal the batches' number of hops.
+        out_channels: The width of the output, which must equal `hidden_channels`.
         dropout: The chance that training zeroes an entry of an output.
         metadata: The node types and the edge types, if the graph has any.
         temperature: The lower it is, the more the loss attends to the hardest negatives.

@@ -1,4 +1,4 @@
-"""What each layer of a model aggregates over, for any kind of batch."""
+"""This module describes what each layer of a model aggregates over, for any kind of batch."""
 
 from dataclasses import dataclass
 
@@ -12,17 +12,17 @@ from salient.nn.layer_blocks import Block, blocks
 _UNORDERED = "The models in salient.nn need a batch's edges in the loader's order, by target."
 
 
-# No NamedTuples, which torch 2.7 fails to compile.
+# These are dataclasses, since torch 2.7 fails to compile NamedTuples.
 @dataclass
 class Neighbors:
-    """A layer's edges, which ascend by target."""
+    """This holds a layer's edges, sorted by target."""
 
     sources: Tensor
     targets: Tensor
     bounds: Tensor
     """Target `t` owns the edges from `bounds[t]` up to `bounds[t + 1]`. Any others are padding."""
     real_targets: Tensor | None = None
-    """Their number, if the rest are padding."""
+    """In a padded batch, this is the number of targets that are not padding."""
 
     @classmethod
     def of(cls, block: Block) -> "Neighbors":
@@ -43,12 +43,13 @@ class Neighbors:
 
 @dataclass
 class Reduced:
-    """A layer's means or sums, which the loader has taken already."""
+    """This holds the means or sums of a layer's neighbours, which the loader has already
+    computed."""
 
     rows: Tensor
     real_targets: Tensor | None = None
     is_projected: bool = False
-    """Whether the rows were multiplied by the layer's `_neighbor_weight` beforehand."""
+    """This is true if the rows were already multiplied by the layer's `_neighbor_weight`."""
 
     @property
     def num_targets(self) -> int:
@@ -56,7 +57,7 @@ class Reduced:
 
 
 def layers_of(batch: Data | PaddedBatch) -> list[Neighbors | Reduced]:
-    """Input layer first."""
+    """Returns what each layer aggregates over, input layer first."""
     if isinstance(batch, PaddedBatch):
         return _padded_layers(batch)
     layers: list[Neighbors | Reduced] = [Neighbors.of(block) for block in blocks(batch)]
@@ -65,6 +66,7 @@ def layers_of(batch: Data | PaddedBatch) -> list[Neighbors | Reduced]:
 
 
 def bounds_of(ascending: Tensor, count: int) -> Tensor:
+    """Returns the CSR offsets of the ids below `count` in a sorted vector."""
     ids = torch.arange(count + 1, dtype=ascending.dtype, device=ascending.device)
     return torch.searchsorted(ascending, ids, out_int32=ascending.dtype == torch.int32)
 

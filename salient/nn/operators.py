@@ -1,4 +1,5 @@
-"""The fused layers as torch operators, with their gradients, so that `torch.compile` keeps working.
+"""This module registers the fused layers and their gradients as torch operators, so that
+`torch.compile` keeps working.
 
 A backward pass is the same sum over the reversed edges. It needs no atomics, so it is repeatable.
 """
@@ -35,9 +36,9 @@ def aggregate(
     if ones is None:
         backend.aggregate(x, neighbors, out, added=x, activation=activation)
         return out
-    means, own, rest = out.tensor_split([x.size(1), 2 * x.size(1)], 1)
+    means, target_rows, rest = out.tensor_split([x.size(1), 2 * x.size(1)], 1)
     backend.aggregate(x, neighbors, means, mean=True, activation=activation)
-    backend.aggregate(x, None, own, added=x, activation=activation)
+    backend.aggregate(x, None, target_rows, added=x, activation=activation)
     rest.fill_(1)
     return out
 
@@ -58,7 +59,7 @@ def aggregate_backward(
     reverse = weights = None
     if sources is not None and targets is not None and bounds is not None:
         reverse = _reversed(x, sources, targets, bounds)
-        weights = None if ones is None else _shares(bounds, reverse[0])
+        weights = None if ones is None else _mean_weights(bounds, reverse[0])
     out = backend.empty(x, (len(x), width), x.dtype)
     backend.aggregate(
         grad_output[:, :width],
@@ -74,6 +75,7 @@ def aggregate_backward(
 
 @torch.library.custom_op("salient::mean", mutates_args=())
 def mean(x: Tensor, sources: Tensor, targets: Tensor, bounds: Tensor, dtype: torch.dtype) -> Tensor:
+    """Returns the mean of each target's sources."""
     backend = backend_for(x)
     out = backend.empty(x, _aggregated_shape(x, bounds, None), dtype)
     backend.aggregate(_with_contiguous_rows(x), (sources, bounds), out, mean=True)
@@ -86,25 +88,25 @@ def mean_backward(
 ) -> Tensor:
     backend, reverse = backend_for(x), _reversed(x, sources, targets, bounds)
     out = backend.empty(x, (len(x), x.size(1)), x.dtype)
-    weights = _shares(bounds, reverse[0])
+    weights = _mean_weights(bounds, reverse[0])
     backend.aggregate(_with_contiguous_rows(grad_output), reverse, out, weights=weights)
     return out
 
 
 @torch.library.custom_op("salient::join", mutates_args=())
 def join(means: Tensor, x: Tensor, ones: int, dtype: torch.dtype) -> Tensor:
-    """What `aggregate` gives, from means that are known. It has no gradient."""
+    """Returns what `aggregate` would with `ones`, from means that are known. It has no gradient."""
     out = backend_for(x).empty(x, _aggregated_shape(x, None, ones), dtype)
-    parts = out.tensor_split([x.size(1), 2 * x.size(1)], 1)
-    parts[0].copy_(means)
-    parts[1].copy_(x)
-    parts[2].fill_(1)
+    out_means, out_x, out_ones = out.tensor_split([x.size(1), 2 * x.size(1)], 1)
+    out_means.copy_(means)
+    out_x.copy_(x)
+    out_ones.fill_(1)
     return out
 
 
 @torch.library.custom_op("salient::project", mutates_args=())
 def project(x: Tensor, weight: Tensor) -> Tensor:
-    """`x @ weight.T`, into the backend's memory."""
+    """Computes `x @ weight.T` into the backend's memory."""
     return torch.mm(x, weight.T, out=backend_for(x).empty(x, (len(x), len(weight)), x.dtype))
 
 
@@ -121,7 +123,8 @@ def attend(
     slope: float,
     dtype: torch.dtype,
 ) -> tuple[Tensor, Tensor]:
-    """Each head's weighted sum side by side, and the logarithm of each softmax's divisor."""
+    """Returns each head's weighted sum, side by side, and the logarithm of each softmax's
+    divisor."""
     backend, (count, heads) = backend_for(x), as_target.shape
     out = backend.empty(x, (count, heads * x.size(1)), dtype)
     log_totals = as_target.new_empty((count, heads))
@@ -147,29 +150,26 @@ def attend_backward(
     needs_x: bool,
 ) -> tuple[Tensor, Tensor, Tensor]:
     backend, (count, heads), grad_output = backend_for(x), as_target.shape, grad_output.contiguous()
-    weights, of_scores = as_target.new_empty((2, len(sources) + count, heads))
-    of_target, of_source = (
-        as_target.new_empty((count, heads)),
-        x.new_empty((len(x), heads), dtype=torch.float32),
-    )
+    weights, grad_scores = as_target.new_empty((2, len(sources) + count, heads))
+    grad_as_target = as_target.new_empty((count, heads))
+    grad_as_source = x.new_empty((len(x), heads), dtype=torch.float32)
     job = _attention(x, sources, bounds, as_source, as_target, slope, Dropout(seed, p))
-    backend.attend_backward(job, out, log_totals, grad_output, weights, of_scores, of_target)
+    backend.attend_backward(job, out, log_totals, grad_output, weights, grad_scores, grad_as_target)
 
     loops = torch.arange(count, dtype=sources.dtype, device=x.device)
     order, reverse_bounds = backend.group_by(
         torch.cat([_keys(sources, bounds, len(x)), loops]), len(x)
     )
-    backend.aggregate(of_scores, (order, reverse_bounds), of_source)
-    of_x = backend.empty(x, (len(x) if needs_x else 0, x.size(1)), x.dtype)
-    if needs_x:  # With each head's part of a target's gradient as a row of its own.
-        parts = torch.cat([targets, loops])[order, None] * heads + torch.arange(
-            heads, device=x.device
-        )
-        neighbors = parts.view(-1), reverse_bounds * heads
+    backend.aggregate(grad_scores, (order, reverse_bounds), grad_as_source)
+    grad_x = backend.empty(x, (len(x) if needs_x else 0, x.size(1)), x.dtype)
+    if needs_x:  # grad_output is viewed with a row for each target and head.
+        first_rows = torch.cat([targets, loops])[order, None] * heads
+        head_rows = first_rows + torch.arange(heads, device=x.device)
+        neighbors = head_rows.view(-1), reverse_bounds * heads
         backend.aggregate(
-            grad_output.view(-1, x.size(1)), neighbors, of_x, weights=weights[order].view(-1)
+            grad_output.view(-1, x.size(1)), neighbors, grad_x, weights=weights[order].view(-1)
         )
-    return of_x, of_source, of_target
+    return grad_x, grad_as_source, grad_as_target
 
 
 def _activation(seed: Tensor | None, p: float, slope: float | None) -> Activation | None:
@@ -177,7 +177,7 @@ def _activation(seed: Tensor | None, p: float, slope: float | None) -> Activatio
 
 
 def _attention(*job: Any) -> tuple[Any, ...]:
-    return tuple(each.contiguous() if isinstance(each, Tensor) else each for each in job)
+    return tuple(value.contiguous() if isinstance(value, Tensor) else value for value in job)
 
 
 def _aggregated_shape(x: Tensor, bounds: Tensor | None, ones: int | None) -> tuple[int, int]:
@@ -186,19 +186,20 @@ def _aggregated_shape(x: Tensor, bounds: Tensor | None, ones: int | None) -> tup
 
 
 def _reversed(x: Tensor, sources: Tensor, targets: Tensor, bounds: Tensor) -> tuple[Tensor, Tensor]:
-    """The targets of each row of `x`, and their bounds."""
+    """Returns the reversed edges: the targets of each row of `x`, and their bounds."""
     order, reverse_bounds = backend_for(x).group_by(_keys(sources, bounds, len(x)), len(x))
     return targets[order], reverse_bounds
 
 
-def _shares(bounds: Tensor, targets: Tensor) -> Tensor:
-    """Each edge's weight in its target's mean."""
-    shares = bounds.diff().float().reciprocal()
-    return shares[targets.clamp(0, len(shares) - 1)]  # Padding may hold any target.
+def _mean_weights(bounds: Tensor, targets: Tensor) -> Tensor:
+    """Returns each edge's weight in its target's mean."""
+    fractions = bounds.diff().float().reciprocal()
+    return fractions[targets.clamp(0, len(fractions) - 1)]  # Padding may hold any target.
 
 
 def _keys(sources: Tensor, bounds: Tensor, count: int) -> Tensor:
-    """For reversing the edges. Padding gets `count`, which no row asks for."""
+    """Returns the keys by which to group the edges to reverse them. Those are the sources, but
+    padding gets `count`, which belongs to no row."""
     is_real = torch.arange(len(sources), device=sources.device) < bounds[-1]
     return torch.where(is_real, sources, count)
 
@@ -207,7 +208,7 @@ def _with_contiguous_rows(x: Tensor) -> Tensor:
     return x if x.stride(1) == 1 else x.contiguous()
 
 
-# The shapes of the results, for tracing.
+# Tracing needs the shapes of the results.
 
 aggregate.register_fake(
     lambda x, sources, targets, bounds, seed, p, slope, ones, dtype: x.new_empty(
@@ -240,14 +241,16 @@ attend_backward.register_fake(
 )
 
 
-# Their gradients.
+# These are the operators' gradients.
 
 
 def _saving(count: int) -> Any:
-    """Keeps an operator's first inputs, which are tensors, and its others as `ctx.options`."""
+    """Returns a `setup_context` that saves an operator's first `count` inputs, which are tensors,
+    and keeps the others as `ctx.options`. A tuple of outputs is saved before them."""
 
     def save(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-        ctx.save_for_backward(*(output if isinstance(output, tuple) else ()), *inputs[:count])
+        outputs = output if isinstance(output, tuple) else ()
+        ctx.save_for_backward(*outputs, *inputs[:count])
         ctx.options = inputs[count:]
 
     return save
@@ -272,15 +275,17 @@ def _mean_gradient(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
 
 def _project_gradient(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, Tensor | None]:
     (x, weight), (needs_x, needs_weight) = ctx.saved_tensors, ctx.needs_input_grad
-    return project(
-        grad_output, weight.T
-    ) if needs_x else None, grad_output.T @ x if needs_weight else None
+    grad_x = project(grad_output, weight.T) if needs_x else None
+    grad_weight = grad_output.T @ x if needs_weight else None
+    return grad_x, grad_weight
 
 
 def _attend_gradient(ctx: Any, grad_output: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
     needs_x = ctx.needs_input_grad[0]
-    of_x, *of_scores = attend_backward(grad_output, *ctx.saved_tensors, *ctx.options[:-1], needs_x)
-    return of_x if needs_x else None, *of_scores, *[None] * 7
+    grad_x, *grad_scores = attend_backward(
+        grad_output, *ctx.saved_tensors, *ctx.options[:-1], needs_x
+    )
+    return grad_x if needs_x else None, *grad_scores, *[None] * 7
 
 
 aggregate.register_autograd(_aggregate_gradient, setup_context=_saving(5))

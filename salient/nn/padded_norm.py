@@ -1,4 +1,5 @@
-"""Batch norm in training for a captured batch, whose rows from `real_rows` on are padding."""
+"""This module implements batch norm in training for a batch that is padded for CUDA graph capture.
+Its rows from `real_rows` on are padding."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""GraphSAGE (Hamilton, Ying and Leskovec, 2017) with mean aggregation."""
+"""This module implements GraphSAGE (Hamilton, Ying and Leskovec, 2017) with mean aggregation."""
 
 from itertools import pairwise
 from typing import Any
@@ -18,7 +18,8 @@ _TENSOR_CORE_WIDTH = 8
 
 
 class SageLayer(torch.nn.Module):
-    """Its parameters are named as in PyG's `SAGEConv`."""
+    """This layer computes what PyG's `SAGEConv` does by default, and has the same parameter
+    names."""
 
     def __init__(self, in_channels: int, out_channels: int, bias: bool = True) -> None:
         super().__init__()
@@ -31,17 +32,16 @@ class SageLayer(torch.nn.Module):
         neighbors: Block | Neighbors | Reduced,
         activation: Activation | None = None,
     ) -> Tensor:
-        if isinstance(neighbors, Block):  # Through the submodules, which a user may have changed.
+        if isinstance(neighbors, Block):  # This calls the submodules, which a user may replace.
             dtype = next(self.parameters()).dtype
-            mean, own = mean_beside_own(x, Neighbors.of(neighbors), activation, 0, dtype).chunk(
-                2, 1
-            )
-            out: Tensor = self.lin_l(mean) + self.lin_r(own)
+            joined = mean_beside_own(x, Neighbors.of(neighbors), activation, 0, dtype)
+            mean, root = joined.chunk(2, 1)
+            out: Tensor = self.lin_l(mean) + self.lin_r(root)
             return out
         if isinstance(neighbors, Reduced) and neighbors.is_projected:
-            own = F.linear(x.to(self.lin_r.weight.dtype), self.lin_r.weight, self.lin_l.bias)
-            return own.add_(neighbors.rows)
-        # One product. The bias multiplies a column of ones, which spares two passes over `out`.
+            root = F.linear(x.to(self.lin_r.weight.dtype), self.lin_r.weight, self.lin_l.bias)
+            return root.add_(neighbors.rows)
+        # One product, in which the bias multiplies a column of ones, spares two passes over `out`.
         weights = [self.lin_l.weight, self.lin_r.weight]
         if self.lin_l.bias is not None:
             weights.append(self.lin_l.bias.unsqueeze(1))
@@ -55,7 +55,7 @@ class SageLayer(torch.nn.Module):
 
 
 class GraphSAGE(LayeredModel):
-    """`model(batch)` gives one row per seed.
+    """This model is GraphSAGE with mean aggregation. `model(batch)` returns one row per seed.
 
     The batch must have one hop per layer, and its edges in the loader's order. The arguments and
     the `state_dict` are those of PyG's `GraphSAGE` with its defaults.
@@ -63,9 +63,9 @@ class GraphSAGE(LayeredModel):
     Args:
         in_channels: The width of `x`.
         hidden_channels: The width between layers.
-        num_layers: One for each hop.
+        num_layers: The number of layers, which must equal the batches' number of hops.
         out_channels: The width of the output. By default, `hidden_channels`.
-        dropout: The share of each hidden state that training drops.
+        dropout: The fraction of each hidden state that training drops.
     """
 
     _aggregate = "mean"

@@ -1,4 +1,5 @@
-"""GraphSAGE-RI (Kaler et al., 2022): residual layers, and a head that sees all of them."""
+"""This module implements GraphSAGE-RI (Kaler et al., 2022), which has residual layers and a head
+that sees all of them."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -18,7 +19,8 @@ _SLOPE = 0.01
 
 
 class SAGERI(LayeredModel):
-    """`model(batch)` gives one row per seed.
+    """This model is GraphSAGE with residual connections and a head that sees every layer.
+    `model(batch)` returns one row per seed.
 
     Each GraphSAGE layer is followed by batch norm, leaky ReLU and dropout, and then its input is
     added back. A perceptron over the seed's features and every layer's output gives the result.
@@ -72,10 +74,10 @@ class SAGERI(LayeredModel):
         self, depth: int, x: Tensor, out: Tensor, real_rows: Tensor | None
     ) -> Tensor:
         out = apply_all((self.norms[depth], self.activation), out, real_rows)
-        own = x[: out.size(0)].to(self.shortcut.weight.dtype)
-        residual: Tensor = own if depth else self.shortcut(own)
+        target_rows = x[: out.size(0)].to(self.shortcut.weight.dtype)
+        residual: Tensor = target_rows if depth else self.shortcut(target_rows)
         return out + residual
 
     def _forward_head(self, states: Sequence[Tensor], real_rows: Tensor | None = None) -> Tensor:
         dtype = self.shortcut.weight.dtype
-        return apply_all(self.head, torch.cat([each.to(dtype) for each in states], 1), real_rows)
+        return apply_all(self.head, torch.cat([state.to(dtype) for state in states], 1), real_rows)

@@ -1,4 +1,5 @@
-"""A batch's layers in one form, whether it has types or not. Without types, each key is None."""
+"""This module presents the layers of homogeneous and heterogeneous batches in one form, as dicts by
+type. For a homogeneous batch, the only key is None."""
 
 from collections.abc import Iterator, Mapping
 from itertools import accumulate
@@ -12,26 +13,34 @@ from salient.nn.neighbors import Neighbors, bounds_of
 
 
 class TypedLayer(NamedTuple):
+    """This describes what one layer computes, by node type and edge type."""
+
     counts: dict[Any, int]
     """The layer computes this many rows of each node type, if any."""
     neighbors: dict[Any, Neighbors]
-    """These are the edge types that have edges in the layer, which are the first of the batch's."""
+    """This holds the layer's edges, which are the batch's first, for each edge type that has
+    any."""
 
 
 def typed_layers(batch: Any, num_layers: int) -> Iterator[TypedLayer]:
-    """The input layer comes first."""
+    """Yields a description of each of the batch's layers, input layer first."""
     if len(layers := blocks(batch)) != num_layers:
-        raise ValueError(f"The model has {num_layers} layers, but the batch {len(layers)} hops.")
-    hop_ends = {key: list(accumulate(a.num_sampled_nodes)) for key, a in node_stores(batch).items()}
+        raise ValueError(
+            f"The model has {num_layers} layers, but the batch has {len(layers)} hops."
+        )
+    hop_ends = {
+        key: list(accumulate(store.num_sampled_nodes)) for key, store in node_stores(batch).items()
+    }
     for depth, block in enumerate(layers):
-        counts = {key: own[-2 - depth] for key, own in hop_ends.items() if own[-2 - depth] > 0}
+        counts = {key: ends[-2 - depth] for key, ends in hop_ends.items() if ends[-2 - depth] > 0}
         edges = block.edge_index if isinstance(batch, HeteroData) else {None: block.edge_index}
         neighbors = {}
         for key, edge_index in edges.items():
             if edge_index.size(1) > 0:
                 sources, targets = edge_index.contiguous()
+                target_type = None if key is None else key[2]
                 neighbors[key] = Neighbors(
-                    sources, targets, bounds_of(targets, counts[key and key[2]])
+                    sources, targets, bounds_of(targets, counts[target_type])
                 )
         yield TypedLayer(counts, neighbors)
 
@@ -41,9 +50,11 @@ def node_stores(batch: Any) -> dict[Any, Any]:
 
 
 def by_type(value: Any) -> dict[Any, Any]:
-    """Sorts the types, so that the weights fit a store that lists them in another order."""
+    """Returns the value as a dict by type. The types are sorted, so that a model's weights fit a
+    store that lists them in another order."""
     return dict(sorted(value.items(), key=str)) if isinstance(value, Mapping) else {None: value}
 
 
 def untyped(rows: dict[Any, Tensor]) -> Any:
+    """Returns the one tensor of a homogeneous result, or a heterogeneous result's dict as it is."""
     return rows.get(None, rows)
