@@ -1,1 +1,1 @@
-"""Applying a trained model to many nodes."""
+"""This package applies a trained model to many nodes."""

@@ -1,4 +1,4 @@
-"""`salient.infer`."""
+"""This module defines `salient.infer`."""
 
 import contextlib
 import dataclasses
@@ -53,23 +53,25 @@ def infer(
     temporal_strategy: str = "uniform",
     weight_attr: str | None = None,
 ) -> Tensor:
-    """The model's output for each of `input_nodes`, in their order, as a CPU tensor.
+    """Returns the model's output for each of `input_nodes`, in their order, as a CPU tensor.
 
     Args:
-        model: Runs where its parameters are, in evaluation mode. If its `forward` names
-            `edge_index`, it gets the attributes that it names and gives a row per node. Otherwise
-            `model(batch)` must give a row per seed or per node.
+        model: The model, which runs on the device of its parameters, in evaluation mode. If its
+            `forward` names `edge_index`, it gets the attributes that it names and returns a row per
+            node. Otherwise `model(batch)` must return a row per seed or per node.
         data: A `Data`, a `HeteroData` or a `Graph`.
-        num_neighbors: By default, 20 for each hop that the model looks. A model that needs its
-            furthest nodes' degrees, as GCN does, gets one more hop with the last fanout. One that
-            needs more than a sample holds, such as outgoing edges, is by default computed exactly.
+        num_neighbors: The fanout of each hop. By default, it is 20 for each hop that the model
+            reads. A model that needs its furthest nodes' degrees, as GCN does, gets one more hop
+            with the last fanout. One that needs more than a sample holds, such as outgoing edges,
+            is by default computed exactly.
         exact: Use every neighbour, computing one layer at a time for the whole graph.
         embeddings: Give the last hidden state, which is the last layer's input, as the output.
         capture: Replay each batch's sampling, gathering and model as one CUDA graph.
-        shard: Split the nodes over the ranks of `torch.distributed`. All must make the same call,
+        shard: Divide the nodes among the ranks of `torch.distributed`. All must make the same call,
             and all get the whole result.
-        spill: A folder in which the layers and the result are kept, mapped, in place of memory.
-        progress: Called after each batch with the pass's name, the rows done and the rows to do.
+        spill: A folder in which to keep the layers' outputs and the result as memory-mapped files.
+        progress: A function that is called after each batch with the pass's name, the number of
+            rows that are done and the total number.
         input_nodes, batch_size, num_workers, seed, feature_cache, sample_on, gather_on, time_attr,
             input_time, strict_time, time_window, temporal_strategy, weight_attr: As for
             `salient.NeighborLoader`.
@@ -96,7 +98,8 @@ def infer(
         others = {"capture": capture or None, "seed": seed, "input_time": input_time}
         given = [name for name, value in others.items() if value is not None]
         given += _changed(neighbors, SamplingOptions(None))
-        given += _changed(on_device, DeviceOptions(device, gather_on=gather_on and "host"))
+        allowed_gather_on = "host" if gather_on else gather_on
+        given += _changed(on_device, DeviceOptions(device, gather_on=allowed_gather_on))
         if given:
             raise ValueError(f"Exact inference samples nothing, so leave {given[0]} out.")
     if capture and gather_on == "host":
@@ -130,17 +133,20 @@ def infer(
             exact = not is_local(request, graph, node_type, nodes, job.accelerator.device)
         if exact:
             return infer_exact(job, request, graph, node_type, nodes)
-        how = Sampling(seed, on_device, capture=capture)
-        with contextlib.closing(SampledInference(request, graph, how)) as inference:
+        sampling = Sampling(seed, on_device, capture=capture)
+        with contextlib.closing(SampledInference(request, graph, sampling)) as inference:
             return inference.rows(job, node_type, nodes, times)
 
 
 def _changed(options: Any, defaults: Any) -> list[str]:
-    return [
-        name
-        for name, default in vars(defaults).items()
-        if (vars(options)[name] is not None if default is None else vars(options)[name] != default)
-    ]
+    """Returns the names of the options that differ from their defaults."""
+    names = []
+    for name, default in vars(defaults).items():
+        value = vars(options)[name]
+        differs = value is not None if default is None else value != default
+        if differs:
+            names.append(name)
+    return names
 
 
 def _ranks(shard: bool) -> Ranks:

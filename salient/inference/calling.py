@@ -1,4 +1,5 @@
-"""Calling a model on a batch, whether it takes the batch or, as PyG's models do, its tensors."""
+"""This module calls a model on a batch, whether the model takes the batch itself or, as PyG's
+models do, its tensors."""
 
 import inspect
 from collections.abc import Callable, Collection, Sequence
@@ -19,24 +20,25 @@ from salient.lazy.api import read_first_rows
 _EDGES = ("edge_index", "adj_t")
 _IDS = ("n_id", "e_id")
 # Every batch has these, though no graph does.
-_OF_A_BATCH = ("batch_size", "num_nodes", "num_sampled_nodes", "num_sampled_edges")
-_OF_A_TIMED_BATCH = ("batch", "seed_time")
+_BATCH_ATTRIBUTES = ("batch_size", "num_nodes", "num_sampled_nodes", "num_sampled_edges")
+_TEMPORAL_BATCH_ATTRIBUTES = ("batch", "seed_time")
 _LABELS = ("y", "edge_label")
 
 
 @dataclass(frozen=True)
 class Inputs:
-    """The attributes of a batch that a model's `forward` names. If it names none, it takes the
-    batch itself, and returns a row for each seed or for each node."""
+    """This lists the attributes of a batch that a model's `forward` names. If it names none, the
+    model takes the batch itself, and returns a row for each seed or for each node."""
 
     positional: tuple[str, ...] = ()
     keywords: tuple[str, ...] = ()
     optional: tuple[str, ...] = ()
-    """Those among the others that the model could also do without."""
+    """These are the parameters among `positional` and `keywords` that have a default."""
 
     @classmethod
     def of(cls, model: Any, graph: Graph, optional: Sequence[str] | None = None) -> "Inputs":
-        """A parameter with a default is passed if the graph has it, or if `optional` lists it."""
+        """Reads the signature of the model's `forward`. A parameter with a default is passed if
+        `optional` lists it or, without that list, if the graph has such an attribute."""
         model = getattr(model, "_orig_mod", model)  # This is how torch.compile holds it.
         parameters = [
             parameter
@@ -47,7 +49,11 @@ class Inputs:
         if not any(name in _EDGES for name in names) or names[0] in ("batch", "data"):
             _require_one_argument(model, parameters)
             return cls()
-        present = {*graph.keys(), *_IDS} - {*_LABELS, *_OF_A_BATCH, *_OF_A_TIMED_BATCH}
+        present = {*graph.keys(), *_IDS} - {
+            *_LABELS,
+            *_BATCH_ATTRIBUTES,
+            *_TEMPORAL_BATCH_ATTRIBUTES,
+        }
         if "x" not in names and names[0] not in (*present, *_EDGES, *_LABELS):
             # Whatever comes first is the features, as in `forward(h, edge_index)`.
             names[0], parameters[0] = "x", parameters[0].replace(name="x")
@@ -56,12 +62,16 @@ class Inputs:
         chosen = []
         for place, (parameter, name) in enumerate(zip(parameters, names, strict=True)):
             if parameter.default is not parameter.empty and name not in ("x", *_EDGES):
-                if not (name in present if optional is None else parameter.name in optional):
+                is_passed = name in present if optional is None else parameter.name in optional
+                if not is_passed:
                     continue
                 chosen.append(parameter.name)
             _require_available(model, parameter.name, present)
             is_next = place == len(positional) and parameter.kind != parameter.KEYWORD_ONLY
-            (positional if is_next else keywords).append(parameter.name)
+            if is_next:
+                positional.append(parameter.name)
+            else:
+                keywords.append(parameter.name)
         return cls(tuple(positional), tuple(keywords), tuple(chosen))
 
     @property
@@ -69,7 +79,7 @@ class Inputs:
         return not self.positional and not self.keywords
 
     def call(self, forward: Callable[..., Any], batch: Any) -> Any:
-        """`forward` runs the model, and takes the same arguments."""
+        """Calls `forward`, which has the model's signature, with its arguments from the batch."""
         if self.takes_batch:
             return forward(batch)
         parameters = (*self.positional, *self.keywords)
@@ -80,19 +90,21 @@ class Inputs:
         return forward(*[values.pop(name) for name in self.positional], **values)
 
     def seed_rows(self, forward: Callable[..., Any], batch: Any) -> Any:
-        """The model's rows for the seeds, in a dict by node type if the model gives one."""
+        """Returns the model's rows for the seeds, in a dict by node type if the model returns
+        one."""
         out = self.call(forward, batch)
         return out if isinstance(batch, PaddedBatch) else rows_of_seeds(out, batch)
 
 
 def rows_of_seeds(out: Any, batch: Any) -> Any:
-    """The seeds' rows of an output that has a row for each node of the batch's first hops.
+    """Returns the seeds' rows of an output that has a row for each node of the batch's first hops.
 
     Any other output is returned whole, for the caller to refuse.
     """
     stores = {store._key: store for store in batch.node_stores}
     stores[None] = max(stores.values(), key=lambda store: store.get("batch_size", 0))
-    by_type, counts = out if isinstance(out, dict) else {None: out}, {}
+    by_type = out if isinstance(out, dict) else {None: out}
+    counts = {}
     for key, rows in by_type.items():
         has_rows = key in stores and isinstance(rows, Tensor) and rows.dim() > 0
         if has_rows and len(rows) in accumulate(stores[key].num_sampled_nodes):
@@ -102,7 +114,7 @@ def rows_of_seeds(out: Any, batch: Any) -> Any:
 
 
 def rows_of(out: Any, node_type: NodeType) -> Any:
-    """A model for several types may give a dict by type."""
+    """Returns a node type's rows from a model's output, which may be a dict by type."""
     return out.get(node_type) if isinstance(out, dict) and node_type is not None else out
 
 
@@ -128,7 +140,7 @@ def _require_available(model: Any, parameter: str, present: Collection[str]) -> 
             "a default, or let forward take the batch."
         )
     # A graph without features may be given embeddings as x.
-    if name not in (*present, "x", *_EDGES, *_OF_A_BATCH, *_OF_A_TIMED_BATCH):
+    if name not in (*present, "x", *_EDGES, *_BATCH_ATTRIBUTES, *_TEMPORAL_BATCH_ATTRIBUTES):
         raise ValueError(
             f"{subject}, but the graph has no attribute {name}. It has {sorted(present)}. Add the "
             "attribute, or let forward take the batch."
@@ -145,7 +157,8 @@ def _value_of(batch: Any, parameter: str) -> Any:
 
 
 def _weighted_adjacency(batch: Any) -> Any:
-    """A model that takes `adj_t` expects the edges' weights as that matrix's values."""
+    """Returns `adj_t` with the edges' weights as its values, where a model that takes it expects
+    them. Edges without weights stay an `edge_index`."""
     by_type = {}
     for store in batch.edge_stores:
         by_type[store._key] = edges = store.edge_index

@@ -1,4 +1,5 @@
-"""Inference over all neighbours, one layer at a time, so that no row is computed twice."""
+"""This module runs inference over all neighbours, one layer at a time, so that no row is computed
+twice."""
 
 import contextlib
 import warnings
@@ -40,8 +41,9 @@ _EDGES_PER_NODE = 64
 def infer_exact(
     job: Job, request: Request, graph: Graph, node_type: NodeType, nodes: Array
 ) -> Tensor:
+    """Returns the model's rows for `nodes`, computed from all their neighbours."""
     model: Any = request.model
-    # A second copy of a node would not take the node's self-loops for its own.
+    # A second copy of a node in a batch would not recognise the node's self-loops as such.
     distinct = np.unique(nodes)
     if not has_own_layers(model):
         last = nodes if np.array_equal(nodes, distinct) else distinct
@@ -60,7 +62,7 @@ def _infer_one_type(
     job: Job, model: Any, graph: Graph, nodes: Array, depth: int, embeddings: bool
 ) -> Tensor:
     for_head = range(0) if embeddings else states_for_head(model)
-    everyone = np.arange(graph.num_nodes)
+    all_nodes = np.arange(graph.num_nodes)
     x, kept = torch.as_tensor(graph.x).detach(), []
     if isinstance(model, LayeredModel):
         model._check_features(x)
@@ -68,7 +70,8 @@ def _infer_one_type(
         if layer in for_head:
             kept.append(x)
         is_last = layer == depth - 1
-        targets, is_result = nodes if is_last else everyone, is_last and not for_head
+        targets = nodes if is_last else all_nodes
+        is_result = is_last and not for_head
         x = _apply_layer(job, model, layer, graph, x, targets, is_result)
     return _apply_head(job, model, kept, x, nodes) if for_head else x
 
@@ -79,7 +82,8 @@ def _infer_by_type(
     counts = graph._topology.num_nodes
     needed = [{node_type}]
     for _ in range(depth):
-        needed.insert(0, needed[0] | {a for a, _, b in model.edge_types if b in needed[0]})
+        source_types = {source for source, _, target in model.edge_types if target in needed[0]}
+        needed.insert(0, needed[0] | source_types)
     x = {key: torch.as_tensor(graph[key].x).detach() for key in needed[0]}
 
     def outputs(layer: int, key: str, inputs: dict[str, Tensor]) -> Tensor:
@@ -139,14 +143,14 @@ def _sweep(
     stays: bool,
     aggregate: str | None = None,
 ) -> Tensor:
-    """What `apply` gives for batches of the nodes with all their neighbours."""
+    """Returns a table of what `apply` gives for batches of the nodes with all their neighbours."""
     # An edge and a node each cost about one row to fetch.
     costs = np.concatenate([[0], np.cumsum(graph._topology.in_degrees(node_type, nodes) + 1)])
-    shares = np.searchsorted(costs, job.even_shares(int(costs[-1]))).tolist()
-    own = job.own(shares)
-    batches = list(_cut(costs[own.start : own.stop + 1], job.batch_size))
-    batches += [np.array([own.stop - own.start])] * job.fillers(len(batches))
-    seeds = np.append(nodes[own], nodes[np.argmin(np.diff(costs))])  # The last is the fillers'.
+    bounds = np.searchsorted(costs, job.rank_bounds(int(costs[-1]))).tolist()
+    rank_rows = job.rank_slice(bounds)
+    batches = list(_cut(costs[rank_rows.start : rank_rows.stop + 1], job.batch_size))
+    batches += [np.array([rank_rows.stop - rank_rows.start])] * job.fillers(len(batches))
+    seeds = np.append(nodes[rank_rows], nodes[np.argmin(np.diff(costs))])  # Fillers use the last.
     loader = NeighborLoader(
         graph,
         [-1],
@@ -158,18 +162,20 @@ def _sweep(
         num_workers=job.num_workers,
     )
     with contextlib.closing(loader):
-        return job.fill(name, map(apply, loader), shares, stays=stays)
+        return job.fill(name, map(apply, loader), bounds, stays=stays)
 
 
 def _project(job: Job, layer: int, x: Tensor, weight: Tensor) -> Tensor:
-    shares = job.even_shares(len(x))
-    pieces = (job.accelerator.upload(x[rows]) for rows in job.batches_of(shares))
+    """Returns `x @ weight.T` for all nodes, computed in batches."""
+    bounds = job.rank_bounds(len(x))
+    pieces = (job.accelerator.upload(x[rows]) for rows in job.batches_of(bounds))
     outputs = (F.linear(piece.to(weight.dtype), weight) for piece in pieces)
-    return job.fill(f"Narrowing for layer {layer + 1}", outputs, shares, stays=True)
+    return job.fill(f"Narrowing for layer {layer + 1}", outputs, bounds, stays=True)
 
 
 def _cut(costs: Array, batch_size: int) -> Iterator[Array]:
-    """Positions for each batch, from the running total of their costs. A hub may be alone."""
+    """Yields the positions in each batch, given the running total of the nodes' costs. A node of
+    very high degree may be a batch by itself."""
     start = 0
     while start < len(costs) - 1:
         budget = min(int(costs[start]) + batch_size * _EDGES_PER_NODE, int(costs[-1]))
@@ -180,18 +186,21 @@ def _cut(costs: Array, batch_size: int) -> Iterator[Array]:
 
 
 def _apply_head(job: Job, model: Any, earlier: list[Tensor], last: Tensor, nodes: Array) -> Tensor:
-    """`earlier` has rows for every node of the graph, and `last` for `nodes`."""
-    shares = job.even_shares(len(nodes))
+    """Applies the model's head. The states in `earlier` have a row for every node of the graph, and
+    `last` has one for each of `nodes`."""
+    bounds = job.rank_bounds(len(nodes))
 
-    own = job.own(shares)
-    # Only the first state can be in parts. Its rows are fetched now, by all ranks together.
-    fetched = [take_together(x, nodes[own]) for x in earlier[:1] if part_rows_of(x)]
+    rank_rows = job.rank_slice(bounds)
+    # Only the first state can be partitioned, and all ranks must fetch its rows together.
+    fetched = [take_together(x, nodes[rank_rows]) for x in earlier[:1] if part_rows_of(x)]
 
     def outputs() -> Iterator[Tensor]:
-        for rows in job.batches_of(shares):
-            states = [x[rows.start - own.start : rows.stop - own.start] for x in fetched]
+        for rows in job.batches_of(bounds):
+            states = [
+                x[rows.start - rank_rows.start : rows.stop - rank_rows.start] for x in fetched
+            ]
             states += [state[torch.from_numpy(nodes[rows])] for state in earlier[len(fetched) :]]
             states.append(last[rows])
             yield model._forward_head([job.accelerator.upload(state) for state in states])
 
-    return job.fill("Head", outputs(), shares)
+    return job.fill("Head", outputs(), bounds)

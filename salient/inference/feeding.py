@@ -1,4 +1,5 @@
-"""Making the source of a model's batches, in the form that costs that model least."""
+"""This module makes the source of a model's batches, with the options that are cheapest for that
+model."""
 
 from dataclasses import replace
 from typing import Any
@@ -54,7 +55,7 @@ def source_for(
 
 
 def coverage_with(model: Any, source: BatchSource) -> Coverage:
-    """Returns what the device covers of the source and the model together."""
+    """Returns which stages can run on the device for this source and this model together."""
     coverage = source.coverage(source.spec)
     if coverage.capture or (
         is_built_in(model) and next(model.parameters()).dtype in aggregation.DTYPES
@@ -70,6 +71,7 @@ def coverage_with(model: Any, source: BatchSource) -> Coverage:
 def _gains_by_aggregating(
     source: BatchSource, x: Any, cache: FeatureCache | None, capture: str | None
 ) -> bool:
+    """Returns whether it is cheaper for the loader to aggregate the last hop's features."""
     options, device = source.device, source.resources.device
     if cache is not None and cache.slot_of is None:  # The host would not use that cache.
         return (options.gather_on or options.sample_on) != "host"
@@ -83,7 +85,8 @@ def _gains_by_aggregating(
 
 
 def _usable_aggregate(model: Any, graph: Graph) -> str | None:
-    """Aggregating features that are on disk would read some rows twice."""
+    """Returns the value of `aggregate` that the model and the graph allow, if any. Features on disk
+    allow none, since aggregating them would read some rows twice."""
     if graph._topology.is_hetero or "x" not in graph or "x_neighbors" in graph:
         return None
     x = graph.x

@@ -1,4 +1,5 @@
-"""Writing rows to `.npy`, Parquet or CSV, a piece at a time, under the user's ids."""
+"""This module writes rows to `.npy`, Parquet or CSV files, a piece at a time, under the user's
+ids."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -19,7 +20,8 @@ _BYTES_PER_ID = 64
 
 
 class IdColumn(NamedTuple):
-    """A column that says what a row is about."""
+    """An id column says which node each row is about. `to_ids` maps its values to the user's
+    ids."""
 
     values: Array
     to_ids: Callable[[Array], Array] = np.asarray
@@ -27,19 +29,22 @@ class IdColumn(NamedTuple):
 
 @dataclass(frozen=True)
 class OutputRows:
+    """This holds a model's outputs, with the ids and column names under which to write them."""
+
     keys: dict[str, IdColumn]
     outputs: Tensor
     finish: Callable[[Tensor], Tensor]
-    """From some of `outputs` to the float32 matrix to write."""
+    """This function turns some rows of `outputs` into the float32 matrix to write."""
     column: str
-    """What that matrix's columns are called, before their numbers or classes."""
+    """This is the prefix of the matrix's column names, to which a number or a class is added."""
     classes: Array | None = None
-    """Names for the columns. A table then also gets the name of each row's largest."""
+    """These classes name the columns. A table then also gets each row's most likely class."""
     names: list[str] | None = None
     """These name the columns where a row may have several labels."""
 
     def pieces(self) -> Iterator[tuple[dict[str, Array], Array]]:
-        """Keys and values. Without rows there is one piece, for the columns' names."""
+        """Yields the ids and the values of some rows at a time. Without any rows it yields one
+        empty piece, from which the columns' names are known."""
         step = max(1, _PIECE_BYTES // (4 * self.outputs.shape[1:].numel() + _BYTES_PER_ID))
         for start in range(0, len(self.outputs) or 1, step):
             piece = slice(start, start + step)
@@ -48,7 +53,8 @@ class OutputRows:
 
 
 def files_for(path: Path) -> list[Path]:
-    """What writing to `path` makes. An array has no place for ids, so they go beside it."""
+    """Returns the files that writing to `path` makes. An array has no place for ids, so they go
+    into a second file beside it."""
     if path.suffix.lower() not in _SUFFIXES:
         raise ValueError(f"The output's name must end in one of {list(_SUFFIXES)}, but is {path}.")
     return [path, path.with_suffix(".ids.npy")] if path.suffix.lower() == ".npy" else [path]
@@ -92,16 +98,18 @@ def _write_table(file: IO[bytes], rows: OutputRows, *, is_csv: bool) -> None:
         for keys, values in rows.pieces():
             columns = {name: cells(ids) for name, ids in keys.items()}
             if rows.classes is not None:
-                # Of a row of NaNs, argmax would name the first class.
+                # For a row of NaNs, argmax would name the first class.
                 classes, is_unknown = cells(rows.classes), np.isnan(values).any(1)
                 kind = pa.array(classes[:1]).type
                 columns["prediction"] = pa.array(classes[values.argmax(1)], kind, mask=is_unknown)
-            ends = (
-                (rows.names or range(values.shape[1]))
-                if rows.classes is None
-                else rows.classes.tolist()
+            suffixes = rows.names or range(values.shape[1])
+            if rows.classes is not None:
+                suffixes = rows.classes.tolist()
+            names = (
+                [f"{rows.column}_{suffix}" for suffix in suffixes]
+                if len(suffixes) > 1
+                else [rows.column]
             )
-            names = [f"{rows.column}_{end}" for end in ends] if len(ends) > 1 else [rows.column]
             yield pa.table(columns | dict(zip(names, values.T, strict=True)))
 
     remaining = tables()

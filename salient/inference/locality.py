@@ -1,4 +1,5 @@
-"""Finding out whether samples can give a model the outputs that it has on the whole graph.
+"""This module finds out whether samples can give a model the outputs that it has on the whole
+graph.
 
 A sample holds only the edges that lead to its seeds. That is too little for a model that counts
 outgoing edges, passes messages against the edges, or normalises over all nodes.
@@ -27,8 +28,11 @@ _TRIED_NODES = 8
 def is_local(
     request: Request, graph: Graph, node_type: NodeType, nodes: Array, device: torch.device
 ) -> bool:
-    """On a small part of the graph, this compares some nodes' rows when each is a seed by itself
-    with their rows when every node is a seed. Both take all neighbours."""
+    """Returns whether the model's row for a node depends only on the edges that lead to it.
+
+    On a small subgraph, it compares some nodes' rows when each is the only seed with their rows
+    when every node is a seed. Both runs take all neighbours.
+    """
     # A model that was written for the whole graph may fail on less, as `x + table.weight` does.
     with contextlib.suppress(IndexError, RuntimeError, ValueError), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # They would be about a graph that the user never made.
@@ -59,6 +63,6 @@ def _rows_both_ways(
 
 
 def _tolerance(model: torch.nn.Module, device: torch.device) -> float:
-    """Sums of the same terms in another order differ by their rounding."""
+    """Returns the relative error to allow, since sums in another order round differently."""
     has_halves = any(parameter.element_size() < 4 for parameter in model.parameters())
     return 3e-2 if has_halves or torch.is_autocast_enabled(device.type) else 1e-4

@@ -1,4 +1,5 @@
-"""Computing a deferred graph for all nodes in bounded memory, one table of rows after another.
+"""This module computes a deferred graph for all nodes in bounded memory, one table of rows after
+another.
 
 A tensor whose rows are gathered along edges gets a table, and so a pass, of its own. Everything
 else, and above all whatever has a row for each edge, exists for one batch of nodes at a time.
@@ -30,10 +31,11 @@ _BYTES_PER_NODE = 32 << 10
 
 
 class NodeTable(Node):
-    """Rows that lie on the host or on disk, of which the device gets those that are needed."""
+    """This node's rows may lie on the host or on disk. The device gets only those that are
+    needed."""
 
     def __init__(self, values: Tensor, device: torch.device, order: Array | None = None) -> None:
-        """`order` has the row of `values` that each of the node's rows is."""
+        """Row `i` of the node is row `order[i]` of `values`, or row `i` without an `order`."""
         sample = torch.empty((0, *values.shape[1:]), dtype=values.dtype, device=device)
         super().__init__(sample, 0, len(values), ())
         self.values, self._order = values, order
@@ -52,7 +54,8 @@ class NodeTable(Node):
 
 
 class LayerwiseTrace(Trace):
-    """All ranks must make the same calls. They share out each pass, and all get its table."""
+    """This trace computes whole tensors in passes over batches of rows. All ranks must make the
+    same calls. They divide each pass among them, and all get its table."""
 
     def __init__(self, job: Job) -> None:
         super().__init__()
@@ -61,6 +64,7 @@ class LayerwiseTrace(Trace):
         self._inputs: list[Tensor] = []
 
     def input(self, table: NodeTable) -> NodeTable:
+        """Notes that the table holds the user's data, which the model must not write to."""
         if not isinstance(table.values, StoredFeatures):
             self._inputs.append(table.values)
         return table
@@ -83,7 +87,7 @@ class LayerwiseTrace(Trace):
         return results
 
     def result(self, node: Node, rows: Array) -> Tensor:
-        """The ascending, distinct `rows` of the node, on the host."""
+        """Returns the node's `rows`, which must be distinct and ascending, on the host."""
         with apart_from_the_caller():
             return self._compute(node, None if len(rows) == node.size else rows, stays=False)
 
@@ -111,15 +115,16 @@ class LayerwiseTrace(Trace):
 
     def _sweep(self, node: Node, rows: Array | None, *, stays: bool) -> Tensor:
         self._passes += 1
-        shares = self._job.even_shares(node.size if rows is None else len(rows))
-        batches = self._batches(node, rows, self._job.own(shares))
-        return self._job.fill(f"Pass {self._passes}", batches, shares, stays=stays)
+        bounds = self._job.rank_bounds(node.size if rows is None else len(rows))
+        batches = self._batches(node, rows, self._job.rank_slice(bounds))
+        return self._job.fill(f"Pass {self._passes}", batches, bounds, stays=stays)
 
-    def _batches(self, node: Node, rows: Array | None, own: slice) -> Iterator[Tensor]:
-        """Each batch is as large as the budget allows, going by the one before it."""
-        start, count = own.start, self._job.batch_size
-        while start < own.stop:
-            count = min(count, own.stop - start)
+    def _batches(self, node: Node, rows: Array | None, rank_rows: slice) -> Iterator[Tensor]:
+        """Yields this rank's rows in batches. Each is as large as the memory budget allows, judging
+        by the batch before it."""
+        start, count = rank_rows.start, self._job.batch_size
+        while start < rank_rows.stop:
+            count = min(count, rank_rows.stop - start)
             wanted = Rows.between(start, start + count)
             if rows is not None:
                 wanted = Rows.of_ascending(torch.tensor(rows[start : start + count], device="cpu"))
@@ -132,7 +137,7 @@ class LayerwiseTrace(Trace):
 
 
 def _assign_passes(root: Node) -> dict[Node, set[Node]]:
-    """The nodes below the root that get a table, each with those whose passes read it.
+    """Returns the nodes below the root that get a table, each with the nodes whose passes read it.
 
     It also settles how each node is fused, by what that costs for the whole graph.
     """
@@ -146,8 +151,8 @@ def _assign_passes(root: Node) -> dict[Node, set[Node]]:
         waiting.remove(node := max(waiting, key=lambda node: node.depth))
         if node.is_computed or isinstance(node.fused, NodeTable) or node.is_constant:
             continue
-        is_of_nodes, is_reused = scatters[node] == {None}, len(passes[node]) > 1 or node.is_held
-        is_wanted = node in gathered or (is_of_nodes and is_reused and node.follows_scatter)
+        has_node_rows, is_reused = scatters[node] == {None}, len(passes[node]) > 1 or node.is_held
+        is_wanted = node in gathered or (has_node_rows and is_reused and node.follows_scatter)
         is_in_memory = isinstance(node, NodeTable) and not isinstance(node.values, StoredFeatures)
         if is_wanted and node is not root and node.axis == 0 and node.size > 0 and not is_in_memory:
             readers[node], passes[node], scatters[node] = passes[node], {node}, {None}
@@ -162,7 +167,8 @@ def _assign_passes(root: Node) -> dict[Node, set[Node]]:
 
 
 def _operands_of(node: Node, within: set[Any]) -> Iterator[tuple[Node, set[Any], bool]]:
-    """Each operand, the scatters that it serves, and whether its rows come from other nodes."""
+    """Yields each operand, the indexes of the scatters that it serves, and whether its rows are
+    gathered from neighbours."""
     if isinstance(node, Aggregation):
         yield node.messages.x, {None}, True
         if node.messages.weights is not None:
@@ -184,7 +190,8 @@ def _release(node: Node) -> None:
 
 
 def _bytes_in(node: Node, step: Step) -> int:
-    """Those of the step's result, or for a fused sum those of its edges' ids if they are more."""
+    """Returns the bytes of the step's result or, for a fused sum, of its edges' ids if those are
+    more."""
     size = _bytes_of(node, step.rows.count)
     if isinstance(node, Aggregation):
         return max(size, 16 * node.messages.targets.select(step.rows, node.size).edges.count)

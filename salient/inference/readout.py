@@ -1,4 +1,5 @@
-"""Deciding how many hops a model's batches need, and how its rows are read from one."""
+"""This module decides how many hops a model's batches need, and how to get the seeds' rows from a
+batch."""
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
@@ -27,23 +28,26 @@ DEFAULT_FANOUT = 20
 
 @dataclass(frozen=True)
 class Request:
-    """What is wanted of a model."""
+    """A request says which model to run, how to call it and what to sample for it."""
 
     model: torch.nn.Module
     inputs: Inputs
     num_neighbors: Any = None
-    """A fanout for each layer. By default the model's layers are counted."""
+    """This has a fanout for each layer. By default, the model's layers are counted."""
     embeddings: bool = False
     samples_degrees: bool = True
-    """Whether a model that needs its furthest nodes' degrees gets one more hop for them."""
+    """If this is true, a model that needs its furthest nodes' degrees gets one more hop for
+    them."""
     neighbors: SamplingOptions = UNIFORM
-    """It says which neighbours are drawn. Its own fanout does not count."""
+    """These options say which neighbours are drawn. Their fanout is ignored."""
 
 
 class Readout(NamedTuple):
+    """A readout has the fanouts to sample with, and the function to apply to each batch."""
+
     num_neighbors: Any
     apply: Callable[[Any], Any]
-    """From a batch to the rows of its seeds, perhaps in a dict by node type."""
+    """This function returns the rows of a batch's seeds, perhaps in a dict by node type."""
 
 
 def plan_readout(
@@ -54,6 +58,8 @@ def plan_readout(
     times: Array | None,
     device: torch.device,
 ) -> Readout:
+    """Chooses the fanouts and the function for a request. It may run the model on a small batch, to
+    find out how many hops the model reads."""
     model, inputs, given = request.model, request.inputs, request.num_neighbors
     if has_own_layers(model):
         return _by_own_layers(request)
@@ -98,6 +104,7 @@ def has_message_passing(model: torch.nn.Module) -> bool:
 
 
 def last_layer(model: torch.nn.Module, structure: Structure) -> LayerCall:
+    """Returns the call of the layer whose input is the embedding, or raises an error."""
     if structure.last_layer is None:
         raise ValueError(
             f"This {type(model).__name__} has no hidden state to give as embeddings, since no "
@@ -107,16 +114,18 @@ def last_layer(model: torch.nn.Module, structure: Structure) -> LayerCall:
 
 
 def count_hops(num_neighbors: Any) -> int | None:
-    """None stands for a value that only the loader can judge."""
+    """Returns the number of hops in `num_neighbors`, or None for a value that only the loader can
+    judge."""
     if isinstance(num_neighbors, Mapping):
-        return (
-            max((count_hops(fanout) or 0 for fanout in num_neighbors.values()), default=0) or None
-        )
-    return len(num_neighbors) or None if isinstance(num_neighbors, list | tuple) else None
+        hops_by_type = [count_hops(fanout) or 0 for fanout in num_neighbors.values()]
+        return max(hops_by_type, default=0) or None
+    if isinstance(num_neighbors, list | tuple):
+        return len(num_neighbors) or None
+    return None
 
 
 def with_hops(num_neighbors: Any, hops: int) -> Any:
-    """The first fanouts, of which the last is repeated if there are too few."""
+    """Returns the first `hops` fanouts, and repeats the last one if there are too few."""
     if isinstance(num_neighbors, Mapping):
         return {key: with_hops(fanout, hops) for key, fanout in num_neighbors.items()}
     return [*num_neighbors[:hops], *num_neighbors[-1:] * (hops - len(num_neighbors))]
@@ -130,7 +139,8 @@ def _hidden_rows(
 
 
 def _by_own_layers(request: Request) -> Readout:
-    """For a model that says how many layers it has, and can apply them one at a time."""
+    """Plans the readout for a model that says how many layers it has, and can apply them one at a
+    time."""
     model: Any = request.model
     given, layers = request.num_neighbors, model.num_layers
     if given is None and isinstance(model, GIN):

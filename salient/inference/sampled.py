@@ -1,4 +1,4 @@
-"""A model's rows for some nodes, on sampled neighbourhoods.
+"""This module computes a model's rows for some nodes on sampled neighbourhoods.
 
 `salient.infer`, the trainer's scoring and a trained run's answers all compute them here.
 """
@@ -33,7 +33,7 @@ from salient.sampling.seeding import NodeSeeding
 
 @dataclass(frozen=True)
 class Sampling:
-    """How the batches are made, apart from their seeds and their neighbours."""
+    """These options say how the batches are made, apart from their seeds and their neighbours."""
 
     seed: int | None
     device: DeviceOptions
@@ -42,7 +42,8 @@ class Sampling:
 
 
 class SampledInference:
-    """The model must be in evaluation mode. Any number of threads may ask for rows.
+    """This runs a model, which must be in evaluation mode, on sampled batches. Any number of
+    threads may ask for rows.
 
     It keeps a loader for each node type until `close`, and with it what the device holds.
     """
@@ -50,7 +51,8 @@ class SampledInference:
     def __init__(
         self, request: Request, graph: Graph, sampling: Sampling, aggregating: Any = None
     ) -> None:
-        """`aggregating` is the part of the model that gets `x` as it is, if not the whole model."""
+        """`aggregating` is the submodule that gets `x` unchanged, if that is not the whole
+        model."""
         self._aggregating = request.model if aggregating is None else aggregating
         self._request, self._graph, self._sampling = request, graph, sampling
         self._readouts: dict[NodeType, Readout] = {}
@@ -66,16 +68,21 @@ class SampledInference:
         times: Array | None,
         after_step: Callable[[int, int], None] = lambda *_: None,
     ) -> Tensor:
-        """All ranks make the same call, take the same number of steps, and get every row."""
-        shares = job.even_shares(len(nodes))
-        own = np.arange(len(nodes))[job.own(shares)]
-        # Shares differ by one node at most, so a filler is a batch by itself.
-        steps = math.ceil(len(own) / job.batch_size)
-        own = np.pad(own, (0, job.fillers(steps)))
+        """Returns the model's rows for `nodes`. All ranks must make the same call. They take the
+        same number of steps, and each gets every row."""
+        bounds = job.rank_bounds(len(nodes))
+        positions = np.arange(len(nodes))[job.rank_slice(bounds)]
+        # The ranks' counts differ by one node at most, so a filler is a batch by itself.
+        steps = math.ceil(len(positions) / job.batch_size)
+        positions = np.pad(positions, (0, job.fillers(steps)))
         with self._lock:
             readout = self._readout(job, node_type, nodes, times)
             loader = self._loader(
-                job, readout, node_type, nodes[own], None if times is None else times[own]
+                job,
+                readout,
+                node_type,
+                nodes[positions],
+                None if times is None else times[positions],
             )
 
             def outputs() -> Iterator[Tensor]:
@@ -86,12 +93,12 @@ class SampledInference:
 
             is_captured = self._sampling.capture
             return job.fill(
-                "Nodes", self._replayed(loader, readout) if is_captured else outputs(), shares
+                "Nodes", self._replayed(loader, readout) if is_captured else outputs(), bounds
             )
 
     def few_rows(self, job: Job, node_type: NodeType, nodes: Array, times: Array | None) -> Tensor:
-        """What `rows` gives one process for one batch, without the cost of a loader of its own.
-        The graph's attributes are read once, and the host samples."""
+        """Returns what `rows` would for one process and one batch, without the cost of starting a
+        loader. The graph's attributes are read only once, and the host samples."""
         key = node_type, times is None
         if key not in self._batch_makers:
             with self._lock:

@@ -1,4 +1,5 @@
-"""Learning from a model's deferred graph how far it looks, and what its last hidden state is."""
+"""This module learns from a model's deferred graph how many hops the model reads, and what its last
+hidden state is."""
 
 import contextlib
 import copy
@@ -40,12 +41,13 @@ _LINEAR = torch.nn.Linear, torch_geometric.nn.Linear
 
 
 class Reach(NamedTuple):
-    """How far from a node lies what its row depends on."""
+    """A reach says how many hops away the data lies on which a node's row depends."""
 
     features: int = 0
-    """The hops to the furthest node whose row is read."""
+    """This counts the hops to the furthest node whose row is read."""
     edges: int = 0
-    """The hops of edges that are read. It is one more if the furthest nodes' degrees matter."""
+    """This counts the hops of edges that are read. It is one more than `features` if the furthest
+    nodes' degrees matter."""
 
     def __or__(self, other: "Reach") -> "Reach":
         return Reach(max(self.features, other.features), max(self.edges, other.edges))
@@ -55,23 +57,28 @@ class Reach(NamedTuple):
 
 
 class LayerCall(NamedTuple):
+    """This identifies one call of a layer within a call of the model."""
+
     layer: Module
     number: int
-    """Among the calls of that layer, within one of the model's."""
+    """The model has called the same layer this many times before."""
 
 
 @dataclass(frozen=True)
 class Structure:
+    """A structure holds what a probe has learned about a model."""
+
     reach: Reach
     last_layer: LayerCall | None
-    """The last message passing or linear layer that leads from a hidden state to the output."""
+    """This is the last message passing or linear layer that leads from a hidden state to the
+    output."""
     hidden_reach: Reach
-    """That of the last layer's input."""
+    """This is the reach of the last layer's input."""
 
 
 @dataclass(frozen=True)
 class Probe:
-    """Runs a model on a batch of a few nodes. The model must be in evaluation mode."""
+    """A probe runs a model on a batch of a few nodes. The model must be in evaluation mode."""
 
     model: Module
     inputs: Inputs
@@ -83,7 +90,8 @@ class Probe:
     neighbors: SamplingOptions = UNIFORM
 
     def structure(self, hops: int | None = None) -> Structure:
-        """A model that takes the batch may want a certain number of hops, which is `hops`."""
+        """Runs the model and returns its structure. A model that takes the batch may accept only a
+        certain number of hops, which `hops` gives if it is known."""
         if not self.inputs.takes_batch:
             structure = self._run(2)
             # With several types, some kinds of edges first appear in a later hop.
@@ -98,7 +106,8 @@ class Probe:
         return self._run(1)
 
     def allows(self, hops: int) -> bool:
-        """Whether the model runs on a batch of so many hops. One made of blocks needs its own."""
+        """Returns whether the model runs on a batch of that many hops. A model that uses `blocks`
+        needs exactly one hop per layer."""
         try:
             self.structure(hops)
         except (ValueError, IndexError, AssertionError, RuntimeError):
@@ -116,7 +125,7 @@ class Probe:
         return flow.structure_of(out)
 
     def batch(self, hops: int) -> Any:
-        """A small batch around the nodes that have the most edges."""
+        """Returns a small batch around nodes that have many edges."""
         graph, node_type = copy.copy(self.graph), self.node_type
         # Any values will do. Stored features would rank their caches for this batch.
         for store in graph.node_stores:
@@ -138,12 +147,13 @@ class Probe:
 
 
 def hidden_state(call: LayerCall, node_type: NodeType, run_model: Callable[[], Any]) -> Any:
-    """What the layer is given for nodes of that type. The model runs no further than that."""
+    """Returns the input that the layer's call gets for nodes of that type. The model runs no
+    further than that call."""
     trace, calls = open_trace(), iter(range(call.number + 1))
 
     def stop(layer: Module, args: Any, kwargs: Any) -> None:
         if open_trace() is trace and next(calls) == call.number:  # Other threads may call it too.
-            raise _Reached(_own_input(args, kwargs, node_type))
+            raise _Reached(_target_input(args, kwargs, node_type))
 
     with call.layer.register_forward_pre_hook(stop, with_kwargs=True):
         try:
@@ -161,7 +171,7 @@ class _Reached(BaseException):
 
 
 class _Computed(NamedTuple):
-    """Stands in the graph for the result of an operation that was not deferred."""
+    """This stands in the graph for the result of an operation that was not deferred."""
 
     identity: object
     operands: Sequence[Any]
@@ -171,15 +181,16 @@ class _Computed(NamedTuple):
 
 
 class _Dataflow(Trace):
-    """A trace that also follows the tensors which were computed at once."""
+    """This trace also follows the tensors that were computed at once."""
 
     def __init__(self) -> None:
         super().__init__()
         self._origins: dict[int, tuple[Tensor, Any]] = {}
-        """By the storage of a plain tensor, which the entry keeps alive."""
+        """This maps a plain tensor's storage to the tensor, which it keeps alive, and to its
+        node."""
         self._sources: dict[Node, Any] = {}
         self._calls: list[tuple[LayerCall, Any, list[Any]]] = []
-        """Each call of a layer, with the node of its input and those of its outputs."""
+        """This lists each call of a layer, with the nodes of its input and of its outputs."""
         self._reach = functools.cache(self._find_reach)
         self._layer_inputs: dict[Any, list[Any]] = {}
 
@@ -208,13 +219,13 @@ class _Dataflow(Trace):
 
         def before(layer: Module, args: Any, kwargs: Any) -> None:
             if open_trace() is self:
-                own = self._nodes_in(_own_input(args, kwargs, node_type))
-                given[layer] = own, self._nodes_in(args[:1] or kwargs)
+                target_input = self._nodes_in(_target_input(args, kwargs, node_type))
+                given[layer] = target_input, self._nodes_in(args[:1] or kwargs)
 
         def after(layer: Module, args: Any, out: Any) -> None:
             if open_trace() is self:
-                (own, features), outputs = given[layer], self._nodes_in(out)
-                self._calls.append((LayerCall(layer, counts[layer]), own, outputs))
+                (target_input, features), outputs = given[layer], self._nodes_in(out)
+                self._calls.append((LayerCall(layer, counts[layer]), target_input, outputs))
                 counts[layer] += 1
                 if isinstance(layer, MessagePassing):
                     self._layer_inputs |= dict.fromkeys(outputs, features)
@@ -232,9 +243,9 @@ class _Dataflow(Trace):
             self._reach(node, None)
 
         reach = self._furthest(results)
-        for call, own, outputs in reversed(self._calls):
+        for call, target_input, outputs in reversed(self._calls):
             # A linear map of the model's input, as in a skip, may be called after the last layer.
-            hidden_reach = self._furthest(own)
+            hidden_reach = self._furthest(target_input)
             if hidden_reach.features > 0 and any(node in ancestors for node in outputs):
                 return Structure(reach, call, hidden_reach)
         return Structure(reach, None, Reach())
@@ -243,7 +254,8 @@ class _Dataflow(Trace):
         return functools.reduce(Reach.__or__, (self._reach(node, None) for node in nodes), Reach())
 
     def _find_reach(self, node: Any, targets: Index | None) -> Reach:
-        """`targets` is the index of the scatter whose messages the node is a part of, if any."""
+        """Returns the node's reach. If the node helps to compute a scatter's messages, `targets` is
+        that scatter's index."""
         operands, reach = self._operands(node), Reach()
         if isinstance(node, Scatter) and node.name != "replace":
             start, messages = operands
@@ -262,7 +274,7 @@ class _Dataflow(Trace):
         return reach
 
     def _ancestors(self, results: Sequence[Any]) -> dict[Any, int]:
-        """Each node that the results depend on, numbered so that operands come first."""
+        """Returns each node that the results depend on, numbered so that operands come first."""
         order: dict[Any, int] = {}
         stack, seen = [(node, False) for node in results], set()
         while stack:
@@ -313,7 +325,8 @@ def _outermost_layers(module: Module) -> Iterator[Module]:
         yield from dict.fromkeys(inner)
 
 
-def _own_input(args: Sequence[Any], kwargs: Mapping[str, Any], node_type: NodeType) -> Any:
-    """A layer may take its targets' rows as the second of a pair, or in a dict by type."""
+def _target_input(args: Sequence[Any], kwargs: Mapping[str, Any], node_type: NodeType) -> Any:
+    """Returns the input that a layer gets for its targets, which may be the second of a pair or an
+    entry in a dict by type."""
     x = args[0] if args else next(iter(kwargs.values()), None)
     return x[1] if isinstance(x, tuple | list) else rows_of(x, node_type)

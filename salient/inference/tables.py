@@ -1,4 +1,5 @@
-"""Where a layer's rows are kept, and how the ranks that computed them put them together."""
+"""This module allocates the tables that hold a layer's rows, and exchanges the rows among the ranks
+that computed them."""
 
 import contextlib
 import functools
@@ -24,7 +25,7 @@ _EXCHANGE_BYTES = 16 << 20
 
 
 class Tables:
-    """Makes tensors in memory, or in files under `spill` that a machine's ranks share.
+    """This makes tensors in memory, or in files under `spill` that a machine's ranks share.
 
     Every rank must make the same calls. A file has no name once it is mapped, so its space comes
     back when its tensor dies, however the process ends.
@@ -37,7 +38,7 @@ class Tables:
         machine = socket.gethostname(), os.environ.get("GROUP_RANK"), spill
         places = ranks.all_gather(ranks.rank if spill is None else machine)
         self._keepers = [places.index(place) for place in places]
-        """For each rank, the first of those that hold the same copy of a table."""
+        """For each rank, this has the first of the ranks that use the same copy of a table."""
 
     def new(self, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
         size = math.prod(shape) * dtype.itemsize
@@ -61,13 +62,14 @@ class Tables:
             self._ranks.wait()
         return torch.from_numpy(mapped).view(dtype).view(shape)
 
-    def complete(self, table: Tensor, shares: Sequence[int]) -> None:
-        """Rank `r` has written the rows from `shares[r]` to `shares[r + 1]`; now all have all."""
+    def complete(self, table: Tensor, bounds: Sequence[int]) -> None:
+        """Gives every rank all rows of the table, of which rank `r` has written those from
+        `bounds[r]` to `bounds[r + 1]`."""
         self._ranks.wait()
         if len(set(self._keepers)) == 1:
             return
         rank = self._ranks.rank
-        for source, (start, stop) in enumerate(pairwise(shares)):
+        for source, (start, stop) in enumerate(pairwise(bounds)):
             is_needed = self._keepers[rank] == rank != self._keepers[source]
             for piece in table[start:stop].view(-1).view(torch.uint8).split(_EXCHANGE_BYTES):
                 is_in_place = is_needed or source == rank
@@ -85,7 +87,7 @@ def _require_memory(shape: tuple[int, ...], size: int) -> None:
 
 
 def _reserve(descriptor: int, size: int, folder: Path) -> None:
-    """Claims the space now, since writing to a mapping on a full disk kills the process."""
+    """Claims the space in advance, since writing to a mapping on a full disk kills the process."""
     if size > (free := shutil.disk_usage(folder).free):
         raise OSError(
             f"A layer's output needs {size_text(size)}, but {folder} has {size_text(free)} free."

@@ -1,4 +1,5 @@
-"""Exact inference for any model: one deferred call on the whole graph, computed layer by layer."""
+"""This module runs exact inference for any model, as one deferred call on the whole graph that is
+computed layer by layer."""
 
 import copy
 import warnings
@@ -32,7 +33,7 @@ from salient.nn.backends import Memory
 def infer_on_whole_graph(
     job: Job, request: Request, graph: Graph, node_type: NodeType, nodes: Array
 ) -> Tensor:
-    """The rows of `nodes`, which are distinct and ascend."""
+    """Returns the model's rows for `nodes`, which must be distinct and ascending."""
     model, inputs, hops = getattr(request.model, "_orig_mod", request.model), request.inputs, 0
     layer = None
     if request.embeddings or inputs.takes_batch:
@@ -57,7 +58,8 @@ def infer_on_whole_graph(
 def _as_one_batch(
     job: Job, trace: LayerwiseTrace, graph: Graph, node_type: NodeType, hops: int
 ) -> Any:
-    """A batch of deferred tensors, whose seeds are all nodes and whose first hop has all edges."""
+    """Returns the graph as a batch of deferred tensors, whose seeds are all nodes and whose first
+    hop has all edges."""
     batch, topology, device = copy.copy(graph._attributes), graph._topology, job.accelerator.device
     stores, attributes = stores_of(batch), list(classify(batch, topology))
 
@@ -99,20 +101,20 @@ def _has_dense_rows(attribute: Attribute) -> bool:
 
 
 def _whole_on_each_rank(job: Job, values: Tensor) -> Tensor:
-    """Features in parts become a table like any layer's, since ranks read them out of step."""
+    """Gathers partitioned features into a table like any layer's, since the ranks read them at
+    different times. Other values are returned as they are."""
     if part_rows_of(values) is None:
         return values
-    shares = job.even_shares(len(values))
-    own = take_together(values, np.arange(len(values))[job.own(shares)])
-    return job.fill("Features", [job.accelerator.upload(own)], shares)
+    bounds = job.rank_bounds(len(values))
+    rank_values = take_together(values, np.arange(len(values))[job.rank_slice(bounds)])
+    return job.fill("Features", [job.accelerator.upload(rank_values)], bounds)
 
 
 def _ends_of(index: CscIndex, device: torch.device) -> tuple[TensorIndex, CompressedIndex]:
     index.native().check()
     offsets = torch.tensor(index.offsets, device="cpu")
-    return TensorIndex(_watched(index.sources), device), CompressedIndex(
-        offsets, index.num_edges, device
-    )
+    sources = TensorIndex(_watched(index.sources), device)
+    return sources, CompressedIndex(offsets, index.num_edges, device)
 
 
 def _edge_ids_of(index: CscIndex, device: torch.device) -> Index:

@@ -1,4 +1,4 @@
-"""Storing one batch's output while the next is computed."""
+"""This module stores one batch's output while the next is computed."""
 
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ class _Slot:
 
 
 class WriteBack:
-    """Fills `table` from `start` on, through two slots that take turns.
+    """This fills `table` from the row `start` on, through two slots that take turns.
 
     A device's rows go to the slot's pinned buffer on a stream of their own. A thread waits for
     that copy and moves them to the table, taking its page faults. A slot is reused only after
