@@ -1,4 +1,5 @@
-"""Triton kernels: tensors in, tensors out. They trust their input, and import nothing of ours.
+"""This package holds the Triton kernels. They take and fill plain tensors, trust their input, and
+import nothing from the rest of salient.
 
 No result depends on the order in which a kernel's programs run.
 """
@@ -10,15 +11,17 @@ import triton.language as tl
 ARE_INTERPRETED = not isinstance(tl.sum, triton.JITFunction)
 
 TILE = 1 << 15 if ARE_INTERPRETED else 1 << 10
-"""The most elements that one program takes at once. The interpreter pays by the program."""
+"""One program takes at most this many elements at once. The interpreter gets larger tiles, since
+its time grows with the number of programs."""
 
 
 def tile_for(size: int) -> int:
-    """On a GPU it is constant, so that sizes cause no compiling."""
+    """Returns the tile size for `size` elements. On a GPU it is constant, so that a new size causes
+    no compilation."""
     return min(TILE, 1 << max(size - 1, 1).bit_length()) if ARE_INTERPRETED else TILE
 
 
 def tile_rows(count: int, width: int) -> tuple[int, int]:
-    """The rows and columns of a matrix that one program takes."""
+    """Returns how many rows and columns of a matrix one program takes."""
     columns = min(triton.next_power_of_2(width), TILE)
     return max(tile_for(count * columns) // columns, 1), columns

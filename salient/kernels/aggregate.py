@@ -1,4 +1,4 @@
-"""Sums over each target's sources, as `csrc/layers/aggregation.h` describes them."""
+"""These kernels sum over each target's sources, as `csrc/layers/aggregation.h` describes."""
 
 import triton
 import triton.language as tl
@@ -22,7 +22,13 @@ def aggregate(
     activation: tuple[float, KernelDropout, Tensor | None] | None = None,
     gate: Tensor | None = None,
 ) -> None:
-    """`neighbors` is (sources, bounds). The rows of all matrices but `x` are contiguous."""
+    """Fills each row of `out` with the sum or mean of its sources' rows of `x`, plus its row of
+    `added`.
+
+    `neighbors` is (sources, bounds). The activation applies to rows as they are read. With a
+    `gate`, each result is instead multiplied by the activation's derivative at the gate, which is
+    the backward pass. The rows of all matrices but `x` must be contiguous.
+    """
     if out.numel() == 0:
         return
     pieces = None if neighbors is None else empty_pieces(neighbors[0], out.size(1))
@@ -112,12 +118,12 @@ def _aggregate(
         if MEAN:
             total = divide(total, degree)
     if added is not None:
-        own_place = row_start(added, row, added_stride, ALIGNMENT) + column
-        own = tl.load(own_place, is_row & (row < added_rows) & is_column, 0.0).to(tl.float32)
+        added_place = row_start(added, row, added_stride, ALIGNMENT) + column
+        addend = tl.load(added_place, is_row & (row < added_rows) & is_column, 0.0).to(tl.float32)
         if SLOPE is not None and gate is None:
             key = _mask_row(row_ids, row, is_row & (row < added_rows))
-            own = _activate(own, seed, threshold, scale, key, column, SLOPE)
-        total += own
+            addend = _activate(addend, seed, threshold, scale, key, column, SLOPE)
+        total += addend
     if gate is not None:
         gate_place = row_start(gate, row, gate_stride, ALIGNMENT) + column
         before = tl.load(gate_place, is_row & is_column, 0.0).to(tl.float32)
@@ -130,7 +136,8 @@ def _aggregate(
 
 @triton.jit
 def divide(total: tl.tensor, degree: tl.tensor) -> tl.tensor:
-    """Rounds as the host does, which `/` does not."""
+    """Divides by the degree, or by 1 if that is 0. It rounds as the host does, which `/` does
+    not."""
     divisor = tl.broadcast_to(tl.maximum(degree, 1).to(tl.float32), total.shape)
     if _IS_COMPILED:  # Before Triton 3.6, `div_rn` turns a subnormal number into zero.
         operands = total, divisor

@@ -1,4 +1,5 @@
-"""GAT's attention, as in `csrc/layers/attention.h`. A program takes some targets and one head.
+"""These kernels compute GAT's attention, as `csrc/layers/attention.h` does. A program takes some
+targets and one head.
 
 Step -1 of a target's loop is its attention to itself. A piece of a long row is attended to like one
 source, whose value is the piece's own result and whose score is the logarithm of its divisor.
@@ -16,7 +17,7 @@ from salient.kernels.rows import PIECE, empty_pieces, find_piece, split_row
 
 
 class Attention(NamedTuple):
-    """All are contiguous."""
+    """This holds the inputs of an attention layer. All its tensors must be contiguous."""
 
     x: Tensor
     sources: Tensor
@@ -28,6 +29,8 @@ class Attention(NamedTuple):
 
 
 def attend(job: Attention, out: Tensor, log_totals: Tensor) -> None:
+    """Fills `out` with each head's weighted sum, and `log_totals` with the logarithm of each
+    softmax's divisor."""
     (count, heads), width = log_totals.shape, job.x.size(1)
     if count == 0:
         return
@@ -49,6 +52,8 @@ def attend(job: Attention, out: Tensor, log_totals: Tensor) -> None:
 def attend_backward(
     job: Attention, out: Tensor, log_totals: Tensor, grad_output: Tensor, *gradients: Tensor
 ) -> None:
+    """Fills the three `gradients`: the attention weights and the scores' gradients, both for each
+    edge and then each self-loop, and the gradient of `as_target`."""
     (count, heads), width = log_totals.shape, job.x.size(1)
     if count == 0:
         return
@@ -96,16 +101,16 @@ def _attend(
         bounds, out_row, out_row < count, num_targets, TAKES_PIECES
     )
     is_column = column < WIDTH
-    own = tl.load(as_target + row * HEADS + head, is_row, 0.0)
+    target_score = tl.load(as_target + row * HEADS + head, is_row, 0.0)
 
-    # One pass: the sums so far shrink whenever the largest score grows.
+    # This is an online softmax: the sums so far shrink whenever the largest score grows.
     peak = tl.full((ROWS, 1), -3.0e38, tl.float32)
     divisor = tl.zeros((ROWS, 1), tl.float32)
     total = tl.zeros((ROWS, COLUMNS), tl.float32)
     most, step = tl.max(degree), 0 if TAKES_PIECES else -1
     while step < most:
         is_used, source, key = _visit(sources, row, is_row, first, degree, step)
-        score = tl.load(as_source + source * HEADS + head, is_used, 0.0) + own
+        score = tl.load(as_source + source * HEADS + head, is_used, 0.0) + target_score
         score = tl.where(is_used, tl.where(score > 0, score, score * slope), peak)
         higher = tl.maximum(peak, score)
         shrink, weight = tl.exp(peak - higher), tl.where(is_used, tl.exp(score - higher), 0.0)
@@ -150,9 +155,9 @@ def _attend_backward(
     log_totals: tl.tensor,
     grad_output: tl.tensor,
     weights: tl.tensor,
-    of_scores: tl.tensor,
+    grad_scores: tl.tensor,
     pieces: tl.tensor,
-    of_targets: tl.tensor,
+    grad_targets: tl.tensor,
     num_edges: int,
     num_targets: int,
     count: int,
@@ -168,37 +173,37 @@ def _attend_backward(
     )
     head = tl.program_id(1)
     entry = row * HEADS + head
-    own, log_total = (
+    target_score, log_total = (
         tl.load(as_target + entry, is_row, 0.0),
         tl.load(log_totals + entry, is_row, 0.0),
     )
     upstream = grad_output + entry * WIDTH
     mean = dot(upstream, out + entry * WIDTH, is_row, WIDTH, COLUMNS)
 
-    of_target = tl.zeros((ROWS, 1), tl.float32)
+    grad_target = tl.zeros((ROWS, 1), tl.float32)
     most, step = tl.max(degree), 0 if TAKES_PIECES else -1
     while step < most:
         is_used, source, key = _visit(sources, row, is_row, first, degree, step)
-        score = tl.load(as_source + source * HEADS + head, is_used, 0.0) + own
+        score = tl.load(as_source + source * HEADS + head, is_used, 0.0) + target_score
         leak = tl.where(score > 0, 1.0, slope)
-        share = tl.where(is_used, tl.exp(tl.minimum(score * leak - log_total, 0.0)), 0.0)
-        weight = share
+        probability = tl.where(is_used, tl.exp(tl.minimum(score * leak - log_total, 0.0)), 0.0)
+        weight = probability
         if seed is not None:
             weight *= factor(seed, threshold, scale, key, head)
         product = dot(upstream, x + source * WIDTH, is_used, WIDTH, COLUMNS)
-        of_score = (weight * product - share * mean) * leak
+        grad_score = (weight * product - probability * mean) * leak
         slot = tl.where(step < 0, num_edges + row, first + step) * HEADS + head
         tl.store(weights + slot, weight, is_row & (step < degree))
-        tl.store(of_scores + slot, of_score, is_row & (step < degree))
-        of_target += of_score
+        tl.store(grad_scores + slot, grad_score, is_row & (step < degree))
+        grad_target += grad_score
         step += 1
     if pieces is not None:
         most_pieces, piece = tl.max(num_pieces), 0
         while piece < most_pieces:
             place = pieces + (first_piece + piece) * HEADS + head
-            of_target += tl.load(place, piece < num_pieces, 0.0)
+            grad_target += tl.load(place, piece < num_pieces, 0.0)
             piece += 1
-    tl.store(of_targets + out_row * HEADS + head, of_target, is_row)
+    tl.store(grad_targets + out_row * HEADS + head, grad_target, is_row)
 
 
 @triton.jit
@@ -231,7 +236,7 @@ def _visit(
     degree: tl.tensor,
     step: tl.tensor,
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
-    """Whether the step gets any weight, its source, and its row of the dropout mask."""
+    """Returns whether the step gets any weight, its source, and its row of the dropout mask."""
     edge = first.to(tl.int64) + step
     is_edge = (step >= 0) & (step < degree)
     source = tl.where(is_edge, tl.load(sources + edge, is_edge, 0).to(tl.int64), row)
@@ -247,6 +252,9 @@ def dot(
     for start in tl.static_range(0, WIDTH, COLUMNS):
         column = start + tl.arange(0, COLUMNS)[None, :]
         mask = is_row & (column < WIDTH)
-        a, b = tl.load(left + column, mask, 0.0), tl.load(right + column, mask, 0.0)
-        total += tl.sum(a.to(tl.float32) * b.to(tl.float32), 1, keep_dims=True)
+        left_values, right_values = (
+            tl.load(left + column, mask, 0.0),
+            tl.load(right + column, mask, 0.0),
+        )
+        total += tl.sum(left_values.to(tl.float32) * right_values.to(tl.float32), 1, keep_dims=True)
     return total

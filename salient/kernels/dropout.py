@@ -1,4 +1,5 @@
-"""The mask of `csrc/layers/dropout.h`, which is a hash of a seed, a row and a column."""
+"""This module computes the dropout mask of `csrc/layers/dropout.h`, which is a hash of a seed, a
+row and a column."""
 
 from typing import NamedTuple
 
@@ -9,9 +10,10 @@ from torch import Tensor
 
 class KernelDropout(NamedTuple):
     seed: Tensor | None
-    """An int64 on the device, so that a replay can draw another. None keeps everything."""
+    """The seed is an int64 on the device, so that a CUDA graph's replay can draw another. If it is
+    None, nothing is dropped."""
     threshold: int
-    """Of 2^24 levels, those below this are dropped."""
+    """An entry is dropped if its 24-bit hash is below this number."""
     scale: float
 
 
@@ -19,6 +21,7 @@ class KernelDropout(NamedTuple):
 def factor(
     seed: tl.tensor, threshold: tl.tensor, scale: float, row: tl.tensor, column: tl.tensor
 ) -> tl.tensor:
+    """Returns 0 for each entry that is dropped, and `scale` for each that is kept."""
     bits = tl.load(seed)
     key = _mix((row ^ bits).to(tl.uint32)) + (bits >> 32).to(tl.uint32)
     level = _mix(key + column.to(tl.uint32) * 0x61C88647) >> 8

@@ -1,4 +1,4 @@
-"""Gathering rows, from a cache where it has them and otherwise from wherever they lie."""
+"""These kernels gather rows from a cache where it has them, and otherwise from the full table."""
 
 import math
 from typing import NamedTuple
@@ -17,21 +17,25 @@ _PROGRAMS_OVER_LINK = 128
 
 
 class RowTable(NamedTuple):
-    """The rows of an attribute, as words: integers of one size, which the tensors share."""
+    """This describes an attribute's rows as words, which are integers of one size in all its
+    tensors."""
 
     words: Tensor | None
-    """Stands for the first word of the first row. None if the cache has every row."""
+    """This points to the first word of the first row. It is None if the cache has every row."""
     row_stride: int
     columns: Tensor | None
-    """Where each of a row's words lies from its first. None if they are consecutive."""
+    """This has the offset of each of a row's words from its first. It is None if they are
+    consecutive."""
     row_of: Tensor | None
-    """Each id's row, if it is not the id."""
+    """This maps each id to its row. It is None if the id is the row."""
     cache: Tensor | None
-    """Contiguous rows."""
+    """This holds the cached rows, contiguously."""
     slot_of: Tensor | None
-    """Each id's row in the cache, or -1. None if the cache has all rows in order, or none."""
+    """This maps each id to its row in the cache, or to -1. It is None if the cache has all rows in
+    order, or if there is no cache."""
     scales: Tensor | None
-    """float32 `[2, width]`. The words are then int8, and become float16((word + shift) * scale)."""
+    """Quantised rows have a float32 `[2, width]` of shifts and scales here. Their words are int8,
+    and become float16((word + shift) * scale)."""
 
 
 def gather(
@@ -79,7 +83,7 @@ def _alignment(table: RowTable) -> int:
 
 
 def _tiling(count: int, width: int, is_over_link: bool) -> tuple[int, int, int, int]:
-    """The numbers of programs and of tiles, and a tile's rows and columns."""
+    """Returns the numbers of programs and of tiles, and a tile's rows and columns."""
     rows, columns = tile_rows(count, width)
     tiles = triton.cdiv(count, rows) * triton.cdiv(width, columns)
     programs = min(tiles, _PROGRAMS_OVER_LINK) if is_over_link and not ARE_INTERPRETED else tiles
@@ -192,7 +196,7 @@ def _load(
     WIDTH: tl.constexpr,
     ALIGNMENT: tl.constexpr,
 ) -> tuple[tl.tensor, tl.tensor]:
-    """A tile of the rows that `ids` points to, and which of them the cache had."""
+    """Returns a tile of the rows that `ids` points to, and which of them the cache had."""
     is_column, is_hit = column < WIDTH, is_row
     wanted = tl.load(ids, is_row, 0).to(tl.int64)
     if words is None:

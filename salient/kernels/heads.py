@@ -1,4 +1,4 @@
-"""Sums with a weight for each edge and head, as `csrc/layers/heads.h` describes them."""
+"""These kernels sum with a weight for each edge and head, as `csrc/layers/heads.h` describes."""
 
 import triton
 import triton.language as tl
@@ -12,7 +12,8 @@ from salient.kernels.rows import empty_pieces, start_sums
 def sum_by_head(
     x: Tensor, neighbors: tuple[Tensor, Tensor], weights: Tensor, order: Tensor | None, out: Tensor
 ) -> None:
-    """`neighbors` is (sources, bounds), and all tensors are contiguous."""
+    """Fills `out` with each target's weighted sums over its sources' rows of `x`. `neighbors` is
+    (sources, bounds), and all tensors must be contiguous."""
     if out.numel() == 0:
         return
     heads, pieces = weights.size(1), empty_pieces(neighbors[0], out.size(1))
@@ -32,7 +33,8 @@ def sum_by_head(
 
 
 def dot_by_head(x: Tensor, sources: Tensor, y: Tensor, targets: Tensor, out: Tensor) -> None:
-    """All tensors are contiguous, and `out` has a row for each edge and a column for each head."""
+    """Fills `out[edge, head]` with the dot product of the source's row of `x` and the target's row
+    of `y`, over that head's columns. All tensors must be contiguous."""
     if out.numel() == 0:
         return
     count, heads = out.shape

@@ -1,4 +1,5 @@
-"""Batch norm's passes over a contiguous matrix, whose rows from `real_rows` on are padding."""
+"""These kernels are batch norm's passes over a contiguous matrix, whose rows from `real_rows` on
+are padding."""
 
 import torch
 import triton

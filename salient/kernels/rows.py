@@ -1,4 +1,5 @@
-"""What the kernels that sum over each target's edges share: finding rows, and splitting long ones.
+"""This module helps the kernels that sum over each target's edges to find rows, and to divide long
+ones.
 
 A program takes a target's edges one after another, so one hub would keep the whole launch waiting.
 The edges of a long row are therefore divided into pieces of `PIECE` edges. A first launch sums each
@@ -38,7 +39,8 @@ def alignment_of(*matrices: Tensor | None) -> int:
 
 @triton.jit
 def row_start(matrix: tl.tensor, row: tl.tensor, stride: int, ALIGNMENT: tl.constexpr) -> tl.tensor:
-    """Triton notices only strides that are multiples of 16, and otherwise loads value by value."""
+    """Returns each row's address, with a hint of its alignment. Triton itself notices only strides
+    that are multiples of 16, and otherwise loads value by value."""
     return tl.multiple_of(matrix + row * stride, (ALIGNMENT, ALIGNMENT))
 
 

@@ -1,4 +1,4 @@
-"""Uniform neighbour sampling, with the results of `csrc/sample/sampler.cpp`.
+"""These kernels sample neighbours uniformly, with the same results as `csrc/sample/sampler.cpp`.
 
 Every buffer has the size of the worst case, and the true sizes stay on the device, in slots of one
 tensor `counts`. Each slot is written by one launch per batch, and only later launches read it.
@@ -14,12 +14,13 @@ from salient.kernels import ARE_INTERPRETED, tile_for
 
 UNSEEN = 2**31 - 1
 RUN_LENGTH = 4 if ARE_INTERPRETED else 256
-"""How many consecutive numbers of a random stream one lane draws."""
+"""One lane draws this many consecutive numbers of a random stream."""
 _LANES = 1 << 13 if ARE_INTERPRETED else 32
 
 
 class KernelIndex(NamedTuple):
-    """A `CscIndex`. The tensors stand for their first elements, and strides count elements."""
+    """This is a `CscIndex` as the kernels take it. The tensors point to their first elements, and
+    strides count elements."""
 
     offsets: Tensor
     sources: Tensor
@@ -31,35 +32,38 @@ class KernelIndex(NamedTuple):
 class SampledNodes(NamedTuple):
     ids: Tensor
     row_of: Tensor
-    """An int32 for every node of the type: its first row, or `UNSEEN`."""
+    """This has an int32 for every node of the type: its first row in the batch, or `UNSEEN`."""
 
 
 class SampledEdges(NamedTuple):
     rows: Tensor
-    """int32 `[2, capacity]`"""
+    """This int32 `[2, capacity]` holds the batch's rows of each edge's source and target."""
     ids: Tensor
     source_ids: Tensor | None
-    """Each edge's source as a node of the graph, if the last hop is cut."""
+    """This holds each edge's source as a node of the graph, if the last hop's sources get no
+    rows."""
 
 
 class Scratch(NamedTuple):
+    """This holds the temporary buffers of an expansion."""
+
     ends: Tensor
-    """An int64 for each node of a frontier."""
+    """This has an int64 for each node of a frontier."""
     found: Tensor
-    """An int64 for each edge of an expansion, as the next two have an int32."""
+    """This has an int64 for each edge of an expansion. `claims` and `ranks` each have an int32."""
     claims: Tensor
     ranks: Tensor
 
 
 class Expansion(NamedTuple):
-    """One hop along one relation."""
+    """An expansion samples one hop along one edge type."""
 
     fanout: int
     most_targets: int
     most_edges: int
     first_draw: int
     is_cut: bool
-    """Whether the sources get no rows."""
+    """If this is true, the sources get no rows in the batch."""
     # The rest are slots of `counts`. An `_after` is written, and the others are read.
     frontier_begin: int
     frontier_end: int
@@ -79,6 +83,7 @@ def draw(states: Tensor, draws: Tensor) -> None:
 
 
 def enter_seeds(seeds: Tensor, nodes: SampledNodes, counts: Tensor, slot: int) -> None:
+    """Gives the seeds the batch's first rows. `counts[slot]` is their number."""
     block = tile_for(len(seeds))
     _enter_seeds[triton.cdiv(len(seeds), block),](seeds, *nodes, counts, slot, block)
 
@@ -127,7 +132,7 @@ def expand(
 
 
 def forget(nodes: SampledNodes, counts: Tensor, slot: int) -> None:
-    """Leaves `row_of` as the next batch needs it."""
+    """Resets the batch's entries of `row_of` to `UNSEEN`, as the next batch needs them."""
     block = tile_for(len(nodes.ids))
     _forget[triton.cdiv(len(nodes.ids), block),](*nodes, counts, slot, UNSEEN, block)
 
@@ -145,26 +150,26 @@ _kernel = triton.jit(do_not_specialize=_UNSPECIALISED)
 def _draw(
     states: tl.tensor, draws: tl.tensor, lanes: int, LENGTH: tl.constexpr, BLOCK: tl.constexpr
 ) -> None:
-    """xoshiro256++, as in `csrc/random.h`."""
+    """Runs xoshiro256++, as `csrc/random.h` does."""
     lane = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
     is_lane = lane < lanes
-    a = tl.load(states + lane * 4, is_lane).to(tl.uint64, bitcast=True)
-    b = tl.load(states + lane * 4 + 1, is_lane).to(tl.uint64, bitcast=True)
-    c = tl.load(states + lane * 4 + 2, is_lane).to(tl.uint64, bitcast=True)
-    d = tl.load(states + lane * 4 + 3, is_lane).to(tl.uint64, bitcast=True)
+    s0 = tl.load(states + lane * 4, is_lane).to(tl.uint64, bitcast=True)
+    s1 = tl.load(states + lane * 4 + 1, is_lane).to(tl.uint64, bitcast=True)
+    s2 = tl.load(states + lane * 4 + 2, is_lane).to(tl.uint64, bitcast=True)
+    s3 = tl.load(states + lane * 4 + 3, is_lane).to(tl.uint64, bitcast=True)
     out, step = draws + lane * LENGTH, 0
     while step < LENGTH:
-        total = a + d
+        total = s0 + s3
         tl.store(
-            out + step, (((total << 23) | (total >> 41)) + a).to(tl.int64, bitcast=True), is_lane
+            out + step, (((total << 23) | (total >> 41)) + s0).to(tl.int64, bitcast=True), is_lane
         )
-        shifted = b << 17
-        c ^= a
-        d ^= b
-        b ^= c
-        a ^= d
-        c ^= shifted
-        d = (d << 45) | (d >> 19)
+        shifted = s1 << 17
+        s2 ^= s0
+        s3 ^= s1
+        s1 ^= s2
+        s0 ^= s3
+        s2 ^= shifted
+        s3 = (s3 << 45) | (s3 >> 19)
         step += 1
 
 
@@ -236,7 +241,7 @@ def _pick_edges(
     BLOCK: tl.constexpr,
     WIDTH: tl.constexpr,
 ) -> None:
-    """A tile has a row per target and a column per pick."""
+    """Picks each target's edges. A tile has a row per target and a column per pick."""
     known_edges = tl.load(counts + edges_before)
     begin, end = tl.load(counts + frontier_begin), tl.load(counts + frontier_end)
     if tl.program_id(0) == 0:
@@ -286,7 +291,8 @@ def _pick_edges(
 
 @triton.jit
 def _scale_to(bits: tl.tensor, bound: tl.tensor) -> tl.tensor:
-    """The high half of their unsigned product. The interpreter's `umulhi` is slow."""
+    """Returns the high half of the unsigned product of `bits` and `bound`, which is below `bound`.
+    It avoids `umulhi`, which is slow in the interpreter."""
     bits, bound = bits.to(tl.uint64, bitcast=True), bound.to(tl.uint64, bitcast=True)
     bits_high, bits_low = bits >> 32, bits << 32 >> 32
     bound_high, bound_low = bound >> 32, bound << 32 >> 32
