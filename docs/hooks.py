@@ -1,4 +1,4 @@
-"""MkDocs calls these to generate the reference, and to bring in the files that the pages link to."""
+"""MkDocs calls these to generate the reference, and to add the files that the pages link to."""
 
 import inspect
 import re

@@ -27,6 +27,5 @@ for batch in loader:
     F.cross_entropy(out, batch.y[: batch.batch_size]).backward()
     optimizer.step()
 print(f"{len(loader)} steps took {time.perf_counter() - started:.1f} s.")
-print(
-    f"Accuracy on the last batch: {(out.argmax(1) == batch.y[: batch.batch_size]).float().mean():.2f}"
-)
+is_right = out.argmax(1) == batch.y[: batch.batch_size]
+print(f"Accuracy on the last batch: {is_right.float().mean():.2f}")

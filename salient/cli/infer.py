@@ -112,7 +112,9 @@ def infer(
         if checkpoint["task"]["name"] == "edge_label" and not (
             split or top_k or embeddings or pairs
         ):
-            if nodes is SplitChoice.ALL or at is not None:
+            if at is not None:
+                raise ValueError("--at needs --pairs here, to say which links to predict for.")
+            if nodes is SplitChoice.ALL:
                 raise ValueError("Training links would see themselves. Pass --nodes valid or test.")
             question = dataclasses.replace(question, split=(split := "test"))
         if knows_all := split is None and swept is None:

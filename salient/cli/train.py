@@ -72,7 +72,10 @@ def _run(request: RunRequest, placement: Placement, ranks: Ranks) -> int:
         None if config.train.warm_start is None else RunFolder(user_path(config.train.warm_start))
     )
     if warm is not None and ranks.from_first(lambda: warm.holds_run):
-        config = config.with_choices_of(ranks.from_first(warm.config), OF_THE_NETWORK)
+        earlier = ranks.from_first(warm.config)
+        # The new graph may need reverses that the earlier one did not.
+        open_keys = () if earlier.train.add_reverses else ("train.add_reverses",)
+        config = config.with_choices_of(earlier, set(OF_THE_NETWORK).difference(open_keys))
     job = _Job(request, ranks, display)
     trainer = job.trainer(graph, dataclasses.replace(placement, config=config), warm)
     baselines = trainer.baselines()

@@ -38,7 +38,10 @@ def planned_schema(schema: Schema, options: ConvertOptions) -> str:
     """Returns what `--plan` prints."""
     with tempfile.TemporaryDirectory() as scratch:
         workspace = Workspace(Path(scratch), working_memory(options.max_memory), Reporter())
-        return as_schema(_plan(schema, options, workspace), schema.like)
+        text = as_schema(_plan(schema, options, workspace), schema.like)
+    if options.dtype or options.reorder or options.compress or options.parts:
+        return f"# Pass --dtype, --reorder, --compress and --parts again beside it.\n{text}"
+    return text
 
 
 def _plan(schema: Schema, options: ConvertOptions, workspace: Workspace) -> Plan:

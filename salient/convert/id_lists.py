@@ -3,7 +3,7 @@
 import contextlib
 import re
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -12,10 +12,11 @@ import pyarrow as pa
 from salient._arrays import Array
 from salient._text import from_cell
 from salient.convert.columns.ids import IdReader
+from salient.convert.columns.numbers import are_missing
 from salient.convert.formats.decoding import TextFile
 from salient.convert.formats.opening import open_table
 from salient.convert.formats.records import USUAL_MARKERS
-from salient.convert.formats.table import Cells, Table
+from salient.convert.formats.table import Cells
 from salient.convert.guess.files import find_encoding, plan_files
 from salient.convert.guess.header import UnclearHeaderError
 from salient.convert.guess.options import TableOptions
@@ -29,22 +30,40 @@ from salient.store.naming import NodeIds
 _NO_DELIMITER = "\x1f"
 
 
-def read_nodes(path: Path, ends: Sequence[NodeIds]) -> Array:
-    """Returns a row of nodes for each of the one or two `ends`."""
+def read_nodes(
+    path: Path, ends: Sequence[NodeIds], read_time: Callable[[str], int] | None = None
+) -> tuple[Array, Array | None]:
+    """Returns a row of nodes for each of the one or two `ends`, and perhaps a time for each.
+
+    There are times if the table has a column named `time`, and `read_time` is given.
+    """
     if path.suffix == ".npy" and (beside := path.with_suffix(".ids.npy")).is_file():
         path = beside
+    nodes, times = [], []
     with contextlib.ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         workspace = Workspace(scratch, working_memory(None), Reporter())
         table = open_table(path, _plan(path, ends, workspace.report), workspace, stack)
-        columns = _columns(table, ends, workspace.report)
-        blocks = [
-            [_nodes(batch[column], names) for column, names in zip(columns, ends, strict=True)]
-            for batch in table.batches(columns)
-        ]
-    if not blocks:
+        picker = ColumnPicker(table)
+        columns = picker.take("ids", _columns(picker, ends))
+        time_columns = picker.take("times", picker.called({"time"})[:1]) if read_time else []
+        if picker.free:
+            workspace.report.note(picker.summary(()))
+        for batch in table.batches(columns + time_columns):
+            pairs = zip(columns, ends, strict=True)
+            nodes.append([_nodes(batch[column], names) for column, names in pairs])
+            if read_time is not None and time_columns:
+                times.append(_times(batch[time_columns[0]], read_time))
+    if not nodes:
         raise ValueError(f"{path} has no rows.")
-    return np.hstack(blocks)
+    return np.hstack(nodes), np.concatenate(times) if times else None
+
+
+def _times(cells: Cells, read_time: Callable[[str], int]) -> Array:
+    cells.require(~are_missing(cells), "but every row needs a time. For one time, pass --at.")
+    coded = cells.as_text().dictionary_encode()
+    distinct = np.array(list(map(read_time, coded.dictionary.to_pylist())), np.int64)
+    return distinct.take(np.asarray(coded.indices))
 
 
 def _plan(path: Path, ends: Sequence[NodeIds], report: Reporter) -> tuple[FilePlan, ...]:
@@ -95,8 +114,8 @@ def _is_header(cells: Sequence[str], ends: Sequence[NodeIds]) -> bool:
     return is_named and not all(end.find([cell])[0] >= 0 for end, cell in pairs)
 
 
-def _columns(table: Table, ends: Sequence[NodeIds], report: Reporter) -> list[int]:
-    picker = ColumnPicker(table)
+def _columns(picker: ColumnPicker, ends: Sequence[NodeIds]) -> list[int]:
+    table = picker.table
     # `salient infer` writes these names, whatever the store's columns were called.
     written = [[{"id"}]] if len(ends) == 1 else [[{"id"}, {"candidate"}], [{"src"}, {"dst"}]]
     for names in (*written, _headers(ends)):
@@ -110,9 +129,6 @@ def _columns(table: Table, ends: Sequence[NodeIds], report: Reporter) -> list[in
             wanted = "one column named id" if len(ends) == 1 else "the columns src and dst"
             raise ValueError(f"The ids need {wanted}, but {picker.contents()}.")
         columns = list(range(len(ends)))
-    picker.take("ids", columns)
-    if picker.free:
-        report.note(picker.summary(()))
     return columns
 
 

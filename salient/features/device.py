@@ -128,8 +128,9 @@ class DeviceRows(_Reach, RowSource):
 
     def compile(self) -> None:
         """Launches the kernel on no real row, so that a failure to compile it shows early."""
-        zero = self._device.empty((1,), torch.int64).zero_()
-        self.fill(self.empty(1), zero, limit=zero)
+        if math.prod(self._rows.shape) > 0:
+            zero = self._device.empty((1,), torch.int64).zero_()
+            self.fill(self.empty(1), zero, limit=zero)
 
     def empty(self, count: int) -> Tensor:
         rows = self._rows

@@ -13,6 +13,7 @@ TICKS_PER_DAY = {
     "us": 86_400 * 10**6,
     "ns": 86_400 * 10**9,
 }
+_LIKE_A_DATE = r"(19|20)\d\d([01]\d[0-3]\d)?"
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.timezone.utc)
 
 
@@ -21,6 +22,11 @@ def read_moment(name: str, value: Any, unit: str | None) -> int:
 
     A whole number is taken to be in that unit already. A date without a time zone is in UTC.
     """
+    if unit not in (None, "day") and re.fullmatch(_LIKE_A_DATE, str(value).strip()):
+        raise ValueError(
+            f"{name} is {value}, which looks like a date but would mean a time in 1970. Write "
+            "it as a date, such as 2024-01-31."
+        )
     is_numpy_date = getattr(getattr(value, "dtype", None), "kind", None) == "M"
     is_date = isinstance(value, datetime.date) or is_numpy_date
     if not (is_date or isinstance(value, str)):
@@ -36,7 +42,8 @@ def read_moment(name: str, value: Any, unit: str | None) -> int:
         ) from None
     if unit is None:
         raise ValueError(
-            f"{name} is a date, but the times are numbers of no known unit. Pass a number."
+            f"{name} is a date, but the data has no times, or its times are numbers of no known "
+            "unit. For such times, pass a number."
         )
     elapsed = moment.replace(tzinfo=moment.tzinfo or datetime.timezone.utc) - _EPOCH
     microseconds = elapsed // datetime.timedelta(microseconds=1)

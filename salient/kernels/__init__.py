@@ -23,5 +23,6 @@ def tile_for(size: int) -> int:
 
 def tile_rows(count: int, width: int) -> tuple[int, int]:
     """Returns how many rows and columns of a matrix one program takes."""
-    columns = min(triton.next_power_of_2(width), TILE)
+    # Triton fails to compile a hint of alignment for a tile of one row.
+    columns = min(triton.next_power_of_2(width), TILE // 2)
     return max(tile_for(count * columns) // columns, 1), columns

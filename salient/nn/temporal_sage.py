@@ -82,7 +82,7 @@ class TemporalSAGE(Module):
         return untyped({key: self.output(rows) for key, rows in self._states(batch).items()})
 
     def embed(self, batch: Any) -> Any:
-        """Returns the seeds' last hidden state."""
+        """Returns the last hidden state of the seeds of `batch`."""
         return untyped(self._states(batch))
 
     def _states(self, batch: Any) -> dict[Any, Tensor]:
@@ -117,7 +117,10 @@ class TemporalSAGE(Module):
         return {key: self.hidden(rows).relu() for key, rows in x.items()}
 
     def read_events(self, batch: Any, edge_type: Any, edges: Neighbors) -> tuple[Tensor, Tensor]:
-        """Returns each edge's inputs, and the logarithms of its age and of its rank by age."""
+        """Returns the inputs of `edges`, and the logarithms of their ages and their ranks by age.
+
+        They are the first edges of `edge_type` in `batch`.
+        """
         store, source = (
             (batch, batch) if edge_type is None else (batch[edge_type], batch[edge_type[0]])
         )

@@ -110,8 +110,10 @@ def _more_reads(summary: Summary, situation: Situation) -> Iterator[Advice]:
 
 
 def _deeper_prefetch(summary: Summary, situation: Situation) -> Iterator[Advice]:
-    depth = situation.config.loader.prefetch_factor or DEFAULT_PREFETCH
-    if summary.batches_ahead == depth * summary.workers:  # Or else memory or the epoch limits it.
+    loader = situation.config.loader
+    depth = loader.prefetch_factor or DEFAULT_PREFETCH
+    # With fewer batches ahead, the limit is memory or the length of the epoch.
+    if loader.num_workers != 0 and summary.batches_ahead == depth * summary.workers:
         yield Advice(f"loader.prefetch_factor={2 * depth}", "rides out a slow batch")
 
 

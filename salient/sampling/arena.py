@@ -22,7 +22,7 @@ class Arena:
         self,
         schedule: Schedule,
         topology: Topology,
-        indexes: Mapping[EdgeType, kernels.Index],
+        indexes: Mapping[EdgeType, kernels.KernelIndex],
         replace: bool,
         device: Device,
     ) -> None:

@@ -151,7 +151,7 @@ class DeviceSampler(SubgraphSampler):
             require_same(made, on_host.long(), "the last hop", "sample_on='host'")
         self._is_verified = True
 
-    def _place(self, index: CscIndex, label: str) -> kernels.Index:
+    def _place(self, index: CscIndex, label: str) -> kernels.KernelIndex:
         if index not in _checked_indexes:  # Kernels cannot raise, so they must not need to.
             index.native().check()
             _checked_indexes.add(index)
@@ -164,7 +164,7 @@ class DeviceSampler(SubgraphSampler):
 
         offsets, sources = start_and_stride(index.offsets)[0], start_and_stride(index.sources)
         edge_ids = (None, 0) if index.edge_ids is None else start_and_stride(index.edge_ids)
-        return kernels.Index(offsets, *sources, *edge_ids)
+        return kernels.KernelIndex(offsets, *sources, *edge_ids)
 
 
 @functools.cache

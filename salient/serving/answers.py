@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from salient._arrays import Array
+from salient.graph.moments import read_moment
 from salient.graph.topology import NodeType
 from salient.inference.files import IdColumn, OutputRows
 from salient.serving.trained import TrainedModel
@@ -65,9 +66,11 @@ def answer(trained: TrainedModel, question: Question, fanout: list[int] | None) 
     if question.is_for_lists(task):
         rows, subject = _lists(task, scorer, question)
     else:
-        seeds = _seeds(task, question, at)
+        seeds, has_own_times = _seeds(task, question, at)
+        if has_own_times and split is None and seeds.times is not None:
+            scorer = trained.scorer(fanout, int(seeds.times.min()))
         outputs = task.outputs(seeds, scorer)
-        rows = _predictions(task, _keys(task, seeds, has_times=split is not None), outputs)
+        rows = _predictions(task, _keys(task, seeds, has_times=has_own_times), outputs)
         subject = f"{len(seeds):,} {'nodes' if len(task.seed_types) == 1 else 'pairs'}"
     if split is None:
         return Answer(rows, subject)
@@ -94,19 +97,23 @@ def _lists(task: Task, scorer: Scorer, question: Question) -> tuple[OutputRows, 
     return rows, f"the top {k} for {len(sources):,} nodes"
 
 
-def _seeds(task: Task, question: Question, at: int | None) -> Seeds:
+def _seeds(task: Task, question: Question, at: int | None) -> tuple[Seeds, bool]:
+    """Returns the seeds, and whether their times are needed to tell them apart."""
     is_of_links = len(task.seed_types) == 2
     if question.pairs is not None and not is_of_links:
         raise ValueError(f"--pairs needs a run on links, but the task is {task.name}.")
     if question.ids is not None and is_of_links:
         raise ValueError("--ids needs --top-k or --embeddings here. For links, pass --pairs.")
     if question.split is not None:
-        return task.examples(question.split)
-    if question.pairs is not None:
-        nodes = _read(task, question.pairs, *task.seed_types)
+        return task.examples(question.split), bool(is_of_links or task.graph.split_attributes)
+    if (path := question.pairs or question.ids) is not None:
+        reads_times = at is None and task.neighbors.time_attr is not None
+        nodes, times = _read(task, path, *task.seed_types, reads_times=reads_times)
+        if times is not None:
+            return Seeds(nodes, times), True
     else:
         nodes = _nodes(task, task.seed_types[0], question)[None]
-    return Seeds(nodes, task.times(task.seed_types[0], nodes[0], at))
+    return Seeds(nodes, task.times(task.seed_types[0], nodes[0], at)), False
 
 
 def _keys(task: Task, seeds: Seeds, *, has_times: bool) -> dict[str, IdColumn]:
@@ -116,7 +123,7 @@ def _keys(task: Task, seeds: Seeds, *, has_times: bool) -> dict[str, IdColumn]:
     keys = {name: _key(task, node_type, nodes) for name, node_type, nodes in ends}
     if seeds.edge_ids is not None:
         keys = {"edge_id": IdColumn(seeds.edge_ids.numpy(), _edge_ids)} | keys
-    if has_times and seeds.times is not None and (len(names) == 2 or task.graph.split_attributes):
+    if has_times and seeds.times is not None:
         keys["time"] = IdColumn(seeds.times, functools.partial(_as_given, task))
     return keys
 
@@ -153,7 +160,7 @@ def _predictions(task: Task, keys: dict[str, IdColumn], outputs: Tensor) -> Outp
 
 def _nodes(task: Task, node_type: NodeType, question: Question) -> Array:
     if question.ids is not None:
-        nodes: Array = _read(task, question.ids, node_type)[0]
+        nodes: Array = _read(task, question.ids, node_type)[0][0]
         return nodes
     if question.split is None:
         return np.arange(task.graph._topology.num_nodes[node_type])
@@ -166,11 +173,17 @@ def _key(task: Task, node_type: NodeType, nodes: Array) -> IdColumn:
     return IdColumn(nodes, NodeIds(task.graph, node_type).ids_of)
 
 
-def _read(task: Task, path: Path, *node_types: NodeType) -> Array:
+def _read(
+    task: Task, path: Path, *node_types: NodeType, reads_times: bool = False
+) -> tuple[Array, Array | None]:
     from salient.convert.id_lists import read_nodes  # It imports pyarrow.
 
     edge_type = task.record.get("edge_type")
     roles = task.graph._columns("edges", edge_type and tuple(edge_type)).get("roles", {})
     ends = ["src", "dst"] if node_types[0] == task.seed_types[0] else ["dst"]
     named = zip(node_types, ends, strict=False)
-    return read_nodes(path, [NodeIds(task.graph, key, roles.get(end, ())) for key, end in named])
+    names = [NodeIds(task.graph, key, roles.get(end, ())) for key, end in named]
+    read_time = functools.partial(
+        read_moment, f"A time in {path}", unit=task.graph._made("time_unit")
+    )
+    return read_nodes(path, names, read_time if reads_times else None)

@@ -88,7 +88,7 @@ class Run:
         return task.predictions(task.outputs(Seeds(nodes, times), scorer))
 
     def embed(self, ids: Any, node_type: str | None = None, at: Any = None) -> Tensor:
-        """Returns a row for each id: the last hidden state, or for links what the decoder reads.
+        """Returns a row for each of `ids`: the last hidden state, or what a link decoder reads.
 
         `node_type` defaults to that of the labelled nodes, or of the links' sources. `at` is as for
         `predict`.

@@ -145,7 +145,10 @@ def _refusal(
         return shlex.join(["--src", source, "--dst", target])
 
     shown = "; ".join(f"{table.title(each.column)}: {brief(each.cells[:3])}" for each in columns)
-    advice = "If it has a row per edge, name the ends with --src and --dst. If not, rewrite it so."
+    advice = (
+        "If it has a row per edge, name the ends with --src and --dst. If each line lists a node "
+        "and its neighbours, pass --adjacency."
+    )
     if better is not None:
         advice = f"If these are the ends, pass {flags(better)} (or else name the first two so)."
         if better[0] is columns[0] and columns[1].may_be_ids:

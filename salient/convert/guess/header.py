@@ -6,7 +6,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from salient.convert.columns.numbers import MISSING
-from salient.convert.formats.records import Splitter, TextRow
+from salient.convert.formats.records import SPACE, Splitter, TextRow
 from salient.convert.names import USUAL_NAMES, role_in
 
 # Numbers and most dates, however they are spelt.
@@ -54,6 +54,7 @@ class HeadingFinder:
         if header is None and (heading := self._commented_header(is_promised=bool(has_header))):
             return heading
         first = next((row for row in self._rows if not self._is_title(row)), self._rows[0])
+        header = header or self._short_header_above(first)
         if header is None and not has_header:
             self._check_is_data(first)
             titles = self._rows[: self._rows.index(first)]
@@ -89,6 +90,15 @@ class HeadingFinder:
             elif row.filled > 1 and all(_NUMERIC.fullmatch(cell) for cell in row.cells if cell):
                 break
         return header
+
+    def _short_header_above(self, first: TextRow) -> TextRow | None:
+        """A row of single words is no title, but names the first columns."""
+        position = self._rows.index(first)
+        if position == 0 or self._splitter.delimiter == SPACE:
+            return None
+        row = self._rows[position - 1]
+        are_words = all(cell.isidentifier() for cell in row.cells)
+        return row if are_words and 1 < len(row.cells) < self._width else None
 
     def _unless_data(self, header: TextRow) -> TextRow | None:
         """An id such as `y` or `to`, or a missing number, also makes a row look like a header."""
@@ -189,7 +199,11 @@ class HeadingFinder:
         rows = [row for row in self._rows if row.line > header.line]
         is_named = any(role_in(cell) in self._known for cell in header.cells) or len(rows) > 9
         is_counted = all(row.cells[0] == str(number) for number, row in enumerate(rows, 1))
-        return is_counted and is_named and not _is_numeric(header, 0)
+        # No id has decimals, so such a last column is the one that lacks a name.
+        lacks_last_name = role_in(header.cells[-1]) in USUAL_NAMES["--dst"] and any(
+            "." in row.cells[-1] and _is_numeric(row, self._width - 1) for row in rows
+        )
+        return is_counted and is_named and not (lacks_last_name or _is_numeric(header, 0))
 
     def _is_full(self, row: TextRow) -> bool:
         return len(row.cells) == self._width and row.filled >= self._least_filled

@@ -23,6 +23,9 @@ _NO_NUMBER = re.compile(
 _NAMED_AS_CLASSES = re.compile(
     r"(?i)y|.*(class|label|categ|type|topic|group|cluster|communit|genre|subject|field|venue).*"
 )
+_NAMED_AS_QUANTITIES = re.compile(
+    r"(?i)(.*[_ ])?(rating|stars|score|price|weight|amount|count|quantity|age|duration)s?"
+)
 
 
 def plan_labels(
@@ -164,6 +167,8 @@ def _numbers_as_labels(
             f"{subject} are -1, 0 and 1. If -1 is a class, pass --label-kind class, and if it "
             "means no label, --no-label -1."
         )
+    if kind is None and len(classes) > 2 and _NAMED_AS_QUANTITIES.fullmatch(table.names[column]):
+        return Labels("number", None)
     is_named = not table.names[column] or _NAMED_AS_CLASSES.fullmatch(table.names[column])
     repeat = counts.total() >= 2 * len(classes)
     are_numbered = count <= 2 * len(classes) and classes.min(initial=9) <= 1 and is_named and repeat

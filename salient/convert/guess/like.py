@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from salient._checks import user_path
-from salient.convert.guess.options import TableOptions
+from salient.convert.guess.options import Schema, TableOptions
 from salient.convert.guess.sources import OpenTable
 from salient.convert.options import ConvertOptions
 from salient.convert.plan import LabelPlan, TimePlan
@@ -72,6 +72,16 @@ class EarlierStore:
         is_one_type = len(self._manifest.nodes) == 1 and any("relation" in a for a in roles)
         return self._manifest.nodes[0].type if is_one_type else None
 
+    def with_edge_type(self, schema: Schema) -> Schema:
+        """Gives untyped tables of edges this store's type, if it has one that came from a table."""
+        from_tables = [edges.type for edges in self._manifest.edges if _has_own_table(edges)]
+        if len(from_tables) != 1 or self.triples_type is not None:
+            return schema
+        edges = [dataclasses.replace(a, type=a.type or from_tables[0]) for a in schema.edges]
+        if len(set(ends(from_tables[0]))) > 1 and any(a.type is None for a in schema.nodes):
+            return schema
+        return dataclasses.replace(schema, edges=edges)
+
     def options_for(self, like: Columns) -> TableOptions:
         """Stores before version 5 record their options only for all tables together."""
         made = self._manifest.made
@@ -82,7 +92,10 @@ class EarlierStore:
     def _columns(self, sections: Sequence[Nodes | Edges], kind: Any) -> Columns:
         if not sections:
             known = [edges.type for edges in self._manifest.edges][:20]
-            raise ValueError(f"--like {self._path} has no type {kind!r}. Its edges are {known}.")
+            raise ValueError(
+                f"--like {self._path} has no type {kind!r}. Its edges are {known}. "
+                "Name the types with --edge-type and --node-type."
+            )
         section = sections[0]
         record = section.columns
         columns = (
@@ -93,6 +106,11 @@ class EarlierStore:
         if width not in (None, sum(recipe.width for recipe in columns.features)):
             raise ValueError(f"--like {self._path} does not record how its x was made.")
         return columns
+
+
+def _has_own_table(edges: Edges) -> bool:
+    """Reverses and foreign keys record no column of sources."""
+    return "src" in (edges.columns or {}).get("roles", ())
 
 
 def take_roles(source: OpenTable, like: Columns) -> None:

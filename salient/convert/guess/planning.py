@@ -33,6 +33,8 @@ class _Planner:
     def __init__(self, schema: Schema, opener: Opener) -> None:
         self._report, self._opener = opener.workspace.report, opener
         self._earlier = None if schema.like is None else EarlierStore(schema.like)
+        if self._earlier is not None:
+            schema = self._earlier.with_edge_type(schema)
         self._schema = schema = with_types(
             schema, self._earlier.triples_type if self._earlier else None
         )
@@ -123,6 +125,11 @@ class _Planner:
                     source.options = source.options.over(
                         TableOptions(src=(named[0],), dst=(named[1],))
                     )
+            label_names = source.picker.split(source.options.edge_label or ())
+            if source.options.whole_split == "test" and not any(
+                map(source.picker.has, label_names)
+            ):
+                source.options = source.options.but(edge_label=())
             has_node_rows = any(map(source.shares_rows_with, self._nodes))
             plans.append(roles.plan_edges(source, self._report, has_node_rows=has_node_rows))
         plans = roles.with_edge_labels(sources, plans)
@@ -206,7 +213,6 @@ def _check_agreement(sources: Sequence[OpenTable], plans: Sequence[EdgePlan]) ->
             "direction": "undirected" if plan.undirected else "directed",
             "attributes": [name for name, value in attributes.items() if value is not None],
             "features": _feature_names(plan),
-            "columns of labels": len(plan.labels.columns) if plan.labels else 0,
             "relations": plan.relation is not None,
             "symmetry": source.table.is_symmetric,
         }

@@ -156,16 +156,19 @@ def plan_label_rows(source: OpenTable, node_type: Any, id_names: Sequence[str]) 
 
 
 def with_edge_labels(sources: Sequence[OpenTable], plans: Sequence[EdgePlan]) -> list[EdgePlan]:
-    """The tables of one type share their classes."""
+    """The tables of one type share their classes. A table of test edges may have no labels."""
     columns = [source.picker.find("--edge-label", source.options.edge_label) for source in sources]
-    if not all(columns):
-        if any(columns):
-            with_them, without = (sources[columns.index(f(columns))].table.path for f in (max, min))
-            raise ValueError(f"{with_them} has labels, but {without}, of the same type, has none.")
+    labelled = [(source.table, own) for source, own in zip(sources, columns, strict=True) if own]
+    if not labelled:
         return list(plans)
-    first, tables = sources[0], [source.table for source in sources]
-    like = first.earlier_labels
-    labels: Any = plan_labels(list(zip(tables, columns, strict=True)), first.options, like)
+    table, count = labelled[0][0], len(labelled[0][1])
+    for source, own in zip(sources, columns, strict=True):
+        if len(own) != count and (own or source.options.whole_split != "test"):
+            raise ValueError(
+                f"{table.path} has labels in {count} of its columns, but {source.table.path}, of "
+                f"the same type, has them in {len(own)}."
+            )
+    labels: Any = plan_labels(labelled, sources[0].options, sources[0].earlier_labels)
     return [
         replace(
             plan,

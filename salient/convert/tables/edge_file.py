@@ -99,4 +99,5 @@ class EdgeFile:
         if plan.edge_id is not None:
             yield ID, read_edge_ids(batch[plan.edge_id], plan.edge_id_bytes)
         if self._labels is not None:
-            yield LABEL, self._labels.read(batch)
+            has_labels = plan.labels is not None and plan.labels.columns
+            yield LABEL, self._labels.read(batch) if has_labels else self._labels.no_label
