@@ -205,3 +205,16 @@ def test_a_deeply_nested_config_is_refused_without_a_traceback():
     except RecursionError:
         outcome = SimpleNamespace(status=None, text="RecursionError")
     assert is_refusal(outcome, "c.yaml|fanout"), outcome.text
+
+
+def test_node_type_picks_among_labelled_types(rng):
+    for name, classes in (("user", ["calm", "angry"]), ("film", ["comedy", "drama", "horror"])):
+        table(
+            f"{name}.csv", id=range(60), f=rng.normal(size=60), label=classes * (60 // len(classes))
+        )
+    table("e.csv", user=range(60), film=range(60))
+    nodes = "--nodes user.csv --node-type user --nodes film.csv --node-type film"
+    succeeds(f"convert --edges e.csv --edge-type user,saw,film {nodes} {SPLIT} s")
+    assert refuses("train.node_type", training("s", "train.epochs=1"))
+    succeeds(training("s", "train.epochs=1", "train.node_type=film"))
+    assert list(salient.load_run("run").class_names) == ["comedy", "drama", "horror"]

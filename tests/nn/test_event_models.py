@@ -1,0 +1,57 @@
+"""TemporalSAGE and LightGCN against plain formulas."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch_geometric.data import Data
+from torch_geometric.utils import scatter
+
+import salient
+
+
+def whole_batch(data, hops, **options):
+    loader = salient.NeighborLoader(data, [-1] * hops, batch_size=data.num_nodes, **options)
+    return next(iter(loader))
+
+
+def test_light_gcn_adds_up_repeated_means():
+    torch.manual_seed(0)
+    data = Data(x=torch.randn(20, 8), edge_index=torch.randint(20, (2, 50)))
+    sources, targets = data.edge_index
+    first = scatter(data.x[sources], targets, dim_size=20, reduce="mean")
+    second = scatter(first[sources], targets, dim_size=20, reduce="mean")
+    model = salient.nn.LightGCN(8, 8, 2, temperature=0.25)
+    torch.testing.assert_close(
+        model(whole_batch(data, 2)), 2 * F.normalize(data.x + first + second)
+    )
+
+
+@pytest.mark.parametrize("width", [3, 12])
+def test_temporal_sage_weighs_each_event_by_its_age_and_rank(width):
+    """Rows that are narrower than the messages take another path than wider ones."""
+    torch.manual_seed(0)
+    data = Data(
+        x=torch.randn(4, width),
+        edge_index=torch.tensor([[1, 2, 3], [0, 0, 0]]),
+        edge_time=torch.tensor([2, 7, 10]),
+        edge_attr=torch.randn(3, 2),
+    )
+    times = {"time_attr": "edge_time", "input_time": torch.tensor([10]), "strict_time": True}
+    batch = whole_batch(data, 1, input_nodes=torch.tensor([0]), **times)
+    model = salient.nn.TemporalSAGE(width, 8, 1, edge_channels=2, time_scale=1).eval()
+
+    layer, ages, ranks = model.messages[0][0], torch.tensor([8.0, 3.0]), torch.tensor([1.0, 0.0])
+    inputs = torch.stack([ages.log1p() / 3 - 1, 1 / (1 + ages), *data.edge_attr[:2].T], 1)
+    messages = (layer.of_source(data.x[1:3]) + layer.of_edge(inputs)).relu()
+    weights = (-torch.stack([ages, ranks], 1).log1p() @ layer.decays).softmax(0)
+    own = model.roots[0][0](data.x[0])
+    total = own + layer.of_means((weights.T @ messages).flatten())
+    total = total + layer.of_count(torch.tensor([2.0]).log1p())
+    expected = model.output(model.hidden(own + model.norms[0][0](total).relu()).relu())
+
+    actual = model(batch)[0]
+    torch.testing.assert_close(actual, expected)
+    gradients = (
+        torch.autograd.grad(out.sum(), [*model.parameters()]) for out in (actual, expected)
+    )
+    torch.testing.assert_close(*gradients)
