@@ -1,1 +1,1 @@
-"""From the bytes of a file to a table of Arrow arrays. Nothing here knows of graphs."""
+"""This package reads the bytes of a file as a table of Arrow arrays, and builds no graph."""

@@ -1,4 +1,4 @@
-"""NumPy's `.npy` and `.npz` files, as tables."""
+"""This module reads NumPy's `.npy` and `.npz` files as tables."""
 
 import functools
 import zipfile
@@ -27,14 +27,18 @@ _EDGE_VALUES = USUAL_NAMES["--weight"] | USUAL_NAMES["--time"]
 
 
 class _Column(NamedTuple):
+    """This is one column of a table, which is a slice of the columns of an array."""
+
     name: str
     blocks: Callable[[int], Iterator[Array]]
-    """From a number of rows to `[rows, width]` blocks. The columns of one array share it."""
-    part: slice
+    """This yields the array in blocks of the given length. Columns of one array all use it."""
+    span: slice
     width: int = 1
 
 
 class ArrayTable(Table):
+    """This is a table whose columns come from NumPy arrays with the same number of rows."""
+
     is_array = True
 
     def __init__(self, path: Path, columns: list[_Column], rows: int, workspace: Workspace) -> None:
@@ -46,14 +50,20 @@ class ArrayTable(Table):
 
     def read(self, columns: Sequence[int], most_rows: int | None = None) -> Blocks:
         rows = self._workspace.rows_per_block(
-            8 * sum(each.width for each in self._columns), len(columns)
+            8 * sum(column.width for column in self._columns), len(columns)
         )
         chosen = [self._columns[column] for column in columns]
-        streams = {each.blocks: each.blocks(rows) for each in chosen}
+        streams = {array_column.blocks: array_column.blocks(rows) for array_column in chosen}
         for number, blocks in enumerate(zip(*streams.values(), strict=True)):
             by_source = dict(zip(streams, blocks, strict=True))
             places = number * rows + np.arange(1, 1 + len(blocks[0]))
-            yield places, [self._to_arrow(by_source[each.blocks][:, each.part]) for each in chosen]
+            yield (
+                places,
+                [
+                    self._to_arrow(by_source[array_column.blocks][:, array_column.span])
+                    for array_column in chosen
+                ],
+            )
 
     def _to_arrow(self, block: Array) -> pa.Array:
         flat = block.ravel()
@@ -74,6 +84,7 @@ class ArrayTable(Table):
 
 
 def edge_table(path: Path, archive: zipfile.ZipFile | None, workspace: Workspace) -> ArrayTable:
+    """Returns the edges in a `.npy` file, or in the `.npz` file that `archive` has open."""
     files = _arrays_in(path, archive)
     if files.keys() > _SCIPY_NAMES:
         return _sparse_matrix(path, files, workspace)
@@ -90,14 +101,24 @@ def edge_table(path: Path, archive: zipfile.ZipFile | None, workspace: Workspace
 def node_table(
     path: Path, archive: zipfile.ZipFile | None, by_column: bool, workspace: Workspace
 ) -> ArrayTable:
-    """A lone matrix is one column of vectors, unless its columns are wanted `by_column`."""
+    """Returns the nodes in a `.npy` or `.npz` file.
+
+    A single matrix is one column of vectors, unless `by_column` makes a table column of each of its
+    columns.
+    """
     files = _arrays_in(path, archive)
     if files.keys() > _SCIPY_NAMES:
         raise ValueError(f"{path} is a sparse matrix, but features must be dense. Use toarray().")
     ends = _ends_in(files)
-    files = {k: v for k, v in files.items() if k not in ends and not simplify(k).startswith("edge")}
+    files = {
+        name: file
+        for name, file in files.items()
+        if name not in ends and not simplify(name).startswith("edge")
+    }
     # The largest array tells the number of nodes, unless it may have a row per edge.
-    shaped = [v for k, v in files.items() if v.shape and simplify(k) not in _EDGE_VALUES]
+    shaped = [
+        file for name, file in files.items() if file.shape and simplify(name) not in _EDGE_VALUES
+    ]
     shaped = shaped or [file for file in files.values() if file.shape]
     rows = max(shaped, key=lambda file: np.prod(file.shape)).shape[0] if shaped else 0
     if archive is None and by_column and shaped and shaped[0].width > 0:
@@ -119,7 +140,7 @@ def _arrays_in(path: Path, archive: zipfile.ZipFile | None) -> dict[str, NpyFile
 
 
 def _ends_in(files: dict[str, NpyFile]) -> list[str]:
-    """The arrays that are named as sources and as destinations, if there are both."""
+    """Returns the names of the source and destination arrays, or nothing unless both exist."""
     sources, targets = (
         [name for name in files if simplify(name) in USUAL_NAMES[option]]
         for option in ("--src", "--dst")
@@ -128,7 +149,7 @@ def _ends_in(files: dict[str, NpyFile]) -> list[str]:
 
 
 def _by_edge(file: NpyFile, name: str) -> NpyFile:
-    """With a row per edge, whether it was saved so or as PyG's `[2, E]`."""
+    """Returns the array with a row per edge, transposing it if it has PyG's shape `[2, E]`."""
     if len(file.shape) != 2 or (
         file.shape[0] != 2 and not 2 <= file.shape[1] <= max(file.shape[0], 4)
     ):
@@ -157,7 +178,7 @@ def _each_column(file: NpyFile, workspace: Workspace) -> list[_Column]:
 def _aligned(
     path: Path, columns: list[_Column], files: dict[str, NpyFile], rows: int, workspace: Workspace
 ) -> ArrayTable:
-    """Adds every array that has this many rows."""
+    """Returns a table of `columns` and of every array in `files` that has `rows` rows."""
     left_out = []
     for name, file in files.items():
         if file.width == 0:
@@ -175,44 +196,48 @@ def _aligned(
 
 
 def _sparse_matrix(path: Path, files: dict[str, NpyFile], workspace: Workspace) -> ArrayTable:
-    """As `scipy.sparse.save_npz` writes it."""
+    """Returns the entries of a matrix that `scipy.sparse.save_npz` wrote, as edges."""
 
     def require(condition: object, problem: str) -> None:
         if not condition:
             raise ValueError(f"{path} is a damaged sparse matrix: {problem}.")
 
-    def whole(name: str, kinds: str) -> Array:
+    def read_vector(name: str, kinds: str) -> Array:
         file = files[name]
         require(file.dtype.kind in kinds and len(file.shape) < 2, f"{name} has the wrong type")
         vector = replace(file, shape=file.shape or (1,))
         return np.concatenate([np.empty((0, 1), file.dtype), *vector.blocks(workspace)])[:, 0]
 
-    # SciPy has written this both as bytes and as UTF-32.
-    layout = whole("format", "SU").tobytes().replace(b"\0", b"").decode("latin-1")
-    if layout not in _SCIPY_INDEXES:
-        raise ValueError(f"{path} must be a CSR, CSC or COO matrix, but is {layout} or damaged.")
-    size = whole("shape", "iu").tolist()
+    # SciPy has written the format both as bytes and as UTF-32.
+    sparse_format = read_vector("format", "SU").tobytes().replace(b"\0", b"").decode("latin-1")
+    if sparse_format not in _SCIPY_INDEXES:
+        raise ValueError(
+            f"{path} must be a CSR, CSC or COO matrix, but is {sparse_format} or damaged."
+        )
+    size = read_vector("shape", "iu").tolist()
     require(len(size) in (1, 2) and min(size) >= 0, f"its shape is {size}")
-    names = _SCIPY_INDEXES[layout] | {"weight": "data"}
+    names = _SCIPY_INDEXES[sparse_format] | {"weight": "data"}
     require(files.keys() >= {*names.values()}, f"it needs the arrays {list(names.values())}")
     arrays = {column: files[name] for column, name in names.items()}
     shapes = {file.shape for file in arrays.values()}
     require(len(shapes) == 1 and len(min(shapes)) == 1, "its entries are not vectors of one length")
     count, major = files["data"].shape[0], []
-    if layout != "coo":
-        offsets = whole("indptr", "iu").astype(np.int64) if "indptr" in files else np.zeros(0)
+    if sparse_format != "coo":
+        offsets = read_vector("indptr", "iu").astype(np.int64) if "indptr" in files else np.zeros(0)
         is_rising = len(offsets) > 0 and (offsets[:-1] <= offsets[1:]).all()
         require(
             is_rising and (offsets[0], offsets[-1]) == (0, count),
             f"indptr must rise from 0 to {count}",
         )
 
-        def owners(rows: int) -> Iterator[Array]:
+        def expand_offsets(rows: int) -> Iterator[Array]:
             for start in range(0, count, rows):
                 positions = np.arange(start, min(start + rows, count))
                 yield np.searchsorted(offsets, positions, "right")[:, None] - 1
 
-        major = [_Column("source" if layout == "csr" else "target", owners, slice(None))]
+        major = [
+            _Column("source" if sparse_format == "csr" else "target", expand_offsets, slice(None))
+        ]
     table = _aligned(path, major, arrays, count, workspace)
     table.size = size[0], size[-1]
     return table

@@ -1,4 +1,4 @@
-"""The formats that Arrow reads with their types: Parquet, Feather and JSON lines."""
+"""This module reads the typed formats that Arrow supports: Parquet, Feather and JSON lines."""
 
 import contextlib
 import functools
@@ -26,7 +26,7 @@ _OPENERS: dict[str, Callable[[Path], Any]] = {
     "JSON lines": JsonLines,
 }
 _MEASURED_ROWS = 32
-# Reading a column of Parquet holds a page and a dictionary, each compressed and not.
+# Reading a column of Parquet holds a page and a dictionary, both compressed and uncompressed.
 _BYTES_PER_OPEN_COLUMN = 4 << 20
 _TEXT = pa.string(), pa.large_string(), pa.string_view(), pa.null()
 
@@ -45,7 +45,13 @@ class ArrowTable(Table):
             raise ValueError(f"{path} has several columns of one name: {self.names}.")
         self._widths: dict[int, int] = {}
         self._cell_bytes: dict[int, int] = {}
-        self._measure([c for c, each in enumerate(schema.types) if not pa.types.is_primitive(each)])
+        self._measure(
+            [
+                column
+                for column, dtype in enumerate(schema.types)
+                if not pa.types.is_primitive(dtype)
+            ]
+        )
 
     def width_of(self, column: int) -> int:
         return self._widths.get(column, 1)
@@ -55,26 +61,32 @@ class ArrowTable(Table):
         return [field.name for field in kind] if pa.types.is_struct(kind) else []
 
     def read(self, columns: Sequence[int], most_rows: int | None = None) -> Blocks:
-        row_bytes = sum(max(8 * self.width_of(c), self._cell_bytes.get(c, 0)) for c in columns)
+        row_bytes = sum(
+            max(8 * self.width_of(column), self._cell_bytes.get(column, 0)) for column in columns
+        )
         rows = self._workspace.rows_per_block(row_bytes, len(columns))
         if most_rows is None:
             return read_ahead(self._read(columns, rows, None))
         return self._read(columns, min(rows, most_rows), -(-most_rows // rows))
 
     def _read(self, columns: Sequence[int], rows: int, most_batches: int | None) -> Blocks:
+        """Yields blocks of `rows` rows, and computes pandas' range index, which is not stored."""
         stored = [column for column in columns if self._range is None or column != self.index]
         names, done = [self.names[column] for column in stored or [0]], 0
         with self._naming_faults():
             for batch in self._batches(names, rows, most_batches):
-                numbers = np.arange(done, done := done + len(batch[0]))
+                numbers = np.arange(done, done + len(batch[0]))
+                done += len(batch[0])
                 found = dict(zip(stored, map(_plain, batch), strict=False))
                 if self._range is not None and self.index is not None:
                     found[self.index] = pa.array(self._range[0] + self._range[1] * numbers)
                 yield numbers + 1, [found[column] for column in columns]
 
     def _measure(self, columns: list[int]) -> None:
-        """Those whose cells may be of any size."""
-        for places, arrays in self._read(columns, _MEASURED_ROWS, 1) if columns else ():
+        """Records the bytes and values per cell of these columns, judging by the first rows."""
+        if not columns:
+            return
+        for places, arrays in self._read(columns, _MEASURED_ROWS, 1):
             for column, array in zip(columns, arrays, strict=True):
                 self._cell_bytes[column] = array.nbytes // len(places)
                 if pa.types.is_nested(array.type):
@@ -82,26 +94,31 @@ class ArrowTable(Table):
             return
 
     def _batches(self, names: list[str], rows: int, most: int | None) -> Iterator[list[pa.Array]]:
-        """`most` says how many will be taken, if that is known."""
+        """Yields the named columns in batches. `most` is how many are needed, if that is known."""
         if self._kind != "Parquet":
             options = {"batch_readahead": 0, "fragment_readahead": 0, "use_threads": False}
             for batch in self._dataset.to_batches(names, batch_size=rows, **options):
-                yield from [batch.columns] * (batch.num_rows > 0)
+                if batch.num_rows > 0:
+                    yield batch.columns
             return
-        # Not through the dataset, which would hold a whole row group, however large.
+        # The dataset API is avoided, since it would hold a whole row group, however large.
         with pa.parquet.ParquetFile(self.path, buffer_size=1 << 16, pre_buffer=False) as file:
             step = max(16, self._workspace.memory // 8 // _BYTES_PER_OPEN_COLUMN)
             groups = [names[first : first + step] for first in range(0, len(names), step)]
-            streams = [itertools.islice(_columns_of(file, each, rows), most) for each in groups]
+            streams = [itertools.islice(_columns_of(file, group, rows), most) for group in groups]
             if len(streams) == 1:
                 yield from streams[0]
             else:
                 yield from _one_at_a_time(streams, self._workspace.scratch)
 
     def _find_index(self, pandas: dict[str, Any]) -> tuple[int, int] | None:
-        """Notes pandas' index. One that is a range has no column: its start and step come back."""
+        """Sets `index` and `named_index` from pandas' metadata.
+
+        A range index is not stored as a column, so its start and step are returned. Otherwise the
+        result is None.
+        """
         levels = [name for name in pandas.get("index_columns", ()) if name in self.names]
-        self.named_index = [self.names.index(each) for each in levels if not each.startswith("__")]
+        self.named_index = [self.names.index(name) for name in levels if not name.startswith("__")]
         match pandas.get("index_columns"):
             case [str(name)] if name in self.names:
                 self.index = self.names.index(name)
@@ -115,6 +132,7 @@ class ArrowTable(Table):
 
     @contextlib.contextmanager
     def _naming_faults(self) -> Iterator[None]:
+        """Adds the file's path and format to any error in reading it."""
         try:
             yield
         except (pa.ArrowException, OSError, ValueError) as error:
@@ -122,22 +140,32 @@ class ArrowTable(Table):
 
 
 def _columns_of(file: Any, names: list[str], rows: int) -> Iterator[list[pa.Array]]:
-    """In blocks of exactly `rows`, which Arrow cuts short where a dictionary changes."""
-    held: list[pa.Array] = []
+    """Yields Parquet columns in blocks of `rows` rows, of which only the last may be shorter.
+
+    Arrow's own batches end early wherever a dictionary changes.
+    """
+    pending: list[pa.Array] = []
     for batch in file.iter_batches(rows, columns=names, use_threads=False):
         found = dict(zip(batch.schema.names, map(_decoded, batch.columns), strict=True))
         arrays = [found[name] for name in names]
-        held = list(map(pa.concat_arrays, zip(held, arrays, strict=True))) if held else arrays
-        if len(held[0]) >= rows:
-            yield [each[:rows] for each in held]
-            held = [each[rows:] for each in held if len(each) > rows]
-    yield from [held] * bool(held)
+        pending = (
+            list(map(pa.concat_arrays, zip(pending, arrays, strict=True))) if pending else arrays
+        )
+        if len(pending[0]) >= rows:
+            yield [array[:rows] for array in pending]
+            pending = [array[rows:] for array in pending if len(array) > rows]
+    if pending:
+        yield pending
 
 
 def _one_at_a_time(
     streams: Sequence[Iterator[list[pa.Array]]], scratch: Path
 ) -> Iterator[list[pa.Array]]:
-    """Joins the streams through a file, so that a wide table's columns are not all open."""
+    """Yields the blocks of all the streams side by side.
+
+    Each stream is first copied to a temporary file, so that a wide table's columns are not all open
+    at once.
+    """
     with tempfile.TemporaryFile(dir=scratch) as file:
         extents: list[list[tuple[int, int]]] = [[] for _ in streams]
         for stream, written in zip(streams, extents, strict=True):
@@ -159,6 +187,7 @@ def _decoded(array: pa.Array) -> pa.Array:
 
 
 def _plain(array: pa.Array) -> pa.Array:
+    """Returns the array without dictionary encoding, and text trimmed and without nulls."""
     array = _decoded(array)
     if array.type in _TEXT:
         return pc.utf8_trim_whitespace(array.cast(pa.string())).fill_null("")

@@ -1,4 +1,4 @@
-"""From a text file in any encoding, with any line ends, to blocks of UTF-8."""
+"""This module reads a text file with any encoding and line ends as blocks of UTF-8."""
 
 import io
 import unicodedata
@@ -34,7 +34,10 @@ class TextFile:
         return lines
 
     def blocks(self, size: int) -> Iterator[tuple[int, bytes]]:
-        """Each block's first line number, and its whole lines, each ending in a line feed."""
+        """Yields blocks of whole lines, each with the number of its first line.
+
+        A block has about `size` characters, and every line ends in a line feed.
+        """
         with open_bytes(self.path) as file:
             text, line = io.TextIOWrapper(file, self.encoding, errors="surrogateescape"), 1
             try:
@@ -45,7 +48,7 @@ class TextFile:
                             "that convert are delimited text, JSON lines, Parquet, Feather, "
                             "Matrix Market, .npy and .npz."
                         )
-                    # macOS may write an accent apart from its letter, which is no other id.
+                    # macOS may write an accent apart from its letter, which must not change an id.
                     yield line, unicodedata.normalize("NFC", block).encode()
                     line += block.count("\n")
             except UnicodeError as error:
@@ -61,6 +64,7 @@ class TextFile:
 
 
 def _read_lines(text: io.TextIOWrapper, size: int) -> str:
+    """Returns about `size` characters of whole lines, or "" at the end of the file."""
     lines = [text.read(size), text.readline()]
     quotes = sum(line.count('"') for line in lines)
     # A quoted cell may span lines, and must not be cut.

@@ -1,4 +1,4 @@
-"""JSON with an object on each line."""
+"""This module reads JSON lines, which have an object on each line."""
 
 import io
 import unicodedata
@@ -16,13 +16,17 @@ _BLOCK_BYTES = 1 << 20
 
 
 class JsonLines:
-    """In the form of a pyarrow dataset, which would know only the first block."""
+    """This class reads JSON lines through the interface of a pyarrow dataset.
+
+    It infers the schema from the whole file, whereas pyarrow would look only at the first block.
+    """
 
     def __init__(self, path: Path) -> None:
         self._path, self._rows, schemas = path, 0, []
         for table in self._tables(None):
             self._rows += table.num_rows
-            schemas += [table.schema] * (table.schema not in schemas)
+            if table.schema not in schemas:
+                schemas.append(table.schema)
         self.schema = pa.unify_schemas(schemas, promote_options="permissive")
 
     def count_rows(self) -> int:
@@ -41,9 +45,9 @@ class JsonLines:
 
 
 def _composed(array: pa.Array) -> pa.Array:
-    """As all text files are, so that an accent apart from its letter makes no other id."""
+    """Returns text in Unicode's NFC form, so that an id has one spelling in every format."""
     if array.type != pa.string() or pc.all(pc.string_is_ascii(array)).as_py():
         return array
-    # Not pc.utf8_normalize, which before pyarrow 26 takes accents apart instead.
-    texts = [each and unicodedata.normalize("NFC", each) for each in array.to_pylist()]
+    # Before pyarrow 26, pc.utf8_normalize decomposes accents instead of composing them.
+    texts = [unicodedata.normalize("NFC", text) if text else text for text in array.to_pylist()]
     return pa.array(texts, pa.string())

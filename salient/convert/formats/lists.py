@@ -1,4 +1,4 @@
-"""Text whose lines are no rows of cells: adjacency lists, and NetworkX's edges with attributes."""
+"""This module reads adjacency lists, and NetworkX's edge lists with attribute dicts."""
 
 import ast
 import re
@@ -14,11 +14,12 @@ WITH_ATTRIBUTES = re.compile(r"\s*([^\s,;]+)[\s,;]+([^\s,;]+)[\s,;]+(\{.*\})\s*"
 
 
 def nodes_in(line: str) -> list[str]:
+    """Returns the node ids on one line of an adjacency list."""
     return list(filter(None, _BETWEEN_NODES.split(line)))
 
 
 def attributes_in(line: str) -> tuple[str, str, dict[str, Any]] | None:
-    """Returns None unless the line has two nodes and a dict."""
+    """Returns a line's source, target and attributes, or None if it has another form."""
     if (match := WITH_ATTRIBUTES.fullmatch(line)) is None:
         return None
     try:
@@ -32,13 +33,17 @@ class _ListTable(TextTable):
     is_regular = False
 
     def _lines(self, lines: list[str], first: int) -> Iterator[tuple[int, str]]:
+        """Yields the number and text of each line that is neither blank nor a comment."""
         for number, line in enumerate(lines, first):
             if line.strip() and not line.lstrip().startswith(self._splitter.markers):
                 yield number, line
 
 
 class AdjacencyList(_ListTable):
-    """A line has a source and then all its targets. One without any gets an empty target."""
+    """This table has a row per edge, read from lines that list a source and its targets.
+
+    A source without targets gets one row with an empty target.
+    """
 
     def _records(self, lines: list[str], first: int) -> Iterator[TextRow]:
         for number, line in self._lines(lines, first):
@@ -47,7 +52,7 @@ class AdjacencyList(_ListTable):
 
 
 class AttributeList(_ListTable):
-    """As in NetworkX, an edge without a weight weighs 1."""
+    """This table reads lines such as `1 2 {'weight': 3}`. The default weight is 1."""
 
     def _records(self, lines: list[str], first: int) -> Iterator[TextRow]:
         for number, line in self._lines(lines, first):
@@ -55,5 +60,5 @@ class AttributeList(_ListTable):
                 raise self.fault(number, f"expected two nodes and a dict, but found {brief(line)}.")
             attributes = {"weight": 1} | edge[2]
             yield TextRow(
-                number, [*edge[:2], *(str(attributes.get(a, "")) for a in self.names[2:])]
+                number, [*edge[:2], *(str(attributes.get(name, "")) for name in self.names[2:])]
             )

@@ -1,4 +1,4 @@
-"""Matrix Market's coordinate files, in which the entry (i, j) is an edge from i to j."""
+"""This module reads Matrix Market coordinate files. Entry (i, j) is an edge from i to j."""
 
 import re
 from collections.abc import Sequence

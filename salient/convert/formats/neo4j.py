@@ -1,4 +1,4 @@
-"""Neo4j's exports of a whole database, which have the nodes and the relationships in one file."""
+"""This module reads Neo4j's database exports, which hold nodes and relationships in one file."""
 
 from collections.abc import Sequence
 
@@ -10,15 +10,17 @@ from salient.convert.formats.arrow import ArrowTable
 from salient.convert.formats.table import Blocks, Table
 from salient.convert.plan import RowKind
 
-_Path = tuple[int, str | None]
-"""A column of the file, and a field of it if it is a struct."""
+_FieldPath = tuple[int, str | None]
+"""This is a column of the file, and the name of a field if that column is a struct."""
 
 
 class Neo4jRows(Table):
-    """These are the rows of one kind, with the columns that rows of that kind have."""
+    """This table holds either the nodes or the relationships of an export."""
 
-    def __init__(self, file: Table, columns: dict[str, _Path], start: int, rows: RowKind) -> None:
-        """A relationship is a row whose column `start` is filled."""
+    def __init__(
+        self, file: Table, columns: dict[str, _FieldPath], start: int, rows: RowKind
+    ) -> None:
+        """Selects one kind of row. A row is a relationship if its column `start` is filled."""
         self._file, self._paths, self._start = file, list(columns.values()), start
         self._wants_edges, self.names = rows == "edges", list(columns)
         self.path, self.unit, self.decimal = file.path, file.unit, file.decimal
@@ -31,13 +33,16 @@ class Neo4jRows(Table):
             starts, found = arrays[0], dict(zip(wanted, arrays, strict=True))
             is_edge = pc.not_equal(starts, "") if starts.type == pa.string() else starts.is_valid()
             is_kept = np.asarray(is_edge) == self._wants_edges
-            yield places[is_kept], [_field(found[c].filter(is_kept), name) for c, name in paths]
+            yield (
+                places[is_kept],
+                [_field(found[column].filter(is_kept), name) for column, name in paths],
+            )
 
 
 def rows_of(file: Table, rows: RowKind) -> Table:
     """Returns the nodes or the relationships of an export, and any other table as it is."""
     names = file.names
-    columns: dict[str, _Path]
+    columns: dict[str, _FieldPath]
     if {"_id", "_start", "_end", "_type"} <= set(names):
         start = names.index("_start")
         own = range(start) if rows == "nodes" else range(start + 2, len(names))

@@ -1,4 +1,4 @@
-"""Opening the files of a plan as one table."""
+"""This module opens the files of a plan as one table."""
 
 import contextlib
 import zipfile
@@ -27,12 +27,16 @@ _TEXT_FORMATS = {
 def open_table(
     name: Path, files: Sequence[FilePlan], workspace: Workspace, stack: contextlib.ExitStack
 ) -> Table:
-    """The table stays readable until `stack` closes. Messages call a table of many files `name`."""
-    parts = [
+    """Returns the files as one table, which stays readable until `stack` closes.
+
+    If there are several files, messages refer to the table by `name`.
+    """
+    tables = [
         (neo4j.rows_of(_open(file, workspace, stack), file.rows), dict(file.partition))
         for file in files
     ]
-    return parts[0][0] if len(parts) == 1 and not parts[0][1] else MultiFileTable(name, parts)
+    first, partition = tables[0]
+    return first if len(tables) == 1 and not partition else MultiFileTable(name, tables)
 
 
 def _open(file: FilePlan, workspace: Workspace, stack: contextlib.ExitStack) -> Table:

@@ -1,4 +1,4 @@
-"""Splitting lines into cells one by one. This is the slow way, which knows every line's number."""
+"""This module splits lines into cells one at a time, which is slow but tracks line numbers."""
 
 import csv
 import re
@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 SPACE = " "
-"""As a delimiter, any run of spaces and tabs."""
+"""As a delimiter, this stands for any run of spaces and tabs."""
 USUAL_MARKERS = ("#", "%", "//")
 
 
@@ -21,21 +21,27 @@ class TextRow(NamedTuple):
     line: int
     cells: list[str]
     comment: str | None = None
-    """What follows the marker, if the line starts with one."""
+    """This is the text after the comment marker, if the line starts with one."""
 
     @property
     def filled(self) -> int:
+        """Returns the number of cells that are not empty."""
         return sum(map(bool, self.cells))
 
 
 @dataclass(frozen=True)
 class Splitter:
+    """This class splits a file's lines at a delimiter. `markers` start comments."""
+
     path: Path
     delimiter: str
     markers: tuple[str, ...]
 
     def records(self, lines: Iterable[str], first: int) -> Iterator[TextRow]:
-        """Without the blank ones. The lines have no line ends."""
+        """Yields the rows that are not blank, numbering the lines from `first`.
+
+        The lines must have no line ends.
+        """
         numbered = enumerate(lines, first)
         for number, line in numbered:
             start = line.lstrip(" ")
@@ -49,12 +55,14 @@ class Splitter:
                 yield TextRow(number, cells)
 
     def split(self, line: str) -> list[str]:
-        """Takes no notice of quotes."""
+        """Returns the cells of a line, without regard to quotes."""
         if self.delimiter == SPACE:
             return line.split()
         return [cell.strip() for cell in line.split(self.delimiter)]
 
     def _unquote(self, number: int, line: str, rest: Iterator[tuple[int, str]]) -> list[str]:
+        """Returns the cells of a line with quotes, reading on from `rest` if a cell spans lines."""
+
         def tidy(text: str) -> str:
             if self.delimiter == SPACE:
                 return text.replace("\t", " ").strip() + "\n"

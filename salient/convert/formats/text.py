@@ -1,4 +1,4 @@
-"""Delimited text. pyarrow parses each block that is regular, and `records` the others."""
+"""This module reads delimited text: regular blocks with pyarrow, and others line by line."""
 
 import math
 import re
@@ -25,6 +25,8 @@ _WIDE = 256
 
 
 class _Parsed(NamedTuple):
+    """This is a parsed block, with counts of the comments and repeated headers it skipped."""
+
     lines: Array
     columns: list[pa.Array]
     comments: int = 0
@@ -34,7 +36,7 @@ class _Parsed(NamedTuple):
 class TextTable(Table):
     unit = "line"
     is_regular = True
-    """Whether a line is usually one row of cells."""
+    """This is true if a line is usually one row of cells, so that pyarrow may parse it."""
 
     def __init__(self, path: Path, dialect: Dialect, workspace: Workspace) -> None:
         self.path, self._dialect, self._workspace = path, dialect, workspace
@@ -65,6 +67,7 @@ class TextTable(Table):
         return self._splitter.records(lines, first)
 
     def _body(self) -> Iterator[tuple[int, bytes]]:
+        """Yields the blocks between the header and the footer, each with its first line number."""
         first, footer = self._first_line, self._dialect.footer_line
         rows = self._workspace.rows_per_block(self._line_bytes, len(self.names))
         for line, block in self._file.blocks(rows * self._line_bytes):
@@ -76,7 +79,7 @@ class TextTable(Table):
                 yield start, rest
 
     def _parse_regular(self, first: int, block: bytes, columns: Sequence[int]) -> _Parsed | None:
-        """None unless each line is a full row of data."""
+        """Parses a block with pyarrow, or returns None unless each line is a full row of data."""
         delimiter = self._splitter.delimiter
         is_spaced, has_quotes = delimiter == SPACE, b'"' in block
         if self._comment_start.search(b"\n" + block) or block.count(b'"') % 2 == 1:
@@ -91,7 +94,9 @@ class TextTable(Table):
         wanted = range(len(self.names)) if is_spaced else sorted({0, *columns})
         if (arrays := _split(block, delimiter, len(self.names), wanted)) is None:
             return None
-        if not block.isascii() or any(c != delimiter and c.encode() in block for c in " \t"):
+        if not block.isascii() or any(
+            space != delimiter and space.encode() in block for space in " \t"
+        ):
             arrays = {column: pc.utf8_trim_whitespace(array) for column, array in arrays.items()}
         # An empty cell may be a blank row, or spaces that line the columns up.
         signs = [(arrays[column], "") for column in (wanted if is_spaced else [0])]
@@ -100,9 +105,12 @@ class TextTable(Table):
             for array, text in [*signs, (arrays[0], self.names[0])]
         ):
             return None
-        return _Parsed(np.arange(first, first + len(arrays[0])), [arrays[i] for i in columns])
+        return _Parsed(
+            np.arange(first, first + len(arrays[0])), [arrays[column] for column in columns]
+        )
 
     def _parse_by_line(self, first: int, block: bytes, columns: Sequence[int]) -> _Parsed:
+        """Parses a block line by line, skipping comments and repeats of the header."""
         rows, comments, headers, width = [], 0, 0, len(self.names)
         for record in self._records(block.decode().split("\n"), first):
             if record.comment is not None:
@@ -119,14 +127,13 @@ class TextTable(Table):
                 headers += 1
             else:
                 rows.append(record)
-        arrays = [pa.array([row.cells[i] for row in rows], pa.string()) for i in columns]
+        arrays = [pa.array([row.cells[column] for row in rows], pa.string()) for column in columns]
         return _Parsed(np.array([row.line for row in rows], np.int64), arrays, comments, headers)
 
     def _check_is_comment(self, record: TextRow) -> None:
-        """Ids such as hashtags start with a marker too, and their rows must not vanish."""
-        is_row_shaped = len(record.cells) == len(self.names) and record.filled >= min(
-            2, len(self.names)
-        )
+        """Raises if a comment could also be a row, as one that starts with a hashtag id could."""
+        width = len(self.names)
+        is_row_shaped = len(record.cells) == width and record.filled >= min(2, width)
         if self._dialect.comment is None and is_row_shaped and (record.comment or "")[:1].isalnum():
             marker = next(filter(record.cells[0].startswith, self._splitter.markers))
             raise self.fault(
@@ -139,7 +146,7 @@ class TextTable(Table):
 def _split(
     block: bytes, delimiter: str, width: int, wanted: Sequence[int]
 ) -> dict[int, pa.Array] | None:
-    """The wanted columns, or None unless each line has `width` cells."""
+    """Returns the wanted columns of a block, or None unless each line has `width` cells."""
     has_quotes, rows = b'"' in block, block.count(b"\n")
     if width >= _WIDE and not has_quotes:  # The CSV reader takes some 30 KB for each column.
         lines = pc.split_pattern(pa.array([block[:-1]]).view(pa.string()), "\n").flatten()
@@ -147,7 +154,9 @@ def _split(
         if (np.asarray(pc.list_value_length(cells)) != width).any():
             return None
         flat = cells.flatten().take((np.array(wanted)[:, None] + width * np.arange(rows)).ravel())
-        return {column: flat[n * rows : (n + 1) * rows] for n, column in enumerate(wanted)}
+        return {
+            column: flat[index * rows : (index + 1) * rows] for index, column in enumerate(wanted)
+        }
     try:
         table = parse_block(
             block,
