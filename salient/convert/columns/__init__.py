@@ -1,1 +1,1 @@
-"""From the cells of a column to ids, times, labels and features."""
+"""This package reads the cells of a column as ids, times, labels or features."""

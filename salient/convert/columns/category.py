@@ -1,4 +1,4 @@
-"""The encoder of a column of categories, any number in a cell, which become one-hot features."""
+"""This module one-hot encodes columns of categories. A cell may list several categories."""
 
 import re
 from collections import Counter
@@ -22,11 +22,12 @@ class CategoryEncoder(Encoder):
     kind = "category"
 
     def read(self, cells: Cells) -> pa.Array:
-        """Unlike other encoders, it returns a list of names for each row, for `encode`."""
+        """Returns a list of category names for each row, which `encode` turns into numbers."""
         return read_lists(cells, self._plan.separator)
 
 
 def read_lists(cells: Cells, separator: str | None) -> pa.Array:
+    """Returns the names that each cell lists. Any character of `separator` separates them."""
     if pa.types.is_nested(cells.values.type):
         try:
             return cells.values.cast(pa.list_(pa.string()))
@@ -34,7 +35,7 @@ def read_lists(cells: Cells, separator: str | None) -> pa.Array:
             raise cells.fault(0, "which is not a list of categories.") from None
     text, marks = cells.as_text(), USUAL_SEPARATORS if separator is None else separator
     text = pc.if_else(numbers.is_null(text) & np.asarray(pc.not_equal(text, "None")), "", text)
-    # pandas writes 1 as 1.0 beside a gap, and True where Arrow has true.
+    # pandas writes 1 as 1.0 in a column with missing values, and True where Arrow writes true.
     text = pc.replace_substring_regex(text, r"^(-?\d+)\.0+$", r"\1")
     text = pc.if_else(pc.is_in(text, _TRUTHS), pc.utf8_lower(text), text)
     is_bracketed = pc.match_substring_regex(text, r"^\[.*\]$")
@@ -53,7 +54,10 @@ def names_in(lists: pa.Array) -> tuple[Array, pa.Array]:
 
 
 def count(lists: pa.Array, is_training: Array, counts: Counter[str]) -> None:
-    """Adds the training rows' names to `counts`. A name that only others have counts as zero."""
+    """Adds the training rows' names to `counts`.
+
+    A name found only in other rows is added with a count of zero.
+    """
     rows, names = names_in(lists)
     coded = names.dictionary_encode()
     found = np.bincount(coded.indices, is_training[rows], len(coded.dictionary))
@@ -61,12 +65,13 @@ def count(lists: pa.Array, is_training: Array, counts: Counter[str]) -> None:
 
 
 def fit(counts: Counter[str], limit: int) -> Categories:
+    """Returns the `limit` most common training categories, and whether any others exist."""
     seen = sorted((-count, name) for name, count in counts.items() if count > 0)
     return Categories(sorted(name for _, name in seen[:limit]), len(counts) > min(limit, len(seen)))
 
 
 def encode(lists: pa.Array, known: Categories, out: Array) -> bool:
-    """Sets the features in `out`, and tells whether every name has one."""
+    """Sets the one-hot features in `out`, and returns whether every name has a feature."""
     rows, names = names_in(lists)
     codes = pc.index_in(names, pa.array(known.names, pa.string())).fill_null(len(known.names))
     has_feature = np.asarray(codes) < out.shape[1]

@@ -1,4 +1,4 @@
-"""The encoder of a column of dates, which become seconds since 1970."""
+"""This module encodes a column of dates as a feature, in seconds since 1970."""
 
 import numpy as np
 
@@ -17,7 +17,8 @@ class DateEncoder(Encoder):
 
     def read(self, cells: Cells) -> Array:
         seconds = np.full((len(cells), 1), np.nan)
-        if len(filled := np.flatnonzero(~numbers.are_missing(cells))) > 0:
-            form = self.column.date_format
-            seconds[filled, 0] = times.read_times(cells.take(filled), form, self._report)
+        filled = np.flatnonzero(~numbers.are_missing(cells))
+        if len(filled) > 0:
+            date_format = self.column.date_format
+            seconds[filled, 0] = times.read_times(cells.take(filled), date_format, self._report)
         return seconds

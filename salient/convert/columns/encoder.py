@@ -1,4 +1,4 @@
-"""What a kind of feature column must provide. `features.py` lists the kinds."""
+"""This module defines the interface of feature encoders, which `features.ENCODERS` lists."""
 
 import abc
 from typing import Any, ClassVar
@@ -9,19 +9,19 @@ from salient.convert.reporting import Reporter
 
 
 class Encoder(abc.ABC):
-    """It reads one column. The numbers that it gives are then filled and scaled with the rest."""
+    """An encoder reads one column as numbers, which are filled and scaled afterwards."""
 
     kind: ClassVar[str]
-    """The store records this name."""
+    """The store records this name for each column that the encoder reads."""
 
     def __init__(self, column: FeatureColumn, plan: FeaturePlan, report: Reporter) -> None:
         self.column, self._plan, self._report = column, plan, report
 
     @classmethod
     def width_of(cls, filled: Cells) -> int | None:
-        """Returns how many numbers each of these cells gives, or None if they are not its kind."""
+        """Returns how many numbers each cell gives, or None if this encoder does not apply."""
         return None
 
     @abc.abstractmethod
     def read(self, cells: Cells) -> Any:
-        """Returns `[rows, width]` numbers, with NaN for a gap."""
+        """Returns `[rows, width]` numbers, with NaN for a missing value."""

@@ -1,4 +1,4 @@
-"""Reading a table's feature columns, each through the encoder of its kind."""
+"""This module reads a table's feature columns, each through the encoder of its kind."""
 
 import contextlib
 from collections.abc import Iterable, Iterator
@@ -23,11 +23,13 @@ ENCODERS: dict[str, type[Encoder]] = {
     encoder.kind: encoder
     for encoder in (NumberEncoder, DateEncoder, VectorEncoder, CategoryEncoder)
 }
-"""A column gets the first that recognises its cells."""
-_FILL = "To fill the gaps, pass --fill mean, --fill median or --fill zero."
+"""A column gets the first of these encoders that recognises its cells."""
+_FILL_ADVICE = "To fill the gaps, pass --fill mean, --fill median or --fill zero."
 
 
 class FeatureReader:
+    """This class reads the columns of a `FeaturePlan`, without filling or scaling them."""
+
     def __init__(self, table: Table, plan: FeaturePlan, report: Reporter) -> None:
         self.table, self.plan = table, plan
         self._encoders = [ENCODERS[column.kind](column, plan, report) for column in plan.columns]
@@ -37,11 +39,16 @@ class FeatureReader:
             [column.width for column in plan.columns],
             separator=plan.separator,
         )
-        """It has no statistics yet, unless it is another store's."""
+        """The recipe has no statistics yet, unless it comes from the store of `--like`."""
 
     def blocks(self, is_kept: Iterable[Array] | None = None) -> Iterator[RawRows]:
-        listed = [a for a in self._encoders if isinstance(a, CategoryEncoder)]
-        numeric = [a for a in self._encoders if not isinstance(a, CategoryEncoder)]
+        """Yields the raw features in blocks. `is_kept` is a mask of the rows, also in blocks."""
+        categorical = [
+            encoder for encoder in self._encoders if isinstance(encoder, CategoryEncoder)
+        ]
+        numeric = [
+            encoder for encoder in self._encoders if not isinstance(encoder, CategoryEncoder)
+        ]
         is_plain = all(isinstance(encoder, NumberEncoder) for encoder in numeric)
         columns = [column.column for column in self.plan.columns]
         for batch in self.table.batches(columns, is_kept):
@@ -49,26 +56,32 @@ class FeatureReader:
             values = _cast_together(cells) if is_plain else None
             if values is None:
                 pieces = list(map(self._read_numbers, numeric, cells))
-                nothing = np.empty((len(batch[columns[0]]), 0))
-                values = pieces[0] if len(pieces) == 1 else np.hstack([nothing, *pieces])
+                no_columns = np.empty((len(batch[columns[0]]), 0))
+                values = pieces[0] if len(pieces) == 1 else np.hstack([no_columns, *pieces])
             yield RawRows(
-                values, [encoder.read(batch[encoder.column.column]) for encoder in listed]
+                values, [encoder.read(batch[encoder.column.column]) for encoder in categorical]
             )
 
     def _read_numbers(self, encoder: Encoder, cells: Cells) -> Array:
+        """Returns a column's numbers. Infinities are refused, as is NaN without `--fill`."""
         values: Array = encoder.read(cells)
         if not np.isfinite(values).all():
             cells.require(~np.isinf(values).any(1), "but features must be finite numbers.")
             if self.plan.fill is None:
                 advice = (
-                    "The store of --like was made without --fill." if self.plan.fitted else _FILL
+                    "The store of --like was made without --fill."
+                    if self.plan.fitted
+                    else _FILL_ADVICE
                 )
                 cells.require(~np.isnan(values).any(1), f"but features must be numbers. {advice}")
         return values
 
 
 def _cast_together(columns: list[Cells]) -> Array | None:
-    """A wide file is much faster with one cast. It returns None unless all is plain and finite."""
+    """Returns the columns as one matrix, or None unless all hold plain finite numbers.
+
+    A single cast is much faster for a wide file than one cast per column.
+    """
     if len(columns) < 2 or len({cells.values.type for cells in columns}) > 1:
         return None
     first = columns[0]

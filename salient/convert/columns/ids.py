@@ -1,4 +1,4 @@
-"""Reading ids, and noticing what only looks like one."""
+"""This module reads node ids, and refuses values that are unlikely to be meant as ids."""
 
 import contextlib
 import uuid
@@ -13,12 +13,12 @@ from salient.convert.formats.table import Cells
 NULL_MARKERS = pa.array(
     ["NULL", "null", "Null", "(null)", "\\N", "NaN", "nan", "None", "<NA>", "N/A", "n/a", "#N/A"]
 )
-"""How databases, pandas and spreadsheets write that there is no value."""
+"""Databases, pandas and spreadsheets write these for a missing value."""
 
 _PLAIN_INTEGER = r"^(0|-?[1-9][0-9]*)$"
 _DIGITS = r"^-?[0-9]+$"
-# How pandas, a spreadsheet or numpy.savetxt writes an integer that it held as a float. 4,000 and
-# 4.000 are left out, since they may be thousands.
+# This matches an integer that pandas, a spreadsheet or numpy.savetxt wrote as a float. It does not
+# match 4,000 or 4.000, which may mean four thousand.
 _FLOAT_INTEGER = r"^-?((0|[1-9][0-9]*)[.,](0{1,2}|0{4,})|[0-9]\.[0-9]{15,}e\+[0-9]+)$"
 _ROUNDED = r"^[0-9]([.,][0-9]{1,6})?E\+[0-9]+$"
 _ADVICE = "Mend it, or pass --text-ids to take every id as it is written."
@@ -34,25 +34,36 @@ class IdReader:
         self._has_respelt = False
 
     def is_absent(self, cells: Cells, *, allows_na: bool) -> Array:
-        """`NA` is how R writes a gap, but also Namibia, so it is an id if a table lists it."""
+        """Returns a mask of the cells that hold no id.
+
+        R writes `NA` for a missing value, but it is also Namibia's code, so it counts as an id if
+        `allows_na` is set.
+        """
         if not cells.is_text:
             return np.asarray(cells.values.is_null(nan_is_null=True))
-        markers = [] if self.as_text else NULL_MARKERS.to_pylist() + ["NA"] * (not allows_na)
+        markers = [] if self.as_text else NULL_MARKERS.to_pylist()
+        if not self.as_text and not allows_na:
+            markers.append("NA")
         return np.asarray(pc.is_in(cells.values, pa.array(["", *markers])))
 
     def read(self, cells: Cells) -> pa.Array:
-        """None of the cells is absent."""
+        """Returns the ids as int64 or as text. The caller must have removed absent cells."""
         values = cells.values
         if not cells.is_text:
             values = _from_other_types(cells)
             return values.cast(pa.string()) if self.as_text else values
         if not self.as_text and (integers := as_integers(values)) is not None:
             return integers
-        cells.require(pc.invert(pc.match_substring(values, "\n")), "an id with a line break in it.")
+        cells.require(
+            pc.invert(pc.match_substring(values, "\n")), "which is an id with a line break in it."
+        )
         return values if self.as_text else self._tidy(cells)
 
     def check(self, distinct: pa.Array) -> None:
-        """One stray word, such as Total, would otherwise become a node."""
+        """Raises if the distinct ids mix integers with words, or differ only in leading zeros.
+
+        One stray word, such as Total, would otherwise become a node.
+        """
         if self.as_text or distinct.type == pa.int64():
             return
         digits = distinct.filter(pc.match_substring_regex(distinct, _DIGITS))
@@ -62,6 +73,7 @@ class IdReader:
             raise self._first_padded
 
     def _tidy(self, cells: Cells) -> pa.Array:
+        """Returns the ids, as integers if possible, and notes suspicious ones for `check`."""
         values = cells.values
         is_digits = _matches(values, r"^-?[0-9]")
         if is_digits.any():
@@ -79,6 +91,7 @@ class IdReader:
         return values
 
     def _respelt(self, cells: Cells) -> pa.Array:
+        """Returns the text with integers that were written as floats, such as 7.0, as digits."""
         values = cells.values
         cells.require(~_matches(values, _ROUNDED), f"as a spreadsheet rounds long ids. {_ADVICE}")
         if not (is_float := _matches(values, _FLOAT_INTEGER)).any():
@@ -93,19 +106,20 @@ class IdReader:
 
 
 def _from_other_types(cells: Cells) -> pa.Array:
+    """Returns the ids of a column that is not text, as int64 or as text."""
     values = getattr(cells.values, "storage", cells.values)
-    kind = values.type
-    if pa.types.is_floating(kind):
+    dtype = values.type
+    if pa.types.is_floating(dtype):
         numbers = np.asarray(values)
         limit = 2 ** (np.finfo(numbers.dtype).nmant + 1)
         is_exact = (numbers == np.floor(numbers)) & (np.abs(numbers) < limit)
         cells.require(is_exact, "which is not exactly an integer, so it cannot be an id.")
         return pa.array(numbers.astype(np.int64))
-    if kind == pa.binary(16):
-        return pa.array([str(uuid.UUID(bytes=each)) for each in values.to_pylist()], pa.string())
-    if kind in (pa.binary(), pa.large_binary()) or pa.types.is_fixed_size_binary(kind):
+    if dtype == pa.binary(16):
+        return pa.array([str(uuid.UUID(bytes=value)) for value in values.to_pylist()], pa.string())
+    if dtype in (pa.binary(), pa.large_binary()) or pa.types.is_fixed_size_binary(dtype):
         return cells.as_text()
-    if not (pa.types.is_integer(kind) or pa.types.is_decimal(kind)):
+    if not (pa.types.is_integer(dtype) or pa.types.is_decimal(dtype)):
         raise cells.fault(0, "but ids must be integers or text.")
     try:
         return values.cast(pa.int64())
@@ -114,7 +128,10 @@ def _from_other_types(cells: Cells) -> pa.Array:
 
 
 def as_integers(text: pa.Array) -> pa.Array | None:
-    """Only if they would be written just so again, since 007 and 0x7 need not be 7."""
+    """Returns the text as int64, or None unless it would be written back unchanged.
+
+    The ids 007 and 0x7 need not mean the same node as 7.
+    """
     with contextlib.suppress(pa.ArrowInvalid):
         text[:8].cast(pa.int64())  # A cast is slow to fail on each of many words.
         integers = text.cast(pa.int64())

@@ -1,4 +1,4 @@
-"""Reading what is to be predicted."""
+"""This module reads labels, which are classes, sets of classes or regression targets."""
 
 import contextlib
 from collections.abc import Sequence
@@ -14,20 +14,20 @@ from salient.convert.formats.table import Cells
 from salient.convert.plan import LabelPlan
 
 UNLABELLED = -1
-# NA, None and - may well be classes.
+# NA, None and - do not count as missing here, since they may be the names of classes.
 MISSING_WORDS = set(numbers.MISSING.to_pylist()) - {"na", "none", "-"}
 _NO_CLASS = "which is no class in the store of --like."
 
 
 def class_name(text: str) -> str:
-    """A number has one name, however it is spelt."""
+    """Returns the name of a label's class, so that spellings such as 1 and 1.0 agree."""
     with contextlib.suppress(ValueError):
         return text if text.isdecimal() else f"{float(text):.15g}"
     return text
 
 
 class LabelReader:
-    """It gives int64 classes with -1 for no label, or float32 targets with NaN."""
+    """This class reads labels as int64 classes (-1 if missing) or float32 (NaN if missing)."""
 
     def __init__(self, plan: LabelPlan) -> None:
         self._plan, self._names = plan, plan.labels.class_names
@@ -39,11 +39,13 @@ class LabelReader:
     def read(self, batch: dict[int, Cells]) -> Array:
         columns = [batch[column] for column in self._plan.columns]
         labels = np.full(len(columns[0]), self.no_label, self.dtype)
-        if len(rows := np.flatnonzero(~self._is_marked(columns[0]))) > 0:
+        rows = np.flatnonzero(~self._is_unlabelled(columns[0]))
+        if len(rows) > 0:
             labels[rows] = self._read([cells.take(rows) for cells in columns])
         return labels
 
-    def _is_marked(self, cells: Cells) -> Array:
+    def _is_unlabelled(self, cells: Cells) -> Array:
+        """Returns a mask of the cells that are missing or hold a marker of `--no-label`."""
         if len(self._plan.columns) > 1 or pa.types.is_nested(cells.values.type):
             return np.zeros(len(cells), bool)
         if not (self._markers or self._names):
@@ -54,6 +56,7 @@ class LabelReader:
         return np.take(is_marker, np.asarray(coded.indices))
 
     def _read(self, columns: Sequence[Cells]) -> Array:
+        """Returns the labels of rows that all have one."""
         cells, labels = columns[0], self._plan.labels
         if labels.kind == "several":
             lists = category.read_lists(cells, self._plan.separator)
@@ -65,8 +68,10 @@ class LabelReader:
         if self._names is not None:
             return self._classes(cells.as_text(), cells, np.arange(len(cells)))
         if pa.types.is_nested(cells.values.type):
-            return np.hstack([read_vectors(a, a.table.width_of(a.column)) for a in columns])
-        targets = np.stack([numbers.read_numbers(a) for a in columns], axis=1)
+            return np.hstack(
+                [read_vectors(column, column.table.width_of(column.column)) for column in columns]
+            )
+        targets = np.stack([numbers.read_numbers(column) for column in columns], axis=1)
         fits = ~(np.abs(targets) > np.finfo(np.float32).max).any(1)
         cells.require(fits, "which is too large for a label.")
         if labels.kind == "number":
@@ -77,6 +82,7 @@ class LabelReader:
         return classes
 
     def _classes(self, names: pa.Array, cells: Cells, rows: Array) -> Array:
+        """Returns the class number of each name. `rows` gives each name's row, for errors."""
         coded, known = names.dictionary_encode(), self._class_of
         texts = coded.dictionary.to_pylist()
         found = [known.get(text, known.get(class_name(text), UNLABELLED)) for text in texts]

@@ -1,4 +1,4 @@
-"""The encoder of a column that has one number in each cell."""
+"""This module encodes a column that has one number in each cell."""
 
 import pyarrow as pa
 
@@ -14,7 +14,7 @@ class NumberEncoder(Encoder):
     @classmethod
     def width_of(cls, filled: Cells) -> int | None:
         is_flat = not pa.types.is_nested(filled.values.type)
-        return 1 if is_flat and numbers.numeric_share(filled) > 0.5 else None
+        return 1 if is_flat and numbers.numeric_fraction(filled) > 0.5 else None
 
     def read(self, cells: Cells) -> Array:
         return numbers.read_numbers(cells, " If it names a category, see --categorical.")[:, None]

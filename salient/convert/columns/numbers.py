@@ -1,4 +1,4 @@
-"""Reading numbers, however a locale writes them."""
+"""This module reads numbers, whichever decimal mark and thousands separator they have."""
 
 import contextlib
 import itertools
@@ -14,15 +14,16 @@ from salient.convert.columns.ids import NULL_MARKERS
 from salient.convert.formats.table import Cells, Table
 
 MISSING = pa.array(["", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-", "\\n", "<na>"])
-"""In lower case."""
+"""These are the spellings of a missing value, in lower case."""
 
 _EXPONENT = r"([eE][-+]?\d+)?"
 _SPACES = "[ '\u2019\u00a0\u202f\u2009]"
-# A mark followed by three digits may as well set off the thousands.
+# A point or comma before three digits may be a decimal mark or a thousands separator.
 EITHER = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"
 
 
 def _spelling(mark: str) -> str:
+    """Returns a regular expression for the numbers that have this decimal mark."""
     grouping = "," if mark == "." else r"\."
     digits = rf"(\d+|[1-9]\d{{0,2}}(({grouping}|{_SPACES})\d{{3}})+)"
     return rf"[-+]?({digits}(\{mark}\d*)?|\{mark}\d+){_EXPONENT}"
@@ -32,56 +33,64 @@ _SPELLINGS = {mark: _spelling(mark) for mark in ".,"}
 
 
 def find_decimal_mark(cells: Iterable[str]) -> str | None:
-    """The mark of the first number that can be read in only one way."""
+    """Returns the decimal mark of the first number that can be read in only one way."""
     for cell in cells:
         if "," in cell or "." in cell:
-            marks = [mark for mark, each in _SPELLINGS.items() if re.fullmatch(each, cell)]
+            marks = [mark for mark, pattern in _SPELLINGS.items() if re.fullmatch(pattern, cell)]
             if len(marks) == 1 and marks[0] in cell:
                 return marks[0]
     return None
 
 
 def is_missing(text: pa.Array) -> Array:
+    """Returns a mask of the strings that spell a missing value."""
     return np.asarray(pc.is_in(pc.utf8_lower(text), MISSING))
 
 
 def is_null(text: pa.Array) -> Array:
-    """Stricter than `is_missing`, for names, among which NA or - may be one."""
+    """Returns a mask of the missing names. Unlike `is_missing`, it takes NA and - as names."""
     return np.asarray(pc.or_(pc.equal(text, ""), pc.is_in(text, NULL_MARKERS)))
 
 
 def are_missing(cells: Cells) -> Array:
+    """Returns a mask of the missing cells, whatever their type."""
     if cells.is_text:
         return is_missing(cells.values)
     return np.asarray(cells.values.is_null(nan_is_null=not pa.types.is_nested(cells.values.type)))
 
 
 def first_filled(table: Table, head: Sequence[Cells]) -> Cells | None:
-    """The cells of a column's `head` that are not missing, or else the first such further on."""
+    """Returns the first block of a column's cells that are not missing, or None.
+
+    `head` is the result of `table.head` for that column. If all of its cells are missing, the rest
+    of the table is searched.
+    """
     for cells in head:
         later = (batch[cells.column] for batch in table.batches([cells.column]))
-        for each in itertools.chain([cells], later):
-            if (filled := filled_of(each)) is not None:
+        for block in itertools.chain([cells], later):
+            if (filled := filled_of(block)) is not None:
                 return filled
     return None
 
 
 def filled_of(cells: Cells) -> Cells | None:
     """Returns the cells that are not missing, or None if all are."""
-    if len(rows := np.flatnonzero(~are_missing(cells))) == 0:
+    rows = np.flatnonzero(~are_missing(cells))
+    if len(rows) == 0:
         return None
     return cells if len(rows) == len(cells) else cells.take(rows)
 
 
-def numeric_share(cells: Cells) -> float:
-    with contextlib.suppress(pa.ArrowInvalid):  # Far quicker than a pattern, for a wide table.
+def numeric_fraction(cells: Cells) -> float:
+    """Returns the fraction of the cells that look like numbers."""
+    with contextlib.suppress(pa.ArrowInvalid):  # A cast is far quicker than a pattern.
         if cells.is_text and cells.values.cast(pa.float64()):
             return 1
     return float(looks_numeric(cells).mean())
 
 
 def looks_numeric(cells: Cells) -> Array:
-    """Which of the cells are numbers in some spelling."""
+    """Returns a mask of the cells that are numbers in any supported spelling."""
     kind = cells.values.type
     if cells.is_text:
         pattern = f"^({'|'.join(_SPELLINGS.values())}|(?i:true|false|[-+]?inf(inity)?))$"
@@ -90,7 +99,7 @@ def looks_numeric(cells: Cells) -> Array:
 
 
 def read_numbers(cells: Cells, advice: str = "") -> Array:
-    """As float64, with NaN for what is missing."""
+    """Returns the cells as float64, with NaN if missing. `advice` is appended to errors."""
     values = cells.values
     if not cells.is_text:
         if not is_number(values.type):
@@ -103,7 +112,7 @@ def read_numbers(cells: Cells, advice: str = "") -> Array:
 
 
 def plain_digits(cells: Cells, advice: str = "") -> pa.Array:
-    """The cells' text as a programmer would write it, with nulls for what is missing."""
+    """Returns the text with a decimal point, no thousands separators, and null if missing."""
     text, missing = _ascii_minus(cells.values), is_missing(cells.values)
     cells.require(missing | looks_numeric(cells), f"which is not a number.{advice}")
     mark = cells.table.decimal

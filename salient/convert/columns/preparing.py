@@ -1,4 +1,4 @@
-"""Turning raw columns into features: one-hot categories, filled gaps and scaled numbers.
+"""This module one-hot encodes categories, fills gaps (missing values) and scales numbers.
 
 `fit` takes the statistics from the training rows, and `prepared` applies them to any rows.
 """
@@ -27,27 +27,30 @@ _BYTES_PER_CATEGORY = 200
 
 @dataclass(frozen=True)
 class RawRows:
+    """This is a block of feature rows as they were read, before any preprocessing."""
+
     numbers: Array
-    """`[rows, values]`, with NaN for a gap."""
+    """The numbers have the shape `[rows, values]`, with NaN for a missing value."""
     categories: list[pa.Array]
-    """For each categorical column, a list of names per row."""
+    """Each categorical column has an array here, with a list of names per row."""
 
     def __len__(self) -> int:
         return len(self.numbers)
 
     def __getitem__(self, rows: Array | slice) -> "RawRows":
         lists = [
-            each[rows] if isinstance(rows, slice) else each.take(rows) for each in self.categories
+            column[rows] if isinstance(rows, slice) else column.take(rows)
+            for column in self.categories
         ]
         return RawRows(self.numbers[rows], lists)
 
 
 ReadRows = Callable[[], Iterable[tuple[RawRows, Array]]]
-"""Gives all the rows, each block with a mask of those that are for training."""
+"""Such a function yields all the rows in blocks, each with a mask of its training rows."""
 
 
 def fit(recipe: Recipe, rows: ReadRows, plan: FeaturePlan, builder: Builder) -> Recipe:
-    """Adds the statistics to a recipe that only describes the columns."""
+    """Returns the recipe with the categories, fill values and scale of the training rows."""
     width, report = sum(recipe.widths), builder.workspace.report
     if "category" in recipe.kinds or plan.fill:
         with report.step("Counting categories and gaps", None):
@@ -71,16 +74,18 @@ def fit(recipe: Recipe, rows: ReadRows, plan: FeaturePlan, builder: Builder) -> 
 def prepared(
     recipe: Recipe, blocks: Iterable[RawRows], origin: str, workspace: Workspace
 ) -> Iterator[Array]:
-    """`[rows, recipe.width]` blocks: the columns in their order, and then the marks of gaps."""
+    """Yields the final features in `[rows, recipe.width]` blocks.
+
+    The columns come in their order, followed by the indicators of missing values. `origin` names
+    the table in messages.
+    """
     if not recipe.is_prepared:
         yield from (block.numbers for block in blocks)
         return
     starts = np.cumsum([0, *recipe.output_widths])
     is_number = np.repeat([kind != "category" for kind in recipe.kinds], recipe.output_widths)
-    numeric, listed = (
-        np.flatnonzero(is_number),
-        np.flatnonzero(np.array(recipe.kinds) == "category"),
-    )
+    numeric = np.flatnonzero(is_number)
+    categorical = np.flatnonzero(np.array(recipe.kinds) == "category")
     marked = recipe.fill.marked if recipe.fill else []
     points = None if recipe.scale is None else np.array(recipe.scale.points)
     step = workspace.rows_per_block(8 * recipe.width, len(recipe.columns))
@@ -91,7 +96,7 @@ def prepared(
             if recipe.fill is not None:
                 out[:, starts[-1] :] = _gaps(recipe, block.numbers)[:, marked]
             for column, known, lists in zip(
-                listed, recipe.categories, block.categories, strict=True
+                categorical, recipe.categories, block.categories, strict=True
             ):
                 if not category.encode(lists, known, out[:, starts[column] : starts[column + 1]]):
                     workspace.report.note(
@@ -102,9 +107,10 @@ def prepared(
 
 
 def gaps(recipe: Recipe, count: int, workspace: Workspace) -> Iterator[RawRows]:
-    """Rows in which every cell is empty."""
+    """Yields blocks of `count` rows in all, in which every value is missing."""
     width = sum(recipe.widths)
-    for first in range(0, count, step := workspace.rows_per_block(8 * width + 8)):
+    step = workspace.rows_per_block(8 * width + 8)
+    for first in range(0, count, step):
         rows = min(step, count - first)
         empty = pa.nulls(rows, pa.list_(pa.string()))
         yield RawRows(np.full((rows, width), np.nan), [empty] * recipe.kinds.count("category"))
@@ -113,6 +119,7 @@ def gaps(recipe: Recipe, count: int, workspace: Workspace) -> Iterator[RawRows]:
 def _fit_gaps_and_categories(
     recipe: Recipe, rows: ReadRows, plan: FeaturePlan, builder: Builder
 ) -> Recipe:
+    """Returns the recipe with its categories and fill values, found in one pass."""
     statistics = Statistics(sum(recipe.widths), keeps_sample=plan.fill == "median")
     has_gaps = np.zeros(len(recipe.columns), bool)
     counters: list[Counter[str]] = [Counter() for _ in range(recipe.kinds.count("category"))]
@@ -123,19 +130,18 @@ def _fit_gaps_and_categories(
         for counter, lists in zip(counters, block.categories, strict=True):
             category.count(lists, is_training, counter)
         builder.require_memory(_BYTES_PER_CATEGORY * sum(map(len, counters)), "The categories")
-    limit, note = (
-        plan.max_categories or category.USUAL_MAX_CATEGORIES,
-        builder.workspace.report.note,
-    )
+    limit = plan.max_categories or category.USUAL_MAX_CATEGORIES
+    note = builder.workspace.report.note
     categories = [category.fit(counter, limit) for counter in counters]
     for column, counter in zip(recipe.categorical, counters, strict=True):
         if not counter:
             raise ValueError(f"--categorical names {column!r}, but that column is empty.")
         if pair := find_lookalikes(pa.array(list(counter))):
             note(f"In {column!r}, the categories {pair[0]!r} and {pair[1]!r} are kept apart.")
-        if len(+counter) > limit:
+        num_in_training = sum(count > 0 for count in counter.values())
+        if num_in_training > limit:
             note(
-                f"{column!r} has {len(+counter):,} categories. All but the {limit:,} most common "
+                f"{column!r} has {num_in_training:,} categories. All but the {limit:,} most common "
                 "share one feature. See --max-categories."
             )
     fill = None
@@ -147,7 +153,7 @@ def _fit_gaps_and_categories(
 
 
 def _gaps(recipe: Recipe, numbers: Array) -> Array:
-    """`[rows, columns]`: whether any of the cell's values is missing."""
+    """Returns a `[rows, columns]` mask of the cells in which any value is missing."""
     counts = np.pad(np.isnan(numbers).cumsum(1), ((0, 0), (1, 0)))
     return np.asarray(np.diff(counts[:, np.cumsum([0, *recipe.widths])]) > 0)
 
@@ -159,16 +165,15 @@ def _filled(recipe: Recipe, numbers: Array) -> Array:
 
 
 def _scaled(scale: Scale | None, points: Array | None, numbers: Array) -> Array:
+    """Returns the scaled numbers. `points` is `scale.points` as an array."""
     if scale is None or points is None:
         return numbers
     if scale.method != "quantile":
         return np.asarray((numbers - points[0]) / np.where(points[1] > 0, points[1], 1))
     ranks, scaled = np.linspace(0, 1, len(points)), np.empty(numbers.shape)
     for column, (values, knots) in enumerate(zip(numbers.T, points.T, strict=True)):
-        # From both sides, so that equal values get the middle of their ranks.
-        rising, falling = (
-            np.interp(values, knots, ranks),
-            np.interp(-values, -knots[::-1], ranks[::-1]),
-        )
+        # Interpolating from both sides gives equal values the middle of their ranks.
+        rising = np.interp(values, knots, ranks)
+        falling = np.interp(-values, -knots[::-1], ranks[::-1])
         scaled[:, column] = (rising + falling) / 2
     return scaled

@@ -1,4 +1,4 @@
-"""Reading which rows are for training, validation and test."""
+"""This module reads which rows are in the train, valid and test splits."""
 
 import numpy as np
 import pyarrow as pa
@@ -16,12 +16,13 @@ PART_NAMES = {
 _TRUE, _FALSE = pa.array(["t", "y", "yes"]), pa.array(["f", "n", "no"])
 
 
-def names_parts(cells: Cells) -> bool:
+def has_split_names(cells: Cells) -> bool:
+    """Returns whether any of the cells holds the name of a split."""
     return cells.is_text and any(mask.any() for mask in _masks(cells).values())
 
 
 def read_split(cells: Cells) -> dict[str, Array]:
-    """A mask for each part. A row whose cell is empty is in none."""
+    """Returns a mask for each split. A row whose cell is empty is in no split."""
     problem = "but a split must be train, valid, test or empty."
     if not cells.is_text:
         raise cells.fault(0, problem)
@@ -31,6 +32,7 @@ def read_split(cells: Cells) -> dict[str, Array]:
 
 
 def read_mask(cells: Cells) -> Array:
+    """Returns a column of true and false, yes and no, or 1 and 0 as booleans."""
     if cells.is_text:
         text = pc.utf8_lower(cells.values)
         text = pc.if_else(pc.is_in(text, _TRUE), "1", pc.if_else(pc.is_in(text, _FALSE), "0", text))
@@ -42,4 +44,6 @@ def read_mask(cells: Cells) -> Array:
 
 def _masks(cells: Cells) -> dict[str, Array]:
     text = pc.utf8_lower(cells.values)
-    return {part: np.asarray(pc.is_in(text, pa.array(names))) for part, names in PART_NAMES.items()}
+    return {
+        split: np.asarray(pc.is_in(text, pa.array(names))) for split, names in PART_NAMES.items()
+    }

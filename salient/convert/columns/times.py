@@ -1,4 +1,4 @@
-"""Reading times: whole numbers as they are, and dates as seconds since 1970 in UTC."""
+"""This module reads times: whole numbers as they are, and dates as UTC seconds since 1970."""
 
 import contextlib
 import re
@@ -17,13 +17,13 @@ from salient.convert.reporting import Reporter
 ISO, DAY_FIRST, MONTH_FIRST = DATE_ORDERS = "iso", "day-first", "month-first"
 """With one of these as its format, a date may be spelt in any usual way."""
 DATE = r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?/\d\d?/\d{2,4}|\d\d?[-.]\d\d?[-.]\d{4})([ T,]+\d.*)?"
-"""These are the usual ways to write one in digits."""
+"""This pattern matches the usual ways to write a date in digits."""
 FORMAT_ADVICE = "Pass its form, as in --date-format '%d/%m/%Y %H:%M'."
 
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _IN_WORDS = rf"(?i)^(\w{{3,9}},? )?(\d\d?\w{{0,2}}[- ])?{_MONTH}[- ].*\b(\d{{4}}|-\d\d$)"
 _HAS_YEAR = r"\d{4}|\d[-/. ]\d\d?[-/. ]\d\d|\d-[A-Za-z]+-\d\d"
-# From 1973 on, a number with a fraction is taken for Unix time.
+# A fractional number this large (1973 or later) is taken for Unix time, and rounded down.
 _LEAST_UNIX_TIME = 10**8
 _TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
@@ -40,7 +40,7 @@ def looks_like_dates(cells: Cells) -> bool:
 
 
 def read_times(cells: Cells, date_format: str | None, report: Reporter, factor: int = 1) -> Array:
-    """`factor` turns what is read into the store's unit."""
+    """Returns the times as integers, multiplied by `factor` to give the store's unit."""
     advice = "If these are not the rows' times, pass --time ''."
     cells.require(~are_missing(cells), f"but every row needs a time. {advice}")
     if has_date_type(cells) or date_format is not None:
@@ -57,7 +57,10 @@ def read_times(cells: Cells, date_format: str | None, report: Reporter, factor: 
 
 
 def _read_numbers(cells: Cells) -> tuple[Array, Any]:
-    """Returns the whole part and the rest. Floats, which cannot hold nanoseconds, come last."""
+    """Returns the whole numbers and the remainders of numeric times.
+
+    Integer casts are tried first, since a float cannot hold a time in nanoseconds exactly.
+    """
     with contextlib.suppress(pa.ArrowException):
         return np.asarray(cells.values.cast(pa.int64())), 0
     with contextlib.suppress(pa.ArrowException):
@@ -74,19 +77,22 @@ def _read_numbers(cells: Cells) -> tuple[Array, Any]:
 
 
 def _read_dates(cells: Cells, date_format: str) -> pa.Array:
+    """Returns the dates as Arrow timestamps, using pandas where Arrow cannot parse them."""
     if has_date_type(cells):
         is_day = pa.types.is_date(cells.values.type)
         return cells.values.cast(pa.timestamp("ms")) if is_day else cells.values
-    for zone in (None, "UTC") if date_format == ISO else ():
-        with contextlib.suppress(pa.ArrowInvalid):
-            cells.values[:1].cast(kind := pa.timestamp("us", zone))  # This fails sooner.
-            return cells.values.cast(kind)
+    if date_format == ISO:
+        for zone in (None, "UTC"):
+            dtype = pa.timestamp("us", zone)
+            with contextlib.suppress(pa.ArrowInvalid):
+                cells.values[:1].cast(dtype)  # A cast of one cell fails sooner.
+                return cells.values.cast(dtype)
 
-    import pandas as pd  # It is slow to import, and ISO dates do without it.
+    import pandas as pd  # pandas is slow to import, and ISO dates do not need it.
 
-    text, is_free = cells.as_text(), date_format in DATE_ORDERS
+    text, is_any_spelling = cells.as_text(), date_format in DATE_ORDERS
     problem = f"which does not fit --date-format {date_format!r}."
-    if is_free:
+    if is_any_spelling:
         has_year = pc.match_substring_regex(text, _HAS_YEAR)
         is_whole = pc.and_not(has_year, pc.utf8_is_decimal(text))
         cells.require(is_whole, f"which is not a whole date. {FORMAT_ADVICE}")
@@ -95,11 +101,11 @@ def _read_dates(cells: Cells, date_format: str) -> pa.Array:
         problem = f"which is not a date that can be read. {FORMAT_ADVICE}"
     coded = text.dictionary_encode()
     with warnings.catch_warnings():
-        warnings.simplefilter("error", FutureWarning)  # Before version 3, it drops unknown zones.
+        warnings.simplefilter("error", FutureWarning)  # pandas 2 drops unknown zones and warns.
         try:
             moments = pd.to_datetime(
                 coded.dictionary.to_pylist(),
-                format="mixed" if is_free else date_format,
+                format="mixed" if is_any_spelling else date_format,
                 dayfirst=date_format == DAY_FIRST,
                 utc=True,
                 errors="coerce",

@@ -1,4 +1,4 @@
-"""Reading cells that each hold several numbers: lists, structs, Spark's vectors, or text."""
+"""This module reads cells that hold several numbers: lists, structs, Spark vectors or text."""
 
 import numpy as np
 import pyarrow as pa
@@ -25,7 +25,7 @@ class VectorEncoder(Encoder):
 
 
 def _first_width(filled: Cells) -> int | None:
-    """That of the first cell, or None if the column does not hold vectors."""
+    """Returns the length of the first vector, or None if the column does not hold vectors."""
     kind = filled.values.type
     if _is_spark(kind):
         first = filled.values[0].as_py()
@@ -43,7 +43,7 @@ def _first_width(filled: Cells) -> int | None:
 
 
 def read_vectors(cells: Cells, width: int) -> Array:
-    """`[rows, width]` of float32 or float64, with NaN for what is missing."""
+    """Returns a `[rows, width]` array of float32 or float64, with NaN for missing values."""
     if (is_missing := numbers.are_missing(cells)).any():
         vectors = np.full((len(cells), width), np.nan)
         if not is_missing.all():
@@ -52,8 +52,11 @@ def read_vectors(cells: Cells, width: int) -> Array:
     if _is_spark(cells.values.type):
         return _from_spark(cells, width)
     if pa.types.is_struct(cells.values.type):
-        fields = [Cells(cells.table, cells.column, cells.places, f) for f in cells.values.flatten()]
-        return np.stack([numbers.read_numbers(each) for each in fields], axis=1)
+        fields = [
+            Cells(cells.table, cells.column, cells.places, values)
+            for values in cells.values.flatten()
+        ]
+        return np.stack([numbers.read_numbers(field) for field in fields], axis=1)
     if not cells.is_text:
         cells.require(
             numbers.looks_numeric(cells) & pa.types.is_nested(cells.values.type), _PROBLEM
@@ -66,11 +69,13 @@ def read_vectors(cells: Cells, width: int) -> Array:
 
 
 def _items(cells: Cells) -> pa.Array:
+    """Splits text such as `[1, 2, 3]` into a list of strings for each cell."""
     marks = r"[\s;|]+" if cells.table.decimal == "," else r"[\s,;|]+"
     return pc.split_pattern_regex(pc.utf8_trim(cells.values, "[](){} "), marks)
 
 
 def _flattened(cells: Cells, lists: pa.Array) -> Cells:
+    """Returns the items of the lists as cells, each with the place of its row."""
     return Cells(cells.table, cells.column, cells.places.repeat(_lengths(lists)), lists.flatten())
 
 
@@ -79,12 +84,12 @@ def _lengths(lists: pa.Array) -> Array:
 
 
 def _is_spark(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_struct(kind)) and sorted(each.name for each in kind) == _SPARK_FIELDS
+    return bool(pa.types.is_struct(kind)) and sorted(field.name for field in kind) == _SPARK_FIELDS
 
 
 def _from_spark(cells: Cells, width: int) -> Array:
-    """Type 0 is sparse, with a size and indices, and type 1 is dense."""
-    indices, sizes, kinds, values = (pc.struct_field(cells.values, each) for each in _SPARK_FIELDS)
+    """Returns Spark ML vectors as a dense matrix. Their type is 0 if sparse and 1 if dense."""
+    indices, sizes, kinds, values = (pc.struct_field(cells.values, name) for name in _SPARK_FIELDS)
     is_sparse, counts = np.asarray(kinds) == 0, _lengths(values)
     sizes = np.where(is_sparse, np.asarray(sizes.fill_null(0)), counts)
     cells.require(sizes == width, f"but the first row has {width} values.")
@@ -92,7 +97,9 @@ def _from_spark(cells: Cells, width: int) -> Array:
     rows = np.arange(len(cells)).repeat(counts)
     columns = np.arange(len(rows)) - (np.cumsum(counts) - counts)[rows]
     columns[is_sparse[rows]] = np.asarray(indices.flatten().fill_null(-1))
-    _flattened(cells, values).require((columns >= 0) & (columns < width), "at no place in it.")
+    _flattened(cells, values).require(
+        (columns >= 0) & (columns < width), "whose index is outside its vector."
+    )
     vectors = np.zeros((len(cells), width))
     vectors[rows, columns] = np.asarray(values.flatten())
     return vectors

@@ -1,1 +1,1 @@
-"""From flags or a schema, and the files, to a `Plan` or an error that names the flag to pass."""
+"""This package makes a `Plan` from flags or a schema, or raises an error with the flag to pass."""

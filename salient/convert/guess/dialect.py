@@ -1,4 +1,4 @@
-"""Working out from its first lines how a text file is laid out."""
+"""This module infers a text file's delimiter, header and decimal mark from its first lines."""
 
 import re
 from collections import Counter
@@ -15,7 +15,7 @@ from salient.convert.names import role_in
 from salient.convert.plan import Dialect
 from salient.convert.reporting import Reporter
 
-# Commas come late, since they also occur within numbers and names.
+# Commas are tried late, since they also occur within numbers and names.
 _DELIMITERS = ("\t", ";", ",", "|")
 _QUOTED = re.compile(r'"[^"]*"')
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?[,;\t]*', re.IGNORECASE)
@@ -29,7 +29,10 @@ def sniff(
     known: Collection[str],
     report: Reporter,
 ) -> Dialect:
-    """`known` holds simplified names that would mark a row as the header."""
+    """Returns the dialect of a text file, given its first `lines`.
+
+    `known` holds the simplified column names that mark a row as the header.
+    """
     path, markers, skipped = file.path, markers_for(options.comment), options.skip_lines or 0
     delimiter = DELIMITER_NAMES.get(options.delimiter or "", options.delimiter)
     if lines and (hint := _EXCEL_HINT.fullmatch(lines[0])):
@@ -40,15 +43,15 @@ def sniff(
     records: list[TextRow] = []
     try:
         records.extend(splitter.records(lines, 1))
-    except ValueError:  # The sample may end within quotes. A true fault is met again later.
+    except ValueError:  # The sample may end within quotes. A real error recurs on reading.
         if all(record.comment is not None for record in records):
             raise
     if all(record.comment is not None for record in records):
         advice = " If its rows start with # or %, pass --comment ''." if records else ""
         raise ValueError(f"{path} has no rows.{advice}")
     heading = HeadingFinder(splitter, records, known).find(options.header)
-    body = [each for each in records if each.line >= heading.first_line and each.comment is None]
-    decimal = options.decimal or find_decimal_mark(cell for each in body for cell in each.cells)
+    body = [row for row in records if row.line >= heading.first_line and row.comment is None]
+    decimal = options.decimal or find_decimal_mark(cell for row in body for cell in row.cells)
     if decimal is None and splitter.delimiter == ";":
         _refuse_unclear_points(path, body)
     for title in heading.titles:
@@ -69,7 +72,10 @@ def sniff(
 
 
 def _refuse_unclear_points(path: Path, body: list[TextRow]) -> None:
-    """Semicolons come from places where a point may set off the thousands."""
+    """Raises if a number such as 1.234 could be a fraction or have a thousands separator.
+
+    Files with semicolons often come from locales in which a point separates the thousands.
+    """
     for record in body:
         for cell in record.cells:
             if "." in cell and re.fullmatch(EITHER, cell):
@@ -80,6 +86,7 @@ def _refuse_unclear_points(path: Path, body: list[TextRow]) -> None:
 
 
 def _find_delimiter(lines: Sequence[str], markers: tuple[str, ...], known: Collection[str]) -> str:
+    """Returns the delimiter that reveals a known header, or that splits the rows most evenly."""
     rows = [line for line in lines if line.strip() and not line.lstrip().startswith(markers)]
     for delimiter in _DELIMITERS:
         for row in rows[:5]:
@@ -88,26 +95,28 @@ def _find_delimiter(lines: Sequence[str], markers: tuple[str, ...], known: Colle
                 return delimiter
     rows = [row for row in _QUOTED.sub("q", "\n".join(rows)).split("\n") if row]
     spaced = sum(bool(_SPACED_NUMBERS.fullmatch(row)) for row in rows)
-    shares = {
-        each: _agreement([row.strip(" ").count(each) for row in rows]) for each in _DELIMITERS
+    agreements = {
+        delimiter: _agreement([row.strip(" ").count(delimiter) for row in rows])
+        for delimiter in _DELIMITERS
     }
-    for each in _DELIMITERS:  # A header with one usual name, which splits as every row does.
-        if shares[each] == 1 and role_in(rows[0].split(each)[0]) in known:
-            return each
+    # One known name is enough, if the delimiter splits every row into as many cells.
+    for delimiter in _DELIMITERS:
+        if agreements[delimiter] == 1 and role_in(rows[0].split(delimiter)[0]) in known:
+            return delimiter
     if 2 * spaced > len(rows):
-        shares[","] = 0
+        agreements[","] = 0
     by_space = _agreement([len(row.split()) - 1 for row in rows])
-    if by_space > shares["\t"]:  # Tabs and spaces are mixed.
-        shares["\t"] = 0
-    best = max(shares.values())
+    if by_space > agreements["\t"]:  # Tabs and spaces are mixed.
+        agreements["\t"] = 0
+    best = max(agreements.values())
     if _agreement([row.count("::") for row in rows]) > max(best, by_space):
         return "::"
     if best >= 0.5 or best > by_space:
-        return next(each for each in _DELIMITERS if shares[each] >= 0.8 * best)
+        return next(delimiter for delimiter in _DELIMITERS if agreements[delimiter] >= 0.8 * best)
     # A lone column of names may have spaces in it.
     return SPACE if by_space >= 0.5 else "\t"
 
 
 def _agreement(counts: list[int]) -> float:
-    """The share of rows that have the most usual number of delimiters, other than none."""
+    """Returns the fraction of rows that have the most common non-zero count of delimiters."""
     return max(Counter(filter(None, counts)).values(), default=0) / max(len(counts), 1)

@@ -1,6 +1,6 @@
-"""Finding the two ends of the edges where no option names them.
+"""This module finds an edge table's source and destination columns, if no option names them.
 
-Names come first, and then the first two columns. Either is given up if the rows speak against it.
+It tries known names, and then the first two columns. It raises if the values look like no ids.
 """
 
 import itertools
@@ -9,7 +9,7 @@ import shlex
 
 from salient._checks import brief
 from salient.convert.formats.table import Table
-from salient.convert.guess.non_tables import check_layout
+from salient.convert.guess.non_tables import require_edge_rows
 from salient.convert.guess.picker import ColumnPicker
 from salient.convert.guess.profiles import Profile, profile
 from salient.convert.names import PAIRED_NAMES, simplify
@@ -25,15 +25,21 @@ _MOST_COMPARED = 8
 def find_ends(
     picker: ColumnPicker, found: list[int | None], edge_type: EdgeType, *, are_given: bool
 ) -> list[int]:
-    """Completes the source and the destination."""
+    """Returns the source and destination columns, and takes them from the picker.
+
+    `found` has the two that are already known, with None for an unknown one. `are_given` says that
+    the user named at least one, in which case the values are not questioned.
+    """
     table, types = picker.table, ends(edge_type)
-    by_type = [] if types[0] == types[1] else [called_after(picker, str(each)) for each in types]
-    by_pair = ([picker.called({name}) for name in pair] for pair in PAIRED_NAMES)
-    for pair in (by_type, *by_pair) if found == [None, None] else ():
-        if list(map(len, pair)) == [1, 1]:
-            found = [picker.take(*each)[0] for each in zip(_OPTIONS, pair, strict=True)]
-            break
+    by_type = [] if types[0] == types[1] else [called_after(picker, str(end)) for end in types]
+    if found == [None, None]:
+        by_pair = ([picker.called({name}) for name in pair] for pair in PAIRED_NAMES)
+        for pair in (by_type, *by_pair):
+            if list(map(len, pair)) == [1, 1]:
+                found = [picker.take("--src", pair[0])[0], picker.take("--dst", pair[1])[0]]
+                break
     missing, relations = found.count(None), picker.called(RELATION_NAMES)
+    # Parquet stores pandas' index last, though it came first in the data frame.
     # Parquet has pandas' index last, though it came first.
     free = sorted(picker.free, key=lambda column: column not in table.named_index)
     if len(free) - len(relations) >= missing:
@@ -51,8 +57,9 @@ def find_ends(
     if are_given or table.is_array:
         return chosen
     if missing == 2:
-        check_layout(table)
-    if not (columns := profile(table, [*chosen, *rest][:_MOST_COMPARED])):
+        require_edge_rows(table)
+    columns = profile(table, [*chosen, *rest][:_MOST_COMPARED])
+    if not columns:
         return chosen
     doubt = _doubt_values(columns, is_one_type=not by_type)
     if missing == 2 and by_type and (chosen[0] in by_type[1] or chosen[1] in by_type[0]):
@@ -65,36 +72,39 @@ def find_ends(
 
 
 def called_after(picker: ColumnPicker, node_type: str) -> list[int]:
+    """Returns the free columns named after a node type, such as `user_id` for `users`."""
     stems = simplify(node_type), simplify(node_type).removesuffix("s")
     return picker.called({stem + end for stem in stems for end in ("", "id")} - {"", "id"})
 
 
 def _rivals(columns: list[Profile]) -> list[Profile]:
-    return [each for each in columns[2:] if each.may_be_ids and each.name not in _MEASURES]
+    """Returns the columns after the first two that could also hold node ids."""
+    return [column for column in columns[2:] if column.may_be_ids and column.name not in _MEASURES]
 
 
 def _doubt_values(columns: list[Profile], *, is_one_type: bool) -> str | None:
-    """Whatever their names."""
+    """Returns why the values of the first two columns seem not to be node ids, or None."""
     rivals = _rivals(columns)
-    for each in columns[:2]:
-        if each.kind in ("dates", "marks"):
-            return f"one holds {each.kind}"
-        if rivals and each.name in _MEASURES - {"w"}:
+    for column in columns[:2]:
+        if column.kind in ("dates", "marks"):
+            return f"one holds {column.kind}"
+        if rivals and column.name in _MEASURES - {"w"}:
             return "one is named as a measure"
-        if each.kind == "fractions" and rivals and columns[0].kind != columns[1].kind:
+        if column.kind == "fractions" and rivals and columns[0].kind != columns[1].kind:
             return "one holds fractions"
-    is_joined = any(a.overlap(b) > 0 for a, b in itertools.combinations(rivals, 2))
+    is_joined = any(left.overlap(right) > 0 for left, right in itertools.combinations(rivals, 2))
     if is_one_type and columns[0].kind != columns[1].kind and is_joined:
         return "they hold different things, while two other columns hold the same"
     return None
 
 
 def _doubt_first(columns: list[Profile]) -> str | None:
-    """Whether the first column is about the edge itself."""
+    """Returns why the first column seems to number the edges or rows, or None."""
     first, second = columns[:2]
     if first.name == "id" and len(columns) > 2:
         return "an id may number the edges"
-    if not (rivals := _rivals(columns)) or len(first.cells) < 3:
+    rivals = _rivals(columns)
+    if not rivals or len(first.cells) < 3:
         return None
     third = rivals[0]
     are_alike = second.scale_to(third) < 2 and len(third.distinct) > 10
@@ -112,13 +122,14 @@ def _doubt_first(columns: list[Profile]) -> str | None:
 
 
 def _doubt_nodes(columns: list[Profile]) -> str | None:
-    """Whether the two can hold nodes of one type."""
+    """Returns why the first two columns seem not to hold nodes of one type, or None."""
     (first, second), rivals = columns[:2], _rivals(columns)
     are_apart = first.overlap(second) == 0
-    for a, b in itertools.product((first, second), rivals):
-        if are_apart and a.kind == b.kind == "words" and a.overlap(b) > 0:
+    for end, rival in itertools.product((first, second), rivals):
+        if are_apart and end.kind == rival.kind == "words" and end.overlap(rival) > 0:
             return "they have no node in common, while other columns do"
-    for third in rivals[:1] if not (first.name and second.name) else ():
+    if rivals and not (first.name and second.name):
+        third = rivals[0]
         has_fewer = len(second.distinct) < len(third.distinct)
         are_words = are_apart and {first.kind, second.kind, third.kind} == {"words"}
         is_small = first.scale_to(third) < 2 and second.scale_to(third) > 3
@@ -128,11 +139,13 @@ def _doubt_nodes(columns: list[Profile]) -> str | None:
 
 
 def _best_other_pair(columns: list[Profile]) -> list[Profile] | None:
+    """Returns the likeliest source and destination other than the first two, or None."""
+
     def merit(pair: tuple[Profile, Profile]) -> tuple[bool, bool, float]:
         return not pair[0].rises, pair[0].scale_to(pair[1]) < 2, pair[0].overlap(pair[1])
 
-    fit = [each for each in columns if each.may_be_ids and each.is_pure]
-    pairs = [pair for pair in itertools.combinations(fit, 2) if list(pair) != columns[:2]]
+    candidates = [column for column in columns if column.may_be_ids and column.is_pure]
+    pairs = [pair for pair in itertools.combinations(candidates, 2) if list(pair) != columns[:2]]
     is_list = columns[0].overlap(columns[1]) > 0.5 and not columns[0].name
     return list(max(pairs, key=merit)) if pairs and not is_list else None
 
@@ -140,17 +153,26 @@ def _best_other_pair(columns: list[Profile]) -> list[Profile] | None:
 def _refusal(
     table: Table, columns: list[Profile], doubt: str, better: list[Profile] | None
 ) -> ValueError:
+    """Returns the error that gives the `doubt`, and suggests the `better` pair if there is one."""
+
     def flags(pair: list[Profile]) -> str:
-        source, target = (table.name_of(each.column) for each in pair)
+        source, target = (table.name_of(column.column) for column in pair)
         return shlex.join(["--src", source, "--dst", target])
 
-    shown = "; ".join(f"{table.title(each.column)}: {brief(each.cells[:3])}" for each in columns)
+    shown = "; ".join(
+        f"{table.title(column.column)}: {brief(column.cells[:3])}" for column in columns
+    )
     advice = (
         "If it has a row per edge, name the ends with --src and --dst. If each line lists a node "
         "and its neighbours, pass --adjacency."
     )
     if better is not None:
-        advice = f"If these are the ends, pass {flags(better)} (or else name the first two so)."
+        source_title, target_title = (table.title(column.column) for column in better)
+        advice = (
+            f"If the sources are in column {source_title} and the destinations in column "
+            f"{target_title}, pass {flags(better)} (or else name the first two columns with "
+            "those flags)."
+        )
         if better[0] is columns[0] and columns[1].may_be_ids:
             relation = shlex.quote(table.name_of(columns[1].column))
             advice += f" For an edge type per relation, add --relation {relation}"

@@ -1,4 +1,4 @@
-"""Choosing a table's features, and the encoder of each."""
+"""This module chooses a table's feature columns, and an encoder for each."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -18,7 +18,7 @@ from salient.store.columns import Recipe
 
 
 def named_features(picker: ColumnPicker, option: str, options: TableOptions) -> list[int]:
-    """Takes the columns that `option` or `--categorical` names."""
+    """Takes and returns the columns that `option` or `--categorical` names."""
     given = options.features if option == "--features" else options.edge_features
     named = picker.find(option, given) + picker.find("--categorical", options.categorical)
     columns = list(dict.fromkeys(named))
@@ -29,13 +29,16 @@ def named_features(picker: ColumnPicker, option: str, options: TableOptions) -> 
 
 
 def usual_features(picker: ColumnPicker, options: TableOptions) -> list[int]:
-    """Takes the free columns that mostly hold numbers, but for those that are named as keys."""
+    """Takes and returns the free columns that mostly hold numbers and are not named as ids."""
     table, columns = picker.table, []
-    for cells in table.head([a for a in picker.free if not is_named_as_ids(table.names[a])]):
+    candidates = [column for column in picker.free if not is_named_as_ids(table.names[column])]
+    for cells in table.head(candidates):
         filled = numbers.first_filled(table, [cells])
         if filled is None:
             continue
-        if numbers.numeric_share(filled) >= 0.5 or (options.scale and DateEncoder.width_of(filled)):
+        if numbers.numeric_fraction(filled) >= 0.5 or (
+            options.scale and DateEncoder.width_of(filled)
+        ):
             columns.append(cells.column)
     return picker.take("--features", columns)
 
@@ -43,6 +46,7 @@ def usual_features(picker: ColumnPicker, options: TableOptions) -> list[int]:
 def plan_features(
     picker: ColumnPicker, columns: Sequence[int], options: TableOptions, position: int = 0
 ) -> FeaturePlan:
+    """Returns the plan for these feature columns, with an encoder chosen for each."""
     table, categorical = picker.table, picker.find("--categorical", options.categorical)
     heads = {cells.column: cells for cells in table.head(columns)}
     planned = tuple(
@@ -54,15 +58,20 @@ def plan_features(
     separator = options.separator
     if separator is None:
         texts = {
-            a: heads[a].values.to_pylist() for a in categorical if a in heads and heads[a].is_text
+            column: heads[column].values.to_pylist()
+            for column in categorical
+            if column in heads and heads[column].is_text
         }
-        found = {a: find_separator(cells) for a, cells in texts.items()}
+        found = {column: find_separator(cells) for column, cells in texts.items()}
         separator = next(filter(None, found.values()), None)
-        named = [a for a in texts if not found[a] and _with_commas(texts[a])]
-        if separator is not None and named:
+        conflicting = [
+            column for column in texts if not found[column] and _with_commas(texts[column])
+        ]
+        if separator is not None and conflicting:
             raise ValueError(
                 f"{table.path}: commas divide the categories of one column, but are part of the "
-                f"names in {table.title(named[0])}. Write the lists with |, or pass --separator."
+                f"names in {table.title(conflicting[0])}. Write the lists with |, or pass "
+                "--separator."
             )
     preparing = options.fill, options.scale, options.max_categories, separator
     return FeaturePlan(planned, *preparing, position=position)
@@ -71,14 +80,16 @@ def plan_features(
 def plan_fitted(
     picker: ColumnPicker, option: str, recipe: Recipe, options: TableOptions, position: int = 0
 ) -> FeaturePlan:
-    """Takes the columns from which the store of `--like` made its features."""
+    """Takes the columns from which the store of `--like` made its features, and plans them."""
     table, columns = picker.table, picker.find("The store of --like", tuple(recipe.columns))
     picker.take(option, [column for column in columns if column not in picker.purposes])
     planned = []
     for column, kind, width in zip(columns, recipe.kinds, recipe.widths, strict=True):
         first = numbers.first_filled(table, table.head([column])) if kind == "date" else None
-        form = None if first is None else options.date_format or find_date_format(first)
-        planned.append(FeatureColumn(column, kind, width, form))
+        date_format = None
+        if first is not None:
+            date_format = options.date_format or find_date_format(first)
+        planned.append(FeatureColumn(column, kind, width, date_format))
     fill, scale = (step.method if step else None for step in (recipe.fill, recipe.scale))
     return FeaturePlan(tuple(planned), fill, scale, None, recipe.separator, recipe, position)
 
@@ -89,9 +100,9 @@ def find_separator(cells: Collection[str]) -> str | None:
     A comma with a space after it is usual within one name, such as Paris, France.
     """
     lists = {cell: re.split(" *, *", cell) for cell in _with_commas(cells)}
-    alone, spelt = set(cells), {frozenset(names) for names in lists.values()}
+    alone, distinct_sets = set(cells), {frozenset(names) for names in lists.values()}
     is_tight = any(re.search(r"[^\d\s],\S", cell) for cell in lists)
-    if is_tight or len(spelt) < len(lists) or any(map(alone.issuperset, lists.values())):
+    if is_tight or len(distinct_sets) < len(lists) or any(map(alone.issuperset, lists.values())):
         return f"{USUAL_SEPARATORS},"
     return None
 
@@ -103,10 +114,13 @@ def _with_commas(cells: Collection[str]) -> list[str]:
 def _recognise(
     table: Table, column: int, head: Cells | None, options: TableOptions
 ) -> FeatureColumn:
-    if head is not None and (filled := numbers.first_filled(table, [head])) is not None:
+    """Returns a column's plan, with the first encoder that recognises its cells."""
+    filled = None if head is None else numbers.first_filled(table, [head])
+    if filled is not None:
         for kind, encoder in ENCODERS.items():
             if (width := encoder.width_of(filled)) is not None:
                 is_date = encoder is DateEncoder
-                form = (options.date_format or find_date_format(filled)) if is_date else None
-                return FeatureColumn(column, kind, width, form)
-    return FeatureColumn(column, NumberEncoder.kind, 1)  # Reading it names the first bad cell.
+                date_format = (options.date_format or find_date_format(filled)) if is_date else None
+                return FeatureColumn(column, kind, width, date_format)
+    # Reading the column as numbers will raise an error that names the first bad cell.
+    return FeatureColumn(column, NumberEncoder.kind, 1)

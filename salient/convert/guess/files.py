@@ -1,4 +1,4 @@
-"""Finding the format of a file. Its content decides that, and not its name."""
+"""This module finds the format of a file from its content, whatever its name is."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -39,19 +39,24 @@ def plan_files(
     report: Reporter,
     known: Collection[str] = (),
 ) -> tuple[FilePlan, ...]:
-    """`known` has further names that would mark a row as the header."""
+    """Returns the format and dialect of each file in these files, folders and patterns.
+
+    `known` has further column names that mark a row as the header.
+    """
     given = map(simplify, [*options.column_names, *known])
     names = KNOWN_NAMES | {name for name in given if name and not name.isdecimal()}
     plans = []
-    for path, partition in (file for source in sources for file in files_in(source).items()):
-        kind, dialect = _find_format(path, rows, options, names, report)
-        plans.append(FilePlan(path, kind, rows, dialect, tuple(partition.items())))
+    for source in sources:
+        for path, partition in files_in(source).items():
+            kind, dialect = _find_format(path, rows, options, names, report)
+            plans.append(FilePlan(path, kind, rows, dialect, tuple(partition.items())))
     return tuple(plans)
 
 
 def _find_format(
     path: Path, rows: RowKind, options: TableOptions, known: Collection[str], report: Reporter
 ) -> tuple[Format, Dialect | None]:
+    """Returns a file's format, and its dialect if it is text."""
     with open_bytes(path) as content:
         start = content.read(1024)
     if start.startswith(_ARRAYS):
@@ -60,7 +65,8 @@ def _find_format(
     for kind, pattern in _ARROW_FORMATS.items():
         if re.match(pattern, start):
             return kind, None
-    if ".npy" in path.suffixes and min(start, default=ord("\t")) < ord("\t"):  # No text has those.
+    # Text has no bytes below the tab, so a .npy file with such bytes is raw binary data.
+    if ".npy" in path.suffixes and min(start, default=ord("\t")) < ord("\t"):
         raise ValueError(
             f"{path} lacks the header of a .npy file, so its shape and dtype are unknown. If "
             "np.memmap or tofile wrote it, open it with those and write it again with np.save."
@@ -88,8 +94,8 @@ def _find_format(
     if rows == "edges" and body and all(map(WITH_ATTRIBUTES.fullmatch, body)):
         names = ("src", "dst", *_attribute_names(file))
         return "attribute list", Dialect(file.encoding, comment=options.comment, names=names)
-    is_open = rows == "edges" and options.adjacency is None
-    if options.adjacency or (is_open and _is_adjacency_list(body, known)):
+    may_be_adjacency = rows == "edges" and options.adjacency is None
+    if options.adjacency or (may_be_adjacency and _is_adjacency_list(body, known)):
         first_line = 2 if options.header else 1
         dialect = Dialect(file.encoding, " ", options.comment, None, ("src", "dst"), 0, first_line)
         return "adjacency list", dialect
@@ -97,12 +103,13 @@ def _find_format(
 
 
 def find_encoding(path: Path, report: Reporter) -> str:
-    """Only the first stretch that is not plain ASCII tells encodings apart."""
+    """Returns a file's encoding, judged by its first block that is not plain ASCII."""
     with open_bytes(path) as file:
         first = block = file.read(_SAMPLE_BYTES)
         while block and block.isascii():
             block = file.read(_SAMPLE_BYTES)
-        sample = block + file.read(4) or first  # This keeps its first such character whole.
+        # Four more bytes complete a character that starts at the end of the block.
+        sample = (block + file.read(4)) or first
     encoding = chardet.detect(sample, include_encodings=ENCODINGS)["encoding"] or "utf-8"
     if not encoding.lower().startswith(("ascii", "utf")):
         report.note(f"{path} is not UTF-8, so it is read as {encoding}. See --encoding.")
@@ -110,7 +117,10 @@ def find_encoding(path: Path, report: Reporter) -> str:
 
 
 def _is_adjacency_list(lines: list[str], known: Collection[str]) -> bool:
-    """Its lines have many lengths, each starts with another node, and all hold the same things."""
+    """Returns whether the lines look like an adjacency list.
+
+    Such lines have many lengths, start with distinct nodes, and hold ids of one form.
+    """
     rows = [nodes for nodes in map(nodes_in, lines) if nodes]
     lengths = {len(nodes) for nodes in rows}
     if len(lengths) < 3 or max(lengths) < 4 or len({nodes[0] for nodes in rows}) < len(rows):
@@ -124,6 +134,7 @@ def _is_adjacency_list(lines: list[str], known: Collection[str]) -> bool:
 
 
 def _attribute_names(file: TextFile) -> list[str]:
+    """Returns the keys of all the attribute dicts in a NetworkX edge list."""
     blocks = (block.decode().split("\n") for _, block in file.blocks(_SAMPLE_BYTES))
     edges = filter(None, (attributes_in(line) for lines in blocks for line in lines))
     return list(dict.fromkeys(name for edge in edges for name in edge[2]))

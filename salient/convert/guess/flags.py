@@ -1,4 +1,4 @@
-"""Describing a graph's tables by the flags of a command."""
+"""This module turns the flags of `salient convert` into a `Schema`."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -10,33 +10,43 @@ from salient.convert.guess.options import Entry, Schema, TableOptions, edge_type
 from salient.convert.guess.schema import read_schema
 from salient.graph.topology import ends
 
-_OF_ENTRIES = "edges", "nodes", "edge_type", "node_type", "valid_edges", "test_edges"
-REPEATED = (*_OF_ENTRIES, "src", "dst", "weight", "relation", "id")
+_ENTRY_KEYS = "edges", "nodes", "edge_type", "node_type", "valid_edges", "test_edges"
+REPEATED = (*_ENTRY_KEYS, "src", "dst", "weight", "relation", "id")
 """These flags may be given once for each table."""
 
 
 def schema_of_flags(flags: Mapping[str, Any], note: Callable[[str], None]) -> Schema:
-    """A flag that is given once is for every table. Given for each, it goes by order."""
+    """Returns the schema that the flags describe, or that `--schema` names.
+
+    A flag that is given once applies to every table. One that is repeated goes to the tables in
+    order.
+    """
     given = dict(flags)
     like, schema, labels = (given.pop(key, None) for key in ("like", "schema", "labels"))
-    like, label_type = like and user_path(like), given.pop("label_type", None)
+    if like:
+        like = user_path(like)
+    label_type = given.pop("label_type", None)
     if label_type is not None and labels is None:
         raise ValueError("--label-type is about --labels, which is not given.")
     labels = None if labels is None else Entry(label_type, _files("labels", [labels]))
     repeated = {key: list(given.pop(key, ())) for key in REPEATED}
     if schema is not None:
         for key, values in repeated.items():
-            if len(values) > (0 if key in _OF_ENTRIES else 1):
+            if len(values) > (0 if key in _ENTRY_KEYS else 1):
                 raise ValueError(f"With --schema, what {flag_of(key)} says belongs in its entries.")
-            given |= {key: values[0]} if values else {}
+            if values:
+                given[key] = values[0]
         described = read_schema(user_path(schema), TableOptions(**given), like)
         return replace(described, labels=labels or described.labels)
 
     edges = _entries("edge", ("src", "dst", "weight", "relation"), repeated, given, note)
-    edges = [replace(a, type=a.type and edge_type_of(a.type.split(","))) for a in edges]
-    nodes = (
-        _entries("node", ("id",), repeated, given, note) if repeated["nodes"] or not labels else []
-    )
+    edges = [
+        replace(entry, type=edge_type_of(entry.type.split(","))) if entry.type else entry
+        for entry in edges
+    ]
+    nodes: list[Entry] = []
+    if repeated["nodes"] or not labels:
+        nodes = _entries("node", ("id",), repeated, given, note)
     if labels is not None and not nodes and repeated["id"]:
         given["id"] = repeated["id"][-1]
     known = list(dict.fromkeys(end for entry in edges for end in ends(entry.type) if end))
@@ -47,16 +57,16 @@ def schema_of_flags(flags: Mapping[str, Any], note: Callable[[str], None]) -> Sc
             choice("--node-type", node_type, known)
         elif node_type is not None and not repeated["relation"]:
             raise ValueError("--node-type names one end of --edge-type, which is not given.")
-    held = []
+    held_out = []
     for split in ("valid", "test"):
         files = _files(f"{split}-edges", repeated[f"{split}_edges"])
         if files and len(files) != len(edges) > 1:
             raise ValueError(f"--{split}-edges must be given once for each of --edges.")
         owners = edges * len(files) if len(edges) == 1 else edges
-        held += [
+        held_out += [
             entry.holding_out(split, (file,)) for entry, file in zip(owners, files, strict=False)
         ]
-    return Schema(nodes, edges + held, TableOptions(**given), like, labels)
+    return Schema(nodes, edges + held_out, TableOptions(**given), like, labels)
 
 
 def _entries(
@@ -66,9 +76,12 @@ def _entries(
     shared: dict[str, Any],
     note: Callable[[str], None],
 ) -> list[Entry]:
-    """Adds to `shared` the flags that are given once."""
+    """Returns an entry for each `--nodes` or `--edges`, as `kind` says.
+
+    Flags that are given only once are added to `shared` instead of to the entries.
+    """
     files = _files(f"{kind}s", repeated[f"{kind}s"])
-    own: list[dict[str, Any]] = [{} for _ in files]
+    per_file: list[dict[str, Any]] = [{} for _ in files]
     for key in (f"{kind}_type", *keys):
         values = repeated[key]
         if values and not files:
@@ -79,7 +92,7 @@ def _entries(
         if len(values) == 1 and key in keys:
             shared[key] = values[0]
         elif len(values) in (1, len(files)):
-            for number, options in enumerate(own):
+            for number, options in enumerate(per_file):
                 options[key] = values[number % len(values)]
         elif values:
             raise ValueError(
@@ -88,7 +101,7 @@ def _entries(
             )
     return [
         Entry(options.pop(f"{kind}_type", None), (path,), TableOptions(**options))
-        for path, options in zip(files, own, strict=True)
+        for path, options in zip(files, per_file, strict=True)
     ]
 
 

@@ -1,4 +1,4 @@
-"""Deciding what a column of labels holds. Any row may change that, so all of them are counted."""
+"""This module decides what kind of labels a column holds, which may take reading every row."""
 
 import re
 from collections import Counter
@@ -35,9 +35,11 @@ def plan_labels(
     *,
     is_named: bool = True,
 ) -> LabelPlan | None:
-    """The tables hold the labels of one type, each in those columns. The plan has the first's.
+    """Returns the plan for the labels of one node type or edge type.
 
-    Captions are no labels, unless an option `is_named` for them.
+    `tables` pairs each table of that type with its label columns, and the plan names the columns of
+    the first. `like` has the labels of the store of `--like`. The result is None if the column was
+    only guessed (`is_named` is false) and holds captions, which differ in nearly every row.
     """
     (table, columns), kind = tables[0], options.label_kind
     markers = tuple(options.listed("no_label"))
@@ -63,18 +65,22 @@ def plan_labels(
     words = _words_among(table, counts)
     if kind != "class" and len(words) < len(counts) and all(map(_NO_NUMBER.fullmatch, words)):
         markers, words = (*markers, *words), []
-        counts = Counter({text: n for text, n in counts.items() if not _NO_NUMBER.fullmatch(text)})
+        counts = Counter(
+            {text: count for text, count in counts.items() if not _NO_NUMBER.fullmatch(text)}
+        )
     if "-" in counts and "+" not in counts and options.no_label is None:
         markers += ("-",)
         del counts["-"]
-    # A few words among numbers are slips, which reading them as numbers then names.
+    # A few words among numbers are taken for typos, which are reported when the labels are read.
     has_words = 2 * sum(counts[word] for word in words) >= counts.total() > 0
     if kind == "numbered" or (kind is None and not (has_words or has_lists or _are_lists(words))):
         return planned(_numbers_as_labels(table, columns[0], counts, words, options))
 
-    if not is_named and kind is None and _LEAST_CAPTIONS <= len(counts) > 0.9 * counts.total():
+    are_captions = len(counts) >= _LEAST_CAPTIONS and len(counts) > 0.9 * counts.total()
+    if not is_named and kind is None and are_captions:
         return None
-    if options.no_label is None and (unclear := [a for a in counts if a.lower() == "na"]):
+    unclear = [text for text in counts if text.lower() == "na"]
+    if options.no_label is None and unclear:
         raise ValueError(
             f"{table.path} has {unclear[0]!r} among its labels. If that means no label, pass "
             f"--no-label {unclear[0]}, and if it is a class, --no-label ''."
@@ -92,6 +98,7 @@ def plan_labels(
 
 
 def _has_fractions(cells: Cells) -> bool:
+    """Returns whether all the cells are numbers, and some are not whole."""
     is_number = numbers.looks_numeric(cells)
     known = numbers.read_numbers(cells.take(np.flatnonzero(is_number))) if is_number.all() else None
     return known is not None and bool(np.any(known != known.round()))
@@ -102,13 +109,14 @@ def _count(
 ) -> Counter[str]:
     """Counts the rows that have each label, until there are too many for classes."""
     counts: Counter[str] = Counter()
-    for cells in (a[column] for table, (column,) in tables for a in table.batches([column])):
+    blocks = (batch[column] for table, (column,) in tables for batch in table.batches([column]))
+    for cells in blocks:
         if has_lists:
             text = category.names_in(category.read_lists(cells, None))[1]
         else:
             text = cells.as_text()
         found = text.value_counts()
-        counts.update(dict(zip(*(a.to_pylist() for a in found.flatten()), strict=True)))
+        counts.update(dict(zip(*(field.to_pylist() for field in found.flatten()), strict=True)))
         if len(counts) > _MOST_CLASSES:
             break
     marked = {class_name(marker.lower()) for marker in markers}
@@ -123,11 +131,13 @@ def _as_cells(table: Table, column: int, texts: list[str]) -> Cells:
 
 
 def _words_among(table: Table, counts: Counter[str]) -> list[str]:
+    """Returns the labels that are not numbers."""
     is_number = numbers.looks_numeric(_as_cells(table, 0, list(counts)))
     return [text for text, is_numeric in zip(counts, is_number, strict=True) if not is_numeric]
 
 
 def _are_lists(words: list[str]) -> bool:
+    """Returns whether all the words are lists of integers, such as `1|4`."""
     return bool(words) and all(re.fullmatch(r"\d+( *[|;] *\d+)+", word) for word in words)
 
 
@@ -141,6 +151,7 @@ def _names_among(counts: Counter[str], separator: str | None) -> set[str]:
 
 
 def _in_order(texts: set[str]) -> list[str]:
+    """Returns the class names in numerical order if all are numbers, or else alphabetically."""
     try:
         return sorted(set(map(class_name, texts)), key=lambda name: (float(name), name))
     except ValueError:
@@ -150,7 +161,10 @@ def _in_order(texts: set[str]) -> list[str]:
 def _numbers_as_labels(
     table: Table, column: int, counts: Counter[str], words: list[str], options: TableOptions
 ) -> Labels:
-    """Whole numbers may number the classes, be codes for them, or be quantities."""
+    """Decides whether numeric labels are class numbers or regression targets.
+
+    It raises if they could be either, or could be arbitrary codes for classes.
+    """
     texts = list(counts.keys() - set(words))
     values = np.unique(numbers.read_numbers(_as_cells(table, column, texts)))
     classes, kind = values[values != UNLABELLED], options.label_kind
@@ -170,8 +184,10 @@ def _numbers_as_labels(
     if kind is None and len(classes) > 2 and _NAMED_AS_QUANTITIES.fullmatch(table.names[column]):
         return Labels("number", None)
     is_named = not table.names[column] or _NAMED_AS_CLASSES.fullmatch(table.names[column])
-    repeat = counts.total() >= 2 * len(classes)
-    are_numbered = count <= 2 * len(classes) and classes.min(initial=9) <= 1 and is_named and repeat
+    values_repeat = counts.total() >= 2 * len(classes)
+    are_numbered = (
+        count <= 2 * len(classes) and classes.min(initial=9) <= 1 and is_named and values_repeat
+    )
     if count < 2**31 and (kind == "numbered" or count <= _FEW_CLASSES or are_numbered):
         return Labels("class", None, int(count))
     if len(np.unique(values.astype(np.float32))) < len(values):
@@ -179,7 +195,7 @@ def _numbers_as_labels(
             f"{subject} are too large for classes, and float32 would merge some. Pass "
             "--label-kind class or --label-kind number."
         )
-    if len(classes) > _FEW_CLASSES and (not repeat or (classes.min() > 1 and not is_named)):
+    if len(classes) > _FEW_CLASSES and (not values_repeat or (classes.min() > 1 and not is_named)):
         return Labels("number", None)
     raise ValueError(
         f"{subject} are {len(values):,} whole numbers up to {count - 1:,.0f}. If they are "

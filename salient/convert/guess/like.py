@@ -1,4 +1,4 @@
-"""`--like`: taking the columns, options, statistics and classes that another store records."""
+"""This module implements `--like`, which reuses another store's options and statistics."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from salient.store.columns import Columns, Recipe, parse_columns
 from salient.store.manifest import Edges, Nodes, read_manifest
 from salient.store.parts import any_part
 
-# These say how to read a table. Those that make a split are not taken over.
+# These options say how to read a table. Options that make a split are not inherited.
 _INHERITED = (
     *("text_ids", "unknown_ends", "undirected", "self_loops", "keep_parallel", "adjacency"),
     *("header", "skip_lines", "footer", "delimiter", "decimal", "encoding", "comment"),
@@ -32,12 +32,13 @@ def settings_of(
         settings["dates"] = time.date_format
     if labels is not None:
         settings["no_label"] = labels.markers
-        settings |= {"separator": labels.separator} if labels.separator else {}
+        if labels.separator:
+            settings["separator"] = labels.separator
     return settings
 
 
 class EarlierStore:
-    """The store that new data is to be like."""
+    """This class reads what the store of `--like` records about its conversion."""
 
     def __init__(self, path: Path) -> None:
         self._path = user_path(path)
@@ -56,20 +57,28 @@ class EarlierStore:
         )
 
     def of_nodes(self, node_type: Any) -> Columns:
-        return self._columns([a for a in self._manifest.nodes if a.type == node_type], node_type)
+        """Returns what the store records of the columns of this node type."""
+        return self._columns(
+            [nodes for nodes in self._manifest.nodes if nodes.type == node_type], node_type
+        )
 
     def of_edges(self, edge_type: Any) -> Columns:
-        """A table of triples made a type of each relation."""
-        own = [a for a in self._manifest.edges if a.type == edge_type]
-        alike = [a for a in self._manifest.edges if ends(a.type) == ends(edge_type)]
-        of_triples = [a for a in alike if "relation" in (a.columns or {}).get("roles", ())]
-        return self._columns(own or of_triples, edge_type)
+        """Returns what the store records of the columns of this edge type.
+
+        A table of triples made one type per relation, so any such type with these ends will do.
+        """
+        exact = [edges for edges in self._manifest.edges if edges.type == edge_type]
+        alike = [edges for edges in self._manifest.edges if ends(edges.type) == ends(edge_type)]
+        of_triples = [
+            edges for edges in alike if "relation" in (edges.columns or {}).get("roles", ())
+        ]
+        return self._columns(exact or of_triples, edge_type)
 
     @property
     def triples_type(self) -> str | None:
-        """This is the type of the nodes, if one table of triples made all the edges."""
+        """Returns the only node type if a table of triples made edges, or else None."""
         roles = [(edges.columns or {}).get("roles", ()) for edges in self._manifest.edges]
-        is_one_type = len(self._manifest.nodes) == 1 and any("relation" in a for a in roles)
+        is_one_type = len(self._manifest.nodes) == 1 and any("relation" in names for names in roles)
         return self._manifest.nodes[0].type if is_one_type else None
 
     def with_edge_type(self, schema: Schema) -> Schema:
@@ -77,19 +86,25 @@ class EarlierStore:
         from_tables = [edges.type for edges in self._manifest.edges if _has_own_table(edges)]
         if len(from_tables) != 1 or self.triples_type is not None:
             return schema
-        edges = [dataclasses.replace(a, type=a.type or from_tables[0]) for a in schema.edges]
-        if len(set(ends(from_tables[0]))) > 1 and any(a.type is None for a in schema.nodes):
+        edges = [
+            dataclasses.replace(entry, type=entry.type or from_tables[0]) for entry in schema.edges
+        ]
+        if len(set(ends(from_tables[0]))) > 1 and any(entry.type is None for entry in schema.nodes):
             return schema
         return dataclasses.replace(schema, edges=edges)
 
     def options_for(self, like: Columns) -> TableOptions:
-        """Stores before version 5 record their options only for all tables together."""
+        """Returns the reading options that the store records for one table.
+
+        Stores before version 5 record their options only for all tables together.
+        """
         made = self._manifest.made
         earlier = made.get("reading", {}) | made.get("options", {})
         recorded = earlier if like.settings is None else like.settings
         return TableOptions.parse({key: recorded[key] for key in _INHERITED if key in recorded})
 
     def _columns(self, sections: Sequence[Nodes | Edges], kind: Any) -> Columns:
+        """Returns the first section's record of columns, and raises if it cannot be reused."""
         if not sections:
             known = [edges.type for edges in self._manifest.edges][:20]
             raise ValueError(
@@ -102,33 +117,37 @@ class EarlierStore:
             Columns({}, None, [], {}, 0) if record is None else parse_columns(record, self._path)
         )
         encoded, plain = getattr(section, "features", None), section.attributes.get("x")
-        width = encoded.width if encoded else plain.shape[-1] if plain else None
+        width = None
+        if encoded:
+            width = encoded.width
+        elif plain:
+            width = plain.shape[-1]
         if width not in (None, sum(recipe.width for recipe in columns.features)):
             raise ValueError(f"--like {self._path} does not record how its x was made.")
         return columns
 
 
 def _has_own_table(edges: Edges) -> bool:
-    """Reverses and foreign keys record no column of sources."""
+    """Returns whether the edges came from an edge table, unlike reverses and foreign keys."""
     return "src" in (edges.columns or {}).get("roles", ())
 
 
 def take_roles(source: OpenTable, like: Columns) -> None:
-    """Gives the source the recorded columns that it has, where its options leave them open."""
+    """Sets a table's unset column options to the recorded columns, where it has them."""
     recorded: dict[str, Any] = {
         key: tuple(names)
         for key, names in like.roles.items()
         if key != "split" and hasattr(source.options, key) and all(map(source.picker.has, names))
     }
-    absent = [key for key in ("time", "weight") if key not in like.roles]
-    recorded |= dict.fromkeys(absent if like.roles else (), ())
+    if like.roles:
+        recorded |= {key: () for key in ("time", "weight") if key not in like.roles}
     if like.labels is None:
         recorded["label"] = ()
     source.options, source.like = source.options.over(TableOptions(**recorded)), like
 
 
 def check_features(source: OpenTable, option: str, recipes: Sequence[Recipe]) -> None:
-    """An option about features may repeat what made the earlier store, but not differ from it."""
+    """Raises if an option about features differs from what made the store of `--like`."""
     options, picker = source.options, source.picker
 
     def names(flag: str, given: Any) -> set[str]:
@@ -136,16 +155,19 @@ def check_features(source: OpenTable, option: str, recipes: Sequence[Recipe]) ->
 
     given = options.features if option == "--features" else options.edge_features
     numeric = [recipe for recipe in recipes if any(recipe.widths)]
+    fills = {recipe.fill.method if recipe.fill else None for recipe in numeric}
+    scales = {recipe.scale.method if recipe.scale else None for recipe in numeric}
+    columns = {name for recipe in recipes for name in recipe.columns}
+    categorical = {name for recipe in recipes for name in recipe.categorical}
     differs = {
-        option: names(option, given) - {name for a in recipes for name in a.columns},
-        "--categorical": names("--categorical", options.categorical)
-        - {name for recipe in recipes for name in recipe.categorical},
-        "--fill": options.fill and any(options.fill != (a.fill and a.fill.method) for a in numeric),
-        "--scale": options.scale
-        and any(options.scale != (a.scale and a.scale.method) for a in numeric),
+        option: not names(option, given) <= columns,
+        "--categorical": not names("--categorical", options.categorical) <= categorical,
+        "--fill": options.fill is not None and any(fill != options.fill for fill in fills),
+        "--scale": options.scale is not None and any(scale != options.scale for scale in scales),
     }
-    if flag := next((flag for flag, is_other in differs.items() if is_other), None):
-        raise ValueError(
-            f"--like decides what {flag} would, and the two differ for {source.table.path}. Leave "
-            "one of them out."
-        )
+    for flag, is_different in differs.items():
+        if is_different:
+            raise ValueError(
+                f"--like decides what {flag} would, and the two differ for {source.table.path}. "
+                "Leave one of them out."
+            )

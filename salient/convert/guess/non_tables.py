@@ -1,4 +1,4 @@
-"""Refusing text that has rows and cells, but not a row per edge."""
+"""This module refuses text that splits into cells, but does not have a row per edge."""
 
 import re
 
@@ -6,23 +6,26 @@ from salient._checks import brief
 from salient.convert.formats.table import Cells, Table
 from salient.convert.guess.profiles import Profile, profile
 
-# Enough to know a matrix by.
+# This many columns are enough to recognise a matrix.
 _MOST_COLUMNS = 64
 
 
-def check_layout(table: Table) -> None:
+def require_edge_rows(table: Table) -> None:
+    """Raises if the table looks like a matrix, a DIMACS file or printed Python objects."""
     columns = profile(table, list(range(min(len(table.names), _MOST_COLUMNS))))
     if columns and (problem := _find_problem(table, columns)):
         raise ValueError(f"{table.path} {problem}")
 
 
 def refuse_lists(sources: Cells, targets: Cells) -> None:
-    """A cell that lists other nodes would become a node of its own."""
+    """Raises if a target cell lists several nodes, since the list would become one node."""
     if not (sources.is_text and targets.is_text):
         return
     starts, cells = sources.values.to_pylist(), targets.values.to_pylist()
     known = {*starts, *cells}
-    for row, cell in enumerate([] if any(re.search("[,;|]", each) for each in starts) else cells):
+    if any(re.search("[,;|]", start) for start in starts):
+        return  # These marks occur within ids, so they do not indicate a list.
+    for row, cell in enumerate(cells):
         # A comma with a space is usual within one name, such as Paris, France.
         marks = r", ?" if cell.startswith("[") else r"[,;|]|(?<=\d),? +(?=\d)"
         pieces = [piece.strip("'\"") for piece in re.split(marks, cell.strip("[]"))]
@@ -31,27 +34,30 @@ def refuse_lists(sources: Cells, targets: Cells) -> None:
 
 
 def _find_problem(table: Table, columns: list[Profile]) -> str | None:
+    """Returns what is wrong with the table, as a sentence that lacks its subject, or None."""
     for column in columns:
         if 2 * sum(map(_has_open_bracket, column.cells)) > len(column.cells):
             return (
                 f"is no table: it has brackets around its values, as in {brief(column.cells[0])}. "
-                "Write plain cells, a row per edge. In NetworkX, write_weighted_edgelist does."
+                "Write plain cells, a row per edge. In NetworkX, write_weighted_edgelist does so."
             )
     first, *rest = columns
     if table.names[0]:
         return None
     is_marked = first.kind == "words" and len(first.distinct) <= 2 and len(max(first.cells)) == 1
-    if is_marked and [each.kind for each in rest[:2]] == ["integers"] * 2:
+    if is_marked and [column.kind for column in rest[:2]] == ["integers"] * 2:
         return (
             "starts each line with a letter that says what it is, as DIMACS does. Keep only the "
             "lines of edges, without that letter."
         )
     matrix = rest if any(table.names) or first.kind == "words" else columns
-    if len(matrix) < 3 or any(each.kind not in ("integers", "fractions") for each in matrix):
+    if len(matrix) < 3 or any(column.kind not in ("integers", "fractions") for column in matrix):
         return None
     rows, width = len(first.cells), len(table.names) - len(columns) + len(matrix)
-    is_binary = all(re.fullmatch(r"[01](\.0*)?", cell) for e in matrix for cell in e.distinct)
-    diagonal = {each.cells[row] for row, each in enumerate(matrix[:rows])}
+    is_binary = all(
+        re.fullmatch(r"[01](\.0*)?", cell) for column in matrix for cell in column.distinct
+    )
+    diagonal = {column.cells[row] for row, column in enumerate(matrix[:rows])}
     is_square = (width == rows or width > rows >= 8) and len(diagonal) == 1
     if (is_binary and rows > 2) or is_square or width == rows > 4:
         return "looks like an adjacency matrix. Write a row per edge, as numpy.argwhere gives them."

@@ -1,4 +1,4 @@
-"""What a user may say about their tables, as flags or in a schema."""
+"""This module defines the options that describe a user's tables, as flags or in a schema."""
 
 import dataclasses
 import math
@@ -14,7 +14,7 @@ from salient.graph.moments import TICKS_PER_DAY
 from salient.graph.topology import EdgeType
 
 ColumnNames: TypeAlias = str | tuple[str, ...]
-"""Columns, as a list or with commas between them. Empty, it says that there are none."""
+"""Columns are named in a tuple, or in a string with commas. An empty value means no column."""
 
 DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 CHOICES = {
@@ -143,10 +143,12 @@ class TableOptions:
 
     @property
     def given(self) -> dict[str, Any]:
+        """Returns the options that are set, by their keys."""
         return {key: value for key, value in vars(self).items() if value is not None}
 
     @property
     def column_names(self) -> list[str]:
+        """Returns every column name that the options mention."""
         named = [name for key in COLUMN_KEYS for name in self.listed(key)]
         return named + [column for column, _ in self.keys or ()]
 
@@ -162,6 +164,7 @@ class TableOptions:
 
     @property
     def link_fractions(self) -> tuple[float, float] | None:
+        """Returns the fractions of the edges that are held out for validation and for test."""
         if not self.hold_out:
             return None
         valid, test = _fractions("--hold-out", self.listed("hold_out"), "0.05,0.1")
@@ -172,13 +175,16 @@ class TableOptions:
         return valid, test
 
     def listed(self, key: str) -> list[str]:
+        """Returns the items of an option, splitting a string at its commas."""
         value = getattr(self, key) or ()
         return [item.strip() for item in (value.split(",") if isinstance(value, str) else value)]
 
     def but(self, **changes: Any) -> "TableOptions":
+        """Returns a copy with these options changed."""
         return dataclasses.replace(self, **changes)
 
     def over(self, defaults: "TableOptions") -> "TableOptions":
+        """Returns these options, with `defaults` for those that are not set."""
         return defaults.but(**self.given)
 
 
@@ -187,25 +193,27 @@ KEYS = tuple(field.name for field in dataclasses.fields(TableOptions))
 
 @dataclass(frozen=True)
 class Entry:
-    """One table, of nodes or of edges."""
+    """An entry describes one table of nodes, edges or labels."""
 
     type: Any
-    """A `NodeType` or an `EdgeType`."""
+    """This is a `NodeType` or an `EdgeType`."""
     files: tuple[Path, ...]
     """Its rows are in these files, folders and patterns. A node type may have none."""
     options: TableOptions = TableOptions()
 
     def holding_out(self, split: str, files: tuple[Path, ...]) -> "Entry":
-        """Returns the entry of files that are laid out like its own, with that split's links."""
+        """Returns an entry with the same options for files that hold that split's edges."""
         return Entry(self.type, files, self.options.but(whole_split=split))
 
 
 @dataclass(frozen=True)
 class Schema:
+    """A schema describes all of a graph's tables, whether it came from flags or from YAML."""
+
     nodes: list[Entry]
     edges: list[Entry]
     shared: TableOptions
-    """For every table that they fit."""
+    """These options apply to every table that they fit."""
     like: Path | None = None
     labels: Entry | None = None
 
@@ -214,14 +222,16 @@ def flag_of(key: str) -> str:
     return f"--{key.replace('_', '-')}"
 
 
-def edge_type_of(parts: list[str]) -> EdgeType:
-    names = [part.strip() for part in parts]
+def edge_type_of(words: list[str]) -> EdgeType:
+    """Returns the edge type of a source type, a relation and a destination type."""
+    names = [word.strip() for word in words]
     if len(names) != 3 or not all(names):
-        raise ValueError(f"--edge-type must be like user,rates,movie, but is {','.join(parts)!r}.")
+        raise ValueError(f"--edge-type must be like user,rates,movie, but is {','.join(words)!r}.")
     return names[0], names[1], names[2]
 
 
 def _fractions(flag: str, texts: list[str], example: str) -> list[float]:
+    """Parses a flag's fractions, of which there must be as many as in `example`."""
     try:
         fractions = list(map(float, texts))
     except ValueError:

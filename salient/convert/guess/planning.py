@@ -1,4 +1,4 @@
-"""From a schema to a plan: open its tables, decide about each, and check the whole."""
+"""This module turns a schema into a plan: it opens the tables, plans each and checks them."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -7,7 +7,7 @@ from typing import Any
 
 from salient.convert.formats.neo4j import Neo4jRows
 from salient.convert.guess import roles
-from salient.convert.guess.flag_use import check_use, share_columns
+from salient.convert.guess.flag_use import assign_columns, check_use
 from salient.convert.guess.like import EarlierStore, check_features, take_roles
 from salient.convert.guess.options import Entry, Schema, TableOptions, flag_of
 from salient.convert.guess.sources import Opener, OpenTable
@@ -19,17 +19,27 @@ from salient.convert.workspace import Workspace
 from salient.graph.topology import NodeType, ends, title_of
 from salient.store.columns import Columns, Recipe
 
-# These are about all of a type's edges, so its tables must agree.
-_COMMON = "hold_out", "per_source", "undirected", "self_loops", "keep_parallel", "fill", "scale"
+# These options apply to all the edges of a type, so its tables must agree on them.
+_PER_TYPE_KEYS = (
+    "hold_out",
+    "per_source",
+    "undirected",
+    "self_loops",
+    "keep_parallel",
+    "fill",
+    "scale",
+)
 
 
 def make_plan(schema: Schema, workspace: Workspace) -> Plan:
-    """It reads what it must of the files, and writes nothing."""
+    """Returns the plan for a schema. It reads what it must of the files, and writes nothing."""
     with contextlib.ExitStack() as stack:
         return _Planner(schema, Opener(workspace, stack)).plan()
 
 
 class _Planner:
+    """This class opens all of a schema's tables, and plans edges, nodes and then labels."""
+
     def __init__(self, schema: Schema, opener: Opener) -> None:
         self._report, self._opener = opener.workspace.report, opener
         self._earlier = None if schema.like is None else EarlierStore(schema.like)
@@ -41,18 +51,21 @@ class _Planner:
         self._edges = [self._open(entry, "edges") for entry in schema.edges]
         entries = [entry for entry in schema.nodes if entry.files]
         if not entries:  # Neo4j's export holds the nodes too.
-            exports = [a.entry for a in self._edges if isinstance(a.table, Neo4jRows)]
+            exports = [
+                source.entry for source in self._edges if isinstance(source.table, Neo4jRows)
+            ]
             entries = [Entry(ends(entry.type)[0], entry.files) for entry in exports[:1]]
         self._nodes = opener.open_nodes(
             [(entry, self._options(entry, "nodes")) for entry in entries]
         )
-        self._labels = [self._open(entry, "labels") for entry in filter(None, [schema.labels])]
+        self._labels = [] if schema.labels is None else [self._open(schema.labels, "labels")]
         self._plans: dict[int, Any] = {}
+        """The key of each plan is the `id` of its `OpenTable`."""
 
     def plan(self) -> Plan:
         sources = self._edges + self._nodes + self._labels
         self._note_left_out(sources)
-        share_columns(self._schema.shared, self._labels, self._nodes, self._edges)
+        assign_columns(self._schema.shared, self._labels, self._nodes, self._edges)
         for edge_type in dict.fromkeys(source.entry.type for source in self._edges):
             self._plan_edges([source for source in self._edges if source.entry.type == edge_type])
         node_types = self._node_types()
@@ -66,13 +79,18 @@ class _Planner:
         unit = common_unit(timed, self._earlier.time_unit if self._earlier else None)
         self._make_splits(unit)
         if self._earlier is None:  # The earlier store's schema may ask for more than new data has.
-            check_use(self._schema.shared, [(a.entry, self._plans[id(a)]) for a in sources])
+            check_use(
+                self._schema.shared, [(source.entry, self._plans[id(source)]) for source in sources]
+            )
         for source in sources:
-            others = [a for a in sources if a.table.path.resolve() == source.table.path.resolve()]
+            path = source.table.path.resolve()
+            others = [other for other in sources if other.table.path.resolve() == path]
             used = {name for other in others for name in other.picker.used_names}
             self._report.note(source.picker.summary(used))
-        nodes = sorted(self._plans_of(self._nodes), key=lambda a: list(node_types).index(a.type))
-        edges = *self._plans_of(self._edges), *(edge for a in nodes for edge in _key_edges(a))
+        nodes = sorted(
+            self._plans_of(self._nodes), key=lambda plan: list(node_types).index(plan.type)
+        )
+        edges = *self._plans_of(self._edges), *(edge for plan in nodes for edge in _key_edges(plan))
         labels = next(iter(self._plans_of(self._labels)), None)
         return Plan(node_types, tuple(nodes), edges, labels, unit)
 
@@ -80,11 +98,13 @@ class _Planner:
         return [self._plans[id(source)] for source in sources]
 
     def _like(self, entry: Entry, rows: str) -> Columns | None:
+        """Returns what the store of `--like` records for the entry's type, or None without it."""
         if self._earlier is None:
             return None
         return (self._earlier.of_edges if rows == "edges" else self._earlier.of_nodes)(entry.type)
 
     def _options(self, entry: Entry, rows: str) -> TableOptions:
+        """Returns an entry's options, with the shared ones and then `--like` as defaults."""
         options = entry.options.over(self._schema.shared)
         if self._earlier is None or rows == "labels":
             return options
@@ -97,21 +117,32 @@ class _Planner:
         )
 
     def _note_left_out(self, sources: list[OpenTable]) -> None:
-        """This comes before columns are chosen, since it may explain why one is missing."""
+        """Reports the arrays that cannot be columns, which may explain a later error."""
         for table in (source.table for source in sources):
-            others = [a.table for a in sources if a.table.path.resolve() == table.path.resolve()]
+            others = [
+                other.table
+                for other in sources
+                if other.table.path.resolve() == table.path.resolve()
+            ]
             for name, reason in table.left_out:
                 if not any(name in other.names for other in others):
                     self._report.note(f"{table.path}: {name} {reason}; not used.")
 
     def _node_types(self) -> dict[NodeType, bool]:
+        """Returns every node type, with whether its ids must be read as text."""
         uses = [(entry.type, self._options(entry, "nodes")) for entry in self._schema.nodes]
         uses += [(source.entry.type, source.options) for source in self._nodes]
         uses += [(end, source.options) for source in self._edges for end in ends(source.entry.type)]
-        uses += [(end, a.options) for a in self._nodes for _, end in a.options.keys or ()]
-        return {key: any(a.text_ids for other, a in uses if other == key) for key, _ in uses}
+        uses += [
+            (end, source.options) for source in self._nodes for _, end in source.options.keys or ()
+        ]
+        return {
+            node_type: any(options.text_ids for other, options in uses if other == node_type)
+            for node_type, _ in uses
+        }
 
     def _plan_edges(self, sources: list[OpenTable]) -> None:
+        """Plans all the tables of one edge type, and checks that they agree."""
         plans: list[EdgePlan] = []
         for source in sources:
             if (like := self._like(source.entry, "edges")) is not None:
@@ -125,12 +156,12 @@ class _Planner:
                     source.options = source.options.over(
                         TableOptions(src=(named[0],), dst=(named[1],))
                     )
-            label_names = source.picker.split(source.options.edge_label or ())
+            label_names = source.picker.names_in(source.options.edge_label or ())
             if source.options.whole_split == "test" and not any(
                 map(source.picker.has, label_names)
             ):
                 source.options = source.options.but(edge_label=())
-            has_node_rows = any(map(source.shares_rows_with, self._nodes))
+            has_node_rows = any(map(source.has_same_rows_as, self._nodes))
             plans.append(roles.plan_edges(source, self._report, has_node_rows=has_node_rows))
         plans = roles.with_edge_labels(sources, plans)
         _check_agreement(sources, plans)
@@ -142,6 +173,7 @@ class _Planner:
         }
 
     def _plan_nodes(self, node_type: NodeType) -> None:
+        """Plans all the tables of one node type, and checks that they can be joined."""
         sources = [source for source in self._nodes if source.entry.type == node_type]
         like = self._like(Entry(node_type, ()), "nodes")
         recipes: dict[int, dict[int, Recipe]] = {id(source): {} for source in sources}
@@ -150,7 +182,10 @@ class _Planner:
                 raise ValueError(
                     f"--like has features for {title_of(node_type)}, but no table has them."
                 )
-            owner = next((a for a in sources if all(map(a.picker.has, recipe.columns))), sources[0])
+            owner = next(
+                (source for source in sources if all(map(source.picker.has, recipe.columns))),
+                sources[0],
+            )
             recipes[id(owner)][position] = recipe
         has_label_rows = any(source.entry.type == node_type for source in self._labels)
         for position, source in enumerate(sources):
@@ -159,37 +194,44 @@ class _Planner:
                 check_features(source, "--features", list(recipes[id(source)].values()))
             if has_label_rows:  # The rows of labels bring their own split.
                 source.options = source.options.over(TableOptions(split=()))
-            edges = self._plans_of(list(filter(source.shares_rows_with, self._edges)))
+            edges = self._plans_of(list(filter(source.has_same_rows_as, self._edges)))
             keys = [end for plan in edges for end in (plan.source, plan.target)]
-            own = recipes[id(source)]
-            self._plans[id(source)] = roles.plan_nodes(source, keys, own, position, self._report)
+            table_recipes = recipes[id(source)]
+            self._plans[id(source)] = roles.plan_nodes(
+                source, keys, table_recipes, position, self._report
+            )
         _check_join(node_type, self._plans_of(sources), has_label_rows)
 
     def _plan_labels(self, source: OpenTable) -> None:
         node_type = source.entry.type
         if self._earlier is not None:
             source.like = self._earlier.of_nodes(node_type)
-        own = [plan for plan in self._plans_of(self._nodes) if plan.type == node_type]
-        names = [plan.names[plan.id] for plan in own if plan.id is not None]
+        node_plans = [plan for plan in self._plans_of(self._nodes) if plan.type == node_type]
+        names = [plan.names[plan.id] for plan in node_plans if plan.id is not None]
         self._plans[id(source)] = roles.plan_label_rows(source, node_type, names)
 
     def _make_splits(self, unit: str | None) -> None:
-        """A shared `--split-at` is for the labels if there are any, and otherwise for the links."""
+        """Adds the splits that the options ask for to the tables that have none.
+
+        A `--split-at` for all tables applies to the labels if there are any, and otherwise to the
+        edges.
+        """
         has_labels = False
         for sources in (self._labels, self._nodes, self._edges):
-            plans, were_labels = self._plans_of(sources), has_labels
+            plans, had_labels = self._plans_of(sources), has_labels
             for source, plan in zip(sources, plans, strict=True):
                 options, is_edges = source.options, sources is self._edges
-                if were_labels and source.entry.options.split_at is None:
+                if had_labels and source.entry.options.split_at is None:
                     options = options.but(split_at=None)
                 has_labels |= plan.labels is not None and not is_edges
-                is_given = any(a.split.is_given for a in plans if a.type == plan.type)
+                is_given = any(other.split.is_given for other in plans if other.type == plan.type)
                 if not is_given and (is_edges or plan.labels is not None):
                     fractions = options.link_fractions if is_edges else options.node_fractions
                     self._plans[id(source)] = with_made_split(plan, options, fractions, unit)
 
 
 def _key_edges(nodes: NodePlan) -> Iterator[EdgePlan]:
+    """Yields a plan of edges for each foreign key of a node table."""
     for column, target_type in nodes.keys:
         name = nodes.names[column] or str(column + 1)
         yield EdgePlan(
@@ -206,8 +248,10 @@ def _key_edges(nodes: NodePlan) -> Iterator[EdgePlan]:
 
 
 def _check_agreement(sources: Sequence[OpenTable], plans: Sequence[EdgePlan]) -> None:
+    """Raises if the tables of one edge type differ in their options or attributes."""
+
     def traits(source: OpenTable, plan: EdgePlan) -> dict[str, Any]:
-        described = {flag_of(key): getattr(source.options, key) or None for key in _COMMON}
+        described = {flag_of(key): getattr(source.options, key) or None for key in _PER_TYPE_KEYS}
         attributes = {"edge_weight": plan.weight, "edge_time": plan.time, "edge_id": plan.edge_id}
         return described | {
             "direction": "undirected" if plan.undirected else "directed",
@@ -229,10 +273,13 @@ def _check_agreement(sources: Sequence[OpenTable], plans: Sequence[EdgePlan]) ->
 
 
 def _check_join(node_type: NodeType, plans: Sequence[NodePlan], has_label_rows: bool) -> None:
-    if has_label_rows and (own := [a for a in plans if a.labels or a.split.is_given]):
+    """Raises if two tables of a node type both give the same feature, labels, time or split."""
+    labelled = [plan for plan in plans if plan.labels or plan.split.is_given]
+    if has_label_rows and labelled:
         raise ValueError(
-            f"{own[0].sources[0]} has labels or a split for {title_of(node_type)}, as the table of "
-            "labels has. Give it label: '', and list that column among its features if it is one."
+            f"{labelled[0].sources[0]} has labels or a split for {title_of(node_type)}, as the "
+            "table of labels has. Give it label: '', and list that column among its features if "
+            "it is one."
         )
     owners: dict[str, NodePlan] = {}
     for plan in plans:

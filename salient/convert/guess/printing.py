@@ -1,4 +1,4 @@
-"""Writing a plan as a schema that leaves nothing open, and so converts to the same store."""
+"""This module writes a plan as a schema that needs no guessing and gives the same store."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -13,25 +13,25 @@ from salient.convert.plan import EdgePlan, FilePlan, NodePlan, Plan, TablePlan
 
 
 def as_schema(plan: Plan, like: Path | None) -> str:
-    """Its paths are absolute, so that it can be saved anywhere."""
+    """Returns the plan as YAML. Its paths are absolute, so that it can be saved anywhere."""
     nodes: dict[str, Any] = {}
     for node_type, as_text in plan.node_types.items():
-        entries = [_nodes(table) for table in plan.nodes if table.type == node_type]
+        entries = [_node_entry(table) for table in plan.nodes if table.type == node_type]
         entries = [entry | {"text_ids": as_text} for entry in entries or [{}]]
         nodes[node_type or "node"] = entries[0] if len(entries) == 1 else entries
     schema: dict[str, Any] = {"version": plan.version}
     if like is not None:
         schema["like"] = str(like.absolute())
     schema["nodes"] = nodes
-    schema["edges"] = [_edges(table) for table in plan.edges if not table.is_key]
+    schema["edges"] = [_edge_entry(table) for table in plan.edges if not table.is_key]
     if (labels := plan.labels) is not None:
-        entry = {"node": labels.type or "node"} | _nodes(labels)
+        entry = {"node": labels.type or "node"} | _node_entry(labels)
         schema["labels"] = {key: value for key, value in entry.items() if key != "features"}
     return yaml.safe_dump(schema, sort_keys=False, default_flow_style=None, allow_unicode=True)
 
 
-def _nodes(plan: NodePlan) -> dict[str, Any]:
-    entry = _common(plan, {"id": _names(plan, [plan.id])})
+def _node_entry(plan: NodePlan) -> dict[str, Any]:
+    entry = _common_keys(plan, {"id": _names(plan, [plan.id])})
     if plan.keys:
         entry["keys"] = {_names(plan, [column])[0]: target for column, target in plan.keys}
     if (fractions := plan.split.fractions) is not None:
@@ -39,7 +39,7 @@ def _nodes(plan: NodePlan) -> dict[str, Any]:
     return entry
 
 
-def _edges(plan: EdgePlan) -> dict[str, Any]:
+def _edge_entry(plan: EdgePlan) -> dict[str, Any]:
     columns = {"src": plan.source, "dst": plan.target, "weight": plan.weight}
     columns |= {"relation": plan.relation, "edge_id": plan.edge_id}
     entry = {} if plan.type is None else {"type": list(plan.type)}
@@ -49,10 +49,11 @@ def _edges(plan: EdgePlan) -> dict[str, Any]:
         flags["adjacency"] = plan.files[0].format != "text"
     if (fractions := plan.split.fractions) is not None:
         flags |= {"hold_out": list(fractions), "per_source": plan.split.per_source}
-    return entry | _common(plan, roles) | flags
+    return entry | _common_keys(plan, roles) | flags
 
 
-def _common(plan: TablePlan, roles: dict[str, list[str]]) -> dict[str, Any]:
+def _common_keys(plan: TablePlan, roles: dict[str, list[str]]) -> dict[str, Any]:
+    """Returns the schema keys that tables of nodes and of edges both have."""
     split, time, labels = plan.split, plan.time, plan.labels
     columns = [column for features in plan.features for column in features.columns]
     entry: dict[str, Any] = {"file": [str(path.absolute()) for path in plan.sources]} | roles
@@ -61,15 +62,20 @@ def _common(plan: TablePlan, roles: dict[str, list[str]]) -> dict[str, Any]:
     entry["split"] = _names(plan, [split.column, *(column for _, column in split.masks)])
     entry["features"] = _names(plan, [column.column for column in columns])
     others: dict[str, Any] = {
-        "categorical": _names(plan, [a.column for a in columns if a.kind == "category"]) or None,
+        "categorical": _names(
+            plan, [column.column for column in columns if column.kind == "category"]
+        )
+        or None,
         "unknown_ends": plan.unknown_ends,
         "whole_split": split.whole,
-        "split_at": split.moments and list(split.moments),
+        "split_at": None if split.moments is None else list(split.moments),
         "seed": split.seed if split.fractions else None,
     }
-    for features in plan.features[:1]:
+    if plan.features:
+        features = plan.features[0]
         has_numbers = any(column.width for column in columns)
-        others |= {key: getattr(features, key) for key in ("fill", "scale") if has_numbers}
+        if has_numbers:
+            others |= {"fill": features.fill, "scale": features.scale}
         if others["categorical"]:
             others |= {key: getattr(features, key) for key in ("max_categories", "separator")}
     formats: set[str | None] = {column.date_format for column in columns if column.date_format}
@@ -83,13 +89,19 @@ def _common(plan: TablePlan, roles: dict[str, list[str]]) -> dict[str, Any]:
         kind, names = labels.labels.kind, labels.labels.class_names
         others["label_kind"] = "numbered" if kind == "class" and names is None else kind
         others["no_label"] = list(labels.markers)
-        others |= {"separator": labels.separator} if labels.separator else {}
-    layouts = list(map(_layout, plan.files))
-    others |= {key: a for key, a in layouts[0].items() if all(b.get(key) == a for b in layouts)}
+        if labels.separator:
+            others["separator"] = labels.separator
+    dialects = list(map(_dialect_keys, plan.files))
+    others |= {
+        key: value
+        for key, value in dialects[0].items()
+        if all(dialect.get(key) == value for dialect in dialects)
+    }
     return entry | {key: value for key, value in others.items() if value is not None}
 
 
-def _layout(file: FilePlan) -> dict[str, Any]:
+def _dialect_keys(file: FilePlan) -> dict[str, Any]:
+    """Returns the schema keys that say how to read a text file."""
     if (dialect := file.dialect) is None:
         return {}
     if file.format != "text":
@@ -107,7 +119,7 @@ def _layout(file: FilePlan) -> dict[str, Any]:
 
 
 def _names(plan: TablePlan, columns: Iterable[int | None]) -> list[str]:
-    """A column without a name of its own goes by its number."""
+    """Returns the names of the columns, or the number of one that has no unique name."""
     counts = Counter(plan.names)
     named = [(plan.names[column], column) for column in columns if column is not None]
     return [name if name and counts[name] == 1 else str(column + 1) for name, column in named]

@@ -1,4 +1,4 @@
-"""What the first rows show of a column."""
+"""This module summarises the first rows of a column, to judge whether it holds ids."""
 
 import re
 from collections import Counter
@@ -21,9 +21,11 @@ _PATTERNS = {
 
 @dataclass(frozen=True)
 class Profile:
+    """A profile holds the first cells of a column as text, and describes them."""
+
     column: int
     name: str
-    """Simplified."""
+    """This is the column's name as `role_in` simplifies it."""
     is_named_as_ids: bool
     cells: list[str]
 
@@ -33,7 +35,7 @@ class Profile:
 
     @property
     def kind(self) -> str:
-        """What most cells are: dates, integers, fractions, marks or words."""
+        """Returns what most cells are: dates, integers, fractions, marks (punctuation) or words."""
         return self._kinds.most_common(1)[0][0] if self._kinds else "nothing"
 
     @property
@@ -42,6 +44,7 @@ class Profile:
 
     @property
     def is_pure(self) -> bool:
+        """Returns whether all the cells that are not empty are of one kind."""
         return len(self._kinds) == 1
 
     @cached_property
@@ -54,22 +57,27 @@ class Profile:
 
     @property
     def rises(self) -> bool:
-        """As row numbers do, even after rows were filtered."""
+        """Returns whether the cells are strictly increasing integers, as row numbers are."""
         values = self.integers
         return len(values) == len(self.cells) > 2 and values == sorted(set(values))
 
     def overlap(self, other: "Profile") -> float:
+        """Returns the Jaccard similarity of the two columns' sets of values."""
         return len(self.distinct & other.distinct) / len(self.distinct | other.distinct)
 
     def scale_to(self, other: "Profile") -> float:
-        """How many times the greater of their largest integers is the lesser."""
+        """Returns the ratio of the two columns' largest integers, with the greater on top.
+
+        The result is NaN unless both columns hold integers.
+        """
         if not self.kind == other.kind == "integers":
             return float("nan")
-        least, most = sorted(max(map(abs, each.integers)) + 1 for each in (self, other))
+        least, most = sorted(max(map(abs, column.integers)) + 1 for column in (self, other))
         return most / least
 
 
 def profile(table: Table, columns: list[int]) -> list[Profile]:
+    """Returns a profile of each of these columns, or an empty list if the table has no rows."""
     profiles = []
     for cells in table.head(columns):
         kind, name = cells.values.type, table.names[cells.column]
@@ -80,4 +88,4 @@ def profile(table: Table, columns: list[int]) -> list[Profile]:
 
 
 def _kind_of(cell: str) -> str:
-    return next((kind for kind, each in _PATTERNS.items() if each.fullmatch(cell)), "words")
+    return next((kind for kind, pattern in _PATTERNS.items() if pattern.fullmatch(cell)), "words")

@@ -1,4 +1,4 @@
-"""Deciding what each column of a table is for."""
+"""This module decides what each column of a table is used for."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -32,39 +32,47 @@ _RECORDED_ROLES = (
 
 
 def plan_edges(source: OpenTable, report: Reporter, *, has_node_rows: bool) -> EdgePlan:
-    """The labels are left out. If its rows are also nodes, a split among them is the nodes'."""
+    """Returns the plan of an edge table, without the labels that `with_edge_labels` adds.
+
+    `has_node_rows` says that the same rows are also read as nodes, in which case a split column
+    belongs to the nodes.
+    """
     picker, options, table = source.picker, source.options, source.table
     found = [picker.one("--src", options.src), picker.one("--dst", options.dst)]
     weight, time = picker.one("--weight", options.weight), picker.one("--time", options.time)
-    relation, split = (
-        picker.one("--relation", options.relation),
-        picker.one("--split", options.split),
-    )
+    relation = picker.one("--relation", options.relation)
+    split = picker.one("--split", options.split)
     edge_id = picker.one("--edge-id", options.edge_id)
     picker.named("--edge-label", options.edge_label)
     for end, (option, given) in enumerate((("--src", options.src), ("--dst", options.dst))):
-        found[end] = picker.usual(option) if given is None else found[end]
-    weight = picker.usual("--weight") if options.weight is None else weight
+        if given is None:
+            found[end] = picker.usual(option)
+    if options.weight is None:
+        weight = picker.usual("--weight")
     if options.time is None and len(picker.called(USUAL_NAMES["--time"])) == 1:
         time = picker.usual("--time")  # It may be a feature too, and cannot be an end.
     if source.like is None:
         columns = features.named_features(picker, "--edge-features", options)
         planned = [features.plan_features(picker, columns, options)] if columns else []
     else:
-        check_features(source, "--edge-features", recipes := source.like.features[:1])
-        planned = [features.plan_fitted(picker, "--edge-features", a, options) for a in recipes]
+        recipes = source.like.features[:1]
+        check_features(source, "--edge-features", recipes)
+        planned = [
+            features.plan_fitted(picker, "--edge-features", recipe, options) for recipe in recipes
+        ]
     may_have_split = options.split is None and not (has_node_rows or options.whole_split)
-    if may_have_split and any(map(splits.names_parts, table.head(picker.called({"split"})))):
+    if may_have_split and any(map(splits.has_split_names, table.head(picker.called({"split"})))):
         split = picker.usual("--split")
     picker.skip_row_numbers(found.count(None))
     if options.edge_id is None and len(picker.free) > found.count(None):
         edge_id = picker.usual("--edge-id")
-    if found.count(None) == 1 < len(picker.free) and options.src is options.dst is None:
-        raise ValueError(  # `target` may be a label, and `source` where a row came from.
+    are_given = options.src is not None or options.dst is not None
+    if found.count(None) == 1 and len(picker.free) > 1 and not are_given:
+        # One usual name proves little: `target` may be a label, and `source` a row's origin.
+        raise ValueError(
             f"{table.path}: {'--src' if found[0] is None else '--dst'} could be among the "
             f"{picker.listing(picker.free)}. Pass --src and --dst."
         )
-    are_given = options.src is not None or options.dst is not None
     ends = find_ends(picker, found, source.entry.type, are_given=are_given)
     if not (options.text_ids or table.is_array) and (head := table.head(ends)):
         refuse_lists(*head)
@@ -83,7 +91,7 @@ def plan_edges(source: OpenTable, report: Reporter, *, has_node_rows: bool) -> E
         keep_parallel=bool(options.keep_parallel),
         features=tuple(planned),
         split=SplitPlan(split, whole=options.whole_split),
-        **_common(source, _plan_time(source, time, ends)),
+        **_common_fields(source, _plan_time(source, time, ends)),
     )
 
 
@@ -94,8 +102,12 @@ def plan_nodes(
     position: int,
     report: Reporter,
 ) -> NodePlan:
-    """`ends` are its columns that edges take as their ends, and `recipes` has, by their positions,
-    the features that the store of `--like` made from it."""
+    """Returns the plan of a node table.
+
+    `ends` are those of its columns that an edge table uses as sources or destinations. `recipes`
+    has, by position, the features that the store of `--like` made from this table. `position` is
+    the table's place among those of its type.
+    """
     picker, options, table = source.picker, source.options, source.table
     id_column, time = picker.one("--id", options.id), picker.one("--time", options.time)
     label_columns, split = picker.named("--label", options.label), _given_split(source)
@@ -106,7 +118,8 @@ def plan_nodes(
     else:
         columns = []
         planned = [
-            features.plan_fitted(picker, "--features", a, options, n) for n, a in recipes.items()
+            features.plan_fitted(picker, "--features", recipe, options, place)
+            for place, recipe in recipes.items()
         ]
     if options.label is None:
         label_columns = _find_labels(source)
@@ -128,12 +141,12 @@ def plan_nodes(
         labels=labels,
         features=tuple(planned),
         split=split,
-        **_common(source, planned_time, labels),
+        **_common_fields(source, planned_time, labels),
     )
 
 
 def plan_label_rows(source: OpenTable, node_type: Any, id_names: Sequence[str]) -> NodePlan:
-    """`id_names` are what the tables of those nodes call their ids."""
+    """Returns the plan of a table of labels. `id_names` are the node tables' id columns."""
     picker, options, table = source.picker, source.options, source.table
     id_column, time = picker.one("--id", options.id), picker.one("--time", options.time)
     columns, split = picker.named("--label", options.label), _given_split(source)
@@ -145,43 +158,51 @@ def plan_label_rows(source: OpenTable, node_type: Any, id_names: Sequence[str]) 
         id_column = picker.take("--id", picker.free[:1] or [0])[0]
     planned_time = _plan_time(source, time, [id_column])
     if options.label is None:
-        columns = _find_labels(source) or picker.take(
-            "--label", picker.free if len(picker.free) == 1 else []
-        )
+        columns = _find_labels(source)
+        if not columns and len(picker.free) == 1:
+            columns = picker.take("--label", picker.free)
     if not columns:
         raise ValueError(f"{picker.contents()}. Name the one with the labels as --label.")
     labels = plan_labels([(table, columns)], options, source.earlier_labels)
-    common = _common(source, planned_time, labels)
+    common = _common_fields(source, planned_time, labels)
     return NodePlan(type=node_type, id=id_column, labels=labels, split=split, **common)
 
 
 def with_edge_labels(sources: Sequence[OpenTable], plans: Sequence[EdgePlan]) -> list[EdgePlan]:
-    """The tables of one type share their classes. A table of test edges may have no labels."""
+    """Returns the plans of one edge type's tables, with labels that have the same classes.
+
+    A table of test edges may have no labels.
+    """
     columns = [source.picker.find("--edge-label", source.options.edge_label) for source in sources]
-    labelled = [(source.table, own) for source, own in zip(sources, columns, strict=True) if own]
+    labelled = [
+        (source.table, label_columns)
+        for source, label_columns in zip(sources, columns, strict=True)
+        if label_columns
+    ]
     if not labelled:
         return list(plans)
     table, count = labelled[0][0], len(labelled[0][1])
-    for source, own in zip(sources, columns, strict=True):
-        if len(own) != count and (own or source.options.whole_split != "test"):
+    for source, label_columns in zip(sources, columns, strict=True):
+        if len(label_columns) != count and (label_columns or source.options.whole_split != "test"):
             raise ValueError(
                 f"{table.path} has labels in {count} of its columns, but {source.table.path}, of "
-                f"the same type, has them in {len(own)}."
+                f"the same type, has them in {len(label_columns)}."
             )
     labels: Any = plan_labels(labelled, sources[0].options, sources[0].earlier_labels)
     return [
         replace(
             plan,
-            labels=replace(labels, columns=tuple(own)),
+            labels=replace(labels, columns=tuple(label_columns)),
             settings=settings_of(source, plan.time, labels),
         )
-        for source, plan, own in zip(sources, plans, columns, strict=True)
+        for source, plan, label_columns in zip(sources, plans, columns, strict=True)
     ]
 
 
-def _common(
+def _common_fields(
     source: OpenTable, time: TimePlan | None, labels: LabelPlan | None = None
 ) -> dict[str, Any]:
+    """Returns the fields that `NodePlan` and `EdgePlan` have in common."""
     return {
         "sources": source.entry.files,
         "files": source.files,
@@ -194,6 +215,11 @@ def _common(
 
 
 def _plan_time(source: OpenTable, column: int | None, keys: Sequence[int]) -> TimePlan | None:
+    """Returns the plan of a table's times, or None if it has none.
+
+    `column` is the time column, if one was found already. `keys` are the columns that name nodes,
+    from which `time_from` may choose.
+    """
     picker, options = source.picker, source.options
     if options.time_from:
         (key, *_) = picker.find("time_from", options.time_from)
@@ -209,27 +235,35 @@ def _plan_time(source: OpenTable, column: int | None, keys: Sequence[int]) -> Ti
             if not is_feature:
                 del picker.purposes[column]
                 column = None
-        column = find_time_column(picker) if column is None else column
-    earlier = ((source.like and source.like.settings) or {}).get("dates")
-    return None if column is None else plan_time(source.table, column, options, earlier)
+        if column is None:
+            column = find_time_column(picker)
+    if column is None:
+        return None
+    settings = None if source.like is None else source.like.settings
+    return plan_time(source.table, column, options, (settings or {}).get("dates"))
 
 
 def _given_split(source: OpenTable) -> SplitPlan:
+    """Returns the split that the table gives, in a column of names or in columns of masks."""
     picker, given = source.picker, source.options.split
     if given and len(masks := picker.find("--split", given)) > 1:
+        # The named columns are masks. A fresh picker tells by their names which split each is for.
         picker = ColumnPicker(source.table)
         picker.take("others", [column for column in picker.free if column not in masks])
         source.picker.take("--split", masks)
     elif given is not None or (picker.called({"split"})):
         return SplitPlan(picker.usual("--split") if given is None else picker.one("--split", given))
-    found = {
-        split: picker.usual("--split", {a for name in names for a in (f"{name}mask", f"is{name}")})
-        for split, names in splits.PART_NAMES.items()
-    }
-    return SplitPlan(masks=tuple((a, b) for a, b in found.items() if b is not None))
+    masks_by_split = []
+    for split, names in splits.PART_NAMES.items():
+        mask_names = {f"{name}mask" for name in names} | {f"is{name}" for name in names}
+        column = picker.usual("--split", mask_names)
+        if column is not None:
+            masks_by_split.append((split, column))
+    return SplitPlan(masks=tuple(masks_by_split))
 
 
 def _find_labels(source: OpenTable) -> list[int]:
+    """Takes the column that is named as labels, if any. Beside `x`, `y` may be a coordinate."""
     picker, table = source.picker, source.table
     has_coordinate = not table.is_array and any(
         name in ("x", "X") and table.width_of(column) == 1
@@ -240,7 +274,11 @@ def _find_labels(source: OpenTable) -> list[int]:
         if (column := picker.usual("--label", usual)) is not None:
             return [column]
     for cells in table.head(picker.called({"y"})):
-        if numbers.numeric_share(cells) < 0.5 or set(cells.as_text().to_pylist()) <= {"0", "1", ""}:
+        if numbers.numeric_fraction(cells) < 0.5 or set(cells.as_text().to_pylist()) <= {
+            "0",
+            "1",
+            "",
+        }:
             return picker.take("--label", [cells.column])
         raise ValueError(
             f"{table.path}: beside a column x, the column y could be a coordinate or the labels. "
@@ -250,6 +288,7 @@ def _find_labels(source: OpenTable) -> list[int]:
 
 
 def _plan_node_labels(source: OpenTable, columns: list[int], report: Reporter) -> LabelPlan | None:
+    """Returns the plan of a node table's labels, or None if it has none or only captions."""
     if not columns:
         return None
     table, options, like = source.table, source.options, source.earlier_labels
@@ -264,7 +303,12 @@ def _plan_node_labels(source: OpenTable, columns: list[int], report: Reporter) -
 
 
 def _find_id(picker: ColumnPicker) -> int | None:
-    if (column := picker.usual("--id")) is None and (column := _first_or_index(picker)) is not None:
+    """Takes and returns the column of node ids, or None if the rows are simply numbered."""
+    column = picker.usual("--id")
+    if column is not None:
+        return column
+    column = _first_or_index(picker)
+    if column is not None:
         picker.take("--id", [column])
     return column
 
@@ -284,7 +328,7 @@ def _first_or_index(picker: ColumnPicker) -> int | None:
         return first
     head = table.head([0, *(column for column in free if is_named_as_ids(table.names[column]))])
     rivals = [cells.column for cells in head[1:] if len(cells.values.unique()) == len(cells) > 1]
-    if rivals and numbers.numeric_share(head[0]) > 0.5:
+    if rivals and numbers.numeric_fraction(head[0]) > 0.5:
         raise ValueError(
             f"{table.path}: the ids could be in the {picker.listing([0, *rivals])}. "
             f"If they are in the second, pass --id {table.names[rivals[0]]!r}"
@@ -297,7 +341,7 @@ def _has_fractions(cells: Cells) -> bool:
 
 
 def _is_undirected(source: OpenTable, relation: int | None, report: Reporter) -> bool:
-    """Gephi says in a column whether each edge is directed."""
+    """Returns the value of `--undirected`, or else what Gephi's column `Type` says."""
     table, given = source.table, source.options.undirected
     for cells in table.head(source.picker.called(RELATION_NAMES)):
         values = set(pc.utf8_lower(cells.values).to_pylist()) if cells.is_text else set()
@@ -310,8 +354,8 @@ def _is_undirected(source: OpenTable, relation: int | None, report: Reporter) ->
                 values |= set(pc.utf8_lower(batch[cells.column].as_text()).unique().to_pylist())
             if {"directed", "undirected"} <= values:
                 raise ValueError(
-                    f"By {subject}, only some edges are undirected. Pass --undirected to make "
-                    "them all so, or put each kind into a table of its own."
+                    f"According to {subject}, only some edges are undirected. Pass --undirected "
+                    "to make them all so, or put each kind into a table of its own."
                 )
             given = "undirected" in values
     return bool(given)

@@ -1,4 +1,4 @@
-"""Reading a schema, which describes a graph's tables in YAML."""
+"""This module reads a schema, which describes a graph's tables in YAML."""
 
 import difflib
 from collections.abc import Collection
@@ -20,18 +20,20 @@ from salient.convert.guess.options import (
 )
 from salient.convert.plan import VERSION
 
-# In an entry of edges, these need no prefix.
-_OF_EDGES = {"features": "edge_features", "label": "edge_label", "edge_type": "type"}
+# An entry of edges may use these other spellings of keys.
+_EDGE_ALIASES = {"features": "edge_features", "label": "edge_label", "edge_type": "type"}
 _HELD_OUT_FILES = {"valid_edges": "valid", "test_edges": "test"}
 _NOT_FOR_LABELS = "features", "categorical", "keys", "fill", "scale", "max_categories"
 
 
 class _Mapping(dict[str, Any]):
+    """This is a YAML mapping that remembers its line, for error messages."""
+
     line = 1
 
 
 class _Loader(yaml.BaseLoader):
-    """It keeps every value as text, so that a column named `no` or `010` stays so."""
+    """This loader keeps every value as text, so that a column may be named `no` or `010`."""
 
     def construct_scalar(self, node: Any) -> Any:
         return "" if node.value in ("~", "null") and not node.style else node.value
@@ -44,6 +46,7 @@ class _Loader(yaml.BaseLoader):
 
 
 def read_schema(path: Path, shared: TableOptions, like: Path | None = None) -> Schema:
+    """Returns the schema in a YAML file. `shared` and `like` come from the command's flags."""
     if not path.is_file():
         raise FileNotFoundError(f"{path} does not exist, or is not a file.")
     reader, document = _Reader(path), read_yaml(path, _Loader)
@@ -64,6 +67,8 @@ def read_schema(path: Path, shared: TableOptions, like: Path | None = None) -> S
 
 
 class _Reader:
+    """This class turns the parsed YAML of a schema into entries, and checks their keys."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
 
@@ -77,18 +82,21 @@ class _Reader:
         return self._entry(given, "".join(self._texts(given, "node")) or None)
 
     def edges(self, table: Any) -> list[Entry]:
-        """The files of its held-out links become entries of their own."""
+        """Returns the entry of an edge table, followed by one for each held-out split's files."""
         keys = ["file", "type", *_HELD_OUT_FILES, *(key for key in KEYS if key not in NODE_KEYS)]
-        given = self.mapping(table, keys, _OF_EDGES)
-        parts = self._texts(given, "type")
-        held = {split: self.files(given, key) for key, split in _HELD_OUT_FILES.items()}
-        entry = self._entry(given, parts[0].split(",") if len(parts) == 1 else parts or None)
-        return [entry, *(entry.holding_out(split, files) for split, files in held.items() if files)]
+        given = self.mapping(table, keys, _EDGE_ALIASES)
+        words = self._texts(given, "type")
+        held_out = {split: self.files(given, key) for key, split in _HELD_OUT_FILES.items()}
+        entry = self._entry(given, words[0].split(",") if len(words) == 1 else words or None)
+        return [
+            entry,
+            *(entry.holding_out(split, files) for split, files in held_out.items() if files),
+        ]
 
     def mapping(
         self, value: Any, keys: Collection[str] = (), renames: dict[str, str] | None = None
     ) -> _Mapping:
-        """It may have any keys, unless `keys` lists them."""
+        """Returns a YAML mapping with normalised keys. If `keys` is given, it refuses others."""
         result, renames = _Mapping(), renames or {}
         if value and not isinstance(value, _Mapping):
             raise ValueError(
@@ -118,9 +126,11 @@ class _Reader:
             raise self._fault(given, str(error)) from None
 
     def files(self, given: _Mapping, key: str) -> tuple[Path, ...]:
+        """Removes `key` from the mapping, and returns its paths, which start at the schema."""
         return tuple(self._path.parent / user_path(text) for text in self._texts(given, key))
 
     def _texts(self, given: _Mapping, key: str) -> list[str]:
+        """Removes `key` from the mapping, and returns its value as a list of strings."""
         texts = _items(given.pop(key, None))
         if not all(isinstance(text, str) for text in texts):
             raise self._fault(given, f"{key} must be text, or a list of it.")
@@ -131,4 +141,7 @@ class _Reader:
 
 
 def _items(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value] if value else []
+    """Returns a YAML value as a list, which is empty if the value is."""
+    if isinstance(value, list):
+        return value
+    return [value] if value else []

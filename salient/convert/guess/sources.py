@@ -1,4 +1,4 @@
-"""Opening the entries of a schema, so that their columns can be looked at."""
+"""This module opens the entries of a schema as tables, so that their columns can be examined."""
 
 import contextlib
 import dataclasses
@@ -13,7 +13,7 @@ from salient.convert.formats.opening import open_table
 from salient.convert.formats.table import Table
 from salient.convert.guess.files import plan_files
 from salient.convert.guess.header import UnclearHeaderError
-from salient.convert.guess.non_tables import check_layout
+from salient.convert.guess.non_tables import require_edge_rows
 from salient.convert.guess.options import EDGE_KEYS, NODE_KEYS, Entry, TableOptions
 from salient.convert.guess.picker import ColumnPicker
 from salient.convert.names import simplify
@@ -29,13 +29,13 @@ _MOST_BYTES_WITH_FOOTER = 64 << 20
 
 @dataclass
 class OpenTable:
-    """An entry whose table is open."""
+    """This is a schema's entry together with its open table and the use of its columns."""
 
     entry: Entry
     files: tuple[FilePlan, ...]
     picker: ColumnPicker
     options: TableOptions
-    """These are its own, over the shared ones."""
+    """These are the entry's options, with those for all tables as defaults."""
     like: Columns | None = None
 
     @property
@@ -46,7 +46,8 @@ class OpenTable:
     def earlier_labels(self) -> Labels | None:
         return None if self.like is None else self.like.labels
 
-    def shares_rows_with(self, other: "OpenTable") -> bool:
+    def has_same_rows_as(self, other: "OpenTable") -> bool:
+        """Returns whether both entries read the same files, with the same columns."""
         paths = [[file.path.resolve() for file in source.files] for source in (self, other)]
         is_alike = self.table.names == other.table.names and not self.table.is_array
         return paths[0] == paths[1] and is_alike
@@ -54,24 +55,30 @@ class OpenTable:
 
 @dataclass(frozen=True)
 class Opener:
+    """This class opens entries as tables, which stay readable until `stack` closes."""
+
     workspace: Workspace
     stack: contextlib.ExitStack
 
     def open(self, entry: Entry, rows: RowKind, options: TableOptions) -> OpenTable:
+        """Returns the entry's table, after finding its files' formats and dropping any footer."""
         options = options.but(**dict.fromkeys(NODE_KEYS if rows == "edges" else EDGE_KEYS))
         types = [end for end in ends(entry.type) if end] if rows == "edges" else []
         known = [*types, *(f"{end} id" for end in types)]
         try:
             files = plan_files(entry.files, rows, options, self.workspace.report, known)
         except UnclearHeaderError:
-            if rows == "edges":  # That may be because it is no table at all.
-                check_layout(self.open(entry, rows, options.but(header=False)).table)
+            if rows == "edges":  # The header may be unclear because the file is not a table.
+                require_edge_rows(self.open(entry, rows, options.but(header=False)).table)
             raise
         files = tuple(self._without_footer(file, options) for file in files)
-        return self._source(entry, files, options)
+        return self._open_files(entry, files, options)
 
     def open_nodes(self, entries: list[tuple[Entry, TableOptions]]) -> list[OpenTable]:
-        """Tables with the same columns list more nodes, and the others more about the same."""
+        """Opens the node entries, merging those with the same type, options and columns.
+
+        Merged entries list different nodes. The others give more columns for the same nodes.
+        """
         groups: dict[Any, list[OpenTable]] = {}
         for number, (entry, options) in enumerate(entries):
             is_alone = [other.type for other, _ in entries].count(entry.type) == 1
@@ -86,26 +93,29 @@ class Opener:
             paths = tuple(itertools.chain(*(source.entry.files for source in group)))
             files = tuple(itertools.chain(*(source.files for source in group)))
             first, entry = group[0], dataclasses.replace(group[0].entry, files=paths)
-            sources.append(self._source(entry, files, first.options) if group[1:] else first)
+            if len(group) > 1:
+                sources.append(self._open_files(entry, files, first.options))
+            else:
+                sources.append(first)
         return sources
 
     def _open_array(self, entry: Entry, options: TableOptions) -> OpenTable:
-        """It is one of several, so it is one column, and its file's name says what for."""
+        """Opens one of a node type's several `.npy` files as a column named after the file."""
         name = entry.files[0].stem
         if options.label is None and "label" in simplify(name):
             options = options.but(label=(name,))
         files = plan_files(entry.files, "nodes", TableOptions(), self.workspace.report)
         named = tuple(dataclasses.replace(file, column_name=name) for file in files)
-        return self._source(entry, named, options)
+        return self._open_files(entry, named, options)
 
-    def _source(
+    def _open_files(
         self, entry: Entry, files: tuple[FilePlan, ...], options: TableOptions
     ) -> OpenTable:
         table = open_table(entry.files[0], files, self.workspace, self.stack)
         return OpenTable(entry, files, ColumnPicker(table), options)
 
     def _without_footer(self, file: FilePlan, options: TableOptions) -> FilePlan:
-        """A spreadsheet's last row may hold the totals of the others."""
+        """Returns the file's plan with its last row skipped, if that row is a footer of totals."""
         if file.dialect is None or file.format != "text" or options.footer is False:
             return file
         is_small = file.path.stat().st_size <= _MOST_BYTES_WITH_FOOTER
@@ -133,9 +143,9 @@ class Opener:
 
 
 def _ends_with_sums(table: Table) -> bool:
-    """Tells whether the last number of any column is the sum of the others."""
+    """Returns whether the last number of some column is the sum of those above it."""
     head = table.head(range(1, len(table.names)))
-    for column in [cells.column for cells in head if numbers.numeric_share(cells) == 1][:8]:
+    for column in [cells.column for cells in head if numbers.numeric_fraction(cells) == 1][:8]:
         with contextlib.suppress(ValueError):
             blocks = [numbers.read_numbers(batch[column]) for batch in table.batches([column])]
             values = np.concatenate(blocks)

@@ -1,4 +1,4 @@
-"""Giving each table the split that the options ask to be made."""
+"""This module plans the splits that `--make-split`, `--hold-out` and `--split-at` ask for."""
 
 from dataclasses import replace
 from typing import TypeVar
@@ -7,13 +7,17 @@ from salient.convert.guess.options import TableOptions
 from salient.convert.plan import SplitPlan, TablePlan
 from salient.graph.moments import read_moment
 
-Table = TypeVar("Table", bound=TablePlan)
+PlanT = TypeVar("PlanT", bound=TablePlan)
 
 
 def with_made_split(
-    plan: Table, options: TableOptions, fractions: tuple[float, float] | None, unit: str | None
-) -> Table:
-    """`fractions` are those of `--make-split` or `--hold-out`, whichever applies to the table."""
+    plan: PlanT, options: TableOptions, fractions: tuple[float, float] | None, unit: str | None
+) -> PlanT:
+    """Returns the plan with the split that the options ask for, if they ask for one.
+
+    `fractions` are those of `--make-split` or `--hold-out`, whichever applies to the table. `unit`
+    is the store's unit of time.
+    """
     if fractions is not None and options.split_at:
         raise ValueError(
             f"{plan.sources[0]}: --split-at cannot be combined with --make-split or --hold-out."

@@ -1,4 +1,4 @@
-"""Finding a table's column of times, the format of its dates, and one unit for the whole store."""
+"""This module finds a table's time column, its date format, and one time unit for the store."""
 
 import itertools
 import re
@@ -42,7 +42,7 @@ def find_time_column(picker: ColumnPicker) -> int | None:
         may_be_times = cells.is_text or has_date_type(cells)
         is_named = _NAMED_AS_TIME.fullmatch(table.names[cells.column]) is not None
         if (may_be_times or is_named) and (filled := numbers.filled_of(cells)) is not None:
-            is_numeric = numbers.numeric_share(filled) == 1
+            is_numeric = numbers.numeric_fraction(filled) == 1
             if (is_named and _unix_unit(filled)) if is_numeric else looks_like_dates(filled):
                 found.append(cells.column)
     if len(found) > 1:
@@ -55,7 +55,10 @@ def find_time_column(picker: ColumnPicker) -> int | None:
 
 
 def plan_time(table: Table, column: int, options: TableOptions, earlier: str | None) -> TimePlan:
-    """`earlier` is the format of the dates in the store of `--like`."""
+    """Returns the format and unit of a time column.
+
+    `earlier` is the format of the dates in the store of `--like`.
+    """
     first = numbers.first_filled(table, table.head([column]))
     if first is None:
         return TimePlan(column)
@@ -65,14 +68,18 @@ def plan_time(table: Table, column: int, options: TableOptions, earlier: str | N
 
 
 def find_date_format(first: Cells, earlier: str | None = None) -> str:
-    """`first` has the first filled cells of a column of dates."""
+    """Returns a `strptime` format that fits every date of a column, or one of `DATE_ORDERS`.
+
+    `first` has the column's first cells that are not missing. `earlier` is the format in the store
+    of `--like`, which decides if the day cannot be told from the month.
+    """
     if (
         not first.is_text
         or not pc.match_substring_regex(first.values[:1], _DAY_AND_MONTH)[0].as_py()
     ):
         return ISO
     order = _find_order(first, earlier)
-    import pandas as pd  # It is slow to import.
+    import pandas as pd  # pandas is slow to import.
 
     # An exact format reads many times faster, if every row has it.
     with warnings.catch_warnings():
@@ -83,7 +90,7 @@ def find_date_format(first: Cells, earlier: str | None = None) -> str:
     shape = f"^{re.sub(r'[0-9]+', '[0-9]+', re.escape(first.values[0].as_py()))}$"
     shape = shape.replace("\\ ", " ").replace("AM", "[AP]M").replace("PM", "[AP]M")
     is_uniform = all(
-        pc.all(pc.match_substring_regex(a.values, shape)).as_py() for a in _filled(first)
+        pc.all(pc.match_substring_regex(cells.values, shape)).as_py() for cells in _filled(first)
     )
     return str(exact) if is_uniform else order
 
@@ -121,7 +128,7 @@ def common_unit(tables: Sequence[tuple[TablePlan, Table]], earlier: str | None) 
 
 
 def _find_order(first: Cells, earlier: str | None) -> str:
-    """The whole column may be needed to tell the day from the month."""
+    """Returns whether the day or the month comes first, which may take the whole column."""
     order: str | None = None
     unclear: ValueError | None = None
     for cells in _filled(first):
@@ -129,19 +136,21 @@ def _find_order(first: Cells, earlier: str | None) -> str:
         cells, found = cells.take(np.flatnonzero(found.is_valid())), found.drop_null()
         if len(cells) == 0:
             continue
-        a, b = (np.asarray(found.field(name).cast(pa.int64())) for name in ("first", "second"))
+        leading, trailing = (
+            np.asarray(found.field(name).cast(pa.int64())) for name in ("first", "second")
+        )
         marks, years = np.asarray(found.field("mark")), pc.utf8_length(found.field("year"))
         may_start_with_year = (marks == "-") & (np.asarray(years) == 2)
         cells.require(
             ~may_start_with_year, f"which could have the year first or last. {FORMAT_ADVICE}"
         )
-        if order is None and (is_clear := np.maximum(a, b) > 12).any():
-            order = DAY_FIRST if a[is_clear.argmax()] > 12 else MONTH_FIRST
+        if order is None and (is_clear := np.maximum(leading, trailing) > 12).any():
+            order = DAY_FIRST if leading[is_clear.argmax()] > 12 else MONTH_FIRST
         if order is not None:
             problem = f"but other rows have day and month the other way round. {FORMAT_ADVICE}"
-            cells.require((b if order == DAY_FIRST else a) <= 12, problem)
+            cells.require((trailing if order == DAY_FIRST else leading) <= 12, problem)
         # Nobody writes the month first with dots.
-        elif unclear is None and (is_unclear := (a != b) & (marks != ".")).any():
+        elif unclear is None and (is_unclear := (leading != trailing) & (marks != ".")).any():
             problem = f"which could have the day or the month first. {FORMAT_ADVICE}"
             unclear = cells.fault(int(is_unclear.argmax()), problem)
     if order is None and earlier not in (None, ISO):
@@ -152,18 +161,20 @@ def _find_order(first: Cells, earlier: str | None) -> str:
 
 
 def _filled(first: Cells) -> Iterator[Cells]:
-    """Yields all the filled cells of that column."""
+    """Yields, as text, all the cells that are not missing in the column of `first`."""
     for batch in first.table.batches([first.column]):
         if (cells := numbers.filled_of(batch[first.column])) is not None:
             yield replace(cells, values=cells.as_text())
 
 
 def _magnitude(cells: Cells) -> float:
+    """Returns the typical size of the numbers: their median's absolute value, plus 1."""
     known = numbers.read_numbers(cells.take(np.flatnonzero(numbers.looks_numeric(cells))))
     return abs(float(np.median(known))) + 1
 
 
 def _unix_unit(cells: Cells) -> str | None:
+    """Returns the unit in which the numbers would be plausible Unix times, or None."""
     if pa.types.is_nested(cells.values.type) or not np.isfinite(size := _magnitude(cells)):
         return None
     return next(

@@ -1,4 +1,4 @@
-"""Giving every entry of a schema its type of nodes or of edges."""
+"""This module gives every entry of a schema its node type or edge type."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -13,7 +13,10 @@ _NODE = "node"
 
 
 def with_types(schema: Schema, triples_type: str | None) -> Schema:
-    """Either every entry has a type, or none has. `triples_type` is that of an earlier store."""
+    """Returns the schema with types filled in, so that every entry has one or none does.
+
+    `triples_type` is the node type of the store of `--like`, if that was made from triples.
+    """
     named = list(dict.fromkeys(entry.type for entry in schema.nodes if entry.type))
     edges = []
     for entry in schema.edges:
@@ -45,15 +48,27 @@ def with_types(schema: Schema, triples_type: str | None) -> Schema:
 def label_type(
     labels: OpenTable, types: Collection[NodeType], nodes: Sequence[OpenTable]
 ) -> NodeType:
-    """Without a `node`, it is the only type after which a column of the labels is named."""
+    """Returns the node type that a table of labels is about.
+
+    Unless the user names it, it is the only type whose name or id column matches a column of that
+    table.
+    """
     if None in types:
         return None
     if (named := labels.entry.type) is not None:
-        found = [key for key in types if key == named]
+        found = [node_type for node_type in types if node_type == named]
     else:
-        id_names = [(a.entry.type, name) for a in nodes for name in a.options.listed("id")]
-        found = [key for key in types if len(types) == 1 or called_after(labels.picker, str(key))]
-        found = found or list({key for key, name in id_names if labels.picker.has(name)})
+        id_names = [
+            (source.entry.type, name) for source in nodes for name in source.options.listed("id")
+        ]
+        found = [
+            node_type
+            for node_type in types
+            if len(types) == 1 or called_after(labels.picker, str(node_type))
+        ]
+        found = found or list(
+            {node_type for node_type, name in id_names if labels.picker.has(name)}
+        )
     if len(found) != 1:
         raise ValueError(
             f"The labels in {labels.table.path} must be of one of the node types {list(types)}. "
