@@ -1,1 +1,1 @@
-"""Turning streams of nodes and edges into a store, in bounded memory."""
+"""This package turns streams of nodes and edges into a store, in bounded memory."""

@@ -1,4 +1,4 @@
-"""What a reader of some file format fills a store through."""
+"""This module defines the `Builder`, through which the reader of each format fills a store."""
 
 import contextlib
 import dataclasses
@@ -32,7 +32,7 @@ from salient.store.publishing import publish
 from salient.store.scanning import FeatureScan
 from salient.store.writing import StoreWriter, provenance
 
-# A label, a year or time, and a place in a split.
+# A node may also have a label, a year or time, and an entry in a split.
 _OTHER_BYTES_PER_NODE = 24
 
 
@@ -40,7 +40,7 @@ _OTHER_BYTES_PER_NODE = 24
 def build_store(
     destination: Path, options: ConvertOptions, overwrite: bool, report: Reporter | None = None
 ) -> Iterator["Builder"]:
-    """The store appears at `destination` when the block ends, unless it fails."""
+    """Yields a `Builder`, whose store appears at `destination` if the block ends without error."""
     memory, report = working_memory(options.max_memory), report or Reporter()
     waiting = f"Waiting for another process that is writing {destination}."
     with publish(destination, overwrite, "--overwrite", lambda: report.note(waiting)) as staging:
@@ -51,8 +51,8 @@ def build_store(
         builder.encode_features()
         if options.parts is not None:
             manifest = builder.manifest
-            has_features = any(FeatureScan.of(writer.folder, each) for each in manifest.nodes)
-            builder.expect(sum(each.count for each in manifest.nodes), has_features=has_features)
+            has_features = any(FeatureScan.of(writer.folder, nodes) for nodes in manifest.nodes)
+            builder.expect(sum(nodes.count for nodes in manifest.nodes), has_features=has_features)
             dividing.divide(writer.folder, manifest, staging.store, options, builder.workspace)
             return
         with report.step("Flushing to disk", None):
@@ -60,7 +60,10 @@ def build_store(
 
 
 class Builder:
-    """A node type's attributes come first, and then `add_nodes` for it."""
+    """A builder writes the arrays of a store and collects its manifest.
+
+    For each node type, call `add_features` and `add_attribute` first, and `add_nodes` last.
+    """
 
     def __init__(self, options: ConvertOptions, writer: StoreWriter, workspace: Workspace) -> None:
         self.options = options
@@ -75,19 +78,19 @@ class Builder:
         self._held: dict[object, int] = {}
 
     def record(self, **details: Any) -> None:
-        """Adds to the manifest's account of how the store was made."""
+        """Adds `details` to the manifest's account of how the store was made."""
         self.manifest.made.update(details)
 
     def disk_needed(
         self, num_nodes: int, num_feature_values: int, edges: Sequence[EdgeShape]
     ) -> tuple[int, int]:
-        """At most how many bytes the store takes, and its scratch."""
+        """Returns upper bounds on the bytes of the store and of its scratch files."""
         size, options = num_feature_values * DTYPES[self._dtype].itemsize, self.options
         store, scratch = encoding.disk_needed(
             num_nodes, size, options, self.workspace, moves_rows=options.reorder
         )
         store += num_nodes * _OTHER_BYTES_PER_NODE
-        for shape in (each for given in edges for each in given.under(self.options)):
+        for shape in (stored for given in edges for stored in given.stored_shapes(self.options)):
             count = shape.most_stored(self.options)
             row_bytes = ExternalSorter.row_bytes(shape.dtypes)
             store += count * (row_bytes - 8 + np.dtype(shape.source_dtype).itemsize)
@@ -99,14 +102,20 @@ class Builder:
         return store, scratch
 
     def expect(self, num_nodes: int, *, has_features: bool) -> None:
-        """Refuses at the start what would fail at the end. There may turn out to be more nodes."""
+        """Refuses options that would fail at the end of the conversion.
+
+        `num_nodes` is a lower bound, since more nodes may turn up later.
+        """
         if (flags := self.options.feature_flags()) and not has_features:
             raise ValueError(f"{flags[0]} says how to store the features, but there are none.")
         if self.options.reorder or self.options.parts:
             ordering.require_memory(num_nodes, self.options, self.workspace)
 
     def announce_disk(self, store: int, scratch: int, *, is_exact: bool) -> None:
-        """Says what the conversion needs, and stops it if that is surely not there."""
+        """Reports how much disk is needed.
+
+        If the figures are exact, it also checks the free space.
+        """
         self.workspace.report.note(
             f"This needs {'up to' if is_exact else 'roughly'} {size_text(store + scratch)} of "
             f"disk: {size_text(store)} for the store, and {size_text(scratch)} while it runs."
@@ -115,7 +124,10 @@ class Builder:
             require_disk(self.workspace.scratch, store + scratch, "The conversion")
 
     def require_memory(self, size: int, subject: str) -> None:
-        """For what a reader must hold per node, which no amount of scratch can make smaller."""
+        """Raises a MemoryError if `size` bytes of per-node data do not fit in memory.
+
+        It is for data that cannot be spilled to disk. `subject` is the message's plural subject.
+        """
         if self.options.max_memory is None:
             if size > memory_share():
                 raise MemoryError(f"{subject} take more memory than this machine has.")
@@ -126,7 +138,7 @@ class Builder:
             )
 
     def hold(self, holder: object, size: int, subject: str) -> None:
-        """As `require_memory`, for what stays until the same `holder` gives another size."""
+        """Records that `holder` now keeps `size` bytes, and checks that the total fits."""
         self._held[holder] = size
         self.require_memory(sum(self._held.values()), subject)
 
@@ -147,10 +159,11 @@ class Builder:
         self.add_attribute("x", self._read_dtype, converted())
 
     def add_attribute(self, name: str, dtype: str, blocks: Iterable[Array]) -> None:
+        """Writes the blocks as an attribute of the node type that `add_nodes` will add next."""
         blocks = iter(blocks)
         if (first := next(blocks, None)) is not None:
-            waits = name == "x" and self.options.encodes
-            writer = StoreWriter(self.workspace.scratch) if waits else self.writer
+            is_encoded_later = name == "x" and self.options.encodes
+            writer = StoreWriter(self.workspace.scratch) if is_encoded_later else self.writer
             self._attributes[name] = writer.write(
                 f"{self._node_prefix}.{name}",
                 dtype,
@@ -167,17 +180,21 @@ class Builder:
         columns: Columns | None = None,
         split_attributes: Mapping[str, Mapping[str, Array]] | None = None,
     ) -> None:
+        """Adds a node type with its splits and the attributes written since the previous type."""
         if count > MOST_NODES:
-            raise ValueError(f"The graph has {count} nodes, but at most {MOST_NODES} convert.")
+            raise ValueError(
+                f"The graph has {count} nodes, but at most {MOST_NODES} can be converted."
+            )
         prefix = self._node_prefix
         seeds = {}
-        for part, blocks in split.items():
-            name, known = f"{prefix}.split.{part}", (split_attributes or {}).get(part, {})
+        for split_name, blocks in split.items():
+            name = f"{prefix}.split.{split_name}"
+            known = (split_attributes or {}).get(split_name, {})
             attributes = {
                 key: self.writer.write(f"{name}.{key}", rows.dtype.name, [rows], rows.shape[1:])
                 for key, rows in known.items()
             }
-            seeds[part] = StoredSeeds(self.writer.write(name, "int64", blocks), attributes)
+            seeds[split_name] = StoredSeeds(self.writer.write(name, "int64", blocks), attributes)
         ids = None if original_ids is None else self.writer.write_ids(prefix, *original_ids)
         if self.options.encodes and (x := self._attributes.pop("x", None)) is not None:
             self._unencoded[node_type] = FeatureScan.of_plain(self.workspace.scratch, x)
@@ -195,29 +212,38 @@ class Builder:
         held_out: Mapping[str, ReadEdges] | None = None,
         columns: Columns | None = None,
     ) -> None:
-        """`options` are for this type alone. A reverse type gets neither of the last two."""
+        """Writes an edge type, and its reverse type if the options call for one.
+
+        `options` replace the builder's for this type alone. A reverse type gets neither `held_out`
+        nor `columns`.
+        """
         options, edges = options or self.options, self.manifest.edges
-        for each in shape.under(options):
-            if each.type in self._edge_types:
+        for stored in shape.stored_shapes(options):
+            if stored.type in self._edge_types:
                 raise ValueError(
-                    f"There would be two edge types {each.type}. If one is the other's reverse, "
+                    f"There would be two edge types {stored.type}. If one is the other's reverse, "
                     "leave out either that table or --undirected."
                 )
-            self._edge_types.add(each.type)
+            self._edge_types.add(stored.type)
             blocks, prefix, extras = read(), f"edges{len(edges)}", dict[str, Any]()
-            if each.type != shape.type:
-                blocks = (EdgeBlock(b.targets, b.sources, b.attributes) for b in blocks)
+            if stored.type != shape.type:
+                blocks = (
+                    EdgeBlock(block.targets, block.sources, block.attributes) for block in blocks
+                )
             else:
-                extras["columns"] = columns and dataclasses.asdict(columns)
+                extras["columns"] = None if columns is None else dataclasses.asdict(columns)
                 extras["seeds"] = {
-                    part: write_held_out(links, shape.dtypes, f"{prefix}.{part}", self.writer)
-                    for part, links in (held_out or {}).items()
+                    split: write_held_out(links, shape.dtypes, f"{prefix}.{split}", self.writer)
+                    for split, links in (held_out or {}).items()
                 }
-            written = write_edges(each, blocks, prefix, options, self.writer, self.workspace)
+            written = write_edges(stored, blocks, prefix, options, self.writer, self.workspace)
             edges.append(dataclasses.replace(written, **extras))
 
     def encode_features(self) -> None:
-        """They wait in scratch until now, since scales need every row and an order every edge."""
+        """Encodes the features that were left in scratch files.
+
+        This comes last, since int8 scales depend on every row, and reordering on every edge.
+        """
         if self._unencoded:
             self.expect(sum(nodes.count for nodes in self.manifest.nodes), has_features=True)
             encoding.encode_features(

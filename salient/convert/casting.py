@@ -1,4 +1,4 @@
-"""Changing features from one type of float to another."""
+"""This module casts features from one floating-point dtype to another."""
 
 import numpy as np
 import torch
@@ -7,18 +7,22 @@ from torch import Tensor
 from salient._arrays import Array, as_array, as_output
 from salient.store.manifest import DTYPES
 
-# torch casts this many on the calling thread. Its own threads would fight the parser's for cores.
+# torch casts up to this many values on the calling thread. With more, its thread pool would
+# compete with the parser's threads for cores.
 _SERIAL_VALUES = 1 << 15
 
 
 def narrow(origin: str, block: Array, dtype: str) -> Array:
-    """Refuses a value that does not fit. bfloat16 comes out as int16, since NumPy lacks it."""
+    """Casts `block` to `dtype`, and refuses a finite value that would overflow.
+
+    bfloat16 is returned as int16, since NumPy lacks it. `origin` names the source in messages.
+    """
     if block.dtype == np.float32 and dtype == "float32":
         return block
     wide = np.require(block, np.float32 if block.dtype == np.float32 else np.float64, ["C", "W"])
     cast = _cast(torch.from_numpy(wide), DTYPES[dtype])
     largest = torch.finfo(cast.dtype).max
-    # Comparing the extremes is far cheaper than looking for infinities. NaN fails it too.
+    # Comparing the extremes is far cheaper than looking for infinities. NaN also fails the test.
     if wide.size > 0 and not -largest <= wide.min() <= wide.max() <= largest:
         overflows = cast.isinf().numpy() & np.isfinite(wide)
         if overflows.any():
@@ -30,7 +34,7 @@ def narrow(origin: str, block: Array, dtype: str) -> Array:
 
 
 def widen(block: Array, dtype: str) -> Array:
-    """The values of a block of `dtype`, as float32 or wider."""
+    """Returns the values of a block of `dtype` as float32 or wider."""
     if block.itemsize >= 4:
         return block
     tensor = as_output(np.require(block, None, ["C", "W"]), DTYPES[dtype]).tensor
@@ -39,7 +43,7 @@ def widen(block: Array, dtype: str) -> Array:
 
 def _cast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
     cast = torch.empty(tensor.shape, dtype=dtype)
-    pieces = (each.flatten().split(_SERIAL_VALUES) for each in (cast, tensor))
+    pieces = (whole.flatten().split(_SERIAL_VALUES) for whole in (cast, tensor))
     for target, source in zip(*pieces, strict=True):
         target.copy_(source)
     return cast

@@ -1,4 +1,4 @@
-"""Finding clusters of related nodes, by label propagation with a cap on a cluster's size.
+"""This module clusters related nodes, by label propagation with a cap on a cluster's size.
 
 Each sweep reads the edges from start to end, so they need not fit in memory.
 """
@@ -15,9 +15,9 @@ from salient.graph.index import id_dtype
 from salient.graph.topology import NodeType, Topology, ends
 
 SWEEPS = 10
-# Of each type of edge. It bounds the time that a node takes.
+# At most this many neighbours per edge type vote on a node's label, which bounds the time per node.
 _VOTERS = 16
-# On a cluster's size. It doubles with each sweep, so that small communities form before a label
+# The cap on a cluster's size doubles with each sweep, so that small communities form before a label
 # can flood its neighbours.
 _FIRST_CAP = 16
 _NODES_PER_BLOCK = 1 << 12
@@ -25,7 +25,10 @@ NOBODY = -1
 
 
 def find_clusters(topology: Topology, advance: Advance) -> dict[NodeType, Array]:
-    """A label for each node, the same on every run. `advance` hears of each node in each sweep."""
+    """Returns a cluster label for each node, which is the same on every run.
+
+    `advance` counts every node once per sweep.
+    """
     counts, firsts = topology.num_nodes, _first_numbers(topology)
     total = sum(counts.values())
     labels = np.arange(total, dtype=id_dtype(total))
@@ -40,21 +43,25 @@ def find_clusters(topology: Topology, advance: Advance) -> dict[NodeType, Array]
 
 
 def voter_blocks(topology: Topology, sweep: int, advance: Advance) -> Iterator[tuple[int, Array]]:
-    """The first node of each block, and a row of neighbours, other ones in each sweep, for each of
-    its nodes. Nodes are numbered through all types."""
+    """Yields blocks of nodes, each as its first node and a row of voters for each of its nodes.
+
+    A node's voters are a sample of its neighbours, which differs from sweep to sweep. Nodes are
+    numbered consecutively across all types.
+    """
     firsts = _first_numbers(topology)
     for node_type, count in topology.num_nodes.items():
-        inward = [each for each in topology.indexes if ends(each)[1] == node_type]
+        inward = [key for key in topology.indexes if ends(key)[1] == node_type]
         for start in range(0, count, _NODES_PER_BLOCK):
             stop = min(start + _NODES_PER_BLOCK, count)
             voters = np.empty((len(inward), stop - start, _VOTERS), np.int64)
-            for edge_type, own in zip(inward, voters, strict=True):
+            for edge_type, of_type in zip(inward, voters, strict=True):
                 index, shift = topology.indexes[edge_type].native(), firsts[ends(edge_type)[0]]
-                _native.choose_voters(index, start, _VOTERS, shift, sweep / SWEEPS, own.ravel())
+                _native.choose_voters(index, start, _VOTERS, shift, sweep / SWEEPS, of_type.ravel())
             yield firsts[node_type] + start, voters.swapaxes(0, 1).reshape(stop - start, -1)
             advance(stop - start)
 
 
 def _first_numbers(topology: Topology) -> dict[NodeType, int]:
+    """Returns the number of each type's first node, if nodes are numbered across all types."""
     counts = topology.num_nodes
     return dict(zip(counts, itertools.accumulate(counts.values(), initial=0), strict=False))

@@ -1,4 +1,4 @@
-"""Compressing rows in chunks that can each be read alone."""
+"""This module compresses rows in chunks that can be read independently."""
 
 import functools
 from collections.abc import Iterable, Iterator
@@ -13,18 +13,20 @@ from salient.store.writing import StoreWriter
 
 # Reading one row costs its whole chunk, and smaller chunks compress worse.
 _CHUNK_BYTES = 8 << 10
-# A chunk's offset, and what zstd adds to 8 KiB that it cannot compress.
+# This covers a chunk's offset, and the bytes that zstd adds to 8 KiB that it cannot compress.
 _CHUNK_OVERHEAD = 32
 
 
 def most_compressed_bytes(size: int) -> int:
-    """A chunk is over half full, unless it is the last."""
+    """Returns an upper bound on the compressed size of `size` bytes of rows."""
+    # Every chunk but the last is over half full.
     return size + _CHUNK_OVERHEAD * (2 * size // _CHUNK_BYTES + 1)
 
 
 def write_chunks(
     writer: StoreWriter, name: str, blocks: Iterable[Array], row_bytes: int, level: int
 ) -> tuple[ArrayFile, Chunks]:
+    """Writes the rows compressed, and returns their file and the index of its chunks."""
     rows = max(1, _CHUNK_BYTES // row_bytes)
     compress = functools.partial(_compress, rows=rows, level=level)
     with writer.open(name, "uint8") as values, writer.open(f"{name}.offsets", "int64") as offsets:
@@ -36,7 +38,7 @@ def write_chunks(
 
 
 def _whole_chunks(blocks: Iterable[Array], rows: int) -> Iterator[Array]:
-    """The same rows, in blocks of which only the last may end within a chunk."""
+    """Regroups the rows into blocks of whole chunks, except that the last may be shorter."""
     rest = None
     for block in blocks:
         held = block if rest is None else np.concatenate([rest, block])

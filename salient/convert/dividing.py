@@ -1,4 +1,7 @@
-"""Dividing a store into parts, each with all but `x`, and its own rows of that."""
+"""This module divides a store into the parts of `--parts`.
+
+Each part has the rows of `x` for the nodes that it owns, and all of every other array.
+"""
 
 import contextlib
 import dataclasses
@@ -21,10 +24,12 @@ from salient.store.writing import StoreWriter
 def divide(
     whole: Path, manifest: Manifest, folder: Path, options: ConvertOptions, workspace: Workspace
 ) -> None:
-    """Fills `folder` with the parts of the store at `whole`. What they share is hard links, where
-    the file system allows."""
+    """Fills `folder` with the parts of the store at `whole`.
+
+    Files that all parts have in common are hard links, where the file system allows.
+    """
     count, topology = options.parts or 1, ordering.map_topology(whole, manifest)
-    scans = {each.type: FeatureScan.of(whole, each) for each in manifest.nodes}
+    scans = {nodes.type: FeatureScan.of(whole, nodes) for nodes in manifest.nodes}
     size = sum(scan.features.values.size for scan in filter(None, scans.values()))
     require_disk(folder, size, "Writing the parts")
     total = partitioning.SWEEPS * sum(topology.num_nodes.values())
@@ -33,7 +38,7 @@ def divide(
             topology, ordering.seed_masks(whole, manifest), count, advance
         )
     writers = [StoreWriter(part_folder(folder, number)) for number in range(count)]
-    common = [without_features(each) if scans[each.type] else each for each in manifest.nodes]
+    common = [without_features(nodes) if scans[nodes.type] else nodes for nodes in manifest.nodes]
     shared = list(dataclasses.replace(manifest, nodes=common).arrays())
     shared += filter(None, (scan.features.scales for scan in filter(None, scans.values())))
     for writer in writers:
@@ -42,26 +47,32 @@ def divide(
             if not writer.link(path):
                 writer.copy(path)
 
-    sections = []
+    nodes_by_type = []
     for number, nodes in enumerate(common):
         name, of_type = f"nodes{number}", owners[nodes.type]
-        files = [each.write(f"{name}.owners", "uint8", [of_type]) for each in writers]
+        files = [writer.write(f"{name}.owners", "uint8", [of_type]) for writer in writers]
         shares = map(Share, files, np.bincount(of_type, minlength=count).tolist())
-        own = [dataclasses.replace(nodes, share=share) for share in shares]
+        by_part = [dataclasses.replace(nodes, share=share) for share in shares]
         if (scan := scans[nodes.type]) is not None:
-            features = _deal(scan, of_type, writers, f"{name}.x", options.level, workspace)
-            own = [dataclasses.replace(n, features=x) for n, x in zip(own, features, strict=True)]
-        sections.append(own)
+            features = _write_features(
+                scan, of_type, writers, f"{name}.x", options.level, workspace
+            )
+            by_part = [
+                dataclasses.replace(owned, features=x)
+                for owned, x in zip(by_part, features, strict=True)
+            ]
+        nodes_by_type.append(by_part)
     identity = xxhash.xxh3_64(manifest.to_text().encode())
-    for each in owners.values():
-        identity.update(each.tobytes())
+    for of_type in owners.values():
+        identity.update(of_type.tobytes())
     with workspace.report.step("Flushing to disk", None):
         for number, writer in enumerate(writers):
-            part, own = Part(number, count, identity.hexdigest()), [s[number] for s in sections]
-            writer.finish(dataclasses.replace(manifest, nodes=own, part=part))
+            part = Part(number, count, identity.hexdigest())
+            part_nodes = [by_part[number] for by_part in nodes_by_type]
+            writer.finish(dataclasses.replace(manifest, nodes=part_nodes, part=part))
 
 
-def _deal(
+def _write_features(
     scan: FeatureScan,
     owners: Array,
     writers: list[StoreWriter],
@@ -69,12 +80,12 @@ def _deal(
     level: int | None,
     workspace: Workspace,
 ) -> Iterator[Features]:
-    """Each part's rows, which keep their stored order."""
+    """Writes each part's rows of `x` in their stored order, and yields each part's `Features`."""
     x, row_of = scan.features, scan.row_of()
     by_row = owners if row_of is None else owners[ordering.inverse(row_of)]
     targets = writers if level is None else [StoreWriter(workspace.scratch)] * len(writers)
-    names = [name if level is None else f"part{n}.{name}" for n in range(len(writers))]
-    plain = _split(scan, by_row, targets, names, workspace)
+    names = [name if level is None else f"part{number}.{name}" for number in range(len(writers))]
+    plain = _distribute_rows(scan, by_row, targets, names, workspace)
     for number, (writer, values) in enumerate(zip(writers, plain, strict=True)):
         chunks = order = None
         if level is not None:
@@ -87,14 +98,14 @@ def _deal(
         yield dataclasses.replace(x, values=values, row_of=order, chunks=chunks)
 
 
-def _split(
+def _distribute_rows(
     scan: FeatureScan,
     owners: Array,
     writers: list[StoreWriter],
     names: list[str],
     workspace: Workspace,
 ) -> list[ArrayFile]:
-    """In one pass over the stored rows, of which each has an entry in `owners`."""
+    """Copies each stored row to its owner's file in one pass. `owners` is indexed by stored row."""
     x, done = scan.features, 0
     with contextlib.ExitStack() as stack:
         advance = stack.enter_context(workspace.report.step("Dividing x", scan.count))
@@ -107,4 +118,4 @@ def _split(
             for number in np.unique(of_block):
                 files[number].append(block[of_block == number])
             advance(len(block))
-    return [each.entry for each in files]
+    return [file.entry for file in files]

@@ -1,4 +1,4 @@
-"""From edges in any order to a store's index."""
+"""This module turns edges in any order into a store's CSC index."""
 
 import contextlib
 import enum
@@ -20,24 +20,24 @@ from salient.store.writing import ArrayWriter, StoreWriter
 
 WEIGHT, TIME, LABEL, FEATURES, ID = "edge_weight", "edge_time", "edge_label", "edge_attr", "edge_id"
 MOST_NODES = 2**32 - 1
-"""Of one type, so that an edge's two ends make one 64-bit sort key."""
+"""A node type has at most this many nodes, so that an edge's ends fit one 64-bit sort key."""
 
 _NODES_PER_BLOCK = 1 << 19
 _SHIFT = np.uint64(32)
 
 
 class EdgeBlock(NamedTuple):
-    """Dense ids that are in range."""
+    """A block holds some edges, whose ends are dense node numbers already known to be in range."""
 
     sources: Array
     targets: Array
     attributes: ColumnArrays
     is_one_way: Array | None = None
-    """These edges get no reverse."""
+    """This mask marks the edges that get no reverse."""
 
 
 class Reverses(enum.Enum):
-    """Which edges stand for themselves and for their reverse."""
+    """This says which edges are stored in both directions."""
 
     NONE = enum.auto()
     ALL = enum.auto()
@@ -46,17 +46,17 @@ class Reverses(enum.Enum):
 
 @dataclass(frozen=True)
 class EdgeShape:
-    """What is known of one type's edges before they are read."""
+    """A shape is what is known of one type's edges before they are read."""
 
     type: EdgeType
     count: int
     num_sources: int
     num_targets: int
     dtypes: Mapping[str, Any] = field(default_factory=dict)
-    """Of the attributes' rows."""
+    """This has the dtype of one row of each attribute."""
     reverses: Reverses = Reverses.NONE
     has_reverse_type: bool = False
-    """Whether its reverses are a type of their own even if it joins a type to itself."""
+    """If this is set, reverses form their own edge type even when both ends have one node type."""
 
     @property
     def joins_one_type(self) -> bool:
@@ -67,8 +67,11 @@ class EdgeShape:
     def source_dtype(self) -> str:
         return np.dtype(id_dtype(self.num_sources)).name
 
-    def under(self, options: ConvertOptions) -> list["EdgeShape"]:
-        """The types that it becomes. As in PyG, the reverses of `rel` are `rev_rel`."""
+    def stored_shapes(self, options: ConvertOptions) -> list["EdgeShape"]:
+        """Returns the shapes of the edge types that are stored for this one under `options`.
+
+        As in PyG, the reverse type of `rel` is `rev_rel`.
+        """
         if not options.undirected:
             return [self]
         if self.type is None or (self.joins_one_type and not self.has_reverse_type):
@@ -80,6 +83,7 @@ class EdgeShape:
         return [self, EdgeShape(reverse, self.count, self.num_targets, self.num_sources, dtypes)]
 
     def most_stored(self, options: ConvertOptions) -> int:
+        """Returns an upper bound on the stored edges, counting added reverses and self-loops."""
         loops = self.num_targets if options.self_loops and self.joins_one_type else 0
         return self.count * (1 if self.reverses is Reverses.NONE else 2) + loops
 
@@ -95,31 +99,37 @@ def write_edges(
     writer: StoreWriter,
     workspace: Workspace,
 ) -> Edges:
-    """Orders the edges by target and then source. `e_id` is then a position in the index."""
+    """Sorts the edges by target and then source, and writes their index and attributes.
+
+    An edge's `e_id` is then its position in the index.
+    """
     name = "edges" if shape.type is None else f"{' '.join(shape.type)} edges"
-    tidies = options.undirected and not options.keep_parallel
-    # Events are never merged, but one that is listed both ways is not doubled.
+    removes_duplicates = options.undirected and not options.keep_parallel
+    # Edges with these attributes are distinct events, and are never merged. An event that is
+    # already listed in both directions gets no added reverse.
     are_events = bool({WEIGHT, TIME, LABEL, FEATURES, ID} & shape.dtypes.keys())
-    cancels = tidies and are_events and shape.reverses is not Reverses.NONE
+    drops_mirrored = removes_duplicates and are_events and shape.reverses is not Reverses.NONE
     sorter = ExternalSorter(
-        {**shape.dtypes, IS_ADDED: "bool"} if cancels else shape.dtypes,
+        {**shape.dtypes, IS_ADDED: "bool"} if drops_mirrored else shape.dtypes,
         shape.most_stored(options),
         workspace.sort_bytes,
         workspace.scratch,
-        dict.fromkeys(shape.dtypes, np.minimum) if tidies and not are_events else None,
+        dict.fromkeys(shape.dtypes, np.minimum) if removes_duplicates and not are_events else None,
     )
     loops = _MissingLoops(shape) if options.self_loops and shape.joins_one_type else None
     added = 0
     with workspace.report.step(f"Sorting {name}", shape.count) as advance:
         for block in blocks:
-            sorter.add(rows := _keyed(_with_reverses(block, shape.reverses)))
+            rows = _keyed(_with_reverses(block, shape.reverses))
+            sorter.add(rows)
             added += len(rows[KEY])
             if loops is not None:
                 loops.observe(block)
             advance(len(block.sources))
-        for each in () if loops is None else loops.blocks():
-            sorter.add(_keyed(each))
-            added += len(each.sources)
+        if loops is not None:
+            for block in loops.blocks():
+                sorter.add(_keyed(block))
+                added += len(block.sources)
 
     with contextlib.ExitStack() as stack:
         advance = stack.enter_context(workspace.report.step(f"Indexing {name}", added))
@@ -127,7 +137,9 @@ def write_edges(
         files = _open_arrays(writer, prefix, dtypes, stack)
         offsets, sources = files.pop("offsets"), files.pop("sources")
         ordered = sorter.sorted_blocks()
-        for rows in without_mirrored(ordered, ignored=(LABEL, ID)) if cancels else ordered:
+        if drops_mirrored:
+            ordered = without_mirrored(ordered, ignored=(LABEL, ID))
+        for rows in ordered:
             keys = rows[KEY]
             _append_offsets(offsets, int(keys[-1] >> _SHIFT), keys, sources.rows)
             sources.append(keys.view("<u4")[::2])
@@ -139,7 +151,7 @@ def write_edges(
         count = added - sources.rows
         workspace.report.note(
             f"{count:,} {name} have their reverses listed already."
-            if cancels
+            if drops_mirrored
             else f"Merged {count:,} duplicate {name}."
         )
     attributes = {key: file.entry for key, file in files.items()}
@@ -149,7 +161,7 @@ def write_edges(
 def write_held_out(
     read: ReadEdges, dtypes: Mapping[str, Any], prefix: str, writer: StoreWriter
 ) -> StoredSeeds:
-    """In the order in which they come."""
+    """Writes held-out links as a `[2, links]` array, in the order in which they are read."""
     with contextlib.ExitStack() as stack:
         files = _open_arrays(writer, prefix, {"links": "int64", **dtypes}, stack)
         links = files.pop("links")
@@ -174,22 +186,27 @@ def _open_arrays(
 
 
 def _append_offsets(offsets: ArrayWriter, last_target: int, keys: Array, before: int) -> None:
-    """Up to that of `last_target`, where `before` edges come before the sorted `keys`."""
+    """Extends the offsets up to and including that of `last_target`.
+
+    `keys` are the sorted keys of the current block, and `before` edges come before them.
+    """
     for start in range(offsets.rows, last_target + 1, _NODES_PER_BLOCK):
         targets = np.arange(start, min(start + _NODES_PER_BLOCK, last_target + 1), dtype=np.uint64)
         offsets.append(before + np.searchsorted(keys, targets << _SHIFT))
 
 
 def _keyed(block: EdgeBlock) -> ColumnArrays:
+    """Returns the block's attributes and a sort key with the target in its high 32 bits."""
     halves = np.empty((len(block.sources), 2), "<u4")
     halves[:, 0], halves[:, 1] = block.sources, block.targets
     return {KEY: halves.view("<u8")[:, 0], **block.attributes}
 
 
 def _with_reverses(block: EdgeBlock, reverses: Reverses) -> EdgeBlock:
+    """Returns the block with the reverse edges that `reverses` asks for."""
     if reverses is Reverses.NONE:
         return block
-    # Each follows its edge, so that the order of parallel edges does not depend on the blocks.
+    # A reverse follows its edge, so that the order of parallel edges does not depend on the blocks.
     pairs = (block.sources, block.targets), (block.targets, block.sources)
     sources, targets = (np.stack(pair, 1).ravel() for pair in pairs)
     attributes = {name: column.repeat(2, axis=0) for name, column in block.attributes.items()}
@@ -203,7 +220,9 @@ def _with_reverses(block: EdgeBlock, reverses: Reverses) -> EdgeBlock:
     kept[::2] = True
     if kept.all():
         return EdgeBlock(sources, targets, attributes)
-    return EdgeBlock(sources[kept], targets[kept], {k: v[kept] for k, v in attributes.items()})
+    return EdgeBlock(
+        sources[kept], targets[kept], {name: column[kept] for name, column in attributes.items()}
+    )
 
 
 def _no_label(dtype: Any) -> float:
@@ -211,7 +230,10 @@ def _no_label(dtype: Any) -> float:
 
 
 class _MissingLoops:
-    """For the nodes that have none. Each weighs 1, is as old as any edge, and has no label."""
+    """This makes a self-loop for each node that has none among the observed edges.
+
+    An added loop has the weight 1, the earliest time of any edge, and no label.
+    """
 
     def __init__(self, shape: EdgeShape) -> None:
         self._shape = shape

@@ -1,4 +1,4 @@
-"""Writing `x` in the encoding that a conversion asks for: its dtype, its order, its compression."""
+"""This module writes `x` with the dtype, row order and compression that a conversion asks for."""
 
 import dataclasses
 import functools
@@ -25,12 +25,15 @@ _WORKING_BYTES_PER_VALUE = 8
 def disk_needed(
     count: int, size: int, options: ConvertOptions, workspace: Workspace, *, moves_rows: bool
 ) -> tuple[int, int]:
-    """At most how much store and scratch `count` rows take, given their uncompressed `size`."""
+    """Returns upper bounds on store and scratch bytes, for `count` rows totalling `size`."""
     store = size if options.compress is None else compressing.most_compressed_bytes(size)
-    store += count * np.dtype(id_dtype(count)).itemsize * options.reorder
+    if options.reorder:
+        store += count * np.dtype(id_dtype(count)).itemsize
     scratch = permuting.scratch_bytes(count, size, workspace) if moves_rows else 0
-    if options.parts is not None:  # The whole waits in scratch, as do parts to be compressed.
-        scratch += store + size * (options.compress is not None)
+    if options.parts is not None:
+        scratch += store  # The undivided store is written to scratch first.
+        if options.compress is not None:
+            scratch += size  # Each part's rows wait there until they are compressed.
     return store, scratch
 
 
@@ -41,9 +44,12 @@ def encode_features(
     writer: StoreWriter,
     workspace: Workspace,
 ) -> None:
-    """Gives the manifest's node types the features in `scans`. All else is already written."""
+    """Encodes the features in `scans`, and adds them to the manifest's node types.
+
+    Every other array of the store must already be written.
+    """
     encoders = {key: _Encoder(key, scan, options, workspace) for key, scan in scans.items()}
-    # Before the slow ordering, since this is what finds a value that int8 cannot hold.
+    # Scales come before the slow ordering, so that a value too large for int8 is refused early.
     scales = {key: encoder.find_scales() for key, encoder in encoders.items()}
     rows_of = {key: encoder.old_row_of for key, encoder in encoders.items() if options.reorder}
     if unordered := [key for key, row_of in rows_of.items() if row_of is None]:
@@ -55,13 +61,14 @@ def encode_features(
 
 
 def _with_features(nodes: Nodes, x: Features) -> Nodes:
+    """Returns `nodes` with the features `x`, as an ordinary attribute if they are one array."""
     if list(x.arrays()) == [x.values]:
         return dataclasses.replace(nodes, attributes={"x": x.values} | nodes.attributes)
     return dataclasses.replace(nodes, features=x)
 
 
 class _Encoder:
-    """Of one node type's features."""
+    """An encoder casts, reorders and compresses the features of one node type."""
 
     def __init__(
         self, node_type: NodeType, scan: FeatureScan, options: ConvertOptions, workspace: Workspace
@@ -74,6 +81,7 @@ class _Encoder:
         self._old_scales, self.old_row_of = scan.scales(), scan.row_of()
 
     def find_scales(self) -> Array | None:
+        """Returns the shifts and scales for int8, or None for any other dtype."""
         if self._dtype != "int8":
             return None
         if self._old_dtype == "int8":
@@ -85,6 +93,10 @@ class _Encoder:
     def write(
         self, writer: StoreWriter, name: str, scales: Array | None, row_of: Array | None
     ) -> Features:
+        """Writes the encoded features.
+
+        `row_of` has each node's new row, or is None for node order.
+        """
         workspace, width = self._workspace, self._width
         row = np.dtype((storage_dtype(DTYPES[self._dtype]), (width,)))
         places = self._places(row_of)
@@ -103,18 +115,22 @@ class _Encoder:
         scales_file, row_of_file = (
             None
             if array is None
-            else writer.write(f"{name}.{part}", array.dtype.name, [array], array.shape[1:])
-            for part, array in (("scales", scales), ("row_of", row_of))
+            else writer.write(f"{name}.{suffix}", array.dtype.name, [array], array.shape[1:])
+            for suffix, array in (("scales", scales), ("row_of", row_of))
         )
         return Features(self._dtype, width, values, scales_file, row_of_file, chunks)
 
     def _places(self, row_of: Array | None) -> Array | None:
-        """Where each old row goes, unless it stays. An order is only ever kept, made or undone."""
+        """Returns the new position of each stored row, or None if no row moves.
+
+        An existing order is either kept or undone, and never replaced by another.
+        """
         if self.old_row_of is None:
             return row_of
         return ordering.inverse(self.old_row_of) if row_of is None else None
 
     def _numbered_blocks(self) -> Iterator[tuple[int, Array]]:
+        """Yields each block of stored rows with the number of its first row."""
         rows, start = self._workspace.rows_per_block(_WORKING_BYTES_PER_VALUE * self._width), 0
         for block in self._scan.blocks(rows):
             yield start, block
@@ -128,6 +144,7 @@ class _Encoder:
         return casting.narrow(self._origin, self._floats(numbered[1]), self._dtype)
 
     def _rounded(self, numbered: tuple[int, Array]) -> Array:
+        """Returns the block's values rounded to float16, as float32."""
         start, block = numbered
         half = quantising.rounded(
             self._origin, self._floats(block), lambda row: self._node_in(start + row)
@@ -135,11 +152,13 @@ class _Encoder:
         return casting.widen(half, quantising.ROUNDED_DTYPE)
 
     def _floats(self, block: Array) -> Array:
+        """Returns a stored block's values as float32 or wider, undoing any quantisation."""
         if self._old_scales is None:
             return casting.widen(block, self._old_dtype)
         return casting.widen(quantising.restore(block, self._old_scales), quantising.ROUNDED_DTYPE)
 
     def _node_in(self, row: int) -> int:
+        """Returns the node whose features are in the stored `row`."""
         return row if self.old_row_of is None else int(np.argmax(self.old_row_of == row))
 
 

@@ -1,4 +1,4 @@
-"""Reading a table of nodes or of pairs, by the ids of a store that exists."""
+"""This module reads a table of nodes or node pairs, named by the ids of an existing store."""
 
 import contextlib
 import re
@@ -33,9 +33,10 @@ _NO_DELIMITER = "\x1f"
 def read_nodes(
     path: Path, ends: Sequence[NodeIds], read_time: Callable[[str], int] | None = None
 ) -> tuple[Array, Array | None]:
-    """Returns a row of nodes for each of the one or two `ends`, and perhaps a time for each.
+    """Returns the nodes that the table names, as `[len(ends), rows]`, and perhaps their times.
 
-    There are times if the table has a column named `time`, and `read_time` is given.
+    `ends` has the store's ids for each of the one or two columns. Times are returned if the table
+    has a column named `time` and `read_time` is given.
     """
     if path.suffix == ".npy" and (beside := path.with_suffix(".ids.npy")).is_file():
         path = beside
@@ -67,13 +68,15 @@ def _times(cells: Cells, read_time: Callable[[str], int]) -> Array:
 
 
 def _plan(path: Path, ends: Sequence[NodeIds], report: Reporter) -> tuple[FilePlan, ...]:
-    """The store's ids settle what a converter would have to ask."""
+    """Decides how to read the file, using the store's ids to recognise comments and a header."""
     lines, encoding = [], None
-    with contextlib.suppress(ValueError, OSError):  # It may be no text, or not one file.
+    with contextlib.suppress(ValueError, OSError):  # The path may be binary, or a folder.
         encoding = find_encoding(path, report)
         lines = [line.strip() for line in TextFile(path, encoding).first_lines()]
     marked = [line for line in lines if line.startswith(USUAL_MARKERS)]
-    starts = [a for line in marked for a in (line, *re.split(r"[,;|\t ]", line, maxsplit=1)[:1])]
+    starts = [
+        start for line in marked for start in (line, *re.split(r"[,;|\t ]", line, maxsplit=1)[:1])
+    ]
     comment = "" if (ends[0].find(starts) >= 0).any() else None
     body = [line for line in lines if line and (comment == "" or line not in marked)]
     if encoding is not None and len(ends) == 1 and body:
@@ -108,13 +111,17 @@ def _headers(ends: Sequence[NodeIds]) -> list[set[str]]:
 
 
 def _is_header(cells: Sequence[str], ends: Sequence[NodeIds]) -> bool:
-    """It needs a known name, since a mistyped id must not pass for one."""
+    """Returns whether the first row's `cells` are a header.
+
+    A header needs a known column name, so that a mistyped id does not pass for one.
+    """
     is_named = not set().union(*_headers(ends), {"id"}).isdisjoint(map(simplify, cells))
     pairs = zip(ends, cells, strict=False)
     return is_named and not all(end.find([cell])[0] >= 0 for end, cell in pairs)
 
 
 def _columns(picker: ColumnPicker, ends: Sequence[NodeIds]) -> list[int]:
+    """Returns the column of ids for each end, found by name or else by position."""
     table = picker.table
     # `salient infer` writes these names, whatever the store's columns were called.
     written = [[{"id"}]] if len(ends) == 1 else [[{"id"}, {"candidate"}], [{"src"}, {"dst"}]]
@@ -133,11 +140,13 @@ def _columns(picker: ColumnPicker, ends: Sequence[NodeIds]) -> list[int]:
 
 
 def _nodes(cells: Cells, names: NodeIds) -> Array:
+    """Returns the node that each cell names, and refuses an id that the store lacks."""
     reader = IdReader(as_text=names.are_text)
     cells.require(~reader.is_absent(cells, allows_na=True), "but must hold an id.")
     texts = reader.read(cells).cast(pa.string()).to_pylist()
     nodes = names.find(list(map(from_cell, texts)))
-    if len(missing := np.flatnonzero(nodes < 0)) > 0:  # The apostrophe may be the id's own.
+    missing = np.flatnonzero(nodes < 0)
+    if len(missing) > 0:  # A leading apostrophe may belong to the id, and not be an escape.
         nodes[missing] = names.find([texts[row] for row in missing])
     if (nodes < 0).any():
         row, advice = int((nodes < 0).argmax()), ""

@@ -1,4 +1,4 @@
-"""The Illinois Graph Benchmark's folders of `.npy` files (Khatua et al., 2023)."""
+"""This module converts the Illinois Graph Benchmark's `.npy` files (Khatua et al., 2023)."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -18,16 +18,16 @@ from salient.convert.workspace import Workspace
 
 _FEATURES, _EDGES, _USUAL_LABELS = "node_feat.npy", "edge_index.npy", "node_label_19"
 _WIDTH = 1024
-# In the full graph, only the papers before these have labels.
+# In the full graph, only this many papers have labels, and they come first.
 _LABELLED = {
     (269_346_174, "node_label_19"): 227_130_858,
-    (269_346_174, "node_label_2K"): 153_383_374,  # IGB's own count, 157,675,969, takes in zeros.
+    (269_346_174, "node_label_2K"): 153_383_374,  # IGB's own count, 157,675,969, includes zeros.
 }
 
 
 @dataclass(frozen=True)
 class _Range:
-    """A part of the split, as a matrix of one column."""
+    """A range of nodes is one split, presented as a `Matrix` of one column."""
 
     location: Path
     start: int
@@ -36,7 +36,8 @@ class _Range:
     scratch_bytes: int = 0
 
     def blocks(self, workspace: Workspace) -> Iterator[Array]:
-        for first in range(self.start, self.stop, step := workspace.rows_per_block(8)):
+        step = workspace.rows_per_block(8)
+        for first in range(self.start, self.stop, step):
             yield np.arange(first, min(first + step, self.stop))[:, None]
 
 
@@ -47,9 +48,9 @@ def is_igb(path: Path) -> bool:
 def convert_igb(
     path: Path, destination: Path, options: ConvertOptions, label: str | None, *, overwrite: bool
 ) -> None:
-    """`label` names the file of labels."""
+    """Converts the IGB dataset at `path` into a store. `label` names the file of labels."""
     root = _root(path)
-    triplets = [each.parent.name.split("__") for each in sorted(root.glob(f"*__*__*/{_EDGES}"))]
+    triplets = [file.parent.name.split("__") for file in sorted(root.glob(f"*__*__*/{_EDGES}"))]
     names = sorted({end for triplet in triplets for end in (triplet[0], triplet[-1])})
     is_hetero = len(triplets) > 1
     nodes = {name: _node_files(root / name, is_hetero, label) for name in names}
@@ -72,6 +73,7 @@ def _root(path: Path) -> Path:
 
 
 def _node_files(folder: Path, is_hetero: bool, label: str | None) -> NodeFiles:
+    """Returns the files of the node type in `folder`. Only papers have labels and a split."""
     labels, split = None, dict[str, Matrix]()
     stem = Path(label or _USUAL_LABELS).stem
     if folder.name == "paper":
@@ -81,13 +83,16 @@ def _node_files(folder: Path, is_hetero: bool, label: str | None) -> NodeFiles:
         # This is the split that IGB's own loader makes of its full homogeneous graph.
         count = _LABELLED.get((x.shape[0], stem), x.shape[0])
         cuts = 0, int(0.6 * count), int(0.6 * count) + int(0.2 * count), count
-        parts = zip(("train", "valid", "test"), cuts, cuts[1:], strict=False)
-        split = {part: _Range(folder, start, stop) for part, start, stop in parts}
+        bounds = zip(("train", "valid", "test"), cuts, cuts[1:], strict=False)
+        split = {name: _Range(folder, start, stop) for name, start, stop in bounds}
     return NodeFiles(folder.name if is_hetero else None, x.shape[0], x, labels, {}, split)
 
 
 def _array(path: Path, rows: int | None, width: int = _WIDTH) -> NpyFile:
-    """The large graphs' files are bare float32, so their shape follows from their size."""
+    """Opens a `.npy` file, which in the large graphs is bare float32 without a header.
+
+    The shape of a bare file follows from its size and `rows`, or without those, from `width`.
+    """
     if not path.is_file():
         raise FileNotFoundError(f"{path} is missing from the dataset.")
     with path.open("rb") as file:

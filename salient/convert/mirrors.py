@@ -1,4 +1,4 @@
-"""Leaving out the added reverse of an edge that the table itself lists both ways."""
+"""This module drops the added reverse of an edge that the table already lists both ways."""
 
 from collections.abc import Collection, Iterable, Iterator
 
@@ -12,9 +12,9 @@ IS_ADDED = "is_added"
 def without_mirrored(
     blocks: Iterable[ColumnArrays], ignored: Collection[str]
 ) -> Iterator[ColumnArrays]:
-    """Each listed row cancels one added row that equals it in all but the `ignored` columns.
+    """Yields the blocks, which must be sorted by key, without redundant added reverses.
 
-    The blocks are in the order of their keys.
+    Each listed row cancels one added row that equals it in all but the `ignored` columns.
     """
     pending: list[ColumnArrays] = []
     for block in blocks:
@@ -29,6 +29,7 @@ def without_mirrored(
 
 
 def _cancel(rows: ColumnArrays, ignored: Collection[str]) -> ColumnArrays:
+    """Drops the cancelled rows from a block that holds all the rows of each of its keys."""
     keys, is_added = rows[KEY], rows.pop(IS_ADDED)
     starts = np.flatnonzero(np.append(True, keys[1:] != keys[:-1]))
     has_both = np.logical_or.reduceat(is_added, starts) & ~np.logical_and.reduceat(is_added, starts)

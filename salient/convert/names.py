@@ -1,4 +1,4 @@
-"""The names that people give to columns, and how two names are compared."""
+"""This module lists the usual names of columns, and says how two names are compared."""
 
 import re
 
@@ -24,7 +24,7 @@ PAIRED_NAMES = [
     for end in _ENDINGS
     if source + end != "start"
 ]
-"""These name the two ends of an edge only together."""
+"""These names mean an edge's source and target only if a table has both of a pair."""
 KNOWN_NAMES = set().union(*USUAL_NAMES.values(), *PAIRED_NAMES)
 
 # Neo4j writes `personId:ID(Person)` and `age:int`, and RecBole `timestamp:float`.
@@ -36,14 +36,16 @@ _ID_WORD = re.compile(r"(.*[\W_])?(?i:id|key)|.*[a-z]I[dD]")
 
 
 def simplify(name: str) -> str:
-    """Letter case, spaces, punctuation and a type after a colon do not tell names apart."""
+    """Returns `name` in lower case, without spaces, punctuation or a type after a colon."""
     return "".join(filter(str.isalnum, _TYPE_SUFFIX.sub("", name).casefold()))
 
 
 def role_in(name: str) -> str:
-    """Returns the part of a name that may say what its column is for, simplified."""
-    return simplify(match[1] if (match := _NEO4J_ROLE.fullmatch(name)) else name)
+    """Returns the simplified role of a Neo4j column name, or else the whole name simplified."""
+    match = _NEO4J_ROLE.fullmatch(name)
+    return simplify(match[1] if match else name)
 
 
 def is_named_as_ids(name: str) -> bool:
+    """Returns whether the last word of a column's name is "id" or "key"."""
     return _ID_WORD.fullmatch(_TYPE_SUFFIX.sub("", name)) is not None

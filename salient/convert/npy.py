@@ -1,4 +1,4 @@
-"""Streaming the rows of a `.npy` file, which may lie compressed in a `.npz`."""
+"""This module streams the rows of a `.npy` file, which may be compressed inside a `.npz`."""
 
 import contextlib
 import math
@@ -15,7 +15,7 @@ from salient._arrays import Array
 from salient.convert.streams import Location, most_content, open_bytes, read_exactly, skip
 from salient.convert.workspace import Workspace
 
-# Up to this many columns are each read by a stream of their own.
+# A column-major file of up to this many columns is read with one stream per column.
 _MOST_STREAMS = 2
 # A column is read in stretches of this many blocks' rows, to keep the reads long.
 _BLOCKS_PER_STRETCH = 16
@@ -23,6 +23,8 @@ _BLOCKS_PER_STRETCH = 16
 
 @dataclass(frozen=True)
 class NpyFile:
+    """This describes a `.npy` file, whose values begin at the byte `start`."""
+
     location: Location
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
@@ -31,6 +33,7 @@ class NpyFile:
 
     @classmethod
     def at(cls, location: Location) -> "NpyFile":
+        """Reads and checks the header of the file at `location`."""
         with open_bytes(location) as file:
             try:
                 if np.lib.format.read_magic(file) == (1, 0):
@@ -55,11 +58,12 @@ class NpyFile:
 
     @property
     def scratch_bytes(self) -> int:
+        """Returns how much scratch space `blocks` needs for a copy of the file."""
         is_copied = self.is_column_major and self.width > _MOST_STREAMS
         return math.prod(self.shape) * self.dtype.itemsize if is_copied else 0
 
     def blocks(self, workspace: Workspace, rows: int | None = None) -> Iterator[Array]:
-        """`[rows, width]` blocks, of which only the last may be shorter."""
+        """Yields `[rows, width]` blocks, of which only the last may be shorter."""
         is_plain = self.dtype.itemsize > 0 and not (self.dtype.hasobject or self.dtype.names)
         if not is_plain or len(self.shape) not in (1, 2):
             raise ValueError(
@@ -85,10 +89,12 @@ class NpyFile:
                     yield self._take(files[0], count * self.width).reshape(count, self.width)
 
     def _through_scratch(self, workspace: Workspace, rows: int) -> Iterator[Array]:
+        """Yields the rows of a wide column-major file, from a scratch copy that allows seeking."""
         path, length = workspace.scratch / uuid.uuid4().hex, self.shape[0]
         with open_bytes(self.location) as source, path.open("w+b") as copy:
             shutil.copyfileobj(source, copy)
-            for start in range(0, length, stretch := rows * _BLOCKS_PER_STRETCH):
+            stretch = rows * _BLOCKS_PER_STRETCH
+            for start in range(0, length, stretch):
                 columns = np.empty((self.width, min(stretch, length - start)), self._native)
                 for number, column in enumerate(columns):
                     copy.seek(self.start + (number * length + start) * self.dtype.itemsize)

@@ -1,4 +1,4 @@
-"""What a conversion does to the graph, whatever it is read from."""
+"""This module defines the options of a conversion that apply to every input format."""
 
 import re
 from dataclasses import dataclass
@@ -15,10 +15,12 @@ _USUAL_LEVEL, _HIGHEST_LEVEL = 3, 22
 
 @dataclass(frozen=True)
 class ConvertOptions:
+    """These options say how to store a graph. Each field is a flag of `salient convert`."""
+
     undirected: bool = False
     self_loops: bool = False
     dtype: str | None = None
-    """None is float32, but leaves the features of a store as they are."""
+    """None means float32, except that features converted from a store keep their dtype."""
     max_memory: str | None = None
     reorder: bool = False
     compress: str | None = None
@@ -37,35 +39,53 @@ class ConvertOptions:
 
     @property
     def level(self) -> int | None:
+        """Returns the compression level, or None if features are not compressed."""
         return None if self.compress is None else compression_level("--compress", self.compress)
 
     @property
     def encodes(self) -> bool:
-        """Whether `x` becomes more than a plain array."""
-        return self.dtype == "int8" or bool(self.layout)
+        """Returns whether `x` is quantised, reordered or compressed, and so is no plain array."""
+        return self.dtype == "int8" or bool(self.order_and_compression)
 
     @property
-    def layout(self) -> dict[str, Any]:
-        """Only what is set, since stores from before these options have no such keys."""
-        compress = self.compress and f"{CODEC}:{self.level}"
-        return {k: v for k, v in {"reorder": self.reorder, "compress": compress}.items() if v}
+    def order_and_compression(self) -> dict[str, Any]:
+        """Returns `reorder` and `compress`, each only if set, as a manifest records them."""
+        recorded: dict[str, Any] = {}
+        if self.reorder:
+            recorded["reorder"] = self.reorder
+        if self.compress:
+            recorded["compress"] = f"{CODEC}:{self.level}"
+        return recorded
 
     @property
     def outcome(self) -> dict[str, Any]:
-        """The options that change what is stored."""
+        """Returns the options that change what is stored, as a manifest records them."""
         edges = {"undirected": self.undirected, "self_loops": self.self_loops}
-        edges |= {"keep_parallel": True} if self.keep_parallel else {}
-        return edges | {"dtype": self.dtype or "float32"} | self.layout
+        if self.keep_parallel:
+            edges["keep_parallel"] = True
+        return edges | {"dtype": self.dtype or "float32"} | self.order_and_compression
 
     def edge_flags(self) -> list[str]:
-        flags = ["--undirected"] * self.undirected + ["--self-loops"] * self.self_loops
-        return flags + ["--keep-parallel"] * self.keep_parallel
+        """Returns the command-line flags for the options that change the edges."""
+        is_set = {
+            "--undirected": self.undirected,
+            "--self-loops": self.self_loops,
+            "--keep-parallel": self.keep_parallel,
+        }
+        return [flag for flag in is_set if is_set[flag]]
 
     def feature_flags(self) -> list[str]:
-        flags = [] if self.dtype is None else ["--dtype", self.dtype]
-        flags += ["--reorder"] * self.reorder
-        flags += [] if self.parts is None else ["--parts", str(self.parts)]
-        return flags if self.compress is None else [*flags, "--compress", self.compress]
+        """Returns the command-line flags for the options that say how to store the features."""
+        flags = []
+        if self.dtype is not None:
+            flags += ["--dtype", self.dtype]
+        if self.reorder:
+            flags.append("--reorder")
+        if self.parts is not None:
+            flags += ["--parts", str(self.parts)]
+        if self.compress is not None:
+            flags += ["--compress", self.compress]
+        return flags
 
     def as_flags(self) -> list[str]:
         flags = self.edge_flags() + self.feature_flags()
@@ -73,6 +93,7 @@ class ConvertOptions:
 
 
 def compression_level(name: str, value: str) -> int:
+    """Returns the level in `zstd` or `zstd:LEVEL`. `name` is the option's name, for messages."""
     match = re.fullmatch(rf"{CODEC}(?::([0-9]{{1,2}}))?", value)
     if match is None or not 1 <= (level := int(match[1] or _USUAL_LEVEL)) <= _HIGHEST_LEVEL:
         raise ValueError(

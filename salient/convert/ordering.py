@@ -1,4 +1,4 @@
-"""Choosing the order of a store's rows: by tier of popularity, by cluster, and then by popularity.
+"""This module orders a store's feature rows by popularity tier, then cluster, then popularity.
 
 The tiers put the rows that every batch needs on few pages, and the clusters put the rarer rows of
 one batch close enough together for their reads to merge.
@@ -25,12 +25,12 @@ from salient.store.mapping import StoredArray
 from salient.store.writing import HUGE_PAGE
 
 _USUAL_BATCH = 1024
-# The share of the nodes that is in each tier or a more popular one.
-_TIER_SHARES = np.array([1 / 64, 1 / 16, 1 / 4, 1 / 2])
+# These are the fractions of the nodes that are in each tier or a more popular one.
+_TIER_FRACTIONS = np.array([1 / 64, 1 / 16, 1 / 4, 1 / 2])
 
 
 def require_memory(num_nodes: int, options: ConvertOptions, workspace: Workspace) -> None:
-    """For --reorder or --parts, which cluster the nodes."""
+    """Raises a MemoryError if clustering the nodes for --reorder or --parts would not fit."""
     size = num_nodes * BYTES_PER_RANKED_NODE
     if options.parts is not None:
         size = num_nodes * BYTES_PER_PARTITIONED_NODE + options.parts * HUGE_PAGE
@@ -49,7 +49,10 @@ def require_memory(num_nodes: int, options: ConvertOptions, workspace: Workspace
 def order_rows(
     folder: Path, manifest: Manifest, wanted: Collection[NodeType], workspace: Workspace
 ) -> dict[NodeType, Array]:
-    """Each node's row, for the `wanted` types. The manifest's edges and splits are in `folder`."""
+    """Returns each node's new row, for the `wanted` types.
+
+    The manifest's edges and splits must already be in `folder`.
+    """
     topology = map_topology(folder, manifest)
     with workspace.report.step("Ranking the nodes", None):
         fanouts = dict.fromkeys(topology.indexes, USUAL_FANOUT)
@@ -65,22 +68,26 @@ def order_rows(
 
 
 def inverse(order: Array) -> Array:
+    """Returns the inverse of the permutation `order`."""
     places = np.empty(len(order), id_dtype(len(order)))
     places[order] = np.arange(len(order), dtype=places.dtype)
     return places
 
 
 def map_topology(folder: Path, manifest: Manifest) -> Topology:
+    """Returns the topology of the store in `folder`, with its indexes memory-mapped."""
     counts = {nodes.type: nodes.count for nodes in manifest.nodes}
     indexes = {}
     for edges in manifest.edges:
-        offsets, sources = (StoredArray(folder, e).array() for e in (edges.offsets, edges.sources))
+        offsets, sources = (
+            StoredArray(folder, file).array() for file in (edges.offsets, edges.sources)
+        )
         indexes[edges.type] = CscIndex(offsets, sources, None, counts[ends(edges.type)[0]])
     return Topology(counts, indexes)
 
 
 def seed_masks(folder: Path, manifest: Manifest) -> dict[NodeType, Array]:
-    """The training nodes, or all if there are none."""
+    """Returns each type's mask of training nodes, or masks of all nodes if no type has any."""
     is_seed = {nodes.type: np.zeros(nodes.count, bool) for nodes in manifest.nodes}
     for nodes in manifest.nodes:
         if "train" in nodes.seeds:
@@ -92,15 +99,19 @@ def seed_masks(folder: Path, manifest: Manifest) -> dict[NodeType, Array]:
 
 
 def _seed_rates(folder: Path, manifest: Manifest) -> dict[NodeType, Array]:
-    """Each node's chance of being a seed of a training batch."""
+    """Returns each node's chance of being a seed of a training batch."""
     is_seed = seed_masks(folder, manifest)
     rate = _USUAL_BATCH / max(_USUAL_BATCH, sum(map(np.count_nonzero, is_seed.values())))
     return {key: mask * rate for key, mask in is_seed.items()}
 
 
 def _tiers(chances: Array) -> Array:
-    """From 0 for the most popular. Equals share a tier, and those out of reach have the last."""
+    """Returns each node's popularity tier, from 0 for the most popular.
+
+    Equally popular nodes have the same tier, and nodes that are never sampled have the last.
+    """
     tiers: Array = (chances == 0).astype(np.uint8)
-    for least in np.quantile(chances, 1 - _TIER_SHARES) if len(chances) > 0 else ():
-        tiers += chances < least
+    if len(chances) > 0:
+        for least in np.quantile(chances, 1 - _TIER_FRACTIONS):
+            tiers += chances < least
     return tiers

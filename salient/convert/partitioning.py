@@ -1,7 +1,7 @@
-"""Deciding which part owns each node, so that parts are balanced and neighbours stay together.
+"""This module assigns nodes to partitions, keeping sizes balanced and neighbours together.
 
-Whole clusters are dealt out first, and then single nodes move to where their neighbours are. The
-training nodes of each type and its other nodes are balanced apart, as kinds of their own.
+Whole clusters are assigned first, and then single nodes move to where their neighbours are. Each
+node type has two kinds of node, training nodes and the rest, and every kind is balanced separately.
 """
 
 from collections.abc import Mapping
@@ -16,7 +16,7 @@ from salient.graph.topology import NodeType, Topology
 
 _DEALS, _MOVES = 4, 3
 SWEEPS = clustering.SWEEPS + 1 + _MOVES
-# By how much a part's count of a kind may differ from the mean.
+# A partition's count of each kind of node may differ from the mean by this fraction.
 _TOLERANCE = 0.01
 _KEPT_VOTERS = 4
 
@@ -24,7 +24,10 @@ _KEPT_VOTERS = 4
 def find_owners(
     topology: Topology, is_seed: Mapping[NodeType, Array], count: int, advance: Advance
 ) -> dict[NodeType, Array]:
-    """The same on every run. `advance` hears of each node in each sweep."""
+    """Returns which of `count` partitions owns each node, which is the same on every run.
+
+    `advance` counts every node once per sweep.
+    """
     labels = np.concatenate(list(clustering.find_clusters(topology, advance).values()))
     types = list(topology.num_nodes)
     kinds = np.concatenate([is_seed[key] + np.int16(2 * types.index(key)) for key in types])
@@ -36,7 +39,7 @@ def find_owners(
     kept = np.empty((len(labels), _KEPT_VOTERS), labels.dtype)
     for first, voters in clustering.voter_blocks(topology, 0, advance):
         kept[first : first + len(voters)] = _some_of(voters)
-    members = np.lexsort((labels, -np.bincount(labels)[labels]))  # The largest cluster first.
+    members = np.lexsort((labels, -np.bincount(labels)[labels]))  # Large clusters come first.
     bounds = np.flatnonzero(np.diff(labels[members], prepend=-1, append=-1))
     owners = np.full(len(labels), count, np.int16)
     for _ in range(_DEALS):
@@ -54,14 +57,17 @@ def find_owners(
 
 
 def _quotas(kinds: Array, num_kinds: int, count: int) -> Array:
-    """`[kinds, parts]`, flat. A kind's remainder starts where the last one's ended."""
+    """Returns how many nodes of each kind each partition gets, as flattened `[kinds, count]`.
+
+    The remainder of one kind starts at the partition where that of the previous kind ended.
+    """
     totals = np.cumsum(np.bincount(kinds, minlength=num_kinds))
     quotas: Array = np.diff((totals[:, None] + np.arange(count)[::-1]) // count, axis=0, prepend=0)
     return quotas.ravel()
 
 
 def _some_of(voters: Array) -> Array:
-    """Evenly spaced among those of each row."""
+    """Returns `_KEPT_VOTERS` voters from each row, evenly spaced among those that are present."""
     voters = np.pad(voters, ((0, 0), (0, 1)), constant_values=clustering.NOBODY)
     is_absent = voters == clustering.NOBODY
     places = np.arange(_KEPT_VOTERS) * (~is_absent).sum(1, keepdims=True) // _KEPT_VOTERS

@@ -1,7 +1,7 @@
-"""Moving more rows than fit in memory to new places.
+"""This module permutes more rows than fit in memory.
 
-The rows are dealt into files by the range that they go to, and each range is then put in order in
-memory. No file is ever read or written out of sequence.
+The rows are distributed into one file for each range of destinations, and each range is then put in
+order in memory. Files are only read and written sequentially.
 """
 
 from collections.abc import Iterable, Iterator
@@ -18,7 +18,7 @@ _PLACE = np.dtype(np.int64)
 
 
 def scratch_bytes(count: int, size: int, workspace: Workspace) -> int:
-    """For `count` rows that take `size` bytes in all."""
+    """Returns the scratch space needed to permute `count` rows that take `size` bytes in all."""
     return 0 if size <= workspace.sort_bytes else size + count * _PLACE.itemsize
 
 
@@ -29,7 +29,10 @@ def permuted(
     workspace: Workspace,
     advance: Advance,
 ) -> Iterator[Array]:
-    """The rows, of which the nth has moved to `places[n]`. `advance` hears of those taken in."""
+    """Yields the rows in blocks, with row `n` moved to position `places[n]`.
+
+    `advance` counts the rows as they are read.
+    """
     count, step = len(places), workspace.rows_per_block(row.itemsize)
     capacity = max(1, min(count, workspace.sort_bytes // row.itemsize))
     record = np.dtype([("place", _PLACE), ("row", row)])
@@ -37,7 +40,7 @@ def permuted(
     ranges: Iterable[Iterable[Array]] = [records]
     if capacity < count:
         spools = [Spool(workspace, record) for _ in range(0, count, capacity)]
-        _deal(records, capacity, spools)
+        _distribute(records, capacity, spools)
         ranges = map(_take_back, spools)
 
     rows = np.empty(capacity, row)
@@ -52,6 +55,7 @@ def permuted(
 def _as_records(
     blocks: Iterable[Array], places: Array, record: np.dtype[Any], advance: Advance
 ) -> Iterator[Array]:
+    """Yields the rows as records that also hold each row's destination."""
     done = 0
     for block in blocks:
         records = np.empty(len(block), record)
@@ -61,7 +65,8 @@ def _as_records(
         yield records
 
 
-def _deal(records: Iterable[Array], capacity: int, spools: list[Spool]) -> None:
+def _distribute(records: Iterable[Array], capacity: int, spools: list[Spool]) -> None:
+    """Appends each record to the spool for the range of `capacity` rows that it belongs in."""
     for block in records:
         numbers = block["place"] // capacity
         order = np.argsort(numbers, kind="stable")

@@ -1,7 +1,7 @@
-"""The `Plan`: everything that was decided about a user's tables before any of them is converted.
+"""This module defines the `Plan`, which holds every decision made before tables are converted.
 
-`guess/` makes it, and `tables/` follows it. A column is named by its position, from 0, and None
-always means that there is no such thing.
+`guess/` makes it, and `tables/` follows it. A column is named by its position, from 0. None means
+that there is no such thing, and never that it remains to be guessed.
 """
 
 from dataclasses import dataclass, field
@@ -30,7 +30,7 @@ Format: TypeAlias = Literal[
 
 @dataclass(frozen=True)
 class Dialect:
-    """How a text file is laid out."""
+    """A dialect says how to parse a text file."""
 
     encoding: str
     delimiter: str = " "
@@ -38,39 +38,45 @@ class Dialect:
     """With None, the usual markers start a comment, unless the line could also be a row."""
     decimal: str | None = None
     names: tuple[str, ...] = ()
-    """There is one for each column, which is empty if the column has none."""
+    """Each column has a name here, which is empty if the file gives it none."""
     title_lines: int = 0
     first_line: int = 1
     footer_line: int | None = None
     may_have_header: bool = False
-    """Whether the first row was taken for data without the user's saying so."""
+    """This is set if the first row was guessed to be data, and so might be a header."""
 
 
 @dataclass(frozen=True)
 class FilePlan:
+    """This says how to read one file of a table."""
+
     path: Path
     format: Format
     rows: RowKind
     dialect: Dialect | None = None
     partition: tuple[tuple[str, str], ...] = ()
-    """These are the columns that its folders stand for, as `year=2024/` does."""
+    """These are the column names and values that the file's folders give, as `year=2024/` does."""
     column_name: str | None = None
     """A `.npy` file among several is one column of this name."""
 
 
 @dataclass(frozen=True)
 class TimePlan:
+    """This says where a table's times come from, and how to read them."""
+
     column: int
     date_format: str | None = None
-    """It is one of `times.DATE_ORDERS` or a format of `strptime`, or None for numbers."""
+    """This is one of `times.DATE_ORDERS` or a format of `strptime`, or None for numbers."""
     unit: str | None = None
     """This is the unit of what is read, which for dates is seconds."""
     is_key: bool = False
-    """Whether the column names a node, whose time the row takes."""
+    """If this is set, the column names a node, and the row takes that node's time."""
 
 
 @dataclass(frozen=True)
 class LabelPlan:
+    """This says which columns hold a table's labels, and how to read them."""
+
     columns: tuple[int, ...]
     labels: Labels
     shape: tuple[int, ...] = ()
@@ -82,15 +88,19 @@ class LabelPlan:
 
 @dataclass(frozen=True)
 class FeatureColumn:
+    """This says how one column of a table becomes `width` features."""
+
     column: int
     kind: str
-    """This is the name of its encoder."""
+    """This is the name of the column's encoder."""
     width: int
     date_format: str | None = None
 
 
 @dataclass(frozen=True)
 class FeaturePlan:
+    """This says how to prepare a group of feature columns."""
+
     columns: tuple[FeatureColumn, ...]
     fill: str | None = None
     scale: str | None = None
@@ -104,7 +114,11 @@ class FeaturePlan:
 
 @dataclass(frozen=True)
 class SplitPlan:
-    """The split is given by one of the first three fields, or made by one of the next two."""
+    """This says how a table's rows are split into train, valid and test.
+
+    The split is given by `column`, by `masks`, or by `whole`, which names one split for all rows.
+    Otherwise it may be made from `fractions` or `moments`.
+    """
 
     column: int | None = None
     masks: tuple[tuple[str, int], ...] = ()
@@ -133,6 +147,8 @@ class SplitPlan:
 
 @dataclass(frozen=True, kw_only=True)
 class TablePlan:
+    """This holds the decisions that tables of nodes and of edges have in common."""
+
     sources: tuple[Path, ...]
     """These are the files, folders and patterns that the user gave."""
     files: tuple[FilePlan, ...]
@@ -144,21 +160,23 @@ class TablePlan:
     unknown_ends: str | None = None
     roles: dict[str, list[str]] = field(default_factory=dict)
     settings: dict[str, Any] = field(default_factory=dict)
-    """The store records these two for `--like`."""
+    """The store records `roles` and `settings` for `--like`."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class NodePlan(TablePlan):
-    """A table with a row for each node, or one of labels with any number of rows for a node."""
+    """This plans a table with one row per node, or a table of labels with any number per node."""
 
     type: NodeType
     id: int | None
     keys: tuple[tuple[int, str], ...] = ()
-    """Each of these columns names a node of that type."""
+    """Each foreign key is a column, paired with the type of the nodes that it names."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class EdgePlan(TablePlan):
+    """This plans a table with one row per edge."""
+
     type: EdgeType
     source: int | None
     """With None, a row's number is its source."""
@@ -172,13 +190,15 @@ class EdgePlan(TablePlan):
     self_loops: bool = False
     keep_parallel: bool = False
     is_key: bool = False
-    """A foreign key makes a reverse type too, and no edge where it is empty."""
+    """This marks a foreign key, which also makes a reverse type, and no edge where it is empty."""
 
 
 @dataclass(frozen=True)
 class Plan:
+    """A plan says how to convert all the tables of a graph."""
+
     node_types: dict[NodeType, bool]
-    """For each type, in the store's order, whether its ids are text whatever they look like."""
+    """This says for each type, in the store's order, whether even numeric ids are read as text."""
     nodes: tuple[NodePlan, ...]
     edges: tuple[EdgePlan, ...]
     labels: NodePlan | None = None
@@ -187,6 +207,7 @@ class Plan:
     version: int = VERSION
 
     def time_factor(self, time: TimePlan) -> int:
+        """Returns the factor that converts the column's times to the store's unit."""
         if time.unit is None or self.time_unit is None:
             return 1
         return TICKS_PER_DAY[self.time_unit] // TICKS_PER_DAY[time.unit]

@@ -1,7 +1,8 @@
-"""Features as int8: a feature is `float16((value + shift) * scale)`, by column.
+"""This module stores features as int8, to be read as `float16((value + shift) * scale)`.
 
-Features are rounded to float16 first. They come back as float16 anyway, and so a conversion can
-hold them in half the scratch, and a float16 store gives the same bytes as its float32 origin.
+Each column has its own shift and scale. Features are rounded to float16 first, which is how they
+are read back anyway. That halves the scratch space, and makes a float16 store quantise to the same
+bytes as the float32 data that it came from.
 """
 
 from collections.abc import Callable, Iterable
@@ -17,7 +18,10 @@ _LARGEST = float(np.finfo(np.float16).max)
 
 
 def rounded(origin: str, block: Array, node_of: Callable[[int], int]) -> Array:
-    """As float16. `node_of` says whose row of the block it is, for messages."""
+    """Returns `block` as float16, and refuses values that are not finite or do not fit.
+
+    `node_of` maps a row of the block to its node, for the message.
+    """
     if block.size > 0 and not -_LARGEST <= block.min() <= block.max() <= _LARGEST:
         row, column = np.argwhere(~((block >= -_LARGEST) & (block <= _LARGEST)))[0]
         raise ValueError(
@@ -29,7 +33,7 @@ def rounded(origin: str, block: Array, node_of: Callable[[int], int]) -> Array:
 
 
 def fit_scales(blocks: Iterable[Array], width: int) -> Array:
-    """The row of shifts and the row of scales that span each column of the rounded blocks."""
+    """Returns `[2, width]` shifts and scales that cover each column of the rounded blocks."""
     low, high, is_whole = np.full(width, np.inf), np.full(width, -np.inf), np.ones(width, bool)
     for block in blocks:
         low, high = np.minimum(low, block.min(0)), np.maximum(high, block.max(0))
@@ -46,6 +50,7 @@ def fit_scales(blocks: Iterable[Array], width: int) -> Array:
 
 
 def quantise(block: Array, scales: Array) -> Array:
+    """Returns `block` as int8, using the shifts and scales from `fit_scales`."""
     values = np.rint(block / scales[1])
     values -= scales[0]
     quantised: Array = values.clip(_LOWEST, _LOWEST + _STEPS, out=values).astype(np.int8)
@@ -53,5 +58,5 @@ def quantise(block: Array, scales: Array) -> Array:
 
 
 def restore(block: Array, scales: Array) -> Array:
-    """As float16."""
+    """Returns the float16 features that a quantised block stands for."""
     return narrow("x", (block + scales[0]) * scales[1], ROUNDED_DTYPE)

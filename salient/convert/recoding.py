@@ -1,4 +1,4 @@
-"""Making a store from another, with its features in a different encoding."""
+"""This module makes a store from another store, with its features in a different encoding."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -29,10 +29,11 @@ def recode(
     overwrite: bool = False,
     report: Reporter | None = None,
 ) -> None:
-    """`dest` is reordered or compressed only if `options` say so, whatever `source` is.
+    """Copies the store at `source` to `dest`, with its features encoded as `options` say.
 
-    Without a dtype, the features keep their values. Files that do not change are hard links, where
-    the file system allows. With `overwrite`, `dest` may be `source`.
+    `dest` is reordered or compressed only if `options` say so, even if `source` is. Without a
+    dtype, the features keep their values. Files that do not change are hard links, where the file
+    system allows. With `overwrite`, `dest` may be `source`.
     """
     if flags := options.edge_flags():
         raise ValueError(
@@ -46,15 +47,15 @@ def recode(
         for array in old.arrays():
             StoredArray(source, array).check_size()
         scans = _features_to_encode(source, old, builder)
-        nodes = [without_features(each) if each.type in scans else each for each in old.nodes]
+        nodes = [without_features(entry) if entry.type in scans else entry for entry in old.nodes]
         made = old.made | provenance(options=_outcome(old, scans, options))
         builder.manifest = new = dataclasses.replace(old, made=made, nodes=nodes)
 
         workspace = builder.workspace
-        unlinked = [each for each in new.arrays() if not builder.writer.link(source / each.file)]
-        divided = [each.attributes.get("x") for each in nodes if options.parts is not None]
-        _announce(scans, sum(each.size for each in (*unlinked, *filter(None, divided))), builder)
-        # Or else damaged features would be written out under new, matching checksums.
+        unlinked = [array for array in new.arrays() if not builder.writer.link(source / array.file)]
+        divided = [entry.attributes.get("x") for entry in nodes if options.parts is not None]
+        _announce(scans, sum(array.size for array in (*unlinked, *filter(None, divided))), builder)
+        # Without this check, damaged features would be written out under new, matching checksums.
         with workspace.report.step(f"Verifying {source}", old.size) as advance:
             compare_checksums(source, advance)
         for array in unlinked:
@@ -68,6 +69,7 @@ def recode(
 def _features_to_encode(
     source: Path, manifest: Manifest, builder: Builder
 ) -> dict[NodeType, FeatureScan]:
+    """Returns a scan of the features of each node type whose `x` must be written anew."""
     options, scans, unfit = builder.options, {}, []
     for nodes in manifest.nodes:
         if (scan := FeatureScan.of(source, nodes)) is not None:
@@ -80,8 +82,10 @@ def _features_to_encode(
                 f"{flags[0]} needs an x that is a matrix of floats, but in {source} "
                 f"{' and '.join(unfit) or 'there is no x'}."
             )
-        for each in unfit:
-            builder.workspace.report.note(f"{each}, not a matrix of floats, so it stays as it is.")
+        for description in unfit:
+            builder.workspace.report.note(
+                f"{description}, not a matrix of floats, so it stays as it is."
+            )
     if options.reorder and any(scan.features.row_of is None for scan in scans.values()):
         num_nodes = sum(nodes.count for nodes in manifest.nodes)
         ordering.require_memory(num_nodes, options, builder.workspace)
@@ -94,6 +98,7 @@ def _features_to_encode(
 
 
 def _announce(scans: Mapping[NodeType, FeatureScan], copied: int, builder: Builder) -> None:
+    """Reports and checks the disk needed for the new features and `copied` other bytes."""
     options, store, scratch = builder.options, copied, 0
     for scan in scans.values():
         old = scan.features
@@ -109,14 +114,17 @@ def _announce(scans: Mapping[NodeType, FeatureScan], copied: int, builder: Build
 def _outcome(
     old: Manifest, scans: Mapping[NodeType, FeatureScan], options: ConvertOptions
 ) -> dict[str, Any]:
-    """As if converted in one step, except that a wider dtype cannot bring back what was lost."""
+    """Returns the options to record, as if the new store had been converted in one step.
+
+    If the features once had a coarser dtype than the new one, `rounded_to` records it.
+    """
     earlier = old.made.get("options")
     outcome = dict(earlier) if isinstance(earlier, dict) else {}
     outcome = {key: value for key, value in outcome.items() if key not in ("reorder", "compress")}
     if options.dtype is not None:
         past = [outcome.pop("rounded_to", None), *(scan.features.dtype for scan in scans.values())]
-        coarsest = next(each for each in _FROM_COARSE_TO_FINE if each in (*past, options.dtype))
+        coarsest = next(dtype for dtype in _FROM_COARSE_TO_FINE if dtype in (*past, options.dtype))
         outcome["dtype"] = options.dtype
         if coarsest != options.dtype:
             outcome["rounded_to"] = coarsest
-    return outcome | options.layout
+    return outcome | options.order_and_compression

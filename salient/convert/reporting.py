@@ -1,4 +1,4 @@
-"""Telling the user how a conversion is going, on standard error."""
+"""This module reports a conversion's progress on standard error."""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -12,7 +12,7 @@ Advance = Callable[[int], None]
 
 
 class Reporter:
-    """Draws bars on a terminal, and writes a line per step to a log."""
+    """A reporter draws progress bars on a terminal, and elsewhere writes one line per step."""
 
     def __init__(self) -> None:
         self._console = Console(stderr=True, highlight=False, markup=False, soft_wrap=True)
@@ -20,13 +20,14 @@ class Reporter:
         self._shows_steps = True
 
     def note(self, message: str) -> None:
-        """Says something once, however many blocks of a file give cause."""
+        """Prints `message`, unless the same message was printed before."""
         if message not in self._said:
             self._said.add(message)
             self._console.print(printable(message), emoji=False)
 
     @contextlib.contextmanager
     def step(self, title: str, total: int | None) -> Iterator[Advance]:
+        """Shows a step of `total` units, and yields the function that advances its progress bar."""
         if not (self._shows_steps and self._console.is_terminal):
             if self._shows_steps:
                 self.note(title)
@@ -41,6 +42,7 @@ class Reporter:
 
     @contextlib.contextmanager
     def showing_steps(self, shows: bool) -> Iterator[None]:
+        """Hides the steps within the block if `shows` is false. Notes are still printed."""
         self._shows_steps = shows
         try:
             yield

@@ -1,4 +1,4 @@
-"""Sorting more edges than fit in memory: sorted runs go to disk, and are then merged.
+"""This module sorts more edges than fit in memory, by writing sorted runs and merging them.
 
 The disk is only ever read and written in long stretches, and a node with most of the edges costs
 no more than any other.
@@ -15,7 +15,7 @@ import numpy as np
 from salient._arrays import Array
 
 ColumnArrays: TypeAlias = dict[str, Array]
-"""Equally long arrays: `KEY`, and one per attribute."""
+"""Rows are held as equally long arrays: one under `KEY`, and one for each attribute."""
 
 KEY = "key"
 _SLICE_BYTES = 4 << 20
@@ -25,7 +25,7 @@ _LONGEST_ROUND = 1 << 23
 
 
 class ExternalSorter:
-    """Orders rows by `KEY`, keeping the order of ties.
+    """A sorter orders rows by `KEY`, keeping the order of ties.
 
     With `reducers`, rows of equal key become one, each attribute being reduced by its ufunc.
     """
@@ -38,7 +38,9 @@ class ExternalSorter:
         scratch: Path,
         reducers: Mapping[str, np.ufunc] | None,
     ) -> None:
-        self._dtypes = {KEY: np.dtype("<u8")} | {k: np.dtype(v) for k, v in dtypes.items()}
+        self._dtypes = {KEY: np.dtype("<u8")} | {
+            name: np.dtype(dtype) for name, dtype in dtypes.items()
+        }
         self._fitting = self.rows_in_memory(dtypes, memory)
         self._slice_rows = max(1, _SLICE_BYTES // self.row_bytes(dtypes))
         capacity = max(1, min(most_rows, self._fitting))
@@ -54,6 +56,7 @@ class ExternalSorter:
 
     @classmethod
     def rows_in_memory(cls, dtypes: Mapping[str, Any], memory: int) -> int:
+        """Returns how many rows can be sorted in `memory` bytes without writing to disk."""
         # Keys alone are sorted in place. Attributes need a stable order, and room to find it.
         return max(1, min(memory // (cls.row_bytes(dtypes) + (16 if dtypes else 0)), 2**32))
 
@@ -69,7 +72,7 @@ class ExternalSorter:
             self._filled += count
 
     def sorted_blocks(self) -> Iterator[ColumnArrays]:
-        """Ends the sorter. No block is empty."""
+        """Yields all rows in order, in blocks that are never empty. This uses up the sorter."""
         if len(self._run_ends) == 1:
             yield from self._in_order(slice_rows(self._buffer, 0, self._filled))
             self._buffer.clear()
@@ -81,9 +84,12 @@ class ExternalSorter:
             path.unlink()
 
     def _spill(self) -> None:
+        """Sorts the buffered rows, and appends them to the scratch files as one run."""
         end = self._run_ends[-1]
         with contextlib.ExitStack() as stack:
-            files = {name: stack.enter_context(p.open("ab")) for name, p in self._paths.items()}
+            files = {
+                name: stack.enter_context(path.open("ab")) for name, path in self._paths.items()
+            }
             for block in self._in_order(slice_rows(self._buffer, 0, self._filled)):
                 end += len(block[KEY])
                 for name, column in block.items():
@@ -92,6 +98,10 @@ class ExternalSorter:
         self._filled = 0
 
     def _in_order(self, rows: ColumnArrays, *, has_runs: bool = False) -> Iterator[ColumnArrays]:
+        """Sorts `rows` and yields them in blocks.
+
+        `has_runs` says that they consist of sorted runs.
+        """
         keys, order = rows[KEY], None
         if len(rows) > 1:
             order = np.argsort(keys, kind="stable") if has_runs else _stable_order(keys)
@@ -103,11 +113,14 @@ class ExternalSorter:
                 stop = int(np.searchsorted(keys, keys[stop - 1], "right"))
             block = {KEY: keys[start:stop]}
             if order is not None:
-                block |= {k: column[order[start:stop]] for k, column in rows.items() if k != KEY}
+                block |= {
+                    name: column[order[start:stop]] for name, column in rows.items() if name != KEY
+                }
             yield block if self._reducers is None else _reduce(block, self._reducers)
             start = stop
 
     def _merge_runs(self) -> Iterator[ColumnArrays]:
+        """Yields the rows of all runs in order, holding only the head of each run in memory."""
         cursors, ends = self._run_ends[:-1], self._run_ends[1:]
         step = max(1, min(self._fitting // _MERGE_COPIES, _LONGEST_ROUND) // len(ends))
         heads = [self._read(0, 0) for _ in ends]
@@ -139,16 +152,21 @@ class ExternalSorter:
 
 
 def _stable_order(keys: Array) -> Array:
-    """By each half in turn, packed with row numbers, since only `sort` is vectorised."""
+    """Returns the stable argsort of 64-bit keys.
+
+    NumPy vectorises `sort` but not a stable `argsort`. So this sorts by the low half of the keys
+    and then by the high half, each packed into 64 bits with the row numbers.
+    """
     halves, packed = keys.view("<u4").reshape(-1, 2), np.empty(len(keys), "<u8")
     rows, digits = packed.view("<u4").reshape(-1, 2).T
     rows[:], digits[:] = np.arange(len(keys), dtype=np.uint32), halves[:, 0]
     packed.sort()
     by_low = rows.copy()
-    for start in range(0, len(keys), step := 1 << 16):  # Whole, the indices would be widened.
-        part = slice(start, start + step)
-        digits[part] = halves[:, 1][by_low[part]]
-        rows[part] = np.arange(start, start + len(rows[part]), dtype=np.uint32)
+    step = 1 << 16  # Indexing with all rows at once would make a 64-bit copy of the indices.
+    for start in range(0, len(keys), step):
+        chunk = slice(start, start + step)
+        digits[chunk] = halves[:, 1][by_low[chunk]]
+        rows[chunk] = np.arange(start, start + len(rows[chunk]), dtype=np.uint32)
     packed.sort()
     for start in range(0, len(keys), step):
         packed[start : start + step] = by_low[rows[start : start + step]]
@@ -164,6 +182,7 @@ def join_rows(blocks: list[ColumnArrays]) -> ColumnArrays:
 
 
 def _reduce(rows: ColumnArrays, reducers: Mapping[str, np.ufunc]) -> ColumnArrays:
+    """Merges sorted rows of equal key, reducing each attribute by its ufunc."""
     keys = rows[KEY]
     is_first = np.append(True, keys[1:] != keys[:-1])
     reduced = {KEY: keys[is_first]}

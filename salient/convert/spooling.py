@@ -1,4 +1,4 @@
-"""Rows that wait on disk, and walking two streams of rows in step."""
+"""This module keeps rows in scratch files, and aligns two streams of rows."""
 
 import uuid
 from collections.abc import Callable, Iterable, Iterator
@@ -13,7 +13,10 @@ T = TypeVar("T")
 
 
 class Spool:
-    """Records in a scratch file. It is open only while in use, so there may be thousands."""
+    """A spool holds records in a scratch file.
+
+    The file is open only while it is read or written, so there may be thousands of spools.
+    """
 
     def __init__(self, workspace: Workspace, record: np.dtype[Any]) -> None:
         self.record, self.count = record, 0
@@ -26,6 +29,7 @@ class Spool:
         self.count += len(records)
 
     def blocks(self, rows: range | None = None) -> Iterator[Array]:
+        """Yields the records in `rows`, or all of them, in blocks."""
         rows = range(self.count) if rows is None else rows
         for first in rows[:: self._step]:
             count = min(self._step, rows.stop - first)
@@ -38,7 +42,10 @@ class Spool:
 def aligned(
     blocks: Iterable[T], others: Iterable[Array], size: Callable[[Any], int] = len
 ) -> Iterator[tuple[T, Array]]:
-    """Each block with as many rows of `others`, whose own blocks end elsewhere."""
+    """Pairs each block that is not empty with the same number of rows from `others`.
+
+    The two streams must have equally many rows, but their blocks may end at different ones.
+    """
     rest, held = iter(others), None
     for block in blocks:
         if (rows := size(block)) == 0:

@@ -1,4 +1,4 @@
-"""Reading files from start to end: compressed or not, on disk or inside an archive."""
+"""This module reads files sequentially, compressed or not, on disk or inside an archive."""
 
 import collections
 import contextlib
@@ -23,7 +23,7 @@ R = TypeVar("R")
 
 GZIP_MAGIC = b"\x1f\x8b"
 _OTHER_CODECS = {".bz2": "bz2", ".lz4": "lz4", ".zst": "zstd"}
-_MOST_INFLATION = 1032  # Of the deflate format.
+_MOST_INFLATION = 1032  # The deflate format cannot expand data by a larger factor.
 # zipfile raises NotImplementedError for a compression method that it lacks.
 _DAMAGE: tuple[Any, ...] = (
     *(EOFError, zlib.error, isal_zlib.error, gzip.BadGzipFile, igzip.BadGzipFile),
@@ -33,6 +33,7 @@ _DAMAGE: tuple[Any, ...] = (
 
 @contextlib.contextmanager
 def naming_damage(location: object) -> Iterator[None]:
+    """Turns the errors of a damaged or truncated file into a ValueError that names `location`."""
     try:
         yield
     except _DAMAGE as error:
@@ -54,7 +55,10 @@ def open_bytes(location: Location) -> Iterator[IO[bytes]]:
 
 
 class _Decompressed(io.RawIOBase):
-    """Arrow reports damage as an OSError, which would pass for a fault of the disk."""
+    """This stream decompresses a file with Arrow, and raises an EOFError if it is damaged.
+
+    Arrow itself raises an OSError, which would be mistaken for a fault of the disk.
+    """
 
     def __init__(self, file: IO[bytes], codec: str) -> None:
         import pyarrow as pa  # It is slow to import, and OGB's datasets do without it.
@@ -74,7 +78,7 @@ class _Decompressed(io.RawIOBase):
 def _open(location: Location) -> IO[bytes]:
     try:
         return location.open("rb")
-    except (RuntimeError, UnicodeDecodeError) as error:  # A password, or a damaged name.
+    except (RuntimeError, UnicodeDecodeError) as error:  # It is encrypted, or its name is damaged.
         raise ValueError(f"{location} cannot be read: {error}") from None
     except OSError as error:
         if isinstance(location, zipfile.Path) and error.errno == errno.EINVAL:
@@ -89,18 +93,18 @@ def size_of(location: Location) -> int:
 
 
 def most_content(location: Location) -> int:
-    """A bound on the bytes that `open_bytes` gives, for checking a header before trusting it."""
+    """Returns a generous bound on the bytes that `open_bytes` gives, to check a header against."""
     return size_of(location) * _MOST_INFLATION
 
 
 def whole_lines(file: IO[bytes], size: int) -> Iterator[bytes]:
-    """Blocks of about `size` bytes that end where a line does."""
+    """Yields blocks of about `size` bytes, each of which ends at the end of a line."""
     while block := file.read(size):
         yield block + file.readline()
 
 
 def expansion(path: Path) -> float:
-    """Roughly how many bytes of content each byte of the file holds."""
+    """Estimates how many bytes of content each byte of the file holds. Only gzip is measured."""
     with path.open("rb") as file:
         start = file.read(1 << 16)
     if not start.startswith(GZIP_MAGIC):
@@ -117,14 +121,14 @@ def read_exactly(file: IO[bytes], size: int) -> bytes:
 
 
 def skip(file: IO[bytes], size: int) -> None:
-    """Reads rather than seeks, so that an archive's checksum still covers every byte."""
+    """Skips `size` bytes by reading them, so that an archive's checksum still covers every byte."""
     step = 128 * io.DEFAULT_BUFFER_SIZE
     for done in range(0, size, step):
         read_exactly(file, min(step, size - done))
 
 
 def map_in_threads(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-    """In order, and only a few items ahead of the caller."""
+    """Yields `function(item)` in order, computed on threads a few items ahead of the caller."""
     threads = default_threads()
     pending: collections.deque[Future[R]] = collections.deque()
     with ThreadPoolExecutor(threads, "salient-convert") as pool:
@@ -137,7 +141,7 @@ def map_in_threads(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R
 
 
 def read_ahead(items: Iterator[T]) -> Iterator[T]:
-    """Makes the next item on another thread while the caller works on this one."""
+    """Yields the items, making the next one on another thread while the caller uses this one."""
     with ThreadPoolExecutor(1, "salient-convert") as pool:
         following = pool.submit(next, items, None)
         while (item := following.result()) is not None:

@@ -1,4 +1,4 @@
-"""The memory and the disk that a conversion may use."""
+"""This module budgets the memory and the disk that a conversion may use."""
 
 import shutil
 from dataclasses import dataclass
@@ -12,10 +12,10 @@ from salient.convert.reporting import Reporter
 
 # Sorting in larger runs than this gains nothing.
 _DEFAULT_MEMORY = 4 << 30
-# For code that is imported later, thread stacks, and what allocators keep after a free.
+# This allows for later imports, thread stacks, and what allocators keep after a free.
 _HEADROOM = 96 << 20
 _LEAST_MEMORY = 64 << 20
-# Small enough for a block and what is parsed from it to stay in a core's caches.
+# A block of this size, and what is parsed from it, stay in a core's caches.
 _LARGEST_BLOCK = 2 << 20
 # A block of text is in memory several times over while it is parsed.
 _BLOCKS_PER_THREAD = 128
@@ -24,9 +24,11 @@ _BYTES_PER_COLUMN = 16 << 10
 
 @dataclass(frozen=True)
 class Workspace:
+    """A workspace holds a conversion's scratch folder, memory budget and progress reporter."""
+
     scratch: Path
     memory: int
-    """In bytes. Sorting takes half, tables of ids and labels a third, and blocks the rest."""
+    """Sorting takes half of these bytes, ids and labels a third, and blocks the rest."""
     report: Reporter
 
     @property
@@ -39,11 +41,14 @@ class Workspace:
 
     @property
     def block_bytes(self) -> int:
-        """How much of a file to read at once."""
+        """Returns how many bytes of a file to read at once."""
         return max(1, min(self.memory // (_BLOCKS_PER_THREAD * default_threads()), _LARGEST_BLOCK))
 
     def rows_per_block(self, row_bytes: int, columns: int = 1) -> int:
-        """A block costs time for each of its columns, so a wide table's are larger."""
+        """Returns how many rows to process at once.
+
+        A block has an overhead for each of its columns, so a wide table gets larger blocks.
+        """
         size = min(
             columns * _BYTES_PER_COLUMN, self.memory // (_BLOCKS_PER_THREAD * default_threads())
         )
@@ -51,7 +56,7 @@ class Workspace:
 
 
 def working_memory(max_memory: str | None) -> int:
-    """What is left of the cap after what this process holds already."""
+    """Returns the bytes that a conversion may use: the cap, less what the process already holds."""
     if max_memory is None:
         return min(memory_share() // 4, _DEFAULT_MEMORY)
     usage = psutil.Process().memory_info()
@@ -66,6 +71,7 @@ def working_memory(max_memory: str | None) -> int:
 
 
 def require_disk(folder: Path, size: int, purpose: str) -> None:
+    """Raises an OSError unless `size` bytes are free on the disk of `folder`."""
     if size > (free := shutil.disk_usage(folder).free):
         raise OSError(
             f"{purpose} needs {size_text(size)} of disk, but only {size_text(free)} is free there. "

@@ -1,1 +1,1 @@
-"""From a `Plan` to a store. Nothing here guesses."""
+"""This package converts tables into a store by following a `Plan`. Nothing here guesses."""

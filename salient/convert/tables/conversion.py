@@ -1,4 +1,4 @@
-"""Following a plan: read the tables, number the nodes, make the splits, and write each type."""
+"""This module follows a plan: it reads the tables, numbers the nodes, splits, and writes."""
 
 import contextlib
 import functools
@@ -19,16 +19,19 @@ from salient.graph.topology import NodeType, ends, title_of
 
 
 def convert_tables(plan: Plan, builder: Builder) -> None:
+    """Reads the tables of `plan`, and adds their nodes and edges to `builder`."""
     with contextlib.ExitStack() as stack:
         _Conversion(plan, builder, stack).run()
 
 
 class _Conversion:
+    """A conversion holds the `NodeSet` and `EdgeSet` of every type, and runs their steps."""
+
     def __init__(self, plan: Plan, builder: Builder, stack: contextlib.ExitStack) -> None:
         self._plan, self._builder, self._stack = plan, builder, stack
         self._nodes: dict[NodeType, NodeSet] = {}
         for node_type, as_text in plan.node_types.items():
-            files = [self._node_file(own) for own in plan.nodes if own.type == node_type]
+            files = [self._node_file(table) for table in plan.nodes if table.type == node_type]
             labels = plan.labels if plan.labels and plan.labels.type == node_type else None
             examples = None if labels is None else self._node_file(labels)
             numbering = Numbering(as_text, builder)
@@ -36,9 +39,9 @@ class _Conversion:
         self._edges = []
         for edge_type in dict.fromkeys(table.type for table in plan.edges):
             tables = [
-                EdgeFile(a, self._open(a), self._factor(a))
-                for a in plan.edges
-                if a.type == edge_type
+                EdgeFile(table, self._open(table), self._factor(table))
+                for table in plan.edges
+                if table.type == edge_type
             ]
             self._edges.append(
                 EdgeSet(tables, [self._nodes[end] for end in ends(edge_type)], builder)
@@ -59,8 +62,11 @@ class _Conversion:
             self._times_of(nodes.type, ())
         for nodes in node_sets:
             nodes.finish()
-        starts = [split_links(self._edges, self._builder), *(a.first_held_out for a in node_sets)]
-        # No statistic may come from a row that is as late as an example for validation.
+        starts = [
+            split_links(self._edges, self._builder),
+            *(nodes.first_held_out for nodes in node_sets),
+        ]
+        # Feature statistics must come only from rows that are earlier than every held-out example.
         horizon = min((start for start in starts if start is not None), default=None)
         for nodes in node_sets:
             nodes.write(horizon)
@@ -77,7 +83,10 @@ class _Conversion:
         return NodeFile(plan, self._open(plan), self._factor(plan))
 
     def _times_of(self, node_type: NodeType, waiting: Sequence[NodeType]) -> Array | None:
-        """Follows `time_from`. The types that are `waiting` take their times from this one."""
+        """Returns the times of a type's nodes, following `time_from` to other types if need be.
+
+        `waiting` lists the types that take their times from this one, so that a circle is noticed.
+        """
         nodes = self._nodes[node_type]
         if node_type in waiting:
             circle = " to ".join(map(title_of, (*waiting, node_type)))
@@ -87,6 +96,7 @@ class _Conversion:
         return nodes.times
 
     def _announce(self) -> None:
+        """Checks the options, and reports an estimate of the disk that the conversion needs."""
         builder, node_sets = self._builder, self._nodes.values()
         builder.expect(0, has_features=any(nodes.features for nodes in node_sets))
         num_nodes = sum(nodes.files[0].table.estimated_rows for nodes in node_sets if nodes.files)
@@ -98,7 +108,7 @@ class _Conversion:
         builder.announce_disk(store, scratch, is_exact=False)
 
     def _adopt_matrix_size(self, edges: EdgeSet) -> None:
-        """A matrix has a node for each row and column, even those without an entry."""
+        """Makes a node for every row and column of a matrix of edges, even an empty one."""
         is_one_type = len(set(ends(edges.type))) == 1
         for table in (file.table for file in edges.files):
             if table.size is None:

@@ -1,4 +1,4 @@
-"""Reading a table that has a row per edge."""
+"""This module reads a table that has one row per edge."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -13,46 +13,53 @@ from salient.convert.columns.labels import LabelReader
 from salient.convert.columns.times import read_times
 from salient.convert.edges import ID, LABEL, TIME, WEIGHT
 from salient.convert.formats.table import Cells, Table
-from salient.convert.holding_out import DROPPED, PARTS, TEST, TRAIN, VALID
+from salient.convert.holding_out import DROPPED, TEST, TRAIN, VALID
 from salient.convert.plan import EdgePlan
 from salient.convert.reporting import Reporter
 from salient.convert.tables.id_map import IdMap
 from salient.convert.tables.numbering import Ends, Numbering
+from salient.graph.overlaps import SPLITS
 
 
 class EdgeFile:
+    """This parses one table of edges into NumPy records. Its features are read separately."""
+
     def __init__(self, plan: EdgePlan, table: Table, time_factor: int) -> None:
         self.plan, self.table, self._time_factor = plan, table, time_factor
         self._labels = None if plan.labels is None else LabelReader(plan.labels)
         # A key may be empty, and a node of an adjacency list may have no targets.
         self._may_lack_target = plan.is_key or plan.files[0].format == "adjacency list"
         self.num_unknown = 0
-        """So many rows were dropped for an end that is in no table, or that must not be empty."""
+        """This counts the rows that were dropped because an end is unknown or wrongly empty."""
 
     @property
     def dtypes(self) -> dict[str, Any]:
-        """These are the attributes that need no second reading."""
+        """Returns the dtype of each attribute in the records, which excludes features."""
         plan = self.plan
         columns = {WEIGHT: plan.weight, TIME: plan.time, LABEL: plan.labels, ID: plan.edge_id}
         dtypes = {WEIGHT: "float32", TIME: "int64", ID: id_dtype(plan.edge_id_bytes)}
-        dtypes[LABEL] = self._labels and self._labels.dtype
+        dtypes[LABEL] = None if self._labels is None else self._labels.dtype
         return {name: dtypes[name] for name, column in columns.items() if column is not None}
 
     def rows(
         self, record: np.dtype[Any], numberings: list[Numbering], relations: IdMap, report: Reporter
     ) -> Iterator[Array]:
-        """Yields a record for every row, with provisional numbers."""
+        """Yields blocks with a record for every row, whose ends are provisional node numbers.
+
+        A row that makes no edge keeps its record, with the split `DROPPED`.
+        """
         plan, subject, done = self.plan, f"The ids in {self.table.path}", 0
         wanted = [plan.source, plan.target, plan.weight, plan.relation, plan.split.column]
-        wanted += [
-            plan.edge_id,
-            plan.time.column if plan.time else None,
-            *(plan.labels.columns if plan.labels else ()),
-        ]
+        wanted.append(plan.edge_id)
+        if plan.time is not None:
+            wanted.append(plan.time.column)
+        if plan.labels is not None:
+            wanted += plan.labels.columns
         for batch in self.table.batches([column for column in wanted if column is not None]):
             targets = batch[plan.target]
             if plan.source is None:
-                rows = np.arange(done, done := done + len(targets))
+                rows = np.arange(done, done + len(targets))
+                done += len(targets)
                 source = Ends(rows, rows[:0], pa.array([], pa.int64()))
             else:
                 source = numberings[0].find(batch[plan.source], plan.unknown_ends)
@@ -68,7 +75,7 @@ class EdgeFile:
             kept: Any = slice(None)
             if not is_kept.all():
                 records[~is_kept], kept = 0, np.flatnonzero(is_kept)
-                records["part"][~is_kept] = DROPPED
+                records["split"][~is_kept] = DROPPED
                 batch = {column: cells.take(kept) for column, cells in batch.items()}
                 self.num_unknown += int(np.count_nonzero(~is_fine))
             if is_kept.any():
@@ -79,25 +86,28 @@ class EdgeFile:
     def _values(
         self, batch: dict[int, Cells], relations: IdMap, report: Reporter
     ) -> Iterator[tuple[str, Any]]:
+        """Yields the name and values of each field of the records, other than source and target."""
         plan = self.plan
         if plan.weight is not None:
-            weights = numbers.read_numbers(cells := batch[plan.weight])
+            cells = batch[plan.weight]
+            weights = numbers.read_numbers(cells)
             fits = np.abs(weights) <= np.finfo(np.float32).max
             cells.require(fits, "but a weight must be a finite number.")
             yield WEIGHT, weights
         if (time := plan.time) is not None and not time.is_key:
             yield TIME, read_times(batch[time.column], time.date_format, report, self._time_factor)
         if plan.relation is not None:
-            names = (cells := batch[plan.relation]).as_text()
+            cells = batch[plan.relation]
+            names = cells.as_text()
             cells.require(~numbers.is_null(names), "but a relation is needed.")
             yield "relation", relations.add(names)
         if plan.split.column is not None:
             masks = splits.read_split(batch[plan.split.column])
-            yield "part", np.select([masks["valid"], masks["test"]], [VALID, TEST], TRAIN)
+            yield "split", np.select([masks["valid"], masks["test"]], [VALID, TEST], TRAIN)
         if plan.split.whole is not None:
-            yield "part", PARTS.index(plan.split.whole)
+            yield "split", SPLITS.index(plan.split.whole)
         if plan.edge_id is not None:
             yield ID, read_edge_ids(batch[plan.edge_id], plan.edge_id_bytes)
         if self._labels is not None:
-            has_labels = plan.labels is not None and plan.labels.columns
+            has_labels = plan.labels is not None and len(plan.labels.columns) > 0
             yield LABEL, self._labels.read(batch) if has_labels else self._labels.no_label

@@ -1,4 +1,4 @@
-"""Splitting a table of labels, which has any number of examples for a node."""
+"""This module splits a table of labels, which may have any number of examples for a node."""
 
 import numpy as np
 
@@ -19,15 +19,18 @@ def split_examples(
         rows = {"train": np.flatnonzero(is_labelled(y))}
     elif times is not None:
         rows = split_rows(y, times, plan)
-    else:  # Without times, the examples of a node would give each other away.
+    else:  # Without times, a node's examples stay in one split, or they would leak its label.
         labelled = np.flatnonzero(is_labelled(y))
         _, firsts, owners = np.unique(nodes[labelled], return_index=True, return_inverse=True)
         by_node = split_rows(y[labelled[firsts]], None, plan)
-        rows = {name: labelled[np.isin(owners, own)] for name, own in by_node.items()}
+        rows = {name: labelled[np.isin(owners, members)] for name, members in by_node.items()}
     is_other = np.ones(len(nodes), bool)
-    for own in rows.values():
-        is_other[own] = False
+    for members in rows.values():
+        is_other[members] = False
     if is_other.any():
         rows["other"] = np.flatnonzero(is_other)
     known = {key: values[key] for key in ("y", "time") if key in values}
-    return {name: (nodes[own], {k: v[own] for k, v in known.items()}) for name, own in rows.items()}
+    return {
+        name: (nodes[members], {key: column[members] for key, column in known.items()})
+        for name, members in rows.items()
+    }

@@ -1,4 +1,4 @@
-"""Two kinds of heading that look just like an edge, until all the other rows are known."""
+"""This module detects two kinds of header that look like an edge until all rows are known."""
 
 import numpy as np
 
@@ -7,10 +7,13 @@ from salient.convert.spooling import Spool
 
 
 def check_first_row(table: Table, is_spaced: bool, spool: Spool, rows: range, nodes: int) -> None:
-    """The table's edges are those `rows` of the spool, and join so many `nodes`."""
+    """Refuses a first row that may be counts of nodes and edges, or pandas' column numbers.
+
+    The table's edges are the `rows` of `spool`, and `nodes` is the number of nodes so far.
+    """
     head = table.head(range(min(3, len(table.names))))
     others = len(rows) - 1
-    cells = [each.values[0].as_py() for each in head]
+    cells = [column.values[0].as_py() for column in head]
     if others < 3 or not all(cell.isdecimal() and len(cell) < 20 for cell in cells[:2]):
         return
     is_numbering = cells[:2] == ["0", "1"] and not is_spaced and nodes < 2 * len(rows)
@@ -27,7 +30,7 @@ def check_first_row(table: Table, is_spaced: bool, spool: Spool, rows: range, no
 
 
 def _recurs(spool: Spool, rows: range) -> bool:
-    """Whether another row has an end of the first."""
+    """Returns whether an end of the first row also appears in a later row."""
     ends = next(spool.blocks(rows))[["source", "target"]][0].tolist()
     later = spool.blocks(rows[1:])
-    return any(np.isin([each["source"], each["target"]], ends).any() for each in later)
+    return any(np.isin([block["source"], block["target"]], ends).any() for block in later)

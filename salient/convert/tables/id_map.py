@@ -1,4 +1,4 @@
-"""From ids, which are integers or text, to the numbers 0 to N - 1."""
+"""This module maps ids, which are integers or text, to the numbers 0 to N - 1."""
 
 import numpy as np
 import pyarrow as pa
@@ -9,12 +9,12 @@ from salient._arrays import Array
 
 
 class IdMap:
-    """Numbers ids in the order of their arrival. 7 and "7" are the same id."""
+    """A map numbers ids in the order of their arrival. It takes 7 and "7" for the same id."""
 
     def __init__(self) -> None:
         self._table = _native.IdTable()
         self.keeps_text = False
-        """Whether the table holds the ids' text, and not the 8 bytes of each integer."""
+        """This is set once the table holds the ids as text, and not as 8-byte integers."""
         self._has_text_ids = False
 
     def __len__(self) -> int:
@@ -25,15 +25,16 @@ class IdMap:
         return self._table.memory
 
     def find(self, ids: pa.Array) -> Array:
-        """The number of each id, or -1."""
+        """Returns the number of each id, or -1 for an id that is unknown."""
         return self._look_up(ids, adds=False)
 
     def add(self, ids: pa.Array) -> Array:
-        """The number of each id, which is the next one for an id that is new."""
+        """Returns the number of each id, after giving new ids the next free numbers."""
         self._has_text_ids |= len(ids) > 0 and ids.type != pa.int64()
         return self._look_up(ids, adds=True)
 
     def ids(self) -> pa.Array:
+        """Returns all ids, in the order of their numbers."""
         content, offsets = self._table.strings()
         if not self.keeps_text:
             return pa.array(content.view(np.int64))
@@ -56,7 +57,7 @@ class IdMap:
 
 
 def text_buffers(ids: pa.Array) -> tuple[Array, Array]:
-    """The bytes of the ids as text, and where each starts and the last ends."""
+    """Returns the bytes of the ids as text, and the `len(ids) + 1` offsets that bound them."""
     text = ids.cast(pa.large_string())
     _, bounds, content = text.buffers()
     offsets = np.frombuffer(bounds, np.int64, len(text) + 1, 8 * text.offset)
@@ -64,7 +65,7 @@ def text_buffers(ids: pa.Array) -> tuple[Array, Array]:
 
 
 def sort_from(ids: pa.Array, start: int) -> tuple[pa.Array, Array]:
-    """The ids with those from `start` on sorted, and the new number of each old one."""
+    """Sorts the ids from position `start` on. Returns all ids, and each old position's new one."""
     later = ids[start:]
     is_text = later.type != pa.int64()
     order = np.asarray(pc.sort_indices(later)) if is_text else np.asarray(later).argsort()

@@ -1,4 +1,4 @@
-"""The nodes of one type, from their tables to a store. Several tables are joined by id."""
+"""This module takes the nodes of one type from their tables, joined by id, to a store."""
 
 import dataclasses
 import itertools
@@ -22,7 +22,10 @@ from salient.store.columns import Columns, Recipe
 
 
 class NodeSet:
-    """Its steps are `read`, `read_examples`, `find_times`, `finish` and `write`."""
+    """A node set holds the nodes of all tables of one node type.
+
+    Call `read`, `read_examples`, `find_times`, `finish` and `write`, in that order.
+    """
 
     def __init__(
         self,
@@ -35,7 +38,9 @@ class NodeSet:
         self.type, self.files, self.numbering = node_type, files, numbering
         self._examples, self._builder, report = examples, builder, builder.workspace.report
         readers = [
-            (a, FeatureReader(a.table, plan, report)) for a in files for plan in a.plan.features
+            (file, FeatureReader(file.table, plan, report))
+            for file in files
+            for plan in file.plan.features
         ]
         self.features = sorted(readers, key=lambda pair: pair[1].plan.position)
         self.times: Array | None = None
@@ -45,20 +50,30 @@ class NodeSet:
 
     @property
     def num_values(self) -> int:
-        """Its features are about this many."""
-        return sum(f.table.estimated_rows * sum(r.recipe.widths) for f, r in self.features)
+        """Estimates the number of feature values of all nodes."""
+        return sum(
+            file.table.estimated_rows * sum(reader.recipe.widths) for file, reader in self.features
+        )
 
     @property
     def first_held_out(self) -> int | None:
-        """This is the time of the earliest example for validation or test."""
+        """Returns the time of the earliest example for validation or test, if there is one."""
         held = [self._seeds[name] for name in SPLITS[1:] if name in self._seeds]
         times = [
             known.get("time", None if self.times is None else self.times[ids])
             for ids, known in held
         ]
-        return min((int(a.min()) for a in times if a is not None and len(a) > 0), default=None)
+        return min(
+            (
+                int(of_split.min())
+                for of_split in times
+                if of_split is not None and len(of_split) > 0
+            ),
+            default=None,
+        )
 
     def read(self) -> None:
+        """Reads the tables of nodes, starting with those that have ids."""
         numbering = self.numbering
         for file in sorted(self.files, key=lambda file: file.plan.id is None):
             with self._builder.workspace.report.step(f"Reading {file.table.path}", None):
@@ -78,19 +93,24 @@ class NodeSet:
                 file.read_examples(self.numbering, self._builder)
 
     def find_times(self, look_up: Callable[[NodeType], tuple[Numbering, Array | None]]) -> None:
-        """`look_up` gives the numbering and the times of a type that a key names."""
+        """Sets `times` from a time column, or from the nodes that a foreign key names.
+
+        `look_up` returns the numbering and the times of another node type.
+        """
         for file in self.files:
             if (time := file.plan.time) is None or self.times is not None:
                 continue
             self._require_all(file, "a time. Mend the tables, or pass --time ''.")
             if time.is_key:
-                numbering, times = look_up(other := dict(file.plan.keys)[time.column])
+                other = dict(file.plan.keys)[time.column]
+                numbering, times = look_up(other)
                 if times is None:
                     raise _no_times(file.table.path, other)
                 file.values["time"] = file.times_by_key(time.column, numbering, times)
             self.times = self._by_node(file, file.values.pop("time"), 0)
 
     def lend_times(self, borrower: Path) -> Array:
+        """Returns the nodes' times for the table `borrower`, whose `time_from` needs them."""
         if self.times is None:
             raise _no_times(borrower, self.type)
         return self.times
@@ -114,14 +134,20 @@ class NodeSet:
         refuse_shared_nodes(title_of(self.type), self._seeds)
 
     def write(self, horizon: int | None) -> None:
-        """Statistics come from the training nodes, or without a split, from those before then."""
+        """Adds the nodes to the store, with their features, labels, times and splits.
+
+        Feature statistics come from the training nodes, or without a split by node, from the nodes
+        that are earlier than `horizon`.
+        """
         builder, recipes = self._builder, self._write_features(horizon)
         for name, attribute in (("y", self._y), ("node_time", self.times)):
             if attribute is not None:
                 builder.add_attribute(name, attribute.dtype.name, [attribute])
         plans = [file.plan for file in filter(None, (*self.files, self._examples))]
         labelled = next((plan for plan in plans if plan.labels is not None), None)
-        dates = {key: a for plan in plans for key, a in plan.settings.items() if key == "dates"}
+        dates = {
+            key: value for plan in plans for key, value in plan.settings.items() if key == "dates"
+        }
         columns = Columns(
             roles={
                 key: names for file in self.files[::-1] for key, names in file.plan.roles.items()
@@ -130,7 +156,9 @@ class NodeSet:
             features=recipes,
             splitting={} if labelled is None else labelled.split.record,
             dropped=0,
-            settings={key: a for file in self.files for key, a in file.plan.settings.items()}
+            settings={
+                key: value for file in self.files for key, value in file.plan.settings.items()
+            }
             | dates,
         )
         ids = {name: [nodes] for name, (nodes, _) in self._seeds.items()}
@@ -143,17 +171,19 @@ class NodeSet:
             builder.hold(file, 0 if self.times is None else self.times.nbytes, "The times")
 
     def _training_nodes(self, horizon: int | None) -> Array:
+        """Returns a mask of the nodes from which feature statistics may come."""
         count = self.numbering.count
         if self._seeds and self._examples is None:
             is_training = np.full(count, "train" not in self._seeds)
             for name, (nodes, _) in self._seeds.items():
                 is_training[nodes] = name == "train"
             return is_training
-        return (
-            np.ones(count, bool) if self.times is None or horizon is None else self.times < horizon
-        )
+        if self.times is None or horizon is None:
+            return np.ones(count, bool)
+        return self.times < horizon
 
     def _write_features(self, horizon: int | None) -> list[Recipe]:
+        """Writes the features of all tables side by side as `x`, and returns their recipes."""
         self._builder.expect(self.numbering.count, has_features=True)
         is_training = self._training_nodes(horizon)
         prepared = [self._prepare(file, reader, is_training) for file, reader in self.features]
@@ -184,7 +214,10 @@ class NodeSet:
         return recipe, stream if places is None else self._in_order(stream, places, recipe)
 
     def _places(self, file: NodeFile) -> Array | None:
-        """The nodes of its rows, and then those that it lacks. None if that is their order."""
+        """Returns the node of each row of `file`, followed by the nodes that have no row in it.
+
+        It returns None if the rows are already in the order of the nodes.
+        """
         if file.nodes is None:
             return None
         is_lacking = np.ones(self.numbering.count, bool)
@@ -192,13 +225,17 @@ class NodeSet:
         return np.concatenate([file.nodes, np.flatnonzero(is_lacking)])
 
     def _in_order(self, blocks: Iterator[Array], places: Array, recipe: Recipe) -> Iterator[Array]:
+        """Yields the rows of `blocks` in node order, given each row's node in `places`."""
         workspace = self._builder.workspace
-        share = dataclasses.replace(workspace, memory=workspace.memory // len(self.features))
+        budget = dataclasses.replace(workspace, memory=workspace.memory // len(self.features))
         first = next(blocks)
         row = np.dtype((first.dtype, (recipe.width,)))
-        yield from permuting.permuted(itertools.chain([first], blocks), places, row, share, _ignore)
+        yield from permuting.permuted(
+            itertools.chain([first], blocks), places, row, budget, _ignore
+        )
 
     def _by_node(self, file: NodeFile, values: Array, fill: float) -> Array:
+        """Rearranges a file's `values` by node, with `fill` for nodes that have no row."""
         if file.nodes is None and file.count == self.numbering.count:
             return values
         spread = np.full((self.numbering.count, *values.shape[1:]), fill, values.dtype)
@@ -206,6 +243,7 @@ class NodeSet:
         return spread
 
     def _require_all(self, file: NodeFile, need: str) -> None:
+        """Refuses a file that lacks a row for some node. `need` ends the message."""
         if (lacking := self.numbering.count - file.count) > 0:
             raise ValueError(
                 f"{file.table.path} has no row for {lacking:,} nodes, which need {need}"
@@ -219,6 +257,7 @@ def _no_times(borrower: Path, node_type: NodeType) -> ValueError:
 
 
 def _side_by_side(streams: list[Iterator[Array]]) -> Iterator[Array]:
+    """Joins streams that have equally many rows into one stream with all their columns."""
     if len(streams) == 1:
         return streams[0]
     return (np.hstack(pair) for pair in aligned(streams[0], _side_by_side(streams[1:])))
