@@ -106,6 +106,7 @@ def open_together(config: DataConfig, ranks: Ranks) -> Graph:
 
 
 def _ensure_converted(config: DataConfig, path: Path) -> None:
+    """Converts the OGB dataset unless `path` holds a store, and checks it against `config`."""
     from salient.convert.ogb.conversion import command_for, convert_ogb  # It imports pyarrow.
 
     keys = vars(config).keys() & {key.name for key in dataclasses.fields(ConvertOptions)}

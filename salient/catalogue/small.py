@@ -15,8 +15,10 @@ _CORA_SUFFIXES = ("x", "tx", "allx", "y", "ty", "ally", "graph", "test.index")
 
 
 def read_cora(folder: Path) -> Data:
-    """Reads Cora, with the split of Yang et al. (2016). Its files are pickles,
-    and must be trusted."""
+    """Reads Cora, with the split of Yang et al. (2016).
+
+    Its files are pickles, and so must come from a trusted source.
+    """
     for suffix in _CORA_SUFFIXES:
         _require(folder / f"ind.cora.{suffix}", "github.com/kimiyoung/planetoid, under data/")
     try:
@@ -34,7 +36,8 @@ def cora_as_npz(folder: Path) -> Iterator[Path]:
     """Yields Cora as a temporary `.npz` file, so that it converts like any other table."""
     with tempfile.TemporaryDirectory() as scratch:
         arrays = {name: value.numpy() for name, value in read_cora(folder).items()}
-        np.savez(path := Path(scratch, "cora.npz"), **arrays)
+        path = Path(scratch, "cora.npz")
+        np.savez(path, **arrays)
         yield path
 
 

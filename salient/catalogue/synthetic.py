@@ -80,8 +80,7 @@ def draw_appeal(count: int, random: np.random.Generator) -> Array:
 def _pair_stubs(
     recipe: GraphRecipe, communities: list[Array], random: np.random.Generator
 ) -> Array:
-    """Returns `[2, L]` links, made by giving every node some link ends and
-    pairing those at random."""
+    """Returns `[2, L]` links, made by giving each node link ends and pairing those at random."""
     appeal = draw_appeal(recipe.num_nodes, random)
     degrees = random.poisson(appeal * (2 * recipe.num_links / appeal.sum()))
     outward = random.binomial(degrees, recipe.mixing)
@@ -95,6 +94,7 @@ def _pair_stubs(
 
 
 def _symmetric_edges(links: Array, num_nodes: int) -> Array:
+    """Returns both directions of every link, without duplicates and sorted by target."""
     keys = (links * num_nodes + links[::-1]).ravel()
     keys.sort()
     keys = keys[np.diff(keys, prepend=-1) > 0]

@@ -1,1 +1,1 @@
-"""The node and link datasets of the Open Graph Benchmark (Hu et al., 2020)."""
+"""This package converts the Open Graph Benchmark's node and link datasets (Hu et al., 2020)."""

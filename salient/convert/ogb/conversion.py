@@ -1,4 +1,4 @@
-"""Converting an OGB dataset that is given by its name, its archive or its folder."""
+"""This module converts an OGB dataset that is given by its name, its archive or its folder."""
 
 import contextlib
 import shlex
@@ -9,7 +9,7 @@ from salient._checks import size_text, user_path
 from salient.convert.builder import Builder, build_store
 from salient.convert.edges import EdgeShape
 from salient.convert.ogb.download import download_archive
-from salient.convert.ogb.folders import read_layout
+from salient.convert.ogb.folders import find_files
 from salient.convert.ogb.reading import read_dataset
 from salient.convert.ogb.registry import NAMES, Dataset, describe
 from salient.convert.options import ConvertOptions
@@ -17,9 +17,9 @@ from salient.convert.streams import Location, naming_damage, size_of
 from salient.convert.workspace import require_disk
 
 _OGB_ROOT = Path("dataset")
-"""Where `ogb` downloads to, unless it is told otherwise."""
+"""The `ogb` package downloads to this folder by default."""
 
-# Nodes, feature values and edges, to size the disk before anything is downloaded or unpacked.
+# These counts of nodes, feature values and edges predict the disk needed before any download.
 _PUBLISHED_SIZES = {
     "ogbn-arxiv": (169_343, 169_343 * 128, 1_166_243),
     "ogbn-products": (2_449_029, 2_449_029 * 100, 61_859_140),
@@ -42,10 +42,13 @@ def convert_ogb(
     url: str | None = None,
     expected: str | None = None,
 ) -> None:
-    """`expected` is the name of the dataset that `source` must be, if that is known."""
+    """Converts the OGB dataset `source`, which is a name or a path, into a store.
+
+    `expected` is the name of the dataset that `source` must be, if that is known.
+    """
     if url is not None and not download:
         raise ValueError("--url says where to download from, so it needs --download.")
-    name = next((each for each in NAMES if each.lower() == source.lower()), None)
+    name = next((known for known in NAMES if known.lower() == source.lower()), None)
     if name is None:
         path = user_path(source)
         if not path.exists():
@@ -75,18 +78,21 @@ def convert_ogb(
             ) from None
         report.note(f"Converting {dataset.name} from {path}")
         if dataset.is_binary and isinstance(root, zipfile.Path):
-            unpacked = sum(size_of(e) for e in (root / "raw").iterdir() if e.name.endswith(".npz"))
+            unpacked = sum(
+                size_of(file) for file in (root / "raw").iterdir() if file.name.endswith(".npz")
+            )
             _require_disk(dataset, unpacked, builder)
         builder.record(source=dataset.name)
-        read_dataset(read_layout(dataset, root, builder.workspace, stack), builder)
+        read_dataset(find_files(dataset, root, builder.workspace, stack), builder)
 
 
 def command_for(name: str, destination: Path, options: ConvertOptions, *flags: str) -> str:
+    """Returns the `salient convert` command for these arguments, to be quoted in a message."""
     return shlex.join(["salient", "convert", name, str(destination), *flags, *options.as_flags()])
 
 
 def _locate(dataset: Dataset, destination: Path, options: ConvertOptions, download: bool) -> Path:
-    """The dataset's folder or archive, or where its archive is to be downloaded to."""
+    """Returns the dataset's folder or archive, or the path to download its archive to."""
     roots = destination.absolute().parent, _OGB_ROOT.absolute()
     for root in roots:
         # A download that failed leaves an empty folder, or only raw/.
@@ -104,7 +110,10 @@ def _locate(dataset: Dataset, destination: Path, options: ConvertOptions, downlo
 
 
 def _require_disk(dataset: Dataset, unpacked: int | None, builder: Builder) -> None:
-    """Before hours of downloading or unpacking. `unpacked` is known once the archive is here."""
+    """Checks the free disk before hours are spent on downloading or unpacking.
+
+    `unpacked` is the size of the archive's `.npz` files, or None before it is downloaded.
+    """
     nodes, values, edges = _PUBLISHED_SIZES[dataset.name]
     stored = edges * (2 if dataset.adds_reverses and not builder.options.undirected else 1)
     size = sum(builder.disk_needed(nodes, values, [EdgeShape(None, stored, nodes, nodes)]))
@@ -113,14 +122,17 @@ def _require_disk(dataset: Dataset, unpacked: int | None, builder: Builder) -> N
         purpose += ", with its unpacked archive,"
         if unpacked is None:
             size += 2 * _PAPERS_ARCHIVE_BYTES
-        else:  # A part of the dataset takes its share.
+        else:  # An archive with a fraction of the dataset needs that fraction of the disk.
             size = unpacked + size * min(unpacked, _PAPERS_ARCHIVE_BYTES) // _PAPERS_ARCHIVE_BYTES
     builder.workspace.report.note(f"{purpose} needs about {size_text(size)} of disk.")
     require_disk(builder.workspace.scratch, size, purpose)
 
 
 def _dataset_root(path: Path, stack: contextlib.ExitStack) -> Location:
-    """Members of an archive are read where they lie, so none can be written anywhere."""
+    """Returns the folder that holds `raw/`, on disk or inside the zip archive at `path`.
+
+    An archive's members are read in place, so their names cannot make it write anywhere.
+    """
     top: Location = path
     if not path.is_dir():
         with path.open("rb") as file:
@@ -133,23 +145,23 @@ def _dataset_root(path: Path, stack: contextlib.ExitStack) -> Location:
             top = zipfile.Path(stack.enter_context(zipfile.ZipFile(path)))
     if (top / "raw").is_dir():
         return top
-    roots = [each for each in top.iterdir() if each.is_dir() and (each / "raw").is_dir()]
+    roots = [folder for folder in top.iterdir() if folder.is_dir() and (folder / "raw").is_dir()]
     if len(roots) != 1:
-        found = f"it holds {sorted(each.name for each in roots)}" if roots else "it has no raw/"
+        found = f"it holds {sorted(folder.name for folder in roots)}" if roots else "it has no raw/"
         raise ValueError(f"{path} must be one OGB dataset's folder or archive, but {found}.")
     return roots[0]
 
 
 def _recognise(root: Location) -> Dataset:
-    """By its layout, since folders get renamed."""
-    is_binary = any(each.name.endswith(".npz") for each in (root / "raw").iterdir())
+    """Identifies the dataset in `root` by its files, since its folder may have been renamed."""
+    is_binary = any(file.name.endswith(".npz") for file in (root / "raw").iterdir())
     is_hetero = (root / "raw" / "triplet-type-list.csv.gz").exists()
     fitting = [
         dataset
         for dataset in map(describe, NAMES)
         if (dataset.is_binary, dataset.is_hetero) == (is_binary, is_hetero)
         and (split := root / "split" / dataset.split).is_dir()
-        and dataset.is_for_links == any(each.name.endswith(".pt") for each in split.iterdir())
+        and dataset.is_for_links == any(file.name.endswith(".pt") for file in split.iterdir())
     ]
 
     def missing(dataset: Dataset) -> int:
@@ -157,7 +169,7 @@ def _recognise(root: Location) -> Dataset:
         return sum(not (root / "raw" / f"{name}.csv.gz").exists() for name in names)
 
     if dataset := min(fitting, key=missing, default=None):
-        releases = [each.name for each in root.iterdir() if each.name.startswith("RELEASE_v")]
+        releases = [file.name for file in root.iterdir() if file.name.startswith("RELEASE_v")]
         if releases and dataset.release not in releases:
             raise ValueError(
                 f"{root} has {releases[0]}, but the current {dataset.name} has "

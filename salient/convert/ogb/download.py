@@ -1,4 +1,4 @@
-"""Fetching an archive over a connection that may fail."""
+"""This module downloads an archive, and resumes it when the connection fails."""
 
 import hashlib
 import re
@@ -15,7 +15,7 @@ from salient.convert.streams import naming_damage
 from salient.convert.workspace import require_disk
 
 _PAUSES = (1.0, 2.0, 4.0, 8.0, 16.0, 32.0)
-"""In seconds, between attempts that got no further than an earlier one."""
+"""These are the seconds to wait between attempts. The sequence restarts after any progress."""
 _TIMEOUT = 60
 _CHUNK = 1 << 16
 _PASSING_FAILURES = (408, 429, 500, 502, 503, 504)
@@ -29,20 +29,25 @@ _INTERRUPTIONS = (
 
 
 def download_archive(url: str, path: Path, report: Reporter) -> None:
-    """`path` appears only once every member of the zip archive has matched its checksum."""
+    """Downloads the zip archive at `url` to `path`, unless that exists already.
+
+    `path` appears only once every member of the archive has matched its checksum.
+    """
     if not url.lower().startswith(("http://", "https://")):
         raise ValueError(f"--url must start with http:// or https://, but is {url!r}.")
-    # Named after the address, so that what one mirror began another never continues.
+    # The name depends on the URL, so that one mirror never continues another's download.
     partial = path.with_name(f"{path.name}.{hashlib.sha256(url.encode()).hexdigest()[:8]}.part")
     with exclusive(path, lambda: report.note(f"Waiting for another download of {path}.")):
-        for is_last_try in () if path.exists() else (False, True):
+        if path.exists():
+            return
+        for is_last_try in (False, True):
             _fetch(url, partial, report)
             try:
                 _check_archive(partial, url, report)
             except ValueError as error:
                 partial.unlink()
                 if is_last_try:
-                    raise ValueError(f"{error} It arrived so twice; try another --url.") from None
+                    raise ValueError(f"{error} This happened twice; try another --url.") from None
                 report.note(f"{error} Downloading it again.")
             else:
                 partial.rename(path)
@@ -50,6 +55,7 @@ def download_archive(url: str, path: Path, report: Reporter) -> None:
 
 
 def _fetch(url: str, partial: Path, report: Reporter) -> None:
+    """Downloads the rest of `url` into `partial`, trying again after an interruption."""
     furthest, failures = _size(partial), 0
     while True:
         try:
@@ -69,19 +75,20 @@ def _fetch(url: str, partial: Path, report: Reporter) -> None:
 
 
 def _continue(url: str, partial: Path, report: Reporter) -> None:
+    """Makes one request for the bytes that `partial` lacks, and appends them."""
     start = _size(partial)
     headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={start}-"} if start else {})
     with requests.get(url, headers=headers, stream=True, timeout=_TIMEOUT) as response:
         status = f"the server answered {response.status_code} {response.reason}."
         if response.status_code == 416 and start > 0:
-            return  # There is no more. Whether this is all of it is for the checksums to say.
+            return  # The server has no more bytes. The checksums will show if any are missing.
         if response.status_code in _PASSING_FAILURES:
             raise ConnectionError(status)
         if response.status_code == 206:
             match = _CONTENT_RANGE.fullmatch(response.headers.get("Content-Range", ""))
             if match is None or int(match[1]) > start:
                 partial.unlink(missing_ok=True)
-                raise ConnectionError("the server sent another part than was asked for.")
+                raise ConnectionError("the server sent a byte range that was not asked for.")
             start, total = int(match[1]), int(match[2])
         elif response.status_code == 200:  # The server ignores Range, or none was sent.
             length = response.headers.get("Content-Length", "")
@@ -101,9 +108,12 @@ def _continue(url: str, partial: Path, report: Reporter) -> None:
 
 
 def _check_archive(path: Path, url: str, report: Reporter) -> None:
+    """Reads every member of the archive, which verifies its checksum."""
     with naming_damage(f"The archive from {url}"), zipfile.ZipFile(path) as archive:
         members = archive.infolist()
-        with report.step("Checking the archive", sum(m.file_size for m in members)) as advance:
+        with report.step(
+            "Checking the archive", sum(member.file_size for member in members)
+        ) as advance:
             for member in members:
                 with archive.open(member) as file:
                     while chunk := file.read(1 << 20):

@@ -1,4 +1,4 @@
-"""Where each part of a graph lies in OGB's three layouts."""
+"""This module finds a graph's files in OGB's homogeneous, heterogeneous and binary folders."""
 
 import contextlib
 import zipfile
@@ -14,13 +14,14 @@ from salient.convert.ogb.matrices import CsvMatrix, Matrix, read_small_table
 from salient.convert.ogb.registry import Dataset
 from salient.convert.streams import Location, naming_damage, open_bytes, size_of
 from salient.convert.workspace import Workspace, require_disk
+from salient.graph.overlaps import SPLITS
 from salient.graph.topology import EdgeType, NodeType, ends
-
-_PARTS = ("train", "valid", "test")
 
 
 @dataclass(frozen=True)
 class NodeFiles:
+    """These are the files of one node type. `others` has its further attributes, by name."""
+
     type: NodeType
     count: int
     features: Matrix | None
@@ -31,20 +32,22 @@ class NodeFiles:
 
 @dataclass(frozen=True)
 class EdgeFiles:
+    """These are the files of one edge type. `others` has its attributes, by name."""
+
     shape: EdgeShape
     pairs: Matrix
     others: dict[str, Matrix]
     split: Location | None = None
-    """The folder of the held-out links."""
+    """This is the folder of the held-out links, if the dataset has any."""
 
 
-Layout = tuple[list[NodeFiles], list[EdgeFiles]]
+DatasetFiles = tuple[list[NodeFiles], list[EdgeFiles]]
 
 
-def read_layout(
+def find_files(
     dataset: Dataset, root: Location, workspace: Workspace, stack: contextlib.ExitStack
-) -> Layout:
-    """The files stay readable until `stack` closes."""
+) -> DatasetFiles:
+    """Returns the files of each node type and edge type, readable until `stack` closes."""
     raw, split = root / "raw", root / "split" / dataset.split
     if dataset.is_binary:
         return _binary(dataset, raw, split, workspace, stack)
@@ -56,28 +59,30 @@ def read_layout(
         _csv(raw, "node-feat", np.float32),
         None if dataset.is_for_links else _csv(raw, "node-label", np.float64),
         {name: _csv(raw, name) for name in dataset.node_files},
-        {} if dataset.is_for_links else {part: _csv(split, part) for part in _PARTS},
+        {} if dataset.is_for_links else {name: _csv(split, name) for name in SPLITS},
     )
     edges = _csv_edges(dataset, raw, None, {None: nodes.count})
     return [nodes], [replace(edges, split=split) if dataset.is_for_links else edges]
 
 
-def _heterogeneous(dataset: Dataset, raw: Location, split: Location) -> Layout:
+def _heterogeneous(dataset: Dataset, raw: Location, split: Location) -> DatasetFiles:
     path = raw / "num-node-dict.csv.gz"
-    counts: dict[NodeType, int] = {k: _as_count(path, [v]) for k, v in _by_type(path).items()}
+    counts: dict[NodeType, int] = {
+        name: _as_count(path, [cell]) for name, cell in _by_type(path).items()
+    }
     has_labels = _by_type(raw / "nodetype-has-label.csv.gz")
     has_split = _by_type(split / "nodetype-has-split.csv.gz")
     nodes = []
     for name in sorted(map(str, counts)):
-        folder, features, labels, others, parts = raw / "node-feat" / name, None, None, {}, {}
+        folder, features, labels, others, splits = raw / "node-feat" / name, None, None, {}, {}
         if has_labels.get(name) == "True":
             labels = _csv(raw / "node-label" / name, "node-label", np.float64)
         if labels is not None or folder.exists():
             features = _csv(folder, "node-feat", np.float32)
-            others = {each: _csv(folder, each) for each in dataset.node_files}
+            others = {attribute: _csv(folder, attribute) for attribute in dataset.node_files}
         if has_split.get(name) == "True":
-            parts = {part: _csv(split / name, part) for part in _PARTS}
-        nodes.append(NodeFiles(name, counts[name], features, labels, others, parts))
+            splits = {split_name: _csv(split / name, split_name) for split_name in SPLITS}
+        nodes.append(NodeFiles(name, counts[name], features, labels, others, splits))
 
     edges = []
     for row in sorted(read_small_table(path := raw / "triplet-type-list.csv.gz")):
@@ -94,8 +99,8 @@ def _binary(
     split: Location,
     workspace: Workspace,
     stack: contextlib.ExitStack,
-) -> Layout:
-    parts = {part: _csv(split, part) for part in _PARTS}
+) -> DatasetFiles:
+    splits = {name: _csv(split, name) for name in SPLITS}
     labels, data = (
         _open_npz(raw / name, workspace, stack) for name in ("node-label.npz", "data.npz")
     )
@@ -111,7 +116,7 @@ def _binary(
         NpyFile.at(data / "node_feat.npy"),
         NpyFile.at(labels / "node_label.npy"),
         {name: NpyFile.at(data / f"{name}.npy") for name in dataset.node_files},
-        parts,
+        splits,
     )
     shape = EdgeShape(None, count("num_edges_list"), nodes.count, nodes.count)
     return [nodes], [EdgeFiles(shape, NpyFile.at(data / "edge_index.npy").transposed, {})]
@@ -120,9 +125,10 @@ def _binary(
 def _open_npz(
     location: Location, workspace: Workspace, stack: contextlib.ExitStack
 ) -> zipfile.Path:
+    """Opens a `.npz` file, after copying it to scratch if it is inside another archive."""
     with open_bytes(location) as source:
         if isinstance(location, zipfile.Path):
-            # An archive is read out of order, which a member of another archive cannot be.
+            # Reading an archive needs random access, which a member of another archive lacks.
             path = workspace.scratch / location.name
             size = size_of(location)
             require_disk(workspace.scratch, size, f"Unpacking {location}")
@@ -150,12 +156,14 @@ def _csv_edges(
         {name: "float32" if name == WEIGHT else "int64" for name in dataset.edge_files},
         Reverses.ALL if dataset.adds_reverses else Reverses.NONE,
     )
-    return EdgeFiles(shape, _csv(folder, "edge"), {k: _csv(folder, k) for k in dataset.edge_files})
+    return EdgeFiles(
+        shape, _csv(folder, "edge"), {name: _csv(folder, name) for name in dataset.edge_files}
+    )
 
 
 def _csv(folder: Location, name: str, dtype: type = np.int64) -> Matrix:
     location = folder / f"{name}.csv.gz"
-    if not location.is_file():  # Said now, rather than after an hour's work on the other files.
+    if not location.is_file():  # Fail now, and not after an hour's work on the other files.
         raise FileNotFoundError(f"{location} is missing from the dataset.")
     return CsvMatrix(location, dtype)
 
@@ -171,6 +179,7 @@ def _as_count(location: Location, cells: list[str]) -> int:
 
 
 def _by_type(location: Location) -> dict[str, str]:
+    """Reads a file with a line of node types and a line of values, and returns them as a dict."""
     rows = read_small_table(location)
     if len(rows) != 2 or len(rows[0]) != len(rows[1]):
         raise ValueError(f"{location} must have a line of node types and a line of values.")

@@ -1,4 +1,4 @@
-"""The held-out links of OGB's link datasets, which are pickles of NumPy arrays."""
+"""This module reads the held-out links of OGB's link datasets, which are pickled NumPy arrays."""
 
 import pickle
 from typing import Any
@@ -21,23 +21,27 @@ _ALLOWED: list[Any] = [
 
 
 def write_link_split(folder: Location, num_nodes: int, builder: Builder) -> dict[str, StoredSeeds]:
+    """Writes the validation and test links in `folder`, with their negatives, to the store."""
     joint = folder / "split_dict.pt"
-    parts = _unpickle(joint, builder) if joint.exists() else {}
+    splits = _unpickle(joint, builder) if joint.exists() else {}
     held_out = {}
-    for part in ("valid", "test"):
-        location = joint if parts else folder / f"{part}.pt"
+    for split in ("valid", "test"):
+        location = joint if splits else folder / f"{split}.pt"
         try:
-            arrays = _arrays_of(parts[part] if parts else _unpickle(location, builder), num_nodes)
+            arrays = _arrays_of(
+                splits[split] if splits else _unpickle(location, builder), num_nodes
+            )
         except (KeyError, IndexError, TypeError, AttributeError) as error:
             raise ValueError(f"{location} does not hold links as ogb saves them: {error}") from None
         files = {
-            name: _write(f"edges0.{part}.{name}", each, builder) for name, each in arrays.items()
+            name: _write(f"edges0.{split}.{name}", array, builder) for name, array in arrays.items()
         }
-        held_out[part] = StoredSeeds(files.pop("links"), files)
+        held_out[split] = StoredSeeds(files.pop("links"), files)
     return held_out
 
 
 def _unpickle(location: Location, builder: Builder) -> Any:
+    """Loads a `.pt` file, and refuses one that holds anything but arrays and plain data."""
     if not location.is_file():
         raise FileNotFoundError(f"{location} is missing from the dataset.")
     builder.require_memory(3 * size_of(location), f"The links in {location}")
@@ -50,6 +54,7 @@ def _unpickle(location: Location, builder: Builder) -> Any:
 
 
 def _arrays_of(saved: dict[str, Any], num_nodes: int) -> dict[str, Array]:
+    """Checks the arrays of one split, and returns them under the names that a store uses."""
     given = {key: np.asarray(value) for key, value in saved.items()}
     if "edge" in given:
         nodes = {"links": given["edge"].T, "negative_links": given["edge_neg"].T}

@@ -1,4 +1,4 @@
-"""The two kinds of file in which OGB keeps a matrix: `.csv.gz`, and a member of a `.npz`."""
+"""This module defines the `Matrix` interface to OGB's files, and implements it for `.csv.gz`."""
 
 import csv
 import io
@@ -23,6 +23,8 @@ from salient.convert.workspace import Workspace
 
 
 class Matrix(Protocol):
+    """A matrix is a file of numbers that is read in blocks of rows, such as an `NpyFile`."""
+
     @property
     def location(self) -> Location: ...
 
@@ -33,12 +35,12 @@ class Matrix(Protocol):
     def scratch_bytes(self) -> int: ...
 
     def blocks(self, workspace: Workspace) -> Iterator[Array]:
-        """Of shape `[rows, width]`."""
+        """Yields the rows in blocks of shape `[rows, width]`."""
 
 
 @dataclass(frozen=True)
 class CsvMatrix:
-    """Numbers and commas, without a header."""
+    """This matrix is a file of comma-separated numbers without a header."""
 
     location: Location
     dtype: type[np.number[Any]]
@@ -68,7 +70,10 @@ class CsvMatrix:
             raise ValueError(self._first_fault(len(names)) or f"{self.location}: {error}") from None
 
     def _first_fault(self, width: int) -> str | None:
-        """Reads the file again, since the fast parser does not know its line numbers."""
+        """Returns a message about the first malformed line, or None if it finds none.
+
+        It reads the file again, since the fast parser does not know its line numbers.
+        """
         kind = float if np.issubdtype(self.dtype, np.floating) else int
         with open_bytes(self.location) as file:
             for number, line in enumerate(file, 1):
@@ -86,7 +91,10 @@ class CsvMatrix:
 
 
 def parse_plain(text: bytes, width: int, dtype: Any) -> Array | None:
-    """`[lines, width]` values, several times faster than pyarrow, or None for unusual text."""
+    """Parses `text` into `[lines, width]` values, or returns None if it is not plain numbers.
+
+    It is several times faster than pyarrow, which parses what this cannot.
+    """
     if dtype not in (np.float32, np.int64):
         return None
     content = np.frombuffer(text, np.uint8)

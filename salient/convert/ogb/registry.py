@@ -1,4 +1,4 @@
-"""The facts about OGB's datasets. The tests compare them with the `ogb` package's."""
+"""This module lists facts about OGB's datasets, which tests compare with the `ogb` package's."""
 
 from dataclasses import dataclass
 
@@ -7,6 +7,8 @@ _HOME = "http://snap.stanford.edu/ogb/data"
 
 @dataclass(frozen=True)
 class Dataset:
+    """This describes how one OGB dataset is published and evaluated."""
+
     name: str
     archive: str
     split: str = "time"
@@ -16,7 +18,7 @@ class Dataset:
     is_binary: bool = False
     is_hetero: bool = False
     node_files: tuple[str, ...] = ()
-    """Besides features and labels."""
+    """These name the nodes' attributes other than features and labels."""
     edge_files: tuple[str, ...] = ()
 
     @property
@@ -29,14 +31,14 @@ class Dataset:
 
     @property
     def folder(self) -> str:
-        """The name under which `ogb` unpacks it."""
+        """Returns the name of the folder that `ogb` unpacks the dataset into."""
         return self.name.replace("-", "_")
 
 
 _YEAR = ("node_year",)
 _DATASETS = {
-    each.name: each
-    for each in (
+    dataset.name: dataset
+    for dataset in (
         Dataset("ogbn-arxiv", "arxiv.zip", node_files=_YEAR),
         Dataset("ogbn-products", "products.zip", "sales_ranking", adds_reverses=True),
         Dataset("ogbn-papers100M", "papers100M-bin.zip", is_binary=True, node_files=_YEAR),
