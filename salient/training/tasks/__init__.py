@@ -1,1 +1,1 @@
-"""What a model is trained for: its seeds, its loss and its scores."""
+"""A task defines what a model is trained for: its seeds, its loss and its scores."""

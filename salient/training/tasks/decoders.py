@@ -1,4 +1,4 @@
-"""From the rows of a link's two ends to its outputs."""
+"""A decoder computes a link's outputs from the embeddings of its two ends."""
 
 import torch
 from torch import Tensor
@@ -6,21 +6,24 @@ from torch.nn import Linear
 
 
 class Decoder(torch.nn.Module):
-    """The dot product. `forward` broadcasts, and gives a row of outputs for each pair."""
+    """This decoder takes the dot product, and is the base class of the others.
+
+    `forward` broadcasts, and returns a row of outputs for each pair.
+    """
 
     cost = 1
-    """How many numbers `all_pairs` holds for each pair."""
+    """`all_pairs` holds this many numbers in memory for each pair."""
 
     def forward(self, sources: Tensor, targets: Tensor) -> Tensor:
         return (sources * targets).sum(-1, keepdim=True)
 
     def all_pairs(self, sources: Tensor, targets: Tensor) -> Tensor:
-        """The only output of each source with each target."""
+        """Returns the matrix of each source's score with each target, for a one-output decoder."""
         return sources @ targets.T
 
 
 class DistMult(Decoder):
-    """A weight for each channel of the product (Yang et al., 2015), and a bias."""
+    """This decoder weighs each channel of the product (Yang et al., 2015), and adds a bias."""
 
     def __init__(self, channels: int, width: int) -> None:
         super().__init__()
@@ -37,7 +40,10 @@ class DistMult(Decoder):
 
 
 class Perceptron(Decoder):
-    """One hidden layer over both rows and their product, so it can tell a link from its reverse."""
+    """This decoder has one hidden layer over both embeddings and their product.
+
+    Unlike the other decoders, it can tell a link from its reverse.
+    """
 
     def __init__(self, channels: int, width: int, edge_channels: int = 0) -> None:
         super().__init__()
@@ -48,7 +54,7 @@ class Perceptron(Decoder):
             self.of_edge = Linear(edge_channels, channels, bias=False)
 
     def forward(self, sources: Tensor, targets: Tensor, features: Tensor | None = None) -> Tensor:
-        """`features` are the links' own."""
+        """Returns a row of outputs for each pair. `features` are the links' own features."""
         hidden = self.of_product(sources * targets)
         if features is not None:
             hidden += self.of_edge(features)
@@ -62,6 +68,7 @@ class Perceptron(Decoder):
 
 
 def make_decoder(name: str, channels: int, width: int, edge_channels: int = 0) -> Decoder:
+    """Returns the decoder that `model.decoder` names, with `width` outputs for each link."""
     if name == "mlp":
         return Perceptron(channels, width, edge_channels)
     if edge_channels > 0:

@@ -1,4 +1,4 @@
-"""Classes or numbers on the edges of one type, such as ratings."""
+"""This module defines the task of predicting classes or numbers on edges, such as ratings."""
 
 from collections.abc import Callable
 from dataclasses import asdict, replace
@@ -25,6 +25,8 @@ from salient.training.tasks.task import LINK_KEYS, Scorer, store_of
 
 
 class EdgeLabelTask(LabelledTask, EdgeTask):
+    """This task predicts `edge_label` for the edges of one type."""
+
     name = "edge_label"
 
     def __init__(self, graph: Graph, config: Config, record: dict[str, Any] | None) -> None:
@@ -53,19 +55,23 @@ class EdgeLabelTask(LabelledTask, EdgeTask):
         seeds, names = super().examples(split), ("edge_attr", "edge_weight")
         given = [self.links.attribute(split, name) for name in names]
         columns = [
-            torch.as_tensor(a).reshape(len(seeds), -1).float() for a in given if a is not None
+            torch.as_tensor(rows).reshape(len(seeds), -1).float()
+            for rows in given
+            if rows is not None
         ]
         features = torch.cat(columns, 1) if columns and self.config.model.edge_features else None
         has_labels = self.links.attribute(split, "edge_label") is not None
         return replace(seeds, labels=self._labels(split) if has_labels else None, features=features)
 
     def seeds(self, split: str) -> Seeds:
-        self._labels(split)
+        self._labels(split)  # This raises if the split has no labels.
         return super().seeds(split)
 
     def decoder(self) -> Decoder:
-        own = 0 if self._feature_scaling is None else len(self._feature_scaling[0])
-        return make_decoder(self.config.model.decoder or "mlp", self.out_channels, self.width, own)
+        edge_channels = 0 if self._feature_scaling is None else len(self._feature_scaling[0])
+        return make_decoder(
+            self.config.model.decoder or "mlp", self.out_channels, self.width, edge_channels
+        )
 
     def training_seeds(self, sampling: SamplingOptions, device: torch.device) -> Seeding:
         seeds: Any = self.seeds("train")
@@ -83,7 +89,7 @@ class EdgeLabelTask(LabelledTask, EdgeTask):
     def outputs(self, seeds: Seeds, scorer: Scorer) -> Tensor:
         return self.ranker(scorer).outputs(seeds.nodes, seeds.times, self._decoded_features(seeds))
 
-    def _check_ranks_targets(self) -> None:
+    def _check_can_rank(self) -> None:
         self._decoded_features(Seeds(np.empty((2, 0), np.int64)))
         if (self.targets.name, self.width) != ("regression", 1):
             raise ValueError(
@@ -92,6 +98,7 @@ class EdgeLabelTask(LabelledTask, EdgeTask):
             )
 
     def _decoded_features(self, seeds: Seeds) -> Tensor | None:
+        """Returns the links' standardised features, or None if the decoder reads none."""
         if self._feature_scaling is None:
             return None
         if seeds.features is None:
@@ -111,15 +118,14 @@ class EdgeLabelTask(LabelledTask, EdgeTask):
         )
 
     def _add_label_history(self, messages: MessageGraph, splits: tuple[str, ...]) -> None:
-        """An edge carries its own label, and that of the edge whose reverse it is."""
-        own = messages.edges(self.links.type)
-        history = torch.zeros(own.links.shape[1], self.width + 1)
-        if "edge_label" in own.attributes:
-            history = self.targets.as_history(own.attributes["edge_label"], self._class_names)
-        keys = own.flipped().keys()
-        order = np.lexsort(
-            (1 - history[:, -1].numpy(), keys)
-        )  # Of equals, a labelled one is first.
+        """Gives each edge its own label as history, and the label of the edge that it reverses."""
+        edges = messages.edges(self.links.type)
+        history = torch.zeros(edges.links.shape[1], self.width + 1)
+        if "edge_label" in edges.attributes:
+            history = self.targets.as_history(edges.attributes["edge_label"], self._class_names)
+        keys = edges.flipped().keys()
+        # Among edges with equal keys, a labelled one comes first.
+        order = np.lexsort((1 - history[:, -1].numpy(), keys))
         for edge_type in messages.edge_types:
             columns = [history] if edge_type == self.links.type else []
             if ends(edge_type) == self.links.ends[::-1]:

@@ -1,4 +1,4 @@
-"""What the tasks whose seeds are links share."""
+"""This module has the base class of the tasks whose seeds are links."""
 
 import functools
 from dataclasses import replace
@@ -27,6 +27,8 @@ from salient.training.tasks.task import Scorer, Task, rows_for, store_of
 
 
 class EdgeTask(Task):
+    """This task's seeds are links of one type, whose outputs a decoder computes from both ends."""
+
     noun = "links"
 
     def __init__(self, graph: Graph, config: Config, record: dict[str, Any] | None) -> None:
@@ -36,17 +38,17 @@ class EdgeTask(Task):
             named, time_attr = record["edge_type"], record["time_attr"] or ""
         self.links = SeedLinks(graph, named, time_attr)
         if record is None and graph.link_split and not any(map(self.links.has, SPLITS[1:])):
-            self.links.links("valid")  # It names the mistake: only other types are held out.
+            self.links.links("valid")  # This raises, since only other types are held out.
         self.seed_types, self.out_channels = self.links.ends, config.model.hidden_channels
         self._sampling = config.loader.neighbors(self.links.time_attr)
-        if config.loader.strict_time is None:  # What happens together with a link is not its past.
+        if config.loader.strict_time is None:  # Events at a link's own time are not its past.
             self._sampling = replace(self._sampling, strict_time=self.links.has_edge_times)
         self._refuse("train.node_type", "train.label_delay")
         self._last_ranker: tuple[Scorer, Ranker] | None = None
 
     @property
     def record(self) -> dict[str, Any]:
-        edge_type = self.links.type and list(self.links.type)
+        edge_type = None if self.links.type is None else list(self.links.type)
         return {"name": self.name, "edge_type": edge_type, "time_attr": self.links.time_attr}
 
     def has(self, split: str) -> bool:
@@ -68,16 +70,16 @@ class EdgeTask(Task):
         return named or self.links.ends[0]
 
     def top_k(self, sources: Array | str, k: int, scorer: Scorer) -> tuple[Array, Array, Array]:
-        """The targets are those that a source has no link to in any split."""
+        """Returns the sources, their best targets with no link in any split, and the scores."""
         if isinstance(sources, str):
             raise ValueError(f"These nodes have no {sources} split. To choose some, pass --ids.")
-        self._check_ranks_targets()
+        self._check_can_rank()
         times = self.times(self.seed_types[0], sources, scorer.before)
         best, scores = self.ranker(scorer).top_k(sources, times, k, SPLITS)
         return sources, best, self.predictions(torch.from_numpy(scores)).numpy()
 
     def ranker(self, scorer: Scorer) -> Ranker:
-        """It is kept while the scorer stays the same, since it holds the candidates' rows."""
+        """Returns the scorer's ranker, which is reused since it caches embeddings."""
 
         def encode(end: int, nodes: Array, times: Array | None) -> Tensor:
             rows = scorer.encode(self.links.ends[end], nodes, times)
@@ -93,13 +95,17 @@ class EdgeTask(Task):
 
     @functools.cached_property
     def _periods(self) -> Periods:
-        moves_on = self._reads_events or self.config.loader.time_window is not None
-        return Periods(self.links, None if moves_on else self.all_times(self.scoring_graph))
+        changes_constantly = self._reads_events or self.config.loader.time_window is not None
+        return Periods(
+            self.links, None if changes_constantly else self.all_times(self.scoring_graph)
+        )
 
     def _knn_term(self, scorer: Scorer) -> KnnTerm | None:
+        """Returns what item-kNN adds to the scores, or None if the task does not use it."""
         return None
 
-    def _check_ranks_targets(self) -> None:
+    def _check_can_rank(self) -> None:
+        """Raises an error if the task's outputs cannot be used to rank targets."""
         return
 
     def count_seeds(self, batch: Any) -> int:
@@ -126,14 +132,17 @@ class EdgeTask(Task):
         return LinkSeeding(links, engine, neg_sampling)
 
     def _is_hidden_by_time(self) -> bool:
-        """Then earlier edges between a link's ends are fair history, as they are in scoring."""
+        """Tells whether temporal sampling already hides each seed link and its reverses.
+
+        If so, earlier edges between a link's ends need not be excluded, just as in scoring.
+        """
         links = self.links
         reverses = self.graph._topology.reverse_types(links.type)
         are_timed = all(links.time_attr in store_of(self.graph, key) for key in reverses)
         return links.has_edge_times and self.neighbors.strict_time and are_timed
 
     def _rows_at(self, out: Any, batch: Any, end: int, places: Tensor) -> Tensor:
-        """The model's rows for those of the batch's seeds at that end of its links."""
+        """Returns the model's rows at `places` among the batch's seed nodes at one end."""
         node_type = self.links.ends[end]
         count = store_of(batch, node_type).num_sampled_nodes[0]
         if self.links.ends[0] != self.links.ends[1] and not isinstance(out, dict):

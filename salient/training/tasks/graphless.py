@@ -1,4 +1,4 @@
-"""What the seeds' own features give without the graph."""
+"""This module fits a baseline that uses the seeds' own features, without the graph."""
 
 from collections.abc import Callable
 

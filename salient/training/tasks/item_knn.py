@@ -1,4 +1,7 @@
-"""Item-based nearest neighbours (Deshpande and Karypis, 2004), a baseline and part of a score."""
+"""This module implements item-based nearest neighbours (Deshpande and Karypis, 2004).
+
+It serves as a baseline, and as a term of a link's score.
+"""
 
 import itertools
 from dataclasses import dataclass
@@ -14,10 +17,10 @@ _NEIGHBORS, _MOST_PAIRS, _BLOCK_PAIRS = 200, 1 << 29, 1 << 22
 
 
 class ItemKnn:
-    """A pair scores the sum of its target's cosine similarities to the source's known targets."""
+    """This scores a pair by summing its target's cosine similarities to the source's targets."""
 
     def __init__(self, links: Array, size: tuple[int, int]) -> None:
-        from scipy import sparse  # It is slow to import, and only lists need it.
+        from scipy import sparse  # SciPy is slow to import, and only item-kNN needs it.
 
         self._links = sparse.csr_matrix((np.ones(links.shape[1], np.float32), tuple(links)), size)
         self._links.data[:] = 1
@@ -33,12 +36,13 @@ class ItemKnn:
         self._transposed = self._similar.T.tocsr()
 
     def against_all(self, end: int, nodes: Array) -> Any:
-        """Returns a sparse matrix of the scores of `nodes`, at that end, with all at the other."""
+        """Returns the sparse matrix of scores of `nodes` at `end` with all nodes at the other."""
         if end == 0:
             return self._links[nodes] @ self._similar
         return (self._links @ self._transposed[nodes].T).T
 
     def of_pairs(self, sources: Array, targets: Array) -> Array:
+        """Returns the score of each source with the target at the same position."""
         scores = np.empty(len(sources), np.float32)
         work = np.diff(self._links.indptr)[sources] + np.diff(self._transposed.indptr)[targets]
         for rows in _blocks(work):
@@ -49,28 +53,34 @@ class ItemKnn:
 
 @dataclass(frozen=True)
 class KnnTerm:
-    """What item-kNN adds to a decoder's scores."""
+    """This is the weighted term that item-kNN adds to a decoder's scores."""
 
     knn: ItemKnn
     weight: float
 
     def of(self, similarities: Array) -> Tensor:
-        """A logarithm suits logits, and makes one weight fit sources of any degree."""
+        """Returns the term for these similarities.
+
+        Their logarithm suits logits, and makes one weight fit sources of any degree.
+        """
         return torch.from_numpy(similarities).float().mul(10).log1p_().mul_(self.weight)
 
 
 def _blocks(work: Array) -> list[slice]:
-    """Cuts rows into runs that each take a bounded amount of that work."""
+    """Cuts the rows into slices of bounded total cost, where `work` has each row's cost."""
     starts = [0, *(np.flatnonzero(np.diff(np.cumsum(work) // _BLOCK_PAIRS)) + 1).tolist()]
     return [slice(*bounds) for bounds in itertools.pairwise([*starts, len(work)])]
 
 
 def _largest_of_rows(matrix: Any, first: int) -> Any:
-    """Row `r` is of the target `first + r`, which is not its own neighbour."""
+    """Keeps only the largest similarities of each row.
+
+    Row `r` belongs to the target `first + r`, whose similarity to itself is dropped.
+    """
     sizes = np.diff(matrix.indptr)
     matrix.data[matrix.indices == np.arange(first, first + len(sizes)).repeat(sizes)] = 0
     for row in np.flatnonzero(sizes > _NEIGHBORS):
-        own = matrix.data[matrix.indptr[row] : matrix.indptr[row + 1]]
-        own[own.argpartition(-_NEIGHBORS)[:-_NEIGHBORS]] = 0
+        similarities = matrix.data[matrix.indptr[row] : matrix.indptr[row + 1]]
+        similarities[similarities.argpartition(-_NEIGHBORS)[:-_NEIGHBORS]] = 0
     matrix.eliminate_zeros()
     return matrix.copy()

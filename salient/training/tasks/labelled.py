@@ -1,4 +1,4 @@
-"""What the tasks with labels share, whether those are on nodes or on edges."""
+"""This module has the base class of the tasks with labels, whether on nodes or on edges."""
 
 import numpy as np
 import torch
@@ -17,6 +17,8 @@ _MOST_VALUES = 1 << 22
 
 
 class LabelledTask(Task):
+    """This task scores a model's outputs against the labels of its seeds."""
+
     targets: Targets
     metric: LabelMetric
 
@@ -27,6 +29,7 @@ class LabelledTask(Task):
         return scorer.ranks.from_first(lambda: self.judge(seeds, outputs))
 
     def judge(self, seeds: Seeds, outputs: Tensor) -> Score:
+        """Returns the score of `outputs` against the labels of `seeds`."""
         assert seeds.labels is not None
         return self.targets.judge(self.metric, outputs, seeds.labels, self._class_names)
 
@@ -37,11 +40,13 @@ class LabelledTask(Task):
 
     def strong_baselines(self, split: str, ranks: Ranks) -> dict[str, float]:
         train, seeds = self.seeds("train"), self.seeds(split)
-        if (first := self._own_features(train.where(np.arange(len(train)) == 0))) is None:
+        first = self._own_features(train.where(np.arange(len(train)) == 0))
+        if first is None:
             return {}
         most = max(_MOST_VALUES // first.size(1), 1)
         train, seeds = (
-            a.where(np.arange(len(a)) % (1 + len(a) // most) == 0) for a in (train, seeds)
+            examples.where(np.arange(len(examples)) % (1 + len(examples) // most) == 0)
+            for examples in (train, seeds)
         )
         x, held_out = self._own_features(train), self._own_features(seeds)
 
@@ -58,14 +63,19 @@ class LabelledTask(Task):
         return (self.stored_labels or {}).get("class_names")
 
     def _adopt(self, targets: Targets) -> None:
+        """Sets the targets, and the output width, the baseline and the metric that follow."""
         self.targets, self.width, self.baseline_name = targets, targets.width, targets.baseline_name
         self.metric = targets.metric(self.config.train.metric)
 
     def _own_features(self, seeds: Seeds) -> Tensor | None:
+        """Returns each seed's node and edge features side by side, or None if there are none."""
         stores = [store_of(self.graph, key) for key in self.seed_types]
         columns = [
-            take_together(a.x, b) for a, b in zip(stores, seeds.nodes, strict=True) if "x" in a
+            take_together(store.x, nodes)
+            for store, nodes in zip(stores, seeds.nodes, strict=True)
+            if "x" in store
         ]
-        columns += [] if seeds.features is None else [seeds.features]
+        if seeds.features is not None:
+            columns.append(seeds.features)
         rows = [column.reshape(len(seeds), -1).float() for column in columns if column.numel() > 0]
         return torch.cat(rows, 1) if rows else None

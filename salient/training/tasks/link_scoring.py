@@ -1,4 +1,4 @@
-"""Judging a ranker on held-out links: against which negatives, and by which measure."""
+"""This module scores a ranker on held-out links."""
 
 import tempfile
 from collections.abc import Callable
@@ -24,10 +24,15 @@ from salient.training.tasks.metrics import Metric, Score
 from salient.training.tasks.ranking import Ranker, checked, places_behind
 from salient.training.tasks.seed_links import SeedLinks
 
-_USUAL_NEGATIVES, _MOST_NEGATIVES = 100, 1 << 20
+_DEFAULT_NEGATIVES, _MOST_NEGATIVES = 100, 1 << 20
 
 
 class LinkScoring:
+    """This chooses the metric and the negatives for held-out links, and computes the score.
+
+    A link is ranked against a pool of pairs, against its own row of targets, or against all nodes.
+    """
+
     def __init__(
         self, graph: Graph, links: SeedLinks, options: TrainConfig, neighbors: SamplingOptions
     ) -> None:
@@ -36,7 +41,7 @@ class LinkScoring:
         usual = registry.describe(source).metric if source in registry.LINK_NAMES else "mrr"
         self.measure = measure = Measure.named(options.metric or usual)
         self._amount = options.eval_negatives
-        if measure.is_of_lists and self._amount not in (None, "all"):
+        if measure.judges_lists and self._amount not in (None, "all"):
             raise ValueError(f"{measure} ranks every candidate, so leave train.eval_negatives out.")
         if measure.kind == "roc_auc" and self._amount == "all":
             raise ValueError("roc_auc needs a number as train.eval_negatives, but that is 'all'.")
@@ -48,8 +53,8 @@ class LinkScoring:
         self._drawn: dict[str, Array] = {}
 
     def score(self, split: str, ranker: Ranker) -> Score:
-        """Its other metrics are those that the same ranking gives."""
-        if self.measure.is_of_lists:
+        """Returns the split's score, with the other metrics that the same ranking gives."""
+        if self.measure.judges_lists:
             return self._score_lists(split, ranker)
         pairs = self._links.links(split)
         times = self._links.times(split, pairs)
@@ -58,7 +63,9 @@ class LinkScoring:
             return self._score_ranks(ranks, max(self._links.size) - 1)
         negatives = self._negatives(split, pairs, times)
         if not self._is_pooled:
-            ranks = ranker.against_rows(pairs, negatives, times, lambda *a: 1 + places_behind(*a))
+            ranks = ranker.against_rows(
+                pairs, negatives, times, lambda *scores: 1 + places_behind(*scores)
+            )
             return self._score_ranks(ranks, negatives.shape[1])
         self._require_negatives(negatives.shape[1])
         if times is not None:
@@ -74,7 +81,11 @@ class LinkScoring:
         return self._scored(measures, lambda measure: float(measure.of_ranks(ranks).mean()))
 
     def _scored(self, measures: list[Measure], value_of: Callable[[Measure], float]) -> Score:
-        others = tuple((Metric(str(a)), value_of(a)) for a in measures if a != self.measure)
+        others = tuple(
+            (Metric(str(measure)), value_of(measure))
+            for measure in measures
+            if measure != self.measure
+        )
         return Score(value_of(self.measure), 0, others)
 
     def _require_negatives(self, count: int) -> None:
@@ -85,7 +96,10 @@ class LinkScoring:
             )
 
     def top_k(self, split: str, ranker: Ranker, k: int) -> tuple[Array, Array, Array]:
-        """The split's sources, and their lists from just before their first link in it."""
+        """Returns the split's sources, their `k` best targets and the scores.
+
+        Each source is answered as of just before its first link in the split.
+        """
         return self._lists(split, ranker, k, *self._new_links(split))
 
     def _lists(
@@ -99,7 +113,8 @@ class LinkScoring:
         return sources, *ranker.top_k(sources, times, k, _before(split))
 
     def candidates(self) -> str:
-        if self.measure.is_of_lists:
+        """Describes for the user what each link is ranked against, and how ties count."""
+        if self.measure.judges_lists:
             return "each source ranks all targets that it has no link to in an earlier split"
         if self._amount == "all":
             return "each end is ranked among all nodes but its known partners; a tie counts half"
@@ -111,7 +126,8 @@ class LinkScoring:
 
     @property
     def _count(self) -> int:
-        return int(self._amount or (1 if self._is_pooled else _USUAL_NEGATIVES))
+        """Returns the number of negatives to draw for each link."""
+        return int(self._amount or (1 if self._is_pooled else _DEFAULT_NEGATIVES))
 
     def _score_lists(self, split: str, ranker: Ranker) -> Score:
         self._require_negatives(
@@ -126,17 +142,15 @@ class LinkScoring:
         return self._scored(measures, lambda measure: measure.of_lists(found, counts))
 
     def _new_links(self, split: str) -> tuple[Array, Array | None]:
-        """Returns the links that the lists should find, which are those that repeat no earlier one.
+        """Returns the split's links that repeat no earlier one, and their times.
 
-        Lists leave out known links, and making an exception for a repeat would give it away.
+        Top-k lists leave out known links, and making an exception for a repeat would give it away.
         """
         links, pairs = self._links, self._links.links(split)
         times = links.times(split, pairs)
         if links.is_undirected:
-            pairs, times = (
-                np.hstack([pairs, pairs[::-1]]),
-                times if times is None else np.tile(times, 2),
-            )
+            pairs = np.hstack([pairs, pairs[::-1]])
+            times = None if times is None else np.tile(times, 2)
         is_old = (pairs[0] == pairs[1]) & links.is_one_type
         for earlier in _before(split):
             is_old |= links.index_of(earlier).has_links(pairs[0], pairs[1])
@@ -148,10 +162,11 @@ class LinkScoring:
         return pairs[:, ~is_old], None if times is None else times[~is_old]
 
     def _given(self, split: str, name: str) -> Any:
+        """Returns the dataset's own negatives, or None if it has none or the config overrides."""
         return self._links.attribute(split, name) if self._amount is None else None
 
     def _negatives(self, split: str, pairs: Array, times: Array | None) -> Array:
-        """`[2, n]` pairs for a pool, or else a row of targets for each link."""
+        """Returns a pool of `[2, n]` negative pairs, or else a row of targets for each link."""
         links = self._links
         if (given := self._given(split, self._given_name)) is not None:
             subject = f"The {self._given_name} of the {split} links"
@@ -167,9 +182,9 @@ class LinkScoring:
         return self._drawn[split]
 
     def _draw(self, split: str, pairs: Array, times: Array | None) -> Array:
-        """They do not depend on the run's seed, so that any two runs can be compared."""
+        """Draws negatives that do not depend on the run's seed, so that runs can be compared."""
         links = self._links
-        known = [links.index_of(each) for each in SPLITS]
+        known = [links.index_of(name) for name in SPLITS]
         if links.is_one_type:
             known.append(
                 CscIndex.from_edges(np.tile(np.arange(links.size[0]), (2, 1)), *links.size)
@@ -179,7 +194,7 @@ class LinkScoring:
         negatives, key = Negatives(engine, links.type, settings), SPLITS.index(split)
         if self._is_pooled:
             return negatives.draw(pairs, times, known, key)[0]
-        # A million links have 100 million negatives, which are drawn in blocks and wait on disk.
+        # A million links have 100 million negatives, so they are drawn in blocks and kept on disk.
         with tempfile.TemporaryFile() as file:
             rows = np.memmap(
                 file, id_dtype(links.size[1]), "w+", shape=(pairs.shape[1], self._count)
@@ -194,4 +209,5 @@ class LinkScoring:
 
 
 def _before(split: str) -> tuple[str, ...]:
+    """Returns the splits that come before `split`."""
     return SPLITS[: SPLITS.index(split)]

@@ -1,4 +1,4 @@
-"""Which links of one type exist."""
+"""This module defines the task of link prediction."""
 
 import functools
 from collections.abc import Callable
@@ -32,7 +32,10 @@ _LEAST_KNN_WEIGHT, _MOST_KNN_WEIGHT = 1 / 16, 64
 
 
 class LinkTask(EdgeTask):
-    """The loss is a softmax over a link's target and its negatives (Bengio and Senécal, 2008)."""
+    """This task predicts which links of one type exist.
+
+    Its loss is a softmax over a link's target and its negatives (Bengio and Senécal, 2008).
+    """
 
     name = "link"
     baseline_name = "popularity"
@@ -48,7 +51,7 @@ class LinkTask(EdgeTask):
         self._knn = functools.lru_cache(maxsize=2)(self._fit_knn)
 
     def seeds(self, split: str) -> Seeds:
-        """Self-loops do not train, since they are never candidates."""
+        """Returns the split's links. Training skips self-loops, which are never candidates."""
         seeds = self.examples(split)
         if split == "train" and self.links.is_one_type:
             seeds = seeds.where(seeds.nodes[0] != seeds.nodes[1])
@@ -65,7 +68,7 @@ class LinkTask(EdgeTask):
     def training_seeds(self, sampling: SamplingOptions, device: torch.device) -> Seeding:
         self._refuse_known_links()
         train, negatives = self.config.train, None
-        odds = torch.from_numpy(self.links.degrees(1) + 1.0)  # So that every node can be drawn.
+        odds = torch.from_numpy(self.links.degrees(1) + 1.0)  # Adding 1 lets any node be drawn.
         if train.negatives == "in_batch" and self.config.loader.batch_size == 1:
             raise ValueError("train.negatives=in_batch needs a loader.batch_size above 1.")
         if train.negatives != "uniform":
@@ -78,22 +81,29 @@ class LinkTask(EdgeTask):
     def losses(self, forward: Callable[..., Any], batch: Any) -> Tensor:
         logits, nodes = forward(batch, self._decode)
         is_in_batch = self.config.train.negatives == "in_batch"
-        own = torch.arange(len(logits), device=logits.device).mul_(is_in_batch).unsqueeze(1)
-        # Or a model would learn to rank low whatever is often drawn.
+        # The true target is on the diagonal for in-batch negatives, and otherwise in column 0.
+        if is_in_batch:
+            true_column = torch.arange(len(logits), device=logits.device).unsqueeze(1)
+        else:
+            true_column = logits.new_zeros((len(logits), 1), dtype=torch.int64)
+        # Without this correction, a model would learn to rank low whatever is often drawn.
         logits = logits.float() if self._log_odds is None else logits - self._log_odds[nodes]
-        is_barred = (nodes == nodes.gather(1, own)).scatter_(1, own, False)
+        is_masked = (nodes == nodes.gather(1, true_column)).scatter_(1, true_column, False)
         if is_in_batch and self.links.time_attr is not None:  # Later links' rows know the future.
             times = store_of(batch, self.links.type).edge_label_time
-            is_barred |= times > times.unsqueeze(1)
+            is_masked |= times > times.unsqueeze(1)
         return F.cross_entropy(
-            logits.masked_fill(is_barred, -torch.inf), own[:, 0], reduction="none"
+            logits.masked_fill(is_masked, -torch.inf), true_column[:, 0], reduction="none"
         )
 
     def score(self, split: str, scorer: Scorer) -> Score:
         return self.scoring.score(split, self.ranker(scorer))
 
     def validate(self, scorer: Scorer) -> Score:
-        """Training links cannot tell item-kNN's weight, since embeddings learn them by heart."""
+        """Returns the validation score, after trying to halve and to double item-kNN's weight.
+
+        The training links cannot set that weight, since the embeddings memorise them.
+        """
         ranker = self.ranker(scorer)
         if (term := ranker.knn) is None:
             return self.score("valid", scorer)
@@ -112,11 +122,14 @@ class LinkTask(EdgeTask):
         return super().top_k(sources, k, scorer)
 
     def baseline(self, split: str, ranks: Ranks) -> float:
-        """A pair scores the product of its ends' numbers of training links, each plus one."""
+        """Returns the score of ranking by popularity.
+
+        A pair scores the product of its ends' numbers of training links, each plus one.
+        """
         return self._score_rule(split, ranks, [self.links.degrees(end) + 1.0 for end in (0, 1)])
 
     def strong_baselines(self, split: str, ranks: Ranks) -> dict[str, float]:
-        if not self.scoring.measure.is_of_lists:
+        if not self.scoring.measure.judges_lists:
             return {}
         # Popularity only breaks the ties.
         ties = [np.full(self.links.size[0], 1e-9), self.links.degrees(1) + 0.0]
@@ -129,6 +142,8 @@ class LinkTask(EdgeTask):
     def _score_rule(
         self, split: str, ranks: Ranks, factors: list[Array], knn: KnnTerm | None = None
     ) -> float:
+        """Returns the score of a rule that rates a pair by the product of its ends' `factors`."""
+
         def encode(end: int, nodes: Array, _: Any) -> Tensor:
             return torch.from_numpy(factors[end][nodes, None])
 
@@ -147,7 +162,7 @@ class LinkTask(EdgeTask):
         return ItemKnn(np.hstack([links.known(split) for split in splits]), links.size)
 
     def _refuse_known_links(self) -> None:
-        """Without times, a held-out link that is also an edge has been trained on."""
+        """Refuses held-out links that are also training edges, unless times tell them apart."""
         links = self.links
         if links.time_attr or "edge_time" in self.graph or self.graph._made("source") in LINK_NAMES:
             return
@@ -155,20 +170,20 @@ class LinkTask(EdgeTask):
             if count := int(links.index.has_links(*links.links(split)).sum()):
                 raise ValueError(
                     f"{count:,} of the {split} links are also among the training edges, so a score "
-                    "would come from data that the model has seen. Remove them from one."
+                    "would come from data that the model has seen. Remove them from one split."
                 )
 
     def protocol(self) -> str:
         return f"{self.scoring.candidates()}; {super().protocol()}"
 
     def _decode(self, decoder: Decoder, out: Any, batch: Any) -> tuple[Tensor, Tensor]:
-        """For each link, its candidates' logits and their nodes."""
-        of_sources, of_targets = (store_of(batch, end) for end in self.links.ends)
+        """Returns the logits of each link's candidates, and the candidates' node ids."""
+        source_store, target_store = (store_of(batch, end) for end in self.links.ends)
         if self.config.train.negatives == "in_batch":
             sources, targets = store_of(batch, self.links.type).edge_label_index
             rows = self._rows_at(out, batch, 0, sources), self._rows_at(out, batch, 1, targets)
-            return decoder.all_pairs(*rows), of_targets.n_id[targets].expand(len(sources), -1)
-        sources = of_sources.src_index.unsqueeze(1)
-        targets = torch.column_stack([of_targets.dst_pos_index, of_targets.dst_neg_index])
+            return decoder.all_pairs(*rows), target_store.n_id[targets].expand(len(sources), -1)
+        sources = source_store.src_index.unsqueeze(1)
+        targets = torch.column_stack([target_store.dst_pos_index, target_store.dst_neg_index])
         rows = self._rows_at(out, batch, 0, sources), self._rows_at(out, batch, 1, targets)
-        return decoder(*rows).squeeze(2), of_targets.n_id[targets]
+        return decoder(*rows).squeeze(2), target_store.n_id[targets]

@@ -1,4 +1,4 @@
-"""Making the task that a config names, or else that its graph suggests."""
+"""This module makes the task that a config names, or else the one that its graph suggests."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ _TASKS: dict[Any, Any] = {"link": LinkTask, "edge_label": EdgeLabelTask}
 
 
 def make_task(graph: Graph, config: Config, record: dict[str, Any] | None = None) -> Task:
-    """`record` is that of a trained model."""
+    """Returns the task for a graph. For a trained model, `record` is the checkpoint's `task`."""
     name = config.train.task if record is None else record["name"]
     if name is None and not has_node_labels(graph):
         name = "link"

@@ -1,4 +1,7 @@
-"""The graph that carries a task's messages: the store's own, with the edges that the task adds."""
+"""This module builds the graph that a task passes messages over.
+
+That is the store's own graph, with any held-out links, reverses and labels that the task adds.
+"""
 
 import copy
 from collections.abc import Collection, Mapping
@@ -21,11 +24,13 @@ HISTORY, IS_REVERSE = "edge_history", "edge_is_reverse"
 
 
 class EdgeList(NamedTuple):
+    """This holds the edges of one type as a `[2, n]` array, with their attributes."""
+
     links: Array
     attributes: dict[str, Tensor]
 
     def flipped(self) -> "EdgeList":
-        """A reverse is never a labelled example."""
+        """Returns the reversed edges without labels, since a reverse is never an example."""
         kept = {name: rows for name, rows in self.attributes.items() if name != "edge_label"}
         return EdgeList(self.links[::-1], kept)
 
@@ -36,11 +41,13 @@ class EdgeList(NamedTuple):
 
     def where(self, mask: Array) -> "EdgeList":
         rows = torch.from_numpy(mask)
-        return EdgeList(self.links[:, mask], {name: a[rows] for name, a in self.attributes.items()})
+        return EdgeList(
+            self.links[:, mask], {name: column[rows] for name, column in self.attributes.items()}
+        )
 
 
 class MessageGraph:
-    """It copies only the edge types that change."""
+    """This builds a graph with added edges, and copies only the edge types that change."""
 
     def __init__(self, graph: Graph) -> None:
         self.graph = copy.copy(graph)
@@ -69,22 +76,27 @@ class MessageGraph:
         self._changed[edge_type] = EdgeList(links, attributes | {name: rows})
 
     def append(self, edge_type: EdgeType, added: EdgeList) -> None:
-        parts = self.edges(edge_type), added
+        """Adds edges to a type, and fills in the attributes that the old or the new ones lack."""
+        existing = self.edges(edge_type)
         attributes = {
-            name: torch.cat([_column(part, name, like) for part in parts])
-            for name, like in (added.attributes | parts[0].attributes).items()
+            name: torch.cat([_column(existing, name, like), _column(added, name, like)])
+            for name, like in (added.attributes | existing.attributes).items()
         }
-        self._changed[edge_type] = EdgeList(np.hstack([part.links for part in parts]), attributes)
+        self._changed[edge_type] = EdgeList(np.hstack([existing.links, added.links]), attributes)
 
     def add_held_out(self, splits: Collection[str], needed: str | None = None) -> None:
-        """Links get their reverses where the edges have theirs. They must have what is `needed`."""
+        """Adds the held-out links of `splits`, with reverses where the graph's edges have them.
+
+        If `needed` names an attribute, links that lack it are left out.
+        """
         graph, topology = self.graph, self.graph._topology
         for split in splits:
             held = held_out_links(graph, split)
             for edge_type, (links, known) in held.items():
                 names = self.edges(edge_type).attributes.keys()
                 added = EdgeList(
-                    links, {k: torch.as_tensor(v) for k, v in known.items() if k in names}
+                    links,
+                    {name: torch.as_tensor(rows) for name, rows in known.items() if name in names},
                 )
                 if needed is not None and needed not in added.attributes:
                     continue
@@ -96,7 +108,7 @@ class MessageGraph:
                     self.append(reverse, added.flipped())
 
     def add_reverses(self) -> None:
-        """Gives them to every edge type that has none."""
+        """Adds reverse edges for every edge type that has none."""
         topology = self.graph._topology
         for edge_type in topology.indexes:
             source, target = ends(edge_type)
@@ -140,12 +152,13 @@ def is_undirected(graph: Graph, edge_type: EdgeType) -> bool:
 
 
 def held_out_links(graph: Graph, split: str) -> dict[EdgeType, tuple[Array, Mapping[str, Any]]]:
+    """Returns the links of a held-out split and their attributes, by edge type."""
     if split not in graph.link_split:
         return {}
     links, known = graph.link_split[split], graph.link_attributes.get(split, {})
     if not isinstance(links, dict):
-        links, known = (dict.fromkeys(graph._topology.indexes, own) for own in (links, known))
-    return {key: (np.asarray(own), known.get(key, {})) for key, own in links.items()}
+        links, known = (dict.fromkeys(graph._topology.indexes, value) for value in (links, known))
+    return {key: (np.asarray(value), known.get(key, {})) for key, value in links.items()}
 
 
 def with_all_for_training(graph: Graph) -> Graph:
@@ -156,30 +169,36 @@ def with_all_for_training(graph: Graph) -> Graph:
     whole.link_split, whole.link_attributes = {}, {}
     splits = [name for name in ("train", "valid", "test") if name in graph.split]
     whole.split, whole.split_attributes = (
-        {"train": _joined([own[name] for name in splits if name in own])} if own else {}
-        for own in (graph.split, graph.split_attributes)
+        {"train": _joined([by_split[name] for name in splits if name in by_split])}
+        if by_split
+        else {}
+        for by_split in (graph.split, graph.split_attributes)
     )
     return whole
 
 
-def name_times_as_usual(graph: Graph, names: Collection[str]) -> None:
-    """Makes those attributes the graph's only `node_time` and `edge_time`."""
-    named = [a for a in classify(graph._attributes, graph._topology) if a.name in names]
+def use_standard_time_names(graph: Graph, names: Collection[str]) -> None:
+    """Makes the attributes in `names` the graph's only `node_time` and `edge_time`."""
+    attributes = classify(graph._attributes, graph._topology)
+    named = [attribute for attribute in attributes if attribute.name in names]
     stores = stores_of(graph._attributes)
     for store in stores.values():
-        store.pop("node_time", None), store.pop("edge_time", None)
+        store.pop("node_time", None)
+        store.pop("edge_time", None)
     for attribute in named:
         stores[attribute.store][f"{attribute.level}_time"] = torch.as_tensor(attribute.value)
 
 
-def _joined(parts: list[Any]) -> Any:
-    if not isinstance(parts[0], dict):
-        return torch.cat(list(map(torch.as_tensor, parts)))
-    keys = dict.fromkeys(key for part in parts for key in part)
-    return {key: _joined([part[key] for part in parts if key in part]) for key in keys}
+def _joined(splits: list[Any]) -> Any:
+    """Concatenates the splits' tensors, or their dicts of tensors key by key."""
+    if not isinstance(splits[0], dict):
+        return torch.cat(list(map(torch.as_tensor, splits)))
+    keys = dict.fromkeys(key for split in splits for key in split)
+    return {key: _joined([split[key] for split in splits if key in split]) for key in keys}
 
 
 def _column(edges: EdgeList, name: str, like: Tensor) -> Tensor:
+    """Returns an attribute of the edges in the dtype of `like`, or filler if they lack it."""
     if name in edges.attributes:
         return edges.attributes[name].to(like.dtype)
     no_label = torch.nan if like.is_floating_point() else -1

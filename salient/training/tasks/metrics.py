@@ -1,4 +1,4 @@
-"""Scores of a model's outputs against labels.
+"""This module scores a model's outputs against labels.
 
 Class labels are a vector. Other labels are a matrix, in which NaN marks what is not known.
 """
@@ -13,9 +13,11 @@ from torch import Tensor
 
 @dataclass(frozen=True)
 class Metric:
+    """This says how a metric's values are compared and printed."""
+
     name: str
     is_error: bool = False
-    """Lower is then better, and it is not a share."""
+    """If true, lower is better, and the value is not printed as a percentage."""
 
     def improves(self, score: float, on: float) -> bool:
         return score < on if self.is_error else score > on
@@ -26,13 +28,17 @@ class Metric:
 
 @dataclass(frozen=True, kw_only=True)
 class LabelMetric(Metric):
+    """This is a metric with the function that computes it from outputs and labels."""
+
     score: Callable[[Tensor, Tensor], float]
 
 
 class Score(NamedTuple):
+    """This is the result of scoring a split."""
+
     value: float
     missing: int = 0
-    """How many seeds it leaves out, since the model gave NaN for them."""
+    """The score leaves out this many seeds, since the model gave NaN for them."""
     others: tuple[tuple[Metric, float], ...] = ()
     """These are the other metrics that fit the task."""
 
@@ -47,7 +53,7 @@ def micro_f1(logits: Tensor, labels: Tensor) -> float:
 
 
 def roc_auc(logits: Tensor, labels: Tensor) -> float:
-    """The chance that a random positive outranks a random negative, a tie counting half.
+    """Returns the chance that a random positive outranks a random negative; a tie counts half.
 
     With several labels, it is the mean over those of which both values occur.
     """
@@ -60,16 +66,18 @@ def roc_auc(logits: Tensor, labels: Tensor) -> float:
 
 
 def pr_auc(logits: Tensor, labels: Tensor) -> float:
-    """Average precision: the mean over positives of their share among all that score as high."""
+    """Returns the average precision: the mean of the precision at each positive's score."""
     areas = []
     for positives, negatives in _by_label("pr_auc", logits, labels):
-        hits, misses = (len(e) - torch.searchsorted(e, positives) for e in (positives, negatives))
+        hits, misses = (
+            len(scores) - torch.searchsorted(scores, positives) for scores in (positives, negatives)
+        )
         areas.append(float((hits.double() / (hits + misses)).mean()))
     return sum(areas) / len(areas)
 
 
 def macro_f1(logits: Tensor, labels: Tensor) -> float:
-    """The mean over the classes or labels that occur or are predicted."""
+    """Returns the mean F1 over the classes or labels that occur or are predicted."""
     if labels.dim() == 1:
         predicted, count = logits.argmax(1), max(logits.size(1), int(labels.max()) + 1)
         hits = labels[predicted == labels].bincount(minlength=count)
@@ -81,14 +89,15 @@ def macro_f1(logits: Tensor, labels: Tensor) -> float:
 
 
 def _by_label(name: str, logits: Tensor, labels: Tensor) -> list[tuple[Tensor, Tensor]]:
-    """The ascending scores of the positives and the negatives, for each label that has both."""
+    """Returns the ascending scores of the positives and the negatives, for each label with both."""
     if labels.dim() == 1:
         logits, labels = logits[:, 1:] - logits[:, :1], labels.unsqueeze(1)
     pairs = [
         (scores[truth == 1].sort().values, scores[truth == 0].sort().values)
         for scores, truth in zip(logits.T, labels.T, strict=True)
     ]
-    if not (pairs := [pair for pair in pairs if all(map(len, pair))]):
+    pairs = [pair for pair in pairs if all(map(len, pair))]
+    if not pairs:
         raise ValueError(f"{name} needs seeds of both classes, but a split has only one.")
     return pairs
 
@@ -106,8 +115,8 @@ def _errors(values: Tensor, labels: Tensor) -> Tensor:
 
 
 METRICS = {
-    each.name: each
-    for each in (
+    metric.name: metric
+    for metric in (
         LabelMetric("accuracy", score=accuracy),
         LabelMetric("micro_f1", score=micro_f1),
         LabelMetric("macro_f1", score=macro_f1),

@@ -1,4 +1,4 @@
-"""Classes or numbers on the nodes of one type, as `y` or as a table of examples."""
+"""This module defines the task of predicting classes or numbers on nodes."""
 
 from collections.abc import Callable
 from dataclasses import asdict, replace
@@ -27,6 +27,8 @@ from salient.training.tasks.task import LINK_KEYS, Scorer, rows_for, store_of
 
 
 class NodeTask(LabelledTask):
+    """This task predicts the labels of one node type, given as `y` or as a table of examples."""
+
     noun = "nodes"
 
     def __init__(self, graph: Graph, config: Config, record: dict[str, Any] | None) -> None:
@@ -69,9 +71,10 @@ class NodeTask(LabelledTask):
         return seeds
 
     def times(self, node_type: NodeType, nodes: Array, at: int | None = None) -> Array | None:
-        """A node with a label and a time of its own is judged as of then at the latest.
+        """Returns the times as of which the model answers for these nodes.
 
-        That is how it was trained, and afterwards its own label would be history.
+        A node of the labelled type that has a time is answered as of that time at the latest. That
+        is how it was trained, and afterwards its own label would be history.
         """
         is_own = node_type == self.node_type and not self.graph.split_attributes
         if is_own and (times := self._own_times()) is not None:
@@ -108,18 +111,18 @@ class NodeTask(LabelledTask):
         return scorer.encode(self.node_type, seeds.nodes[0], seeds.times)
 
     def _add_label_history(self, messages: MessageGraph, splits: tuple[str, ...]) -> None:
-        """Each label becomes a loop at its node, which a seed of that same time cannot see."""
-        key = self.node_type and (self.node_type, "had_label", self.node_type)
-        nothing = {"edge_time": torch.empty(0, dtype=torch.int64)}
-        nothing[HISTORY] = torch.empty(0, self.targets.width + 1)
-        messages.append(key or None, EdgeList(np.empty((2, 0), np.int64), nothing))
+        """Adds each label as a timed self-loop, which a seed of that same time cannot see."""
+        key = (self.node_type, "had_label", self.node_type) if self.node_type else None
+        empty_attributes = {"edge_time": torch.empty(0, dtype=torch.int64)}
+        empty_attributes[HISTORY] = torch.empty(0, self.targets.width + 1)
+        messages.append(key, EdgeList(np.empty((2, 0), np.int64), empty_attributes))
         for seeds in map(self._stored, filter(self.has, splits)):
             if seeds.labels is None or seeds.times is None:
                 continue
             history = self.targets.as_history(seeds.labels, self._class_names)
             times = torch.from_numpy(seeds.times + self.config.train.label_delay)
             loops = EdgeList(seeds.nodes.repeat(2, 0), {"edge_time": times, HISTORY: history})
-            messages.append(key or None, loops.where(history[:, -1].bool().numpy()))
+            messages.append(key, loops.where(history[:, -1].bool().numpy()))
 
     def _stored(self, split: str) -> Seeds:
         """Returns the examples with the times that the store gives them, if any."""
@@ -154,12 +157,10 @@ class NodeTask(LabelledTask):
         labels = [seeds.labels for seeds in splits.values() if seeds.labels is not None]
         if not labels:
             raise ValueError(_NO_LABELS)
-        seeds = {name: (a.nodes[0], {"time": a.times}) for name, a in splits.items()}
+        seeds = {name: (stored.nodes[0], {"time": stored.times}) for name, stored in splits.items()}
         refuse_shared_nodes(title_of(self.node_type), seeds)
-        y, train = (
-            torch.cat(labels) if self.graph.split_attributes else self._y(),
-            self.config.train,
-        )
+        y = torch.cat(labels) if self.graph.split_attributes else self._y()
+        train = self.config.train
         return Targets.of("y", y, train.task, self._class_names).fitted(labels[0], train)
 
     def _y(self) -> Tensor:
@@ -171,8 +172,12 @@ class NodeTask(LabelledTask):
         return y
 
     def _own_times(self) -> Array | None:
+        """Returns the time of each node of the labelled type, or None if sampling uses none."""
         count = self.graph._topology.num_nodes[self.node_type]
-        for name in (*self._sampling.time_names, *["node_time"] * self._sampling.is_temporal):
+        names = list(self._sampling.time_names)
+        if self._sampling.is_temporal:
+            names.append("node_time")
+        for name in names:
             if (
                 name in self._store
                 and not name.startswith("edge")
@@ -182,8 +187,9 @@ class NodeTask(LabelledTask):
         return None
 
     def _of_split(self, by_split: dict[str, Any], split: str) -> Any:
-        own = by_split.get(split)
-        return own if own is None or self.node_type is None else own.get(self.node_type)
+        """Returns the labelled node type's entry for a split, or None if there is none."""
+        entry = by_split.get(split)
+        return entry if entry is None or self.node_type is None else entry.get(self.node_type)
 
 
 _NO_LABELS = (

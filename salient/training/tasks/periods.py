@@ -1,4 +1,4 @@
-"""Grouping links by time, so that those of a group can share their candidates' rows."""
+"""This module groups links by time, so that a group can reuse its candidates' embeddings."""
 
 import numpy as np
 
@@ -10,19 +10,21 @@ _TIMES_SAMPLED = 1 << 16
 
 
 class Periods:
+    """This divides times into periods that hold about equally many links."""
+
     def __init__(self, links: SeedLinks, events: list[Array] | None) -> None:
-        """A node's row changes only at the times of the `events`, or with None, all the time."""
-        # This many cost about what an epoch does.
+        """Takes the `events` at whose times embeddings change, or None if they always change."""
+        # Encoding all candidates this many times costs about as much as an epoch.
         count = 2 * links.index.num_edges // max(*links.size, 1)
         self._count, self._events = np.clip(count, _FEWEST_PERIODS, _MOST_PERIODS), None
         if events is not None:
             step = sum(map(len, events)) // _TIMES_SAMPLED + 1
             self._events = np.sort(
-                np.concatenate([np.empty(0, np.int64), *(a[::step] for a in events)])
+                np.concatenate([np.empty(0, np.int64), *(times[::step] for times in events)])
             )
 
     def of(self, times: Array | None, count: int) -> list[tuple[Array, int | None]]:
-        """Returns groups of positions, each with its first time."""
+        """Groups the positions of `count` links by period, and returns each with its first time."""
         if times is None:
             return [(np.arange(count), None)]
         keys = times if self._events is None else self._events.searchsorted(times)

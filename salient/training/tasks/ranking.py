@@ -1,4 +1,4 @@
-"""Scoring pairs of nodes, and ranking one node's candidates, a block at a time."""
+"""This module scores pairs of nodes, and ranks a node's candidates, a block at a time."""
 
 from collections.abc import Callable, Iterator
 from typing import TypeAlias
@@ -18,17 +18,20 @@ from salient.training.tasks.periods import Periods
 from salient.training.tasks.seed_links import SeedLinks
 
 EncodeEnd: TypeAlias = Callable[[int, Array, Array | None], Tensor]
-"""As `Encode`, for the nodes at one end: 0 for sources, and 1 for targets."""
+"""This is like `Encode`, but takes an end for the node type: 0 for sources and 1 for targets."""
 
 _BLOCK_VALUES, _BYTES_PER_LISTED = 1 << 22, 96
 _MOST_QUERIES, _MOST_TIMED_PAIRS = 256, 1 << 18
 
 
 class Ranker:
-    """All ranks make the same calls. Each decodes a share, and all get the whole result.
+    """This scores and ranks links with a model's embeddings and its decoder.
 
-    A node that is ranked among others has its row from the first time of the query's period, so
-    that queries can share those rows and none reads its own future.
+    All processes make the same calls. Each decodes some of the blocks, and all get the whole
+    result.
+
+    A candidate is encoded as of the first time of the query's period, so that queries can reuse its
+    embedding and none reads its own future.
     """
 
     def __init__(
@@ -47,7 +50,7 @@ class Ranker:
         self._kept: dict[tuple[int, int | None], Tensor] = {}
 
     def outputs(self, pairs: Array, times: Array | None, features: Tensor | None = None) -> Tensor:
-        """Returns the decoder's, with both ends as they are at each pair's time."""
+        """Returns the decoder's outputs for each pair, with both ends as of the pair's time."""
 
         def of_piece(piece: slice) -> Tensor:
             moments = None if times is None else times[piece]
@@ -68,7 +71,9 @@ class Ranker:
 
         # With times, each pair has rows of its own, so only some are held at once.
         size = pairs.shape[1] if times is None else _MOST_TIMED_PAIRS
-        return torch.cat([of_piece(slice(a, a + size)) for a in range(0, pairs.shape[1], size)])
+        return torch.cat(
+            [of_piece(slice(start, start + size)) for start in range(0, pairs.shape[1], size)]
+        )
 
     def against_rows(
         self,
@@ -77,7 +82,7 @@ class Ranker:
         times: Array | None,
         measure: Callable[[Tensor, Tensor], Tensor],
     ) -> Tensor:
-        """What `measure` makes of each pair's score, and of those of its row of other targets."""
+        """Returns `measure` of each pair's score and the scores of its row of `negatives`."""
         sources, at_source = self._rows(0, pairs[0], times)
 
         def of_period(group: Array, moment: int | None) -> Tensor:
@@ -85,10 +90,8 @@ class Ranker:
             is_used[pairs[1, group]] = True
             for piece in np.array_split(group, negatives.size // _BLOCK_VALUES + 1):
                 is_used[negatives[piece]] = True
-            targets, row_of = (
-                self._rows_at(1, np.flatnonzero(is_used), moment),
-                is_used.cumsum() - 1,
-            )
+            targets = self._rows_at(1, np.flatnonzero(is_used), moment)
+            row_of = is_used.cumsum() - 1
 
             def of_block(block: slice) -> Tensor:
                 chosen = group[block]
@@ -106,18 +109,24 @@ class Ranker:
         return self._by_period(times, pairs.shape[1], of_period)
 
     def filtered_ranks(self, pairs: Array, times: Array | None, end: int) -> Tensor:
-        """Of each pair's other end, among all nodes that are not known partners of this one."""
+        """Returns the rank of each pair's other end, for its node at `end`.
+
+        The candidates are all the nodes that this node has no link to in any split.
+        """
 
         def rank(chosen: Array, queries: Tensor, candidates: Tensor) -> Tensor:
             hidden = self._links.partners(SPLITS, end, pairs[end, chosen])
-            own = self._take(candidates, pairs[1 - end, chosen])
-            asking = pairs[end, chosen]
+            true_ends = self._take(candidates, pairs[1 - end, chosen])
+            query_nodes = pairs[end, chosen]
             total = queries.new_ones(len(queries), dtype=torch.float64)
-            # In each block's own product, so that rounding cannot break a tie.
+            # The true ends are scored in each block's product, so that rounding cannot break a tie.
             for _, scores, fault in self._score_blocks(
-                end, asking, queries, candidates, hidden, own
+                end, query_nodes, queries, candidates, hidden, true_ends
             ):
-                others, positive = scores[:, : -len(own)], scores[:, -len(own) :].diagonal()
+                others, positive = (
+                    scores[:, : -len(true_ends)],
+                    scores[:, -len(true_ends) :].diagonal(),
+                )
                 positive = self._with_knn(positive, *pairs[:, chosen])
                 total += places_behind(positive, others) + fault
             return total
@@ -127,8 +136,11 @@ class Ranker:
     def top_k(
         self, sources: Array, times: Array | None, k: int, known: tuple[str, ...]
     ) -> tuple[Array, Array]:
-        """The best targets that no link of the `known` splits leads to, and their scores. Where too
-        few remain, they are -1 and -inf."""
+        """Returns each source's `k` best targets and their scores.
+
+        Targets that it has a link to in the `known` splits are left out. Where too few remain, the
+        target is -1 and the score is -inf.
+        """
         k = min(k, self._links.size[1])
         require_memory(
             len(sources) * k * _BYTES_PER_LISTED,
@@ -163,7 +175,10 @@ class Ranker:
         times: Array | None,
         work: Callable[[Array, Tensor, Tensor], Tensor],
     ) -> Tensor:
-        """`work` takes some positions among `nodes`, their rows, and those of all candidates."""
+        """Returns the results of `work` for all `nodes`, computed by period and in blocks.
+
+        `work` takes some positions among `nodes`, their embeddings, and those of all candidates.
+        """
         rows, places = self._rows(end, nodes, times)
 
         def of_period(group: Array, moment: int | None) -> Tensor:
@@ -179,7 +194,10 @@ class Ranker:
         return self._by_period(times, len(nodes), of_period)
 
     def _candidates(self, end: int, moment: int | None) -> Tensor:
-        """Every node's row, on the device if they leave as much again free there."""
+        """Returns the embeddings of all nodes at `end` as of `moment`, and caches them.
+
+        They move to the device if they take less than half of its free memory.
+        """
         if (table := self._kept.get((end, moment))) is None:
             self._kept.clear()  # Two tables may not fit.
             table = self._rows_at(end, np.arange(self._links.size[end]), moment)
@@ -191,17 +209,21 @@ class Ranker:
     def _score_blocks(
         self,
         end: int,
-        asking: Array,
+        query_nodes: Array,
         queries: Tensor,
         candidates: Tensor,
         hidden: Array,
         *appended: Tensor,
     ) -> Iterator[tuple[int, Tensor, Tensor]]:
-        """Yields each block's first candidate, its scores, which are -inf for the `hidden` pairs,
-        and a number to add to the result, which is NaN unless all of the decoder's were finite."""
+        """Scores the queries against the candidates, and yields three values for each block.
+
+        These are the index of its first candidate, its scores, which are -inf for the `hidden`
+        pairs, and a number to add to the result, which is NaN unless all of the decoder's scores
+        were finite.
+        """
         hidden = hidden[:, hidden[1].argsort()]
         size = max(1, _BLOCK_VALUES // (len(queries) * self._decoder.cost))
-        similar = None if self.knn is None else self.knn.knn.against_all(end, asking).tocsc()
+        similar = None if self.knn is None else self.knn.knn.against_all(end, query_nodes).tocsc()
         for start in range(0, len(candidates), size):
             block = self._upload(candidates[start : start + size]).float()
             block = torch.cat([block, *appended]) if appended else block
@@ -225,7 +247,7 @@ class Ranker:
         return scores + self._upload(self.knn.of(similar)).reshape(scores.shape)
 
     def _rows(self, end: int, nodes: Array, times: Array | None) -> tuple[Tensor, Array]:
-        """A row for each distinct node and time, and which of them each entry has."""
+        """Returns an embedding for each distinct node and time, and each entry's index."""
         if times is None:
             distinct, places = np.unique(nodes, return_inverse=True)
             return self._encode(end, distinct, None), places
@@ -236,12 +258,12 @@ class Ranker:
         return self._encode(end, nodes, None if moment is None else np.full(len(nodes), moment))
 
     def _take(self, table: Tensor, places: Array) -> Tensor:
-        """In float32, since narrower scores would tie."""
+        """Returns the rows at `places` on the device, as float32 since narrower scores tie."""
         index = torch.from_numpy(places)
         return self._upload(table[index if table.is_cpu else self._upload(index)]).float()
 
     def _upload(self, tensor: Tensor) -> Tensor:
-        """A copy from pageable memory may make the host wait."""
+        """Copies a tensor to the device through pinned memory, so that the host need not wait."""
         if not (self._device.pins and tensor.is_cpu):
             return tensor
         uploaded: Tensor = self._device.upload(tensor.pin_memory())
@@ -250,6 +272,7 @@ class Ranker:
     def _by_period(
         self, times: Array | None, count: int, work: Callable[[Array, int | None], Tensor]
     ) -> Tensor:
+        """Calls `work` for each period, and returns the results in the order of `times`."""
         periods = self._periods.of(times, count)
         order = np.concatenate([group for group, _ in periods]).argsort()
         results = torch.cat([work(*period) for period in periods])
@@ -257,7 +280,10 @@ class Ranker:
         return results[torch.from_numpy(order)]
 
     def _in_blocks(self, count: int, size: int, work: Callable[[slice], Tensor]) -> Tensor:
-        """The blocks are the same for any number of ranks, and so are the results."""
+        """Divides the blocks among the processes, and returns all results of `work` in order.
+
+        The blocks are the same for any number of processes, and so are the results.
+        """
         size, ranks = max(size, 1), self._ranks
         blocks = [slice(start, start + size) for start in range(0, count, size)]
         first, last = (len(blocks) * rank // ranks.count for rank in (ranks.rank, ranks.rank + 1))
@@ -269,23 +295,29 @@ class Ranker:
             return results
 
         with torch.no_grad():
-            shares = ranks.from_each(own_results)
-        return torch.cat([each for share in shares for each in share])
+            by_rank = ranks.from_each(own_results)
+        return torch.cat([result for rank_results in by_rank for result in rank_results])
 
 
 def places_behind(positives: Tensor, negatives: Tensor) -> Tensor:
-    """How many of its row of negatives score above each positive, a tie counting half."""
+    """Counts the negatives in its row that score above each positive. A tie counts half."""
     positives = positives.unsqueeze(1)
     return ((negatives > positives).sum(1) + (negatives >= positives).sum(1)).double() / 2
 
 
 def _nan_unless_finite(scores: Tensor) -> Tensor:
-    """Added to a result, this lets the host check the scores without waiting for each block."""
+    """Returns 0 if all scores are finite, and otherwise NaN.
+
+    Adding this to a result lets the host check the scores without waiting for each block.
+    """
     return scores.sum(dtype=torch.float64) * 0
 
 
 def checked(scores: Tensor) -> Tensor:
-    """NaN compares false with everything, which would rank it first."""
+    """Returns the scores, unless any is NaN or infinite.
+
+    NaN compares false with everything, which would rank it first.
+    """
     if not scores.sum(dtype=torch.float64).isfinite():
         raise ValueError(
             "The model gave NaN or infinite scores for some links. Look for NaN or huge values in "

@@ -1,4 +1,4 @@
-"""Standardising columns by the statistics of the training rows."""
+"""This module standardises columns by the statistics of the training rows."""
 
 import functools
 from typing import Any, TypeAlias
@@ -7,11 +7,14 @@ import torch
 from torch import Tensor
 
 Scaling: TypeAlias = list[list[float]]
-"""It has a row of centres and a row of scales, as lists so that a checkpoint can record them."""
+"""This has a row of centres and a row of scales, as lists so that a checkpoint can hold them."""
 
 
 def fit_scaling(rows: Tensor) -> Scaling:
-    """NaN is a gap. A column of zeros and ones stays as it is."""
+    """Returns each column's mean and standard deviation, ignoring NaN.
+
+    A column of zeros and ones gets 0 and 1, so that it stays as it is.
+    """
     rows = rows.reshape(len(rows), -1).double()
     centres = rows.nanmean(0).nan_to_num(0)
     scales = (rows - centres).square().nanmean(0).sqrt().nan_to_num(0)
@@ -22,7 +25,10 @@ def fit_scaling(rows: Tensor) -> Scaling:
 
 
 def standardized(rows: Tensor, scaling: Any) -> Tensor:
-    """`scaling` is a `Scaling`, such a tensor, or None to change nothing."""
+    """Returns the rows centred and scaled.
+
+    `scaling` is a `Scaling`, the same as a tensor, or None to change nothing.
+    """
     if scaling is None:
         return rows
     if not isinstance(scaling, Tensor):
@@ -34,5 +40,8 @@ def standardized(rows: Tensor, scaling: Any) -> Tensor:
 
 @functools.cache
 def _on_device(scaling: tuple[tuple[float, ...], ...], device: torch.device) -> Tensor:
-    """A step must not upload it, which would make the host wait and cannot be captured."""
+    """Returns the scaling as a cached tensor on the device.
+
+    Uploading it at every step would make the host wait, and could not be captured.
+    """
     return torch.tensor(scaling, dtype=torch.float32, device=device)

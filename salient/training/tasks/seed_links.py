@@ -1,4 +1,4 @@
-"""The links of one edge type: which split each is in, when it happened, and which are known."""
+"""This module reads the links of one edge type, with their splits and their times."""
 
 import copy
 import functools
@@ -19,10 +19,16 @@ _HOLD_OUT = "Convert its tables with --hold-out 0.05,0.1, or save a Graph that h
 
 
 class SeedLinks:
-    """Those of `train` are the graph's edges. The others are held out, and carry no messages."""
+    """This gives access to the links of one edge type in every split.
+
+    The `train` links are the graph's edges. The others are held out from it.
+    """
 
     def __init__(self, graph: Graph, named: Any, time_attr: str | None) -> None:
-        """`time_attr` lists the names that may give a link its time, or is None for the usual."""
+        """Finds the edge type, which is `named` unless that is None, and its time attribute.
+
+        `time_attr` lists the names that may give a link its time, or is None for the usual names.
+        """
         self._graph = graph
         self.type = _edge_type(graph, named)
         self.ends = ends(self.type)
@@ -36,7 +42,7 @@ class SeedLinks:
             (name.strip() for name in names if name), key=lambda name: name != "edge_time"
         )
         usual = None if time_attr is None else next(iter(names), None)
-        self.time_attr = next((name for a in stores for name in names if name in a), usual)
+        self.time_attr = next((name for store in stores for name in names if name in store), usual)
         self.has_edge_times = self.time_attr is not None and any(
             attribute.level == "edge"
             for attribute in Source(graph).named(
@@ -83,13 +89,16 @@ class SeedLinks:
         return values.link_ids(f"The {split} links", held, *self.size).astype(np.int64)
 
     def attribute(self, split: str, name: str) -> Any:
-        """None if the links lack it."""
+        """Returns an attribute of the split's links, or None if they lack it."""
         if split == "train":
             return self._store[name] if name in self._store else None  # noqa: SIM401
         return (self._of_type(self._graph.link_attributes.get(split)) or {}).get(name)
 
     def times(self, split: str, links: Array) -> Array | None:
-        """Of all the split's links. With times on nodes, a link is as old as its newer end."""
+        """Returns the time of each link, where `links` are all of the split's links.
+
+        If the times are on nodes, a link has the time of its newer end.
+        """
         if (name := self.time_attr) is None:
             return None
         if self.has_edge_times and (given := self.attribute(split, name)) is not None:
@@ -107,7 +116,7 @@ class SeedLinks:
         return np.asarray(np.max(of_ends, 0))
 
     def index_of(self, split: str, end: int = 1) -> CscIndex:
-        """The split's links, grouped by their targets, or for `end` 0 by their sources."""
+        """Returns the split's links, grouped by target, or by source if `end` is 0."""
         if split == "train" and self._before is None and (end == 1 or self.is_undirected):
             return self.index
         if (split, end) not in self._indexes:
@@ -118,9 +127,13 @@ class SeedLinks:
         return self._indexes[split, end]
 
     def partners(self, splits: tuple[str, ...], end: int, nodes: Array) -> Array:
-        """For each link of those splits with one of `nodes` at `end`: that node's position among
-        them, and the link's other end. A node counts as its own partner."""
-        found = [np.stack([np.arange(len(nodes)), nodes])[:, : len(nodes) * self.is_one_type]]
+        """Returns a column for each link of `splits` that has one of `nodes` at `end`.
+
+        The column holds that node's position in `nodes`, and the link's other end. If both ends
+        have the same type, a node also counts as its own partner.
+        """
+        loops = np.stack([np.arange(len(nodes)), nodes])
+        found = [loops if self.is_one_type else loops[:, :0]]
         for index in (self.index_of(split, end) for split in splits):
             starts = index.offsets[nodes]
             counts = index.offsets[nodes + 1] - starts
@@ -129,7 +142,7 @@ class SeedLinks:
         return np.hstack(found)
 
     def degrees(self, end: int) -> Array:
-        """How many training links each node has at that end."""
+        """Returns how many training links each node has at `end`."""
         if end == 1:
             return self.index.degrees()
         return np.bincount(self.index.sources, minlength=self.size[0])
@@ -140,15 +153,16 @@ class SeedLinks:
 
 
 def _edge_type(graph: Graph, named: Any) -> EdgeType:
+    """Returns the edge type that is `named`, or else the only one that could be meant."""
     topology = graph._topology
     if named is not None:
         if not topology.is_hetero:
             raise ValueError(f"train.edge_type is {brief(named)}, but the graph has no types.")
-        parts = named.split(",") if isinstance(named, str) and "," in named else named
-        return topology.edge_type("train.edge_type", parts)
+        edge_type = named.split(",") if isinstance(named, str) and "," in named else named
+        return topology.edge_type("train.edge_type", edge_type)
     if len(topology.indexes) == 1:
         return next(iter(topology.indexes))
-    held: list[EdgeType] = [key for own in graph.link_split.values() for key in own]
+    held: list[EdgeType] = [key for by_type in graph.link_split.values() for key in by_type]
     held = list(dict.fromkeys(held or topology.indexes))
     held = [key for key in held if "edge_label" in store_of(graph, key)] or held
     forward = [key for key in held if key and not key[1].startswith(REVERSE_PREFIX)] or held

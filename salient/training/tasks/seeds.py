@@ -1,4 +1,4 @@
-"""The table of examples that every task trains on, scores and answers for."""
+"""This module defines the table of examples that every task trains on, scores and answers for."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +11,8 @@ from salient._arrays import Array
 
 @dataclass(frozen=True)
 class Seeds:
+    """This holds some examples, each of which is a node or a link."""
+
     nodes: Array
     """This has a row of nodes, or for links a row of sources and a row of targets."""
     times: Array | None = None

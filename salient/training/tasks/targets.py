@@ -1,4 +1,4 @@
-"""What a model's outputs mean: classes, several labels at once, or quantities."""
+"""This module defines what a model's outputs mean: classes, multiple labels or quantities."""
 
 import contextlib
 from dataclasses import dataclass, replace
@@ -13,7 +13,7 @@ from salient.training.config import LabelKind, TrainConfig
 from salient.training.tasks.metrics import METRICS, LabelMetric, Score
 from salient.training.tasks.scaling import Scaling, fit_scaling, standardized
 
-# The first of each is the default.
+# Each task's first metric is its default.
 _METRICS_BY_TASK = {
     "single_label": ("accuracy", "roc_auc", "pr_auc", "macro_f1"),
     "multi_label": ("micro_f1", "roc_auc", "pr_auc", "macro_f1"),
@@ -24,18 +24,23 @@ _MOST_CLASSES = 10**6
 
 @dataclass(frozen=True)
 class Targets:
+    """This describes a task's labels, and computes the loss, predictions and scores for them."""
+
     name: LabelKind
     width: int
-    """Of the outputs."""
+    """The model has this many outputs for each seed."""
     class_names: list[str] | None = None
-    """If the labels were words in the files that the store was converted from."""
+    """These name the classes, if the labels were words in the files that were converted."""
     scaling: Scaling | None = None
     """The outputs of a regression are standardised by this."""
     loss: str = "mse"
 
     @classmethod
     def of(cls, attribute: str, y: Tensor, name: Any, class_names: list[str] | None) -> "Targets":
-        """Checks that the labels suit the kind that is named. Without one, they decide it."""
+        """Returns the targets for the labels `y`, after checking that they suit the kind `name`.
+
+        If `name` is None, the kind is inferred from the labels.
+        """
         if y.dim() not in (1, 2) or y.is_complex() or y.numel() == 0:
             raise ValueError(
                 f"{attribute} must have a label or a row of labels per seed, but is {brief(y)}."
@@ -57,7 +62,7 @@ class Targets:
         return cls(name, _count_classes(attribute, y), class_names)
 
     def fitted(self, y: Tensor, options: TrainConfig) -> "Targets":
-        """`y` is of the training seeds."""
+        """Returns the targets with a regression's loss, and its scaling from the training `y`."""
         if self.name != "regression":
             return self
         scaling = fit_scaling(self.labels(y)) if options.standardize else None
@@ -79,7 +84,7 @@ class Targets:
         return torch.column_stack([columns.float(), is_known.float()])
 
     def labels(self, y: Tensor) -> Tensor:
-        """Rows of `y`, as int64 classes with -1 for unknown, or as a float matrix with NaN."""
+        """Returns `y` as int64 classes with -1 for unknown, or as a float matrix with NaN."""
         if self.name == "single_label":
             return (y.nan_to_num(-1) if y.is_floating_point() else y).reshape(-1).long()
         matrix = y.reshape(len(y), self.width).float()
@@ -90,7 +95,7 @@ class Targets:
         return labels >= 0 if self.name == "single_label" else ~labels.isnan().all(1)
 
     def constant(self, y: Tensor) -> Tensor:
-        """The one row of outputs that fits `y` best."""
+        """Returns the single row of outputs that fits `y` best."""
         labels = self.labels(y)
         if self.name == "single_label":
             return labels[labels >= 0].bincount(minlength=self.width).add(1).log().unsqueeze(0)
@@ -101,7 +106,7 @@ class Targets:
         return standardized(medians if self.loss == "mae" else means, self.scaling)
 
     def class_weights(self, given: Any, y: Tensor, device: torch.device) -> Tensor | None:
-        """Of each class, or of each label's positives. `y` is of the training seeds."""
+        """Returns the loss weight of each class or each label's positives, by the training `y`."""
         return None if given is None else self._weights(given, y).to(device)
 
     def _weights(self, given: str | list[float], y: Tensor) -> Tensor:
@@ -120,28 +125,27 @@ class Targets:
         return len(labels) / (counts.count_nonzero() * counts.clamp(min=1))
 
     def losses(self, out: Tensor, y: Tensor, weights: Tensor | None = None) -> Tensor:
-        """One per labelled seed, as the mean over what is known of it."""
+        """Returns a loss for each labelled seed, which is the mean over its known labels."""
         labels = self.labels(y)
         if self.name == "single_label":
             return F.cross_entropy(out.float(), labels, weights, reduction="none")
-        known, pair = (
-            ~labels.isnan(),
-            (out.float(), standardized(labels, self.scaling).nan_to_num(0)),
-        )
+        known = ~labels.isnan()
+        pair = out.float(), standardized(labels, self.scaling).nan_to_num(0)
         if self.name == "multi_label":
-            each = F.binary_cross_entropy_with_logits(*pair, reduction="none", pos_weight=weights)
+            losses = F.binary_cross_entropy_with_logits(*pair, reduction="none", pos_weight=weights)
         else:
-            each = (F.l1_loss if self.loss == "mae" else F.mse_loss)(*pair, reduction="none")
-        return (each * known).sum(1) / known.sum(1)
+            losses = (F.l1_loss if self.loss == "mae" else F.mse_loss)(*pair, reduction="none")
+        return (losses * known).sum(1) / known.sum(1)
 
     def predictions(self, out: Tensor) -> Tensor:
-        """Probabilities, or for regression the values."""
+        """Returns probabilities, or for regression the values in the labels' own units."""
         if self.name == "regression":
             centres, scales = torch.tensor(self.scaling or [[0.0], [1.0]], device=out.device)
             return torch.addcmul(centres, out.float(), scales)
         return out.float().softmax(1) if self.name == "single_label" else out.float().sigmoid()
 
     def metric(self, name: str | None) -> LabelMetric:
+        """Returns the metric called `name` or the default one, if it suits these labels."""
         allowed = _METRICS_BY_TASK[self.name]
         name = name or allowed[0]
         if name not in allowed:
@@ -156,8 +160,10 @@ class Targets:
     def judge(
         self, metric: LabelMetric, outputs: Tensor, y: Tensor, names: list[str] | None
     ) -> Score:
-        """Over the labelled rows. `names` are of the classes in `y`, since each store numbers its
-        own words."""
+        """Returns the score of the outputs over the labelled rows.
+
+        `names` are the names of the classes in `y`, since each store numbers its own classes.
+        """
         if not (known := self.is_labelled(y)).any():
             raise ValueError(f"None of the {len(y)} nodes has a label to score against.")
         outputs, labels = outputs[known].float(), self._renumbered(self.labels(y[known]), names)
@@ -169,12 +175,13 @@ class Targets:
         outputs, labels, others = outputs[valid], labels[valid], []
         outputs = self.predictions(outputs) if self.name == "regression" else outputs
         for name in _METRICS_BY_TASK[self.name]:
-            with contextlib.suppress(ValueError):  # It does not fit these labels.
+            with contextlib.suppress(ValueError):  # A metric may not suit these labels.
                 if (other := self.metric(name)) is not metric:
                     others.append((other, other.score(outputs, labels)))
         return Score(metric.score(outputs, labels), int((~valid).sum()), tuple(others))
 
     def _renumbered(self, labels: Tensor, names: list[str] | None) -> Tensor:
+        """Returns the labels in the model's numbering, given the store's class `names`."""
         if self.class_names is None or names is None or names == self.class_names:
             return labels
         if self.name != "single_label":

@@ -1,4 +1,4 @@
-"""What the trainer and a trained run ask of a task."""
+"""This module defines the interface that training and inference use for every task."""
 
 import abc
 import functools
@@ -24,52 +24,57 @@ from salient.sampling.options import SamplingOptions
 from salient.sampling.seeding import Seeding
 from salient.training.config import Config
 from salient.training.tasks.decoders import Decoder
-from salient.training.tasks.messages import MessageGraph, name_times_as_usual
+from salient.training.tasks.messages import MessageGraph, use_standard_time_names
 from salient.training.tasks.metrics import Metric, Score
 from salient.training.tasks.seeds import Seeds
 from salient.training.tasks.targets import Targets
 
 Encode: TypeAlias = Callable[[NodeType, Array, Array | None], Tensor]
-"""It takes nodes, and perhaps a time for each, and returns the model's rows for them on the host.
-All ranks make the same calls, and all get every row."""
+"""This takes a node type, nodes and optional times, and returns the model's rows on the host.
+
+All ranks make the same calls, and all get every row.
+"""
 
 LINK_KEYS = ("train.negatives", "train.num_negatives", "train.eval_negatives", "model.item_knn")
 
 
 @dataclass(frozen=True)
 class Scorer:
-    """A model as it stands, for scoring."""
+    """This gives a task what it needs of a model in order to score it."""
 
     encode: Encode
     decoder: Any
     ranks: Ranks
     device: torch.device
     known: tuple[str, ...] = ("train",)
-    """It may take the links of these splits for facts, whatever their times."""
+    """The links of these splits count as known, whatever their times."""
     before: int | None = None
-    """If there is such a moment, only the links from before it are facts."""
+    """If this is set, only the links from before this time count as known."""
 
 
 class Task(abc.ABC):
-    """Making one from a checkpoint's `record` needs no labels, since new data may have none."""
+    """A task defines the seeds, the loss and the scores of a run.
+
+    Making one from a checkpoint's `record` needs no labels, since new data may have none.
+    """
 
     name: str
     noun: str
-    """This is what its seeds are called."""
+    """Messages call the task's seeds by this word."""
     seed_types: tuple[NodeType, ...]
-    """This has the type of its nodes, or those of its links' two ends."""
+    """This has the type of the seed nodes, or the types of the seed links' two ends."""
     metric: Metric
     out_channels: int
     """This is the width of the model's rows."""
     width: int
-    """This is the width of its outputs, which a decoder may make from those rows."""
+    """This is the width of the task's outputs, which a decoder may make from the model's rows."""
     baseline_name: str
     targets: Targets | None = None
-    """This says what its labels are, if it has any."""
+    """This describes the task's labels, if it has any."""
     stored_labels: dict[str, Any] | None = None
-    """This is what the store records of the column that they came from."""
+    """This is what the store records of the column that the labels came from."""
     answers_with_lists = False
-    """Whether users ask for each node's best targets, unless they say otherwise."""
+    """If true, inference gives each node's best targets unless the user asks for another thing."""
     _sampling: SamplingOptions
 
     def __init__(self, graph: Graph, config: Config) -> None:
@@ -82,22 +87,24 @@ class Task(abc.ABC):
         """Returns what the model's outputs mean, for a checkpoint."""
 
     @abc.abstractmethod
-    def has(self, split: str) -> bool: ...
+    def has(self, split: str) -> bool:
+        """Tells whether the graph has this split."""
 
     @abc.abstractmethod
     def examples(self, split: str) -> Seeds:
-        """Returns all of a split, with or without labels. Having none is an error."""
+        """Returns all examples of a split, with or without labels. A missing split is an error."""
 
     @abc.abstractmethod
     def training_seeds(self, sampling: SamplingOptions, device: torch.device) -> Seeding:
         """Returns the training seeds with their sampler, and readies the loss on the device."""
 
     @abc.abstractmethod
-    def count_seeds(self, batch: Any) -> int: ...
+    def count_seeds(self, batch: Any) -> int:
+        """Returns the number of seeds in a batch."""
 
     @abc.abstractmethod
     def losses(self, forward: Callable[..., Any], batch: Any) -> Tensor:
-        """Returns one for each seed."""
+        """Returns a loss for each seed of the batch."""
 
     @abc.abstractmethod
     def outputs(self, seeds: Seeds, scorer: Scorer) -> Tensor:
@@ -105,7 +112,7 @@ class Task(abc.ABC):
 
     @abc.abstractmethod
     def score(self, split: str, scorer: Scorer) -> Score:
-        """It is the same on all ranks."""
+        """Returns the model's score on a split, which is the same on all ranks."""
 
     @abc.abstractmethod
     def baseline(self, split: str, ranks: Ranks) -> float:
@@ -131,7 +138,7 @@ class Task(abc.ABC):
         return seeds.where(is_labelled)
 
     def validate(self, scorer: Scorer) -> Score:
-        """A task may set what the decoder cannot learn from the training seeds."""
+        """Returns the validation score, and may tune what the training seeds cannot teach."""
         return self.score("valid", scorer)
 
     def top_k(self, sources: Array | str, k: int, scorer: Scorer) -> tuple[Array, Array, Array]:
@@ -153,6 +160,7 @@ class Task(abc.ABC):
         return out.float() if self.targets is None else self.targets.predictions(out)
 
     def decoder(self) -> Decoder | None:
+        """Returns a new decoder, or None if the model's rows are already the outputs."""
         return None
 
     def protocol(self) -> str | None:
@@ -161,7 +169,7 @@ class Task(abc.ABC):
 
     @functools.cached_property
     def neighbors(self) -> SamplingOptions:
-        """This says which neighbours are drawn."""
+        """Returns the sampling options, which say which neighbours are drawn."""
         if not (self._reads_events and self._sampling.is_temporal):
             return self._sampling
         names = tuple(name for name in ("node_time", "edge_time") if name in self.training_graph)
@@ -169,30 +177,40 @@ class Task(abc.ABC):
 
     @functools.cached_property
     def training_graph(self) -> Graph:
+        """Returns the graph that training samples from, which has no held-out links."""
         return self._messages(())
 
     @functools.cached_property
     def scoring_graph(self) -> Graph:
-        """What is held out is history too, as long as time hides it from itself."""
+        """Returns the graph that validation and test sample from.
+
+        It may include held-out links and labels, as long as strict times hide each from its own
+        seed.
+        """
         is_fair = self.config.train.history and self._sampling.strict_time
         return self._messages(SPLITS[1:], by_time=True) if is_fair else self.training_graph
 
     @functools.cached_property
     def serving_graph(self) -> Graph:
-        """This has all that the store knows."""
+        """Returns the graph for inference, which with `train.history` has all that is held out."""
         return self._messages(SPLITS[1:]) if self.config.train.history else self.training_graph
 
     def all_times(self, graph: Graph) -> list[Array]:
+        """Returns the values of every time attribute of `graph` that sampling uses."""
         source, names = Source(graph), self.neighbors.time_names
         named = [
-            a for name in names for a in source.named("loader.time_attr", name, graph._topology)
+            found
+            for name in names
+            for found in source.named("loader.time_attr", name, graph._topology)
         ]
         return [values.to_numpy(attribute.label, attribute.value).ravel() for attribute in named]
 
     @functools.cached_property
     def _now(self) -> int:
+        """Returns the time just after the graph's latest event."""
         return 1 + max(
-            (int(a.max()) for a in self.all_times(self.serving_graph) if len(a)), default=0
+            (int(times.max()) for times in self.all_times(self.serving_graph) if len(times)),
+            default=0,
         )
 
     def _add_label_history(self, messages: MessageGraph, splits: tuple[str, ...]) -> None:
@@ -200,6 +218,10 @@ class Task(abc.ABC):
         return
 
     def _messages(self, held_out: tuple[str, ...], *, by_time: bool = False) -> Graph:
+        """Returns the graph with the `held_out` splits, reverses and label history added.
+
+        If `by_time`, held-out links that have no time are left out.
+        """
         train, names = self.config.train, self._sampling.time_names
         if not (self._reads_events or train.add_reverses or (held_out and self.graph.link_split)):
             return self.graph
@@ -208,10 +230,11 @@ class Task(abc.ABC):
             messages.add_held_out(held_out, needed)
         if self._reads_events:
             messages = MessageGraph(messages.build())
-            name_times_as_usual(messages.graph, names)
-            for store in stores_of(messages.graph._attributes).values():
-                for name in () if self.config.model.edge_features else EDGE_INPUTS:
-                    store.pop(name, None)
+            use_standard_time_names(messages.graph, names)
+            if not self.config.model.edge_features:
+                for store in stores_of(messages.graph._attributes).values():
+                    for name in EDGE_INPUTS:
+                        store.pop(name, None)
         if train.add_reverses:
             messages.add_reverses()
         if train.label_history:
@@ -233,6 +256,7 @@ def store_of(data: Any, key: NodeType | EdgeType) -> Any:
 
 
 def rows_for(out: Any, count: int, width: int) -> Tensor:
+    """Returns the model's output, after checking that its shape is `[count, width]`."""
     if not isinstance(out, Tensor) or out.shape != (count, width):
         raise ValueError(
             f"The model must return a row of out_channels for each seed, here {[count, width]}, "
