@@ -1,4 +1,4 @@
-"""What the first rank prints."""
+"""This module prints the output of a command, on the first rank only."""
 
 from rich.console import Console
 from rich.progress import Progress
@@ -8,7 +8,7 @@ from salient._text import printable
 
 
 class Display:
-    """Lines of text, and below them one progress bar if the output is a terminal."""
+    """This prints lines of text, and below them one progress bar if the output is a terminal."""
 
     def __init__(self, ranks: Ranks) -> None:
         self._console = Console(

@@ -1,4 +1,4 @@
-"""`salient infer`."""
+"""This module implements `salient infer`."""
 
 import dataclasses
 import enum
@@ -24,6 +24,8 @@ from salient.training.tasks.task import Task
 
 
 class SplitChoice(str, enum.Enum):
+    """These are the values of `--nodes`."""
+
     ALL = "all"
     TRAIN = "train"
     VALID = "valid"
@@ -76,21 +78,27 @@ def infer(
         Path | None, typer.Option(metavar="FILE", help="Take the nodes in this table.")
     ] = None,
     node_type: Annotated[
-        str | None, typer.Option(metavar="TYPE", help="Whose embeddings to write.")
+        str | None, typer.Option(metavar="TYPE", help="The node type whose embeddings to write.")
     ] = None,
     at: Annotated[
         str | None, typer.Option(metavar="TIME", help="Answer from what was known before then.")
     ] = None,
 ) -> None:
     """Apply a run's best model to its graph. Under torchrun, ranks split the nodes."""
-    asking = {"top_k": top_k, "pairs": pairs, "ids": ids, "embeddings": embeddings, "at": at}
-    _refuse_beside(
-        "sweep", sweep, fanout=fanout, exact=exact, out=out, overwrite=overwrite, **asking
+    question_flags = {
+        "top_k": top_k,
+        "pairs": pairs,
+        "ids": ids,
+        "embeddings": embeddings,
+        "at": at,
+    }
+    _refuse_together(
+        "sweep", sweep, fanout=fanout, exact=exact, out=out, overwrite=overwrite, **question_flags
     )
-    _refuse_beside("exact", exact, fanout=fanout)
-    _refuse_beside("pairs", pairs, top_k=top_k, ids=ids, embeddings=embeddings, nodes=nodes)
-    _refuse_beside("embeddings", embeddings, top_k=top_k)
-    _refuse_beside("ids", ids, nodes=nodes)
+    _refuse_together("exact", exact, fanout=fanout)
+    _refuse_together("pairs", pairs, top_k=top_k, ids=ids, embeddings=embeddings, nodes=nodes)
+    _refuse_together("embeddings", embeddings, top_k=top_k)
+    _refuse_together("ids", ids, nodes=nodes)
     if node_type is not None and not embeddings:
         raise ValueError("--node-type needs --embeddings.")
     if top_k is not None:
@@ -98,7 +106,7 @@ def infer(
     swept = None if sweep is None else _integers("sweep", sweep)
     hops = None if fanout is None else _integers("fanout", fanout)
     split = None if nodes in (None, SplitChoice.ALL) else SplitChoice(nodes).value
-    _refuse_beside("at", at, nodes=split)
+    _refuse_together("at", at, nodes=split)
     question = Question(split, ids, pairs, top_k, embeddings, node_type, at)
     with join_job() as ranks, Display(ranks) as display:
         folder = RunFolder(run)
@@ -116,8 +124,10 @@ def infer(
                 raise ValueError("--at needs --pairs here, to say which links to predict for.")
             if nodes is SplitChoice.ALL:
                 raise ValueError("Training links would see themselves. Pass --nodes valid or test.")
-            question = dataclasses.replace(question, split=(split := "test"))
-        if knows_all := split is None and swept is None:
+            split = "test"
+            question = dataclasses.replace(question, split=split)
+        knows_all = split is None and swept is None
+        if knows_all:
             checkpoint = ranks.from_first(lambda: answering_checkpoint(folder, knows_all=True))
         graph = open_together(config.data, ranks)
         trained = TrainedModel(
@@ -131,9 +141,12 @@ def infer(
         for note in trained.notes:
             display.say(note)
         if swept is not None:
-            _sweep(trained, nodes or SplitChoice.TEST, [[each] * layers for each in swept], display)
+            _sweep(
+                trained, nodes or SplitChoice.TEST, [[count] * layers for count in swept], display
+            )
             return
-        hops, started = None if exact else hops or trained.default_fanout, time.perf_counter()
+        hops = None if exact else hops or trained.default_fanout
+        started = time.perf_counter()
         result = answer(trained, question, hops)
         seconds = time.perf_counter() - started
         if ranks.is_first:
@@ -154,20 +167,24 @@ def _no_score(task: Task, split: str, seen: int) -> str:
     return f"There is no score, since the run may have trained on {seeds}."
 
 
-def _refuse_beside(name: str, value: Any, **others: Any) -> None:
-    given = [other for other, each in others.items() if each is not None and each is not False]
+def _refuse_together(name: str, value: Any, **others: Any) -> None:
+    """Refuses the flag `name` if it is given together with any of the `others`."""
+    given = [
+        flag for flag, setting in others.items() if setting is not None and setting is not False
+    ]
     if value not in (None, False) and given:
         raise ValueError(f"--{name} cannot be combined with --{given[0].replace('_', '-')}.")
 
 
 def _integers(name: str, text: str) -> list[int]:
     try:
-        return [int(part) for part in text.strip("[] ").split(",")]
+        return [int(number) for number in text.strip("[] ").split(",")]
     except ValueError:
         raise ValueError(f"--{name} takes integers, as in 5,10,20, but got {text!r}.") from None
 
 
 def _output(run: Path, out: Path | None, question: Question, task: Task) -> Path:
+    """Returns the path of the output file, which is in the run folder by default."""
     if question.embeddings:
         return out or run / "embeddings.csv"
     if out is not None and out.suffix.lower() == ".npy" and len(task.seed_types) == 2:
@@ -176,12 +193,12 @@ def _output(run: Path, out: Path | None, question: Question, task: Task) -> Path
 
 
 def _prepare_output(path: Path, overwrite: bool) -> None:
-    """Fails now, and not after the work."""
-    for each in files_for(path):
-        if each.is_dir():
-            raise ValueError(f"--out must be a file, but {each} is a folder.")
-        if each.exists() and not overwrite:
-            raise ValueError(f"{each} exists. Pass --overwrite, or choose another --out.")
+    """Checks that the output can be written, so that a failure comes before the work."""
+    for file in files_for(path):
+        if file.is_dir():
+            raise ValueError(f"--out must be a file, but {file} is a folder.")
+        if file.exists() and not overwrite:
+            raise ValueError(f"{file} exists. Pass --overwrite, or choose another --out.")
     path.parent.mkdir(parents=True, exist_ok=True)
     if not os.access(path.parent, os.W_OK):
         raise PermissionError(f"{path.parent} is read-only. Choose another --out.")
@@ -192,25 +209,27 @@ def _describe(fanout: list[int] | None) -> str:
 
 
 def _score(task: Task, score: Score) -> tuple[str, str]:
+    """Returns the score as text, and a remark on any seeds that it leaves out."""
     remark = f" (without the {task.noun} for which the model gave NaN: {score.missing:,})"
     return task.metric.text(score.value), remark if score.missing else ""
 
 
 def _sweep(
-    trained: TrainedModel, part: SplitChoice, fanouts: list[list[int]], display: Display
+    trained: TrainedModel, split: SplitChoice, fanouts: list[list[int]], display: Display
 ) -> None:
+    """Prints the score and the time at each fanout, and for exact inference if that is possible."""
     task = trained.task
-    if len(task.seed_types) == 2 and part not in (SplitChoice.VALID, SplitChoice.TEST):
+    if len(task.seed_types) == 2 and split not in (SplitChoice.VALID, SplitChoice.TEST):
         raise ValueError("Only held-out links have a score. Pass --nodes valid or test.")
-    if part is not SplitChoice.ALL and (seen := trained.count_seen(part.value)):
-        raise ValueError(_no_score(task, part.value, seen))
-    # Or the first row would pay for starting torch.
+    if split is not SplitChoice.ALL and (seen := trained.count_seen(split.value)):
+        raise ValueError(_no_score(task, split.value, seen))
+    # Without a warm-up, the first row's time would include starting torch.
     node_type, first = task.seed_types[0], np.arange(1)
     trained.scorer(fanouts[0]).encode(node_type, first, task.times(node_type, first))
-    display.say(f"{'Fanout':<14}{f'{part.value} {task.metric.name}':>16}{'Seconds':>10}")
+    display.say(f"{'Fanout':<14}{f'{split.value} {task.metric.name}':>16}{'Seconds':>10}")
     for fanout in [*fanouts, None] if trained.has_exact else fanouts:
         started = time.perf_counter()
-        score, remark = _score(task, task.score(part.value, trained.scorer(fanout)))
+        score, remark = _score(task, task.score(split.value, trained.scorer(fanout)))
         seconds = time.perf_counter() - started
         display.say(f"{_describe(fanout):<14}{score:>16}{seconds:>10.2f}{remark}")
     if not trained.has_exact:

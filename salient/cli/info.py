@@ -1,4 +1,4 @@
-"""`salient info`."""
+"""This module implements `salient info`."""
 
 import functools
 import json
@@ -30,9 +30,9 @@ def info(
     path = user_path(path)
     stores = parts_in(path)
     summaries = [
-        read_whole(each, functools.partial(_inspect, each, verify)) for each in stores or [path]
+        read_whole(store, functools.partial(_inspect, store, verify)) for store in stores or [path]
     ]
-    if len({each.get("part", {}).get("whole") for each in summaries}) > 1:
+    if len({summary.get("part", {}).get("whole") for summary in summaries}) > 1:
         raise ValueError(f"{path} holds parts of different stores.")
     if as_json:
         whole = {"parts": summaries} if stores else summaries[0]
@@ -55,7 +55,7 @@ def _inspect(path: Path, verify: bool) -> dict[str, Any]:
 
 
 def describe(path: Path, summaries: list[dict[str, Any]]) -> Iterator[str]:
-    """Yields the lines that describe a store, or some of its parts."""
+    """Yields the lines that describe a store, or some of its partitions."""
     return map(printable, _lines(path, summaries))
 
 
@@ -78,18 +78,24 @@ def _lines(path: Path, summaries: list[dict[str, Any]]) -> Iterator[str]:
                     where = f"in part-{summary['part']['number']}, " if "part" in summary else ""
                     yield f"    {where}stored as {_describe_encoding(encoding)}"
             if split := section.get("split"):
-                yield "  split: " + ", ".join(f"{part} {size:,}" for part, size in split.items())
+                yield "  split: " + ", ".join(
+                    f"{split_name} {size:,}" for split_name, size in split.items()
+                )
             if ids := section.get("original_ids"):
                 yield f"  original_ids: {ids}s"
             if held := section.get("held_out"):
-                yield "  held out: " + ", ".join(f"{part} {size:,}" for part, size in held.items())
+                yield "  held out: " + ", ".join(
+                    f"{split_name} {size:,}" for split_name, size in held.items()
+                )
             if section["columns"] is not None:
                 yield from _describe_columns(parse_columns(section["columns"], path))
-    for each in (each for each in summaries if "part" in each):
-        owned = sum(section["owned"] for section in each["nodes"])
+    for partition in summaries:
+        if "part" not in partition:
+            continue
+        owned = sum(section["owned"] for section in partition["nodes"])
         yield (
-            f"part-{each['part']['number']} of {each['part']['count']}: {owned:,} rows, "
-            f"{size_text(each['bytes'])} in all"
+            f"part-{partition['part']['number']} of {partition['part']['count']}: {owned:,} rows, "
+            f"{size_text(partition['bytes'])} in all"
         )
     if summary["extras"]:
         yield "Other attributes: " + ", ".join(extra["name"] for extra in summary["extras"])
@@ -100,9 +106,10 @@ def _lines(path: Path, summaries: list[dict[str, Any]]) -> Iterator[str]:
         names = _few(source) if isinstance(source, list) else [source]
         yield f"Made from {', '.join(map(str, names))}."
     options = made.get("options")
-    for key, value in options.items() if isinstance(options, dict) else ():
-        if value and value != "float32":
-            yield f"  --{key.replace('_', '-')}" + ("" if value is True else f" {value}")
+    if isinstance(options, dict):
+        for key, value in options.items():
+            if value and value != "float32":
+                yield f"  --{key.replace('_', '-')}" + ("" if value is True else f" {value}")
 
 
 def _describe_columns(columns: Columns) -> Iterator[str]:
@@ -114,29 +121,32 @@ def _describe_columns(columns: Columns) -> Iterator[str]:
     for recipe in columns.features:
         yield f"  features: {_few(recipe.columns)}"
         for column, known in zip(recipe.categorical, recipe.categories, strict=True):
-            yield (
-                f"    categorical {column!r}: {_few(known.names)}" + " and others" * known.has_other
-            )
+            others = " and others" if known.has_other else ""
+            yield f"    categorical {column!r}: {_few(known.names)}{others}"
         if recipe.fill is not None:
             marked = _few([recipe.columns[column] for column in recipe.fill.marked])
             yield f"    fill: {recipe.fill.method}, with marks for {marked}"
         if recipe.scale is not None:
             yield f"    scale: {recipe.scale.method}"
     if columns.splitting:
-        yield "  split with: " + ", ".join(f"{k} {v}" for k, v in columns.splitting.items())
+        yield "  split with: " + ", ".join(
+            f"{key} {value}" for key, value in columns.splitting.items()
+        )
     if columns.dropped:
         yield f"  dropped: {columns.dropped:,} edges with an empty or unknown end"
 
 
 def _few(names: Any) -> Any:
-    """`--json` has them all."""
+    """Returns the first few names of a long list, and how many more `--json` would show."""
     if not isinstance(names, list) or len(names) <= _MOST_LISTED:
         return names
     return [*names[:_MOST_LISTED], f"and {len(names) - _MOST_LISTED:,} more"]
 
 
 def _describe_encoding(encoding: dict[str, Any]) -> str:
-    parts = [encoding["dtype"], *["reordered"] * encoding["reordered"]]
+    traits = [encoding["dtype"]]
+    if encoding["reordered"]:
+        traits.append("reordered")
     if encoding["codec"] is not None:
-        parts.append(f"compressed {encoding['compression_ratio']:.2f}x by {encoding['codec']}")
-    return f"{', '.join(parts)}: {size_text(encoding['bytes'])}"
+        traits.append(f"compressed {encoding['compression_ratio']:.2f}x by {encoding['codec']}")
+    return f"{', '.join(traits)}: {size_text(encoding['bytes'])}"

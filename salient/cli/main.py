@@ -1,4 +1,4 @@
-"""The `salient` command."""
+"""This module is the entry point of the `salient` command."""
 
 import sys
 from typing import Annotated
@@ -44,6 +44,7 @@ def _describe(
 
 
 def main() -> None:
+    """Runs the command line, and prints the errors that a user can mend without a traceback."""
     scripts: list[Script] = []
     try:
         app(prog_name="salient", obj=scripts)
@@ -51,7 +52,7 @@ def main() -> None:
         if not scripts:
             raise
     except (ValueError, OSError, MemoryError) as error:
-        # These name a cause that the user can mend; any other keeps its traceback.
+        # These name a cause that the user can mend. Any other error keeps its traceback.
         print("Error:", "\n".join(map(printable, str(error).split("\n"))), file=sys.stderr)
         sys.exit(1)
     except RuntimeError as error:

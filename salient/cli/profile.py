@@ -1,4 +1,4 @@
-"""`salient profile`."""
+"""This module implements `salient profile`."""
 
 import contextlib
 import math
@@ -70,7 +70,8 @@ def profile(
     _check_options(seconds, out, tune, allow)
     settings = load_config(config, overrides or ())
     memory = _memory_for_features(settings, max_memory)
-    find_model_class(settings.model.name)  # Before the data, which may take hours to convert.
+    # A wrong model name should fail before the data, which may take hours to convert.
+    find_model_class(settings.model.name)
     _check_job(settings, tune)
     with join_job() as ranks, contextlib.closing(Workbench(ranks)) as workbench:
         display = Display(ranks)
@@ -99,16 +100,17 @@ def _check_options(seconds: float, out: Path | None, tune: bool, allow: list[Los
     if out is not None:
         if not is_vacant(out):
             raise ValueError(f"--out must be a new or an empty folder, but {out} is not.")
-        nearest = next(each for each in (out, *out.absolute().parents) if each.exists())
+        nearest = next(folder for folder in (out, *out.absolute().parents) if folder.exists())
         if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
             raise PermissionError(f"{nearest} is not a folder to write in. Choose another --out.")
 
 
 def _check_job(config: Config, tune: bool) -> None:
-    has_parts = config.data.path is not None and is_in_parts(user_path(config.data.path))
-    if has_parts and tune:
+    """Refuses tuning on a partitioned store, and several ranks on a whole one."""
+    is_partitioned = config.data.path is not None and is_in_parts(user_path(config.data.path))
+    if is_partitioned and tune:
         raise ValueError("--tune needs a whole store. Tune on the one that the parts came from.")
-    if not has_parts and os.environ.get("WORLD_SIZE", "1") != "1" and "RANK" in os.environ:
+    if not is_partitioned and os.environ.get("WORLD_SIZE", "1") != "1" and "RANK" in os.environ:
         raise ValueError(
             "salient profile measures one process, unless data.path holds parts. Run it without "
             "torchrun."
@@ -116,6 +118,7 @@ def _check_job(config: Config, tune: bool) -> None:
 
 
 def _memory_for_features(config: Config, max_memory: str | None) -> int:
+    """Returns the most bytes of host memory that advice and tuning may spend on features."""
     given = config.data.host_cache
     cache = 0 if given is None else byte_size("data.host_cache", given)
     if max_memory is None:
@@ -126,6 +129,7 @@ def _memory_for_features(config: Config, max_memory: str | None) -> int:
 
 
 def _report(display: Display, recording: Recording, situation: Situation, folder: Path) -> None:
+    """Prints the profile, and writes its timeline and its trace into `folder`."""
     steps, config = recording.stats.batches, situation.config
     display.say(f"Measured {steps:,} steps, after {recording.warm_up_steps:,} to warm up\n")
     for line in describe_profile(summarise(recording), situation):

@@ -1,4 +1,4 @@
-"""`salient run`."""
+"""This module implements `salient run`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -7,14 +7,16 @@ import typer
 
 from salient.patching.script import Script
 
-# Whatever follows the script's name is the script's, `--help` included.
+# Every argument after the script's name goes to the script, `--help` included.
 SETTINGS = {"allow_interspersed_args": False}
 
 
 def run(
     context: typer.Context,
     script: Annotated[str, typer.Argument(help="A Python script that uses PyG.")],
-    arguments: Annotated[list[str] | None, typer.Argument(help="The script's own.")] = None,
+    arguments: Annotated[
+        list[str] | None, typer.Argument(help="The script's own arguments.")
+    ] = None,
     no_models: Annotated[
         bool, typer.Option("--no-models", help="Replace the loaders, and leave the models alone.")
     ] = False,

@@ -1,4 +1,4 @@
-"""`salient train`."""
+"""This module implements `salient train`."""
 
 import contextlib
 import dataclasses
@@ -16,7 +16,7 @@ from salient._ranks import Ranks
 from salient.catalogue.named import open_together
 from salient.cli.display import Display
 from salient.graph.graph import Graph
-from salient.training.config import OF_THE_NETWORK
+from salient.training.config import NETWORK_KEYS
 from salient.training.config_file import load_config
 from salient.training.fingerprint import Calling
 from salient.training.history import EpochResult
@@ -54,17 +54,21 @@ def train(
         launchers = frozenset(filter(None, ranks.all_gather(launcher_id())))
         request = RunRequest(config, overrides or (), out, resume, launchers)
         placement = ranks.from_first(lambda: place(request))
-        if config is not None and not ranks.is_first:  # Its paths may differ on this machine.
-            own = load_config(config, request.overrides)
-            own = own.with_choices_of(placement.config) if placement.resumes else own
-            placement = dataclasses.replace(placement, config=own)
+        if config is not None and not ranks.is_first:
+            # Each rank reads the config itself, since its paths may differ between machines.
+            local_config = load_config(config, request.overrides)
+            if placement.resumes:
+                local_config = local_config.with_choices_of(placement.config)
+            placement = dataclasses.replace(placement, config=local_config)
         status = _run(request, placement, ranks)
     raise typer.Exit(status)
 
 
 def _run(request: RunRequest, placement: Placement, ranks: Ranks) -> int:
+    """Trains, refits if the config asks for it, and returns the command's exit status."""
     config, display = placement.config, Display(ranks)
-    find_model_class(config.model.name)  # Before the data, which may take hours to convert.
+    # A wrong model name should fail before the data, which may take hours to convert.
+    find_model_class(config.model.name)
     if config.train.tensorboard:
         TensorBoard.require()
     graph = open_together(config.data, ranks)
@@ -75,7 +79,7 @@ def _run(request: RunRequest, placement: Placement, ranks: Ranks) -> int:
         earlier = ranks.from_first(warm.config)
         # The new graph may need reverses that the earlier one did not.
         open_keys = () if earlier.train.add_reverses else ("train.add_reverses",)
-        config = config.with_choices_of(earlier, set(OF_THE_NETWORK).difference(open_keys))
+        config = config.with_choices_of(earlier, set(NETWORK_KEYS).difference(open_keys))
     job = _Job(request, ranks, display)
     trainer = job.trainer(graph, dataclasses.replace(placement, config=config), warm)
     baselines = trainer.baselines()
@@ -96,11 +100,14 @@ def _run(request: RunRequest, placement: Placement, ranks: Ranks) -> int:
 
 @dataclasses.dataclass(frozen=True)
 class _Job:
+    """This holds what the first training and the refit of one `salient train` have in common."""
+
     request: RunRequest
     ranks: Ranks
     display: Display
 
     def trainer(self, graph: Graph, placement: Placement, warm: RunFolder | None) -> Trainer:
+        """Returns a trainer, with the weights of the run `warm` unless it is going to resume."""
         ranks, calling = self.ranks, None
         if placement.resumes and (resumed := placement.folder) is not None:
             calling = ranks.from_first(lambda: Calling.recorded_in(resumed.load_checkpoint("last")))
@@ -118,6 +125,7 @@ class _Job:
         *,
         resumes: bool,
     ) -> None:
+        """Resumes or starts the run in `folder`, trains it, and records and prints the result."""
         ranks, display, config = self.ranks, self.display, trainer.config
         recorder = Recorder(folder, has_tensorboard=config.train.tensorboard)
         if resumes:
@@ -146,24 +154,27 @@ class _Job:
         self, validated: Trainer, folder: RunFolder, warm: RunFolder | None, stop: StopRequest
     ) -> Trainer:
         """Trains anew on all the data, for as many epochs as validation chose."""
-        ranks, own, epochs = self.ranks, folder.refitted, validated.history.best_epoch
+        ranks, refit_folder, epochs = self.ranks, folder.refitted, validated.history.best_epoch
         config = validated.config.but({"train.epochs": epochs, "train.refit": False})
 
         def prepare() -> bool:
-            if own.has_checkpoint("last") and own.config().train.epochs != epochs:
-                shutil.rmtree(own.path)  # Further epochs have changed what validation chose.
-            own.path.mkdir(exist_ok=True)
-            return own.has_checkpoint("last")
+            if refit_folder.has_checkpoint("last") and refit_folder.config().train.epochs != epochs:
+                shutil.rmtree(
+                    refit_folder.path
+                )  # Further epochs have changed what validation chose.
+            refit_folder.path.mkdir(exist_ok=True)
+            return refit_folder.has_checkpoint("last")
 
-        placement = Placement(config, own, ranks.from_first(prepare))
+        placement = Placement(config, refit_folder, ranks.from_first(prepare))
         self.display.say(f"Refitting on all the data for {epochs} epochs")
         trainer = self.trainer(with_all_for_training(validated.task.graph), placement, warm)
         trainer.take_validated(ranks.from_first(lambda: folder.load_checkpoint("best")))
-        self.fit(trainer, own, {}, stop, resumes=placement.resumes)
+        self.fit(trainer, refit_folder, {}, stop, resumes=placement.resumes)
         return trainer
 
 
 def _outcome(trainer: Trainer, baselines: dict[str, float], ranks: Ranks) -> dict[str, Any]:
+    """Returns the test score and the baselines, for result.json."""
     task, score = trainer.task, trainer.test_score
     if score is None:
         return {"test_score": None}
@@ -194,6 +205,7 @@ def _announce(display: Display, trainer: Trainer, folder: RunFolder, ranks: Rank
 
 
 def _position(trainer: Trainer) -> str:
+    """Describes how far training has come, as in `after epoch 3`."""
     done, steps = len(trainer.history.epochs), trainer.history.current.steps
     return f"after step {steps} of epoch {done + 1}" if steps else f"after epoch {done}"
 

@@ -1,1 +1,1 @@
-"""Answering with a trained model: `salient infer` and `salient.load_run`."""
+"""This package applies a trained model, for `salient infer` and `salient.load_run`."""

@@ -1,4 +1,4 @@
-"""What `salient infer` writes for a request, and the score that goes with it."""
+"""This module computes the rows that `salient infer` writes, and their score."""
 
 import functools
 from dataclasses import dataclass
@@ -19,15 +19,15 @@ from salient.training.tasks.metrics import Score
 from salient.training.tasks.seeds import Seeds
 from salient.training.tasks.task import Scorer, Task
 
-_USUAL_K = 10
+_DEFAULT_K = 10
 
 
 @dataclass(frozen=True)
 class Question:
-    """Each field is the flag of that name."""
+    """This says what `salient infer` is asked for. Each field holds the flag of that name."""
 
     split: str | None = None
-    """This is `--nodes`, unless that is all."""
+    """This is the value of `--nodes`, or None for all nodes."""
     ids: Path | None = None
     pairs: Path | None = None
     top_k: int | None = None
@@ -36,21 +36,25 @@ class Question:
     at: str | None = None
 
     def is_for_lists(self, task: Task) -> bool:
+        """Tells whether the answer is a top-k list for each source."""
         is_usual = task.answers_with_lists and self.pairs is None and not self.embeddings
         return is_usual or self.top_k is not None
 
 
 @dataclass(frozen=True)
 class Answer:
+    """This holds the rows to write, and their score if they cover a labelled split."""
+
     rows: OutputRows
     subject: str
     """This says what was computed, such as `40 nodes`."""
     score: Score | None = None
     seen: int = 0
-    """There is no score if the model may have trained on any of the seeds. These are how many."""
+    """The model may have trained on this many of the seeds. Unless it is 0, there is no score."""
 
 
 def answer(trained: TrainedModel, question: Question, fanout: list[int] | None) -> Answer:
+    """Computes the embeddings, top-k lists or predictions that the question asks for."""
     at = trained.moment("--at", question.at)
     task, split, scorer = trained.task, question.split, trained.scorer(fanout, at)
     if split == "train" and len(task.seed_types) == 2 and not question.embeddings:
@@ -85,7 +89,8 @@ def answer(trained: TrainedModel, question: Question, fanout: list[int] | None) 
 
 
 def _lists(task: Task, scorer: Scorer, question: Question) -> tuple[OutputRows, str]:
-    source, target, k = task.seed_types[0], task.seed_types[-1], question.top_k or _USUAL_K
+    """Returns a row for each entry of each source's top-k list, and a description of them."""
+    source, target, k = task.seed_types[0], task.seed_types[-1], question.top_k or _DEFAULT_K
     sources, best, scores = task.top_k(question.split or _nodes(task, source, question), k, scorer)
     owners, places = np.nonzero(best >= 0)
     keys = {
@@ -99,13 +104,13 @@ def _lists(task: Task, scorer: Scorer, question: Question) -> tuple[OutputRows, 
 
 def _seeds(task: Task, question: Question, at: int | None) -> tuple[Seeds, bool]:
     """Returns the seeds, and whether their times are needed to tell them apart."""
-    is_of_links = len(task.seed_types) == 2
-    if question.pairs is not None and not is_of_links:
+    is_link_task = len(task.seed_types) == 2
+    if question.pairs is not None and not is_link_task:
         raise ValueError(f"--pairs needs a run on links, but the task is {task.name}.")
-    if question.ids is not None and is_of_links:
+    if question.ids is not None and is_link_task:
         raise ValueError("--ids needs --top-k or --embeddings here. For links, pass --pairs.")
     if question.split is not None:
-        return task.examples(question.split), bool(is_of_links or task.graph.split_attributes)
+        return task.examples(question.split), bool(is_link_task or task.graph.split_attributes)
     if (path := question.pairs or question.ids) is not None:
         reads_times = at is None and task.neighbors.time_attr is not None
         nodes, times = _read(task, path, *task.seed_types, reads_times=reads_times)
@@ -117,7 +122,10 @@ def _seeds(task: Task, question: Question, at: int | None) -> tuple[Seeds, bool]
 
 
 def _keys(task: Task, seeds: Seeds, *, has_times: bool) -> dict[str, IdColumn]:
-    """An example that may repeat its nodes is told from the others by its own id and its time."""
+    """Returns the columns that identify each seed in the output.
+
+    Examples with the same nodes are told apart by their edge ids and their times.
+    """
     names = ("id",) if len(task.seed_types) == 1 else ("src", "dst")
     ends = zip(names, task.seed_types, seeds.nodes, strict=True)
     keys = {name: _key(task, node_type, nodes) for name, node_type, nodes in ends}
@@ -129,7 +137,7 @@ def _keys(task: Task, seeds: Seeds, *, has_times: bool) -> dict[str, IdColumn]:
 
 
 def _edge_ids(rows: Array) -> Array:
-    """Text is stored as its bytes."""
+    """Returns the edge ids as the user gave them, decoding text from its rows of bytes."""
     return (
         rows
         if rows.ndim == 1
@@ -138,7 +146,7 @@ def _edge_ids(rows: Array) -> Array:
 
 
 def _as_given(task: Task, times: Array) -> Array:
-    """Times that were dates become dates again."""
+    """Returns the times as dates if they were converted from dates, and otherwise unchanged."""
     record, unit = task.graph._record, task.graph._made("time_unit")
     tables = [*record.nodes.values(), *record.edges.values()] if record else []
     if unit is None or not any(
@@ -159,6 +167,7 @@ def _predictions(task: Task, keys: dict[str, IdColumn], outputs: Tensor) -> Outp
 
 
 def _nodes(task: Task, node_type: NodeType, question: Question) -> Array:
+    """Returns the nodes that the question is about: those of `--ids`, of a split, or all."""
     if question.ids is not None:
         nodes: Array = _read(task, question.ids, node_type)[0][0]
         return nodes
@@ -176,10 +185,11 @@ def _key(task: Task, node_type: NodeType, nodes: Array) -> IdColumn:
 def _read(
     task: Task, path: Path, *node_types: NodeType, reads_times: bool = False
 ) -> tuple[Array, Array | None]:
-    from salient.convert.id_lists import read_nodes  # It imports pyarrow.
+    """Reads a row of nodes for each node type from the user's table, and any times."""
+    from salient.convert.id_lists import read_nodes  # This imports pyarrow, which is slow.
 
     edge_type = task.record.get("edge_type")
-    roles = task.graph._columns("edges", edge_type and tuple(edge_type)).get("roles", {})
+    roles = task.graph._columns("edges", tuple(edge_type) if edge_type else None).get("roles", {})
     ends = ["src", "dst"] if node_types[0] == task.seed_types[0] else ["dst"]
     named = zip(node_types, ends, strict=False)
     names = [NodeIds(task.graph, key, roles.get(end, ())) for key, end in named]

@@ -1,4 +1,4 @@
-"""`salient.load_run`."""
+"""This module implements `salient.load_run`, which applies a trained model from Python."""
 
 import functools
 import os
@@ -28,8 +28,9 @@ def load_run(
 
     Args:
         path: The run folder. If its config names a class of the user's, that code runs.
-        data: Another store, whose features, types and embedded ids must mean the same.
-        device: Where the model runs. By default, as in the run's config.
+        data: Another store to answer from. Its features, types and embedded ids must mean the same
+            as in training.
+        device: The device that the model runs on. It defaults to that of the run's config.
     """
     folder = RunFolder(as_path(path))
     changes: dict[str, Any] = {} if device is None else {"device": str(device)}
@@ -44,7 +45,7 @@ def load_run(
 
 
 class Run:
-    """A trained model that answers by the ids of the files that its store was converted from."""
+    """This is a trained model. It takes and returns the node ids of the user's original files."""
 
     def __init__(self, trained: TrainedModel) -> None:
         self._trained, self._task = trained, trained.task
@@ -56,14 +57,14 @@ class Run:
 
     @property
     def class_names(self) -> list[str] | None:
-        """Of the columns that `predict` gives, if the classes were words."""
+        """Returns the names of the columns that `predict` gives, or None if they have no names."""
         return None if self._task.targets is None else self._task.targets.class_names
 
     def predict(self, ids: Any, at: Any = None) -> Tensor:
         """Returns a row for each id: probabilities, or for regression the values.
 
         Args:
-            ids: For a run on links, these are `(source, target)` pairs.
+            ids: The ids of the nodes, or for a run on links the `(source, target)` pairs.
             at: The model sees only what came before this moment, which is a date or a number in the
                 store's unit. By default it sees all that the store knows, except that a labelled
                 node with a time of its own is judged as of then.
@@ -73,12 +74,11 @@ class Run:
             return torch.empty(0, task.width)
         columns: Any = [rows]
         if len(task.seed_types) == 2:
-            if others := [
-                row for row in rows if not isinstance(row, tuple | list) or len(row) != 2
-            ]:
+            malformed = [row for row in rows if not isinstance(row, tuple | list) or len(row) != 2]
+            if malformed:
                 raise ValueError(
                     f"This run predicts links, so predict takes (source, target) pairs, but got "
-                    f"{brief(others[0])}. For a node's best targets, call top_k."
+                    f"{brief(malformed[0])}. For a node's best targets, call top_k."
                 )
             columns = zip(*rows, strict=True)
         ends = zip(task.seed_types, columns, strict=True)
@@ -112,6 +112,6 @@ class Run:
             return []
         _, lists, scores = task.top_k(nodes, k, self._scorer(self._trained.moment("at", at)))
         return [
-            list(zip(targets.ids_of(best[best >= 0]).tolist(), own.tolist(), strict=False))
-            for best, own in zip(lists, scores, strict=True)
+            list(zip(targets.ids_of(best[best >= 0]).tolist(), best_scores.tolist(), strict=False))
+            for best, best_scores in zip(lists, scores, strict=True)
         ]

@@ -1,4 +1,4 @@
-"""A run's best model on a graph, ready to apply."""
+"""This module loads a run's best model onto a graph, ready for inference."""
 
 import dataclasses
 import functools
@@ -28,8 +28,8 @@ from salient.training.config import Config
 from salient.training.config_file import flatten
 from salient.training.fingerprint import (
     Calling,
+    check_fingerprint,
     check_labels,
-    check_meaning,
     split_digest,
     weights_for,
 )
@@ -42,10 +42,10 @@ from salient.training.run_folder import RunFolder
 from salient.training.tasks.making import make_task
 from salient.training.tasks.task import Scorer
 
-# The other settings describe the model, or how it was trained.
 _FOR_SAMPLING = (
     *("seed", "loader.feature_cache", "loader.sample_on", "loader.gather_on", "train.capture"),
 )
+# Inference may change only these, since the others describe the model or how it was trained.
 _SETTABLE = (
     *("data.", "device", "model.name", "train.metric", "train.eval_negatives", "train.precision"),
     *("loader.batch_size", "loader.num_workers", *_FOR_SAMPLING),
@@ -58,7 +58,9 @@ def inference_config(
     exact: bool = False,
     changes: dict[str, Any] | None = None,
 ) -> Config:
-    # What made training fast holds as far as this machine and this fanout allow. --set insists.
+    """Returns the run's config for inference, and refuses overrides that cannot apply to it."""
+    # Training's device settings apply only as far as this machine and this fanout allow, unless
+    # --set asks for them.
     trained = folder.config()
     offloads = trained.train.capture or trained.loader.sample_on != "host"
     relaxed = {
@@ -77,13 +79,16 @@ def inference_config(
 
 
 def answering_checkpoint(folder: RunFolder, *, knows_all: bool) -> dict[str, Any]:
-    """A model that was refitted on all the data answers, unless a split is to be scored."""
+    """Returns the refitted model's checkpoint if `knows_all` and there is one, or else the best.
+
+    A refitted model has trained on all the data, so it cannot be used to score a split.
+    """
     is_refitted = knows_all and folder.refitted.is_finished and folder.config().train.refit
     return (folder.refitted if is_refitted else folder).load_checkpoint("best")
 
 
 class TrainedModel:
-    """A fanout of None stands for exact inference."""
+    """This applies a checkpoint's model to a graph. A fanout of None asks for exact inference."""
 
     def __init__(
         self,
@@ -97,13 +102,16 @@ class TrainedModel:
         serves: bool = False,
         knows_all: bool = False,
     ) -> None:
-        """One that `serves` is asked often, and mostly about a few nodes. One that `knows_all` uses
-        what is held out too, and so cannot be scored."""
+        """Checks that the graph fits the checkpoint, and loads the model.
+
+        With `serves`, it expects many requests, mostly for a few nodes. With `knows_all`, it also
+        uses what is held out, and so cannot be scored.
+        """
         self._config, self._ranks, self._serves = config, ranks, serves
         self._calling = Calling.recorded_in(checkpoint)
         self._device = choose_device(config.device)
-        check_meaning(checkpoint, graph)
-        self._meaning = checkpoint.get("meaning", {})
+        check_fingerprint(checkpoint, graph)
+        self._fingerprint = checkpoint.get("meaning", {})
         self._known = SPLITS if knows_all and config.train.history else SPLITS[:1]
         self.task = make_task(graph, config, checkpoint["task"])
         self.notes = check_labels(checkpoint, self.task)
@@ -123,28 +131,32 @@ class TrainedModel:
 
     @functools.cached_property
     def _graph(self) -> Graph:
-        """Its features are what the model takes, which may put all of them into memory."""
+        """Returns the graph with the features that the model takes, which may all be in memory."""
         network, graph = self._network, self._messages
         return network.prepared_graph(graph) if isinstance(network, Network) else graph
 
     @property
     def default_fanout(self) -> list[int]:
-        """Inference is what was validated."""
+        """Returns the fanout with which the run was validated."""
         return self._config.loader.scoring_fanout
 
     def count_seen(self, split: str) -> int:
         """Counts the seeds of a held-out split that the model may have trained on."""
         if split == "train":
             return 0
-        return count_seen(self._meaning, self.task, split, split_digest(self.task))
+        return count_seen(self._fingerprint, self.task, split, split_digest(self.task))
 
     def moment(self, name: str, value: Any) -> int | None:
+        """Returns the argument `name` as a time in the store's unit, or None if it is None."""
         return (
             None if value is None else read_moment(name, value, self.task.graph._made("time_unit"))
         )
 
     def check_exact(self) -> None:
-        """A sum over all neighbours is larger than any that training saw in a sample."""
+        """Refuses exact inference for a model that sums over neighbours and saw only samples.
+
+        A sum over all neighbours would be larger than any that the model saw in training.
+        """
         sums = isinstance(self.model, GIN) or any(
             isinstance(layer, GINConv | GINEConv | GraphConv | SAGEConv)
             and layer.aggr in ("add", "sum")
@@ -161,6 +173,7 @@ class TrainedModel:
 
     @property
     def has_exact(self) -> bool:
+        """Tells whether exact inference is possible, which it is not with temporal sampling."""
         return not self.task.neighbors.time_attr
 
     def scorer(self, fanout: list[int] | None, at: int | None = None) -> Scorer:
@@ -187,7 +200,8 @@ class TrainedModel:
             fanout = [-1] * self.model.num_layers
         samples_degrees, neighbors = self._calling.samples_degrees, self.task.neighbors
         request = Request(self.model, self._inputs, fanout, embeddings, samples_degrees, neighbors)
-        if self._standardizes and fanout is not None and not embeddings:  # A batch at a time.
+        if self._standardizes and fanout is not None and not embeddings:
+            # The network standardises each batch, so the whole graph's features need not be read.
             request = dataclasses.replace(request, model=self._network, inputs=Inputs())
         with torch.no_grad(), autocast(self._config.train, self._device):
             if fanout is None:
@@ -195,9 +209,8 @@ class TrainedModel:
             with self._lock:
                 inference = self._sampled(request)
             is_few = self._serves and len(nodes) <= self._job.batch_size
-            return (inference.few_rows if is_few else inference.rows)(
-                self._job, node_type, nodes, times
-            )
+            compute = inference.few_rows if is_few else inference.rows
+            return compute(self._job, node_type, nodes, times)
 
     def _infer_exact(self, request: Request, node_type: NodeType, nodes: Array) -> Tensor:
         if time_attr := self.task.neighbors.time_attr:
@@ -207,13 +220,18 @@ class TrainedModel:
         return infer_exact(self._job, request, self._graph, node_type, nodes)
 
     def _sampled(self, request: Request) -> SampledInference:
-        """Those of one fanout are kept, so that the device is set up for them only once."""
+        """Returns the sampled inference for a request.
+
+        Those of the latest fanout are cached, so that the device is set up for them only once.
+        """
         key, loader = (tuple(request.num_neighbors), request.embeddings), self._config.loader
         if (inference := self._inferences.get(key)) is None:
             device = loader.options(DeviceOptions, device=self._device)
             sampling = Sampling(self._config.seed, device, capture=self._config.train.capture)
             graph = self._graph if request.model is self.model else self._messages
-            kept = {other: kept for other, kept in self._inferences.items() if other[0] == key[0]}
+            kept = {
+                other: cached for other, cached in self._inferences.items() if other[0] == key[0]
+            }
             inference = SampledInference(request, graph, sampling)
             self._inferences = kept | {key: inference}
         return inference

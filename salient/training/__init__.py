@@ -1,1 +1,1 @@
-"""What `salient train` runs, and the run folder that `salient infer` reads."""
+"""This package implements `salient train`, and writes the run folder that inference reads."""

@@ -1,4 +1,4 @@
-"""`train.capture`: each training step as one replay."""
+"""This module implements `train.capture`, which replays each training step as one CUDA graph."""
 
 import contextlib
 import warnings
@@ -16,10 +16,12 @@ from salient.training import randomness
 from salient.training.learner import Learner
 
 Losses = Callable[[Tensor, Tensor], Tensor]
-"""From the seeds' outputs and their rows of `y` to a loss for each."""
+"""This takes the seeds' outputs and their rows of `y`, and returns a loss for each seed."""
 
 
 class CapturedSteps:
+    """This captures the first training step, and replays it for every later batch."""
+
     def __init__(self, loader: BatchSource, learner: Learner, losses: Losses) -> None:
         self.batches = CapturedLoader(loader, self._padded_step, has_labels=True)
         self._learner, self._losses = learner, losses
@@ -27,8 +29,10 @@ class CapturedSteps:
         self._weight = torch.zeros((), device=learner.device)
 
     def step(self, own_seeds: int, weight: float) -> Tensor:
-        """Descends along `weight` times the summed loss of the first `own_seeds`, and returns that
-        sum."""
+        """Takes an optimiser step, and returns the summed loss of the first `own_seeds` seeds.
+
+        The gradient is that of the sum times `weight`. The batch's other seeds are padding.
+        """
         self._own_seeds.fill_(own_seeds)
         self._weight.fill_(weight)
         if self.batches.is_captured:
@@ -36,6 +40,7 @@ class CapturedSteps:
         return self._first_step()
 
     def _first_step(self) -> Tensor:
+        """Captures the step, and checks its first replay against an eager step on that batch."""
         learner, batch = self._learner, self.batches.eager_batch()
         with self._undone(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "This instance was constructed with capturable=True")
@@ -45,7 +50,8 @@ class CapturedSteps:
             self.batches.capture()
         loss = self.batches.replay()
         require_close(loss, expected_loss, "loss", learner.precision)
-        if expected_gradients.isfinite().all():  # Or else the step was skipped, to scale anew.
+        # After an overflow, the gradient scaler skips the step, so there is nothing to compare.
+        if expected_gradients.isfinite().all():
             gradients = learner.flat_gradients()
             require_close(gradients, expected_gradients, "gradients", learner.precision)
         return loss
@@ -63,13 +69,19 @@ class CapturedSteps:
 
     @contextlib.contextmanager
     def _undone(self) -> Iterator[None]:
-        """In place, since a graph holds the addresses."""
+        """Restores the learner's state and the random generators when the block ends.
+
+        Tensors are restored in place, since a captured graph holds their addresses.
+        """
         learner = self._learner
         generators = randomness.generator_states(learner.device)
-        # Attached, a clone would keep its weight's autograd node, on the default stream.
-        before = {id(each): each.detach().clone() for each in learner.state_tensors()}
+        # Without detach, a clone would keep its weight's autograd node on the default stream.
+        before = {id(tensor): tensor.detach().clone() for tensor in learner.state_tensors()}
         yield
         with torch.no_grad():
-            for each in learner.state_tensors():  # Adam's start as zeros.
-                each.copy_(before[id(each)]) if id(each) in before else each.zero_()
+            for tensor in learner.state_tensors():
+                if id(tensor) in before:
+                    tensor.copy_(before[id(tensor)])
+                else:  # Adam created this state within the block, and it starts as zeros.
+                    tensor.zero_()
         randomness.restore_generators(generators, learner.device)

@@ -1,4 +1,7 @@
-"""Choosing from the store what a config leaves unset. docs/training.md lists these rules."""
+"""This module chooses the settings that a config leaves unset, by looking at the graph.
+
+docs/training.md lists the rules.
+"""
 
 import math
 from operator import attrgetter
@@ -11,7 +14,7 @@ from salient.convert.ogb import registry
 from salient.graph.graph import Graph
 from salient.graph.topology import ends
 from salient.training.config import Config
-from salient.training.standardizing import has_wild_features
+from salient.training.standardizing import has_unscaled_features
 from salient.training.tasks.edges import EdgeTask
 from salient.training.tasks.making import has_node_labels, make_task
 from salient.training.tasks.messages import is_undirected
@@ -26,6 +29,8 @@ _RARE, _MOST_HISTORY_CLASSES, _FEWEST_TARGETS_FOR_LISTS = 1 / 3, 64, 100
 
 
 class ChosenSettings(NamedTuple):
+    """These settings were chosen together, for a reason that is printed for the user."""
+
     settings: dict[str, Any]
     reason: str
 
@@ -35,7 +40,7 @@ class ChosenSettings(NamedTuple):
 
 
 def choose_settings(config: Config, graph: Graph) -> tuple[Config, list[ChosenSettings]]:
-    """Returns a config that leaves nothing to choose, and what a user should know of it."""
+    """Returns the config with every setting decided, and the choices to report to the user."""
     if not config.unset:
         return config, []
     chooser = _Chooser(config, graph)
@@ -44,6 +49,8 @@ def choose_settings(config: Config, graph: Graph) -> tuple[Config, list[ChosenSe
 
 
 class _Chooser:
+    """This applies the rules in order, so that a later rule sees what earlier ones chose."""
+
     def __init__(self, config: Config, graph: Graph) -> None:
         self.config, self._graph = config, graph
         self.choices: list[ChosenSettings] = []
@@ -51,7 +58,7 @@ class _Chooser:
     def run(self) -> None:
         if self.config.model.name == "SAGERI":
             self._set(None, {"model.dropout": 0.1})
-        if self._graph._made("source") in registry.NAMES:  # These keep OGB's protocol.
+        if self._graph._made("source") in registry.NAMES:  # OGB datasets keep OGB's protocol.
             return
         if "train.task" in self.config.unset and self._is_about_edge_labels():
             self._set("the edges have labels", {"train.task": "edge_label"})
@@ -62,18 +69,24 @@ class _Chooser:
         self._choose_reverses(task)
         if self.config.model.name == "TemporalSAGE":
             self._set(None, {"model.standardize": True})
-        elif "model.standardize" in self.config.unset and has_wild_features(task):
+        elif "model.standardize" in self.config.unset and has_unscaled_features(task):
             self._set("some features are far from unit scale", {"model.standardize": True})
 
     def _set(self, reason: str | None, settings: dict[str, Any]) -> None:
-        """What the config sets stays. Without a reason, only the run's config.yaml shows it."""
+        """Applies those of the settings that are still unset.
+
+        A choice without a reason is not printed, so only the run's config.yaml shows it.
+        """
         chosen = {key: value for key, value in settings.items() if key in self.config.unset}
         self.config = self.config.but(chosen)
         if chosen and reason is not None:
             self.choices.append(ChosenSettings(chosen, reason))
 
     def _is_about_edge_labels(self) -> bool:
-        """A setting that only the task `link` has asks for that task."""
+        """Tells whether the task should be `edge_label`.
+
+        It should not if the config has a setting that only the task `link` takes.
+        """
         graph, train = self._graph, self.config.train
         if has_node_labels(graph) or "edge_label" not in graph:
             return False
@@ -86,13 +99,15 @@ class _Chooser:
         return is_default and is_labelled and train.metric in (None, *METRICS)
 
     def _choose_times(self, task: Task) -> None:
+        """Turns on temporal sampling if the graph has times."""
         graph, given = self._graph, self.config.loader.time_attr
         names = [name for name in _TIMES if name in graph]
         if isinstance(task, EdgeTask):
             named = list(task.links.type) if task.links.type else None
             self._set(None, {"train.edge_type": named, "train.history": True})
             names = names if task.links.time_attr else []
-        if given in names and len(names) > 1:  # Either alone would let the other's future in.
+        # Filtering by only one time attribute would leak the future through the others.
+        if given in names and len(names) > 1:
             self.config = self.config.but({"loader.time_attr": ",".join(names)})
         if names and given is None:
             settings = {"loader.time_attr": ",".join(names), "loader.strict_time": True}
@@ -101,12 +116,13 @@ class _Chooser:
             self._set(None, {"loader.strict_time": True, "train.history": True})
 
     def _choose_scoring(self, task: Task) -> None:
+        """Chooses the metric, and for regression also the loss."""
         targets = task.targets
         if targets is None:
             sizes = [self._graph._topology.num_nodes[key] for key in task.seed_types]
-            is_open = self.config.train.eval_negatives is None
+            has_default_negatives = self.config.train.eval_negatives is None
             recommends = len(set(task.seed_types)) > 1 and sizes[1] > _FEWEST_TARGETS_FOR_LISTS
-            if recommends and is_open and _has_new_links(task):
+            if recommends and has_default_negatives and _has_new_links(task):
                 self._set(
                     "links join two types, as in recommendation", {"train.metric": "recall@20"}
                 )
@@ -117,31 +133,36 @@ class _Chooser:
             self._set(None, {"train.loss": "mae" if self.config.train.metric == "mae" else "mse"})
         elif targets.name == "single_label" and (y := task.seeds("train").labels) is not None:
             counts = torch.bincount(targets.labels(y))
-            if (others := 1 - float(counts.max() / counts.sum())) < _RARE:
+            if (minority := 1 - float(counts.max() / counts.sum())) < _RARE:
                 metric = "roc_auc" if targets.width == 2 else "macro_f1"
-                self._set(f"one class has {1 - others:.0%} of the labels", {"train.metric": metric})
+                self._set(
+                    f"one class has {1 - minority:.0%} of the labels", {"train.metric": metric}
+                )
 
     def _choose_model(self, task: Task) -> None:
+        """Chooses the model, and the hyperparameters that suit it."""
         graph, config = self._graph, self.config
-        has_inputs = "edge_attr" in graph or (
+        has_edge_inputs = "edge_attr" in graph or (
             "edge_weight" in graph and not config.loader.weight_attr
         )
-        if has_inputs:
+        if has_edge_inputs:
             self._set(None, {"model.edge_features": True})
-        has_inputs = has_inputs and self.config.model.edge_features
+        has_edge_inputs = has_edge_inputs and self.config.model.edge_features
         is_timed = bool(config.loader.time_attr)
         recommends = task.targets is None and len(set(task.seed_types)) > 1
         has_x = any("x" in store_of(graph, key) for key in task.seed_types)
-        # Those keys are about the model that is usual without a store's say.
-        is_open = "model.name" in config.unset and not (config.model.args or config.train.capture)
+        # A config that sets model.args or train.capture was written for the default model.
+        may_choose = "model.name" in config.unset and not (
+            config.model.args or config.train.capture
+        )
         if (
-            is_open
+            may_choose
             and task.targets is None
-            and not (has_x or has_inputs)
+            and not (has_x or has_edge_inputs)
             and (recommends or not is_timed)
         ):
             self._set("the links have no features", {"model.name": "LightGCN"})
-        elif is_open and (is_timed or has_inputs):
+        elif may_choose and (is_timed or has_edge_inputs):
             reason = "the graph has times" if is_timed else "the edges have features"
             self._set(reason, {"model.name": "TemporalSAGE"})
         name, count = self.config.model.name, len(task.seeds("train"))
@@ -149,8 +170,8 @@ class _Chooser:
             self._tune_temporal_sage(task, count)
         elif name == "LightGCN":
             self._tune_light_gcn(count)
-        is_of_lists = str(self.config.train.metric).startswith(("recall", "ndcg"))
-        if recommends and is_of_lists and name in ("LightGCN", "TemporalSAGE"):
+        is_top_k_metric = str(self.config.train.metric).startswith(("recall", "ndcg"))
+        if recommends and is_top_k_metric and name in ("LightGCN", "TemporalSAGE"):
             self._set("a user's own items tell which others fit", {"model.item_knn": True})
 
     def _tune_temporal_sage(self, task: Task, count: int) -> None:
@@ -174,7 +195,11 @@ class _Chooser:
             self._set(reason, {"train.label_history": True})
 
     def _event_fanout(self, task: Task) -> list[int]:
-        """A node with few neighbours, such as an order with one customer, needs more of theirs."""
+        """Returns the fanout for TemporalSAGE.
+
+        The fewer neighbours the seeds have, as an order has one customer, the wider the second hop
+        is.
+        """
         if len(task.seed_types) == 2:
             return [_LATEST_EVENTS]
         degrees = self._graph._topology.in_degrees(task.seed_types[0], task.seeds("train").nodes[0])
@@ -200,10 +225,11 @@ class _Chooser:
         self._set("they suit LightGCN on this many links", settings)
 
     def _choose_reverses(self, task: Task) -> None:
+        """Adds reverse edges if the seeds would otherwise miss the messages that matter."""
         topology, seeds = self._graph._topology, task.seeds("train")
         if isinstance(task, EdgeTask):
             key = task.links.type
-            has_none = not (
+            lacks_reverses = not (
                 topology.opposites(key)
                 if len(set(task.seed_types)) > 1
                 else is_undirected(self._graph, key)
@@ -212,7 +238,7 @@ class _Chooser:
                 "LightGCN",
                 "TemporalSAGE",
             )
-            if has_none and is_needed:
+            if lacks_reverses and is_needed:
                 self._set("a source would not see its own links", {"train.add_reverses": True})
             return
         node_type, nodes = task.seed_types[0], seeds.nodes[0]
@@ -231,12 +257,15 @@ class _Chooser:
 
 
 def _has_new_links(task: Any) -> bool:
-    """Lists hold only new links, so they cannot judge links that mostly repeat."""
+    """Tells whether most validation links are new, and not repeats of training links.
+
+    Top-k lists hold only new links, so they cannot judge links that mostly repeat.
+    """
     if not task.has("valid"):
         return True
     return bool(task.links.index.has_links(*task.links.links("valid")).mean() < 0.5)
 
 
 def _epochs(count: int, batch_size: int, *, steps: int, most: int) -> int:
-    """Returns as many as take about that many steps."""
+    """Returns the number of epochs that take about `steps` steps, from 3 up to `most`."""
     return max(3, min(most, round(steps / math.ceil(count / batch_size))))

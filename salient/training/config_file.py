@@ -1,4 +1,4 @@
-"""Reading a config from YAML and from `--set key=value`, and writing it back."""
+"""This module reads a config from YAML and from `--set key=value`, and writes it back."""
 
 import dataclasses
 import difflib
@@ -16,7 +16,7 @@ from salient._yaml import parse_yaml, read_yaml, refuse_repeated_keys
 from salient.training.config import CHOOSABLE, VERSION, Config
 
 _SCHEMA = pydantic.TypeAdapter(Config)
-# By the start of pydantic's name for a fault, since its own messages speak of Python's types.
+# Pydantic's messages speak of Python's types, so these replace them, by the error type's prefix.
 _WANTED = {
     "int": "an integer",
     "float": "a number",
@@ -32,7 +32,7 @@ _WANTED = {
     "less_than_equal": "at most {le}",
     "less_than": "below {lt}",
 }
-# What PyG, DGL and Lightning call these keys, which no likeness of spelling would find.
+# PyG, DGL and Lightning use these names, which are spelled too differently to be matched.
 _OTHER_NAMES = {
     **dict.fromkeys(("num_layers", "layers", "num_neighbors", "num_hops"), "loader.fanout"),
     "early_stopping": "train.patience",
@@ -42,7 +42,7 @@ _OTHER_NAMES = {
 
 
 class _Yaml(yaml.SafeLoader):
-    """Refuses a repeated key, which YAML libraries would let overwrite the first."""
+    """This loader refuses a repeated key, which PyYAML would let overwrite the first."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         refuse_repeated_keys(node)
@@ -50,7 +50,7 @@ class _Yaml(yaml.SafeLoader):
 
 
 class _Dumper(yaml.SafeDumper):
-    """Quotes the text that `_Yaml` would take for a number."""
+    """This dumper quotes the text that `_Yaml` would take for a number."""
 
 
 # YAML 1.1 takes 1e-3 for text.
@@ -65,7 +65,10 @@ for _side in (_Yaml, _Dumper):
 def load_config(
     path: Path | None, overrides: Iterable[str] = (), changes: Mapping[str, Any] | None = None
 ) -> Config:
-    """`changes` has values by dotted key. `overrides` are those of `--set`, and come last."""
+    """Returns the validated config from the file at `path`, or from the defaults.
+
+    `changes` has values by dotted key. `overrides` are the texts of `--set`, and are applied last.
+    """
     settings, values = {} if path is None else _read_file(path), list((changes or {}).items())
     for override in overrides:
         key, equals, text = override.partition("=")
@@ -77,12 +80,12 @@ def load_config(
     for key, value in values:
         *sections, name = key.split(".")
         section = settings
-        for part in sections:
-            if section.get(part) is None:
-                section[part] = {}
-            section = section[part]
+        for section_name in sections:
+            if section.get(section_name) is None:
+                section[section_name] = {}
+            section = section[section_name]
             if not isinstance(section, dict):
-                raise ValueError(f"--set names {key}, but {part} is not a section.")
+                raise ValueError(f"--set names {key}, but {section_name} is not a section.")
         section[name] = value
     version = settings.get("version", VERSION)
     if str(version) != str(VERSION):
@@ -95,13 +98,17 @@ def load_config(
         config = _SCHEMA.validate_python(settings | {"unset": CHOOSABLE})
     except pydantic.ValidationError as error:
         raise ValueError(_explain(error.errors())) from None
-    pairs = (key.split(".") for key in CHOOSABLE)
-    unset = (f"{a}.{b}" for a, b in pairs if (settings.get(a) or {}).get(b) is None)
+    dotted = (key.split(".") for key in CHOOSABLE)
+    unset = (
+        f"{prefix}.{suffix}"
+        for prefix, suffix in dotted
+        if (settings.get(prefix) or {}).get(suffix) is None
+    )
     return dataclasses.replace(config, unset=frozenset(unset))
 
 
 def dump_config(config: Config) -> str:
-    """With absolute paths, so that it means the same from any folder."""
+    """Returns the config as YAML, with absolute paths so that it works from any folder."""
     settings = dataclasses.asdict(_with_absolute_paths(config))
     for section, name in (key.split(".") for key in settings.pop("unset")):
         del settings[section][name]
@@ -109,7 +116,7 @@ def dump_config(config: Config) -> str:
 
 
 def flatten(config: Config) -> dict[str, Any]:
-    """Every setting, by its dotted key, as it would be written."""
+    """Returns every setting by its dotted key, as `dump_config` would write it."""
     config = _with_absolute_paths(config)
     values = {key: attrgetter(key)(config) for key in _keys(config)}
     return {key: value for key, value in values.items() if not dataclasses.is_dataclass(value)}
@@ -142,7 +149,10 @@ def _read_file(path: Path) -> dict[str, Any]:
 
 
 def _explain(faults: list[Any]) -> str:
-    """The first key's fault. A key that takes several types has one for each."""
+    """Returns a message for the first key that pydantic refused.
+
+    A key that takes several types has one fault for each of them.
+    """
     first, keys = faults[0], list(_keys(Config()))
     if first["type"] == "value_error":
         return str(first["ctx"]["error"])
@@ -152,18 +162,20 @@ def _explain(faults: list[Any]) -> str:
         others = (known for known in keys if known != section)
         nearest = _OTHER_NAMES.get(name) or max(others, key=lambda known: _likeness(key, known))
         return f"The config has the unknown key {key}. Did you mean {nearest}?"
-    faults = [each for each in faults if each["loc"][:2] == first["loc"][:2]]
-    inner = [each for each in faults if isinstance(each["loc"][-1], int)]
-    wanted = dict.fromkeys(
-        text.format(**each.get("ctx", {}))
-        for each in inner or faults
-        for text in [text for kind, text in _WANTED.items() if each["type"].startswith(kind)][:1]
-    )
-    subject, value = (f"Each of {key}", inner[0]["input"]) if inner else (key, first["input"])
+    faults = [fault for fault in faults if fault["loc"][:2] == first["loc"][:2]]
+    in_lists = [fault for fault in faults if isinstance(fault["loc"][-1], int)]
+    wanted: dict[str, None] = {}
+    for fault in in_lists or faults:
+        for kind, text in _WANTED.items():
+            if fault["type"].startswith(kind):
+                wanted[text.format(**fault.get("ctx", {}))] = None
+                break
+    subject, value = (f"Each of {key}", in_lists[0]["input"]) if in_lists else (key, first["input"])
     return f"{subject} must be {' or '.join(wanted) or 'otherwise'}, but is {brief(value)}."
 
 
 def _keys(section: Any, prefix: str = "") -> Iterator[str]:
+    """Yields the dotted key of every section and setting."""
     for name, value in vars(section).items():
         if name == "unset":
             continue
@@ -173,7 +185,10 @@ def _keys(section: Any, prefix: str = "") -> Iterator[str]:
 
 
 def _likeness(key: str, known: str) -> float:
-    """Counts the last part twice, so that a key in the wrong section finds its own."""
+    """Returns how alike two dotted keys are.
+
+    The last component counts twice, so that a key in the wrong section finds the right one.
+    """
     name, known_name = key.rpartition(".")[2], known.rpartition(".")[2]
     is_initials = len(name) > 1 and name == "".join(word[0] for word in known_name.split("_"))
     pairs = (key, known), (name, known_name)

@@ -1,4 +1,7 @@
-"""What a model's inputs meant when it was trained, and whether they mean the same in a graph."""
+"""This module fingerprints the training graph, and checks that another graph fits the model.
+
+A checkpoint stores the fingerprint under the key `meaning`.
+"""
 
 import json
 from typing import Any, NamedTuple
@@ -21,53 +24,62 @@ _EDGE_OPTIONS = "undirected", "self_loops", "keep_parallel"
 
 
 class Calling(NamedTuple):
-    """How a model was called in training, and so must be called from then on."""
+    """This records how a model was called in training, and so must be called from then on."""
 
     optional_inputs: tuple[str, ...] = ()
-    """The parameters with a default, such as `edge_weight`, that it was given."""
+    """The model was given these parameters that have a default, such as `edge_weight`."""
     samples_degrees: bool = False
-    """Whether its batches had one more hop, for the degrees of the furthest nodes."""
+    """If true, its batches had one more hop, for the degrees of the furthest nodes."""
 
     @classmethod
     def recorded_in(cls, checkpoint: dict[str, Any]) -> "Calling":
-        """A checkpoint without this record was trained with neither."""
+        """Returns the checkpoint's record, or the defaults if it has none."""
         return cls(**checkpoint.get("meaning", {}).get("calling", {}))
 
 
-def meaning_of(graph: Graph, network: torch.nn.Module | None = None) -> dict[str, Any]:
-    """For a checkpoint. What a graph does not record is left out, and so never compared."""
-    topology, meaning = graph._topology, dict[str, Any]()
+def graph_fingerprint(graph: Graph, network: torch.nn.Module | None = None) -> dict[str, Any]:
+    """Returns the graph's fingerprint, for a checkpoint.
+
+    What the graph does not record is left out, and so is never compared.
+    """
+    topology, fingerprint = graph._topology, dict[str, Any]()
     for node_type in topology.num_nodes:
         if recipes := graph._columns("nodes", node_type).get("features"):
-            digests = {key: _digest([each[key] for each in recipes]) for key in _PREPARATIONS}
-            names = [name for each in recipes for name in each["columns"]]
-            meaning.setdefault("features", {})[node_type] = {"columns": names} | digests
+            digests = {key: _digest([recipe[key] for recipe in recipes]) for key in _PREPARATIONS}
+            names = [name for recipe in recipes for name in recipe["columns"]]
+            fingerprint.setdefault("features", {})[node_type] = {"columns": names} | digests
     if isinstance(options := graph._made("options"), dict):
-        meaning["edges"] = [key for key in _EDGE_OPTIONS if options.get(key)]
+        fingerprint["edges"] = [key for key in _EDGE_OPTIONS if options.get(key)]
     modules = model_of(network).modules() if network is not None else ()
-    meaning["types"] = [str(key) for key in (*topology.num_nodes, *topology.indexes) if key]
-    meaning["featured"] = {key: "x" in store_of(graph, key) for key in topology.num_nodes}
-    meaning["time_unit"] = graph._made("time_unit")
-    meaning["edge_features"] = {
+    fingerprint["types"] = [str(key) for key in (*topology.num_nodes, *topology.indexes) if key]
+    fingerprint["featured"] = {key: "x" in store_of(graph, key) for key in topology.num_nodes}
+    fingerprint["time_unit"] = graph._made("time_unit")
+    fingerprint["edge_features"] = {
         str(key): _digest(recipes)
         for key in topology.indexes
         if (recipes := graph._columns("edges", key).get("features"))
     }
-    meaning["counts"] = dict(topology.num_nodes)
-    rows = [each.num_embeddings for each in modules if isinstance(each, torch.nn.Embedding)]
+    fingerprint["counts"] = dict(topology.num_nodes)
+    table_sizes = [
+        module.num_embeddings for module in modules if isinstance(module, torch.nn.Embedding)
+    ]
     ids = graph.original_ids if isinstance(graph.original_ids, dict) else {None: graph.original_ids}
+    fingerprint["ids"] = {}
+    for node_type in topology.num_nodes:
+        type_ids = ids.get(node_type)
+        fingerprint["ids"][node_type] = (
+            type_ids.checksum if isinstance(type_ids, OriginalIds) else None
+        )
     # A table with a row for every node is taken to be indexed by node.
-    meaning["ids"] = {
-        node_type: each.checksum if isinstance(each := ids.get(node_type), OriginalIds) else None
-        for node_type in topology.num_nodes
-    }
     counts = topology.num_nodes.items()
-    meaning["embedded"] = [key for key, count in counts if count <= max(rows, default=-1)]
+    fingerprint["embedded"] = [
+        key for key, count in counts if count <= max(table_sizes, default=-1)
+    ]
     if isinstance(network, Network):
-        meaning["tables"] = [
+        fingerprint["tables"] = [
             (key, torch.from_numpy(node_fingerprints(graph, key))) for key in network.embedded_types
         ]
-    return meaning
+    return fingerprint
 
 
 def weights_for(checkpoint: dict[str, Any], graph: Graph) -> dict[str, Any]:
@@ -89,9 +101,9 @@ def feature_names(graph: Graph) -> list[str] | None:
     return None
 
 
-def check_meaning(checkpoint: dict[str, Any], graph: Graph) -> None:
-    """Refuses a graph that differs in a way that changes the model's results."""
-    then, now = checkpoint.get("meaning", {}), meaning_of(graph)
+def check_fingerprint(checkpoint: dict[str, Any], graph: Graph) -> None:
+    """Refuses a graph whose differences from the training graph would change the results."""
+    then, now = checkpoint.get("meaning", {}), graph_fingerprint(graph)
     if others := sorted(set(then.get("types", now["types"])) ^ set(now["types"])):
         owner = "this graph" if others[0] in now["types"] else "the training graph"
         raise ValueError(f"Only {owner} has the type {others[0]}, so the model does not fit it.")
@@ -104,10 +116,10 @@ def check_meaning(checkpoint: dict[str, Any], graph: Graph) -> None:
         _check_names(trained["columns"], given["columns"])
         if changed := [flag for key, flag in _PREPARATIONS.items() if trained[key] != given[key]]:
             raise ValueError(
-                f"This graph's features were prepared otherwise than the model's: what "
-                f"{changed[0]} did differs. Convert it with --like and the store that trained it."
+                "This graph's features were prepared differently from the model's: what "
+                f"{changed[0]} did differs. {_LIKE}"
             )
-    # All that released checkpoints know of a graph.
+    # Checkpoints without a fingerprint record only the names of the features.
     _check_names(checkpoint.get("feature_names"), feature_names(graph))
     for node_type in then.get("embedded", ()):
         if any(then[key][node_type] != now[key][node_type] for key in ("ids", "counts")):
@@ -132,6 +144,7 @@ def check_meaning(checkpoint: dict[str, Any], graph: Graph) -> None:
 
 
 def label_form(task: Task) -> str | None:
+    """Returns the form of the store's labels in words, or None if the store does not record it."""
     if (labels := task.stored_labels) is None:
         return None
     if labels["kind"] != "class":
@@ -147,19 +160,20 @@ def check_labels(checkpoint: dict[str, Any], task: Task) -> list[str]:
             f"The model's labels were {then}, but this graph's are {now}. Convert it with --like "
             "and the store that trained it."
         )
-    known = task.targets and task.targets.class_names
+    known = None if task.targets is None else task.targets.class_names
     given = (task.stored_labels or {}).get("class_names") or ()
     unseen = [name for name in given if name not in known] if known else []
     return [f"The model never predicts this graph's classes {brief(unseen)}."] if unseen else []
 
 
 def split_digest(task: Task) -> str:
-    """It changes with the seeds that are held out."""
+    """Returns a hash of the held-out seeds' node numbers."""
     held_out = (task.seeds(split).nodes for split in ("valid", "test") if task.has(split))
     return _digest([xxhash.xxh3_64_hexdigest(nodes.tobytes()) for nodes in held_out])
 
 
 def _check_names(trained: list[str] | None, given: list[str] | None) -> None:
+    """Refuses feature names that differ from those of training, or are in another order."""
     if not (trained and given) or trained == given or all(map(str.isdecimal, trained + given)):
         return
     if sorted(trained) == sorted(given):
@@ -167,7 +181,7 @@ def _check_names(trained: list[str] | None, given: list[str] | None) -> None:
             f"The model was trained on the features {brief(trained)}, but this graph has them in "
             f"the order {brief(given)}. Convert it with --features in the first order."
         )
-    lacking, extra = (sorted(set(a) - set(b)) for a, b in ((trained, given), (given, trained)))
+    lacking, extra = sorted(set(trained) - set(given)), sorted(set(given) - set(trained))
     raise ValueError(
         f"This graph lacks the model's features {brief(lacking)}, and has {brief(extra)} instead. "
         "Convert it with --like and the store that trained it."

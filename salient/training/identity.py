@@ -1,4 +1,4 @@
-"""Telling which nodes and seeds of two stores are the same, by the ids that users gave them."""
+"""This module matches the nodes and seeds of two stores, by the ids that users gave them."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -14,7 +14,7 @@ from salient.store.naming import NodeIds
 from salient.training.tasks.seeds import Seeds
 from salient.training.tasks.task import Task
 
-# Of more training seeds, a checkpoint keeps this many: those with the lowest fingerprints.
+# A run records at most this many training seeds, namely those with the lowest fingerprints.
 _MOST_FINGERPRINTS = 1 << 18
 
 
@@ -25,7 +25,11 @@ def node_fingerprints(graph: Graph, node_type: NodeType, nodes: Array | None = N
 
 
 def seed_fingerprints(task: Task, seeds: Seeds) -> Array:
-    """A seed is its nodes, with its time or its own id. Two nodes of one type have no order."""
+    """Returns an int64 for each seed, from its nodes and its time or edge id.
+
+    For an unlabelled link without a time between nodes of one type, the order of the ends is
+    ignored.
+    """
     columns = [
         node_fingerprints(task.graph, *end)
         for end in zip(task.seed_types, seeds.nodes, strict=True)
@@ -40,11 +44,14 @@ def seed_fingerprints(task: Task, seeds: Seeds) -> Array:
 
 
 def seen_in_training(task: Task, earlier: Iterable[Tensor] = ()) -> Tensor:
-    """Returns what a checkpoint records. `earlier` has the records of the weights' other runs."""
-    own = seed_fingerprints(task, task.seeds("train"))
-    if len(own) > _MOST_FINGERPRINTS:
-        own = np.partition(own, _MOST_FINGERPRINTS)[:_MOST_FINGERPRINTS]
-    return torch.from_numpy(np.unique(np.concatenate([own, *earlier])))
+    """Returns the fingerprints of the training seeds, for a checkpoint.
+
+    `earlier` has those of the other runs that trained the same weights.
+    """
+    fingerprints = seed_fingerprints(task, task.seeds("train"))
+    if len(fingerprints) > _MOST_FINGERPRINTS:
+        fingerprints = np.partition(fingerprints, _MOST_FINGERPRINTS)[:_MOST_FINGERPRINTS]
+    return torch.from_numpy(np.unique(np.concatenate([fingerprints, *earlier])))
 
 
 def held_out_digest(task: Task) -> int:
@@ -53,22 +60,25 @@ def held_out_digest(task: Task) -> int:
     return sum(int(seed_fingerprints(task, task.seeds(split)).sum()) >> 2 for split in splits)
 
 
-def count_seen(meaning: dict[str, Any], task: Task, split: str, digest: str) -> int:
-    """Counts the seeds of that split which trained the weights of a checkpoint, at least.
+def count_seen(recorded: dict[str, Any], task: Task, split: str, digest: str) -> int:
+    """Returns a lower bound on how many seeds of `split` trained a checkpoint's weights.
 
-    Some checkpoints know only the `digest` of their held-out seeds. If this graph has another, any
-    of its seeds may have.
+    Some checkpoints record only a digest of their held-out seeds. If that differs from `digest`,
+    any seed may have been trained on, so all are counted.
     """
     seeds = task.seeds(split)
-    if "seen" not in meaning:
-        return 0 if meaning.get("split") in (None, digest) else len(seeds)
-    if meaning["held_out"] == held_out_digest(task):
+    if "seen" not in recorded:
+        return 0 if recorded.get("split") in (None, digest) else len(seeds)
+    if recorded["held_out"] == held_out_digest(task):
         return 0
-    return int(np.isin(seed_fingerprints(task, seeds), meaning["seen"].numpy()).sum())
+    return int(np.isin(seed_fingerprints(task, seeds), recorded["seen"].numpy()).sum())
 
 
 def matched_rows(table: Tensor, then: Tensor, now: Array) -> Tensor:
-    """Returns the table's rows for the nodes that have the fingerprints `now`, or else zeros."""
+    """Returns the table's rows for the nodes with the fingerprints `now`.
+
+    `then` has the fingerprints of the table's own nodes. A node that it lacks gets zeros.
+    """
     if np.array_equal(known := then.numpy(), now):
         return table
     order = known.argsort()

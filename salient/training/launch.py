@@ -1,4 +1,4 @@
-"""This process's place in a job: its ranks, its device and its cores."""
+"""This module sets up a process within a job: its rank, its device and its cores."""
 
 import contextlib
 import hashlib
@@ -20,11 +20,11 @@ from salient.pipeline.accelerator import open_device
 
 @contextlib.contextmanager
 def join_job() -> Iterator[Ranks]:
-    """The ranks that torchrun started, or this process alone."""
+    """Joins the process group of torchrun, if there is one, and yields the job's ranks."""
     if not {"RANK", "WORLD_SIZE", "MASTER_ADDR"} <= os.environ.keys():
         yield Ranks()
         return
-    _take_share_of_cores()
+    _set_thread_count()
     store, rank, count = next(rendezvous("env://"))
     # Torchrun's store outlives a restart, so ranks would read the addresses of dead ones in it.
     attempt = agree(store, "attempt", rank, count, uuid.uuid4().hex)
@@ -41,7 +41,7 @@ def join_job() -> Iterator[Ranks]:
 
 
 def choose_device(name: str) -> torch.device:
-    """Gives each rank of a machine its own accelerator, and makes it current."""
+    """Returns this rank's device, and makes it current. Each rank gets its own accelerator."""
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     device = open_device(name).device
@@ -56,10 +56,11 @@ def choose_device(name: str) -> torch.device:
 
 
 def launcher_id() -> str | None:
-    """Names the torchrun that started this process. It stays the same when that restarts it.
+    """Returns an id for the torchrun that started this process, or None if none did.
 
-    Torchrun's run id may be the same for every job, and its count of restarts misses those that
-    another machine caused. But each launcher makes itself a new log folder.
+    The id survives a restart of the process. Torchrun's run id may be the same for every job, and
+    its count of restarts misses those that another machine caused. But each launcher makes itself a
+    new log folder, so the id is derived from that.
     """
     error_file = Path(os.environ.get("TORCHELASTIC_ERROR_FILE", ""))
     attempts = [folder for folder in error_file.parents if folder.name.startswith("attempt_")]
@@ -68,8 +69,8 @@ def launcher_id() -> str | None:
     return hashlib.sha256(f"{socket.gethostname()}:{attempts[0].parent}".encode()).hexdigest()[:16]
 
 
-def _take_share_of_cores() -> None:
-    """Torchrun gives each rank one thread, unless the user set OMP_NUM_THREADS for it."""
+def _set_thread_count() -> None:
+    """Raises torchrun's default of one thread per rank, unless the user set OMP_NUM_THREADS."""
     with contextlib.suppress(psutil.Error):
         launcher = psutil.Process().parent()
         if launcher is not None and "OMP_NUM_THREADS" in launcher.environ():

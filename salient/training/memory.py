@@ -1,4 +1,4 @@
-"""Models and batches that do not fit."""
+"""This module recognises and explains torch's out-of-memory errors."""
 
 import torch
 

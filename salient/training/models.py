@@ -1,4 +1,4 @@
-"""Making the model that a config names."""
+"""This module builds the model that a config names."""
 
 import difflib
 import importlib
@@ -31,7 +31,7 @@ from salient.training.tasks.task import Task, store_of
 
 # No batch of wider rows fits in memory, and counting the bytes of such weights may overflow.
 _WIDEST = 2**26
-_FOR_SEVERAL_TYPES: dict[type, type[torch.nn.Module]] = {
+_HETERO_CLASSES: dict[type, type[torch.nn.Module]] = {
     nn.GraphSAGE: HeteroSAGE,
     nn.GAT: HeteroGAT,
     nn.TemporalSAGE: nn.TemporalSAGE,
@@ -40,6 +40,7 @@ _FOR_SEVERAL_TYPES: dict[type, type[torch.nn.Module]] = {
 
 
 def find_model_class(name: str) -> type[torch.nn.Module]:
+    """Returns the class that `model.name` names, importing the user's module if need be."""
     place, colon, class_name = name.rpartition(":")
     module = _import(place) if colon else nn
     classes = {
@@ -63,54 +64,61 @@ def find_model_class(name: str) -> type[torch.nn.Module]:
 def build_network(
     task: Task, optional_inputs: Sequence[str] | None, *, host_copies: int = 1
 ) -> tuple[torch.nn.Module, Inputs]:
-    """The network, and what its model is given. `optional_inputs` is as for `Inputs.of`. The host
-    must have the memory for `host_copies` of the weights."""
+    """Returns the network for a task, and the inputs that its model takes.
+
+    `optional_inputs` is as for `Inputs.of`. The host must have the memory for `host_copies` copies
+    of the weights.
+    """
     options, graph = task.config.model, task.training_graph
     counts = graph._topology.num_nodes
-    kind = find_model_class(options.name)
+    model_class = find_model_class(options.name)
     stores = {key: store_of(graph, key) for key in counts}
     # A user's class for several types of nodes makes its own inputs where a type has no `x`.
-    is_left_alone = len(task.seed_types) == 1 and None not in counts and not _is_ours(kind)
-    embedded = _embedded_types(options, stores, is_left_alone)
-    added = options.embedding_channels or options.hidden_channels
-    size = 4 * added * sum(counts[key] for key in embedded)
+    makes_own_inputs = (
+        len(task.seed_types) == 1 and None not in counts and not _is_ours(model_class)
+    )
+    embedded = _embedded_types(options, stores, makes_own_inputs)
+    embedding_width = options.embedding_channels or options.hidden_channels
+    size = 4 * embedding_width * sum(counts[key] for key in embedded)
     if host_copies * size > memory_share():
         raise MemoryError(
-            f"Embeddings of {added} channels need more than the {size_text(memory_share())} of "
-            "memory that there is. Lower model.embedding_channels."
+            f"Embeddings of {embedding_width} channels need more than the "
+            f"{size_text(memory_share())} of memory that there is. Lower model.embedding_channels."
         )
-    widths = dict.fromkeys(embedded, added)
+    widths = dict.fromkeys(embedded, embedding_width)
     for key, store in stores.items():
-        if kind is nn.TemporalSAGE and "x" not in store:
+        if model_class is nn.TemporalSAGE and "x" not in store:
             widths.setdefault(key, 0)
-        elif "x" in store or not (key in embedded or is_left_alone):
+        elif "x" in store or not (key in embedded or makes_own_inputs):
             widths[key] = widths.get(key, 0) + _feature_width(key, store)
     model = _build_model(
-        kind, task, {key: widths[key] for key in counts if key in widths}, host_copies
+        model_class, task, {key: widths[key] for key in counts if key in widths}, host_copies
     )
     stop_caching(model)
-    if not (computes_own_rows(model) or _is_ours(kind)):
+    if not (computes_own_rows(model) or _is_ours(model_class)):
         accelerate(model)
     inputs, decoder = Inputs.of(model, graph, optional_inputs), task.decoder()
-    read = _edge_inputs(task, model, inputs)
+    edge_inputs = _edge_inputs(task, model, inputs)
     # Other models may need their weights to stay positive.
-    scaled = tuple(name for name in read if kind is nn.TemporalSAGE or name == "edge_attr")
+    scaled = tuple(
+        name for name in edge_inputs if model_class is nn.TemporalSAGE or name == "edge_attr"
+    )
     standardizer = Standardizer(task, scaled) if options.standardize else None
     if decoder is None and standardizer is None and not embedded:
         return model, inputs
-    tables = {key: (counts[key], added) for key in embedded}
+    tables = {key: (counts[key], embedding_width) for key in embedded}
     return Network(model, inputs, tables, decoder, standardizer), inputs
 
 
 def _edge_inputs(task: Task, model: torch.nn.Module, inputs: Inputs) -> list[str]:
-    """Returns the features of the edges that the model reads. It must not ignore any."""
+    """Returns the names of the edge features that the model reads, and refuses to ignore any."""
     config, names = task.config, [name for name in EDGE_INPUTS[:2] if name in task.training_graph]
     if not config.model.edge_features:
         return []
     if isinstance(model, nn.TemporalSAGE) or (inputs.takes_batch and not _is_ours(type(model))):
         return names
     taken = {name.removesuffix("_dict") for name in (*inputs.positional, *inputs.keywords)}
-    if isinstance(model, BasicGNN):  # These take both, whether they use them or not.
+    if isinstance(model, BasicGNN):  # It accepts both inputs even if it ignores them.
         taken = {name for name in taken if getattr(model, f"supports_{name}", True)}
     taken |= {config.loader.weight_attr or "", "edge_weight" if "adj_t" in taken else ""}
     if ignored := [name for name in names if name not in taken]:
@@ -127,25 +135,29 @@ def _event_arguments(task: Task) -> dict[str, Any]:
     for key in graph._topology.indexes:
         store = store_of(graph, key)
         widths[key] = sum(math.prod(store[name].shape[1:]) for name in EDGE_INPUTS if name in store)
-    times = [own[own > EARLIEST] for own in task.all_times(graph)]
-    span = max((float(own.max()) - float(own.min()) for own in times if len(own) > 0), default=0)
+    times = [values[values > EARLIEST] for values in task.all_times(graph)]
+    span = max(
+        (float(values.max()) - float(values.min()) for values in times if len(values) > 0),
+        default=0,
+    )
     # A day suits events that span years, but shorter ones need a finer scale.
     day = TICKS_PER_DAY.get(graph._made("time_unit"), math.inf)
     return {"edge_channels": widths, "time_scale": max(min(day, span / 1000), 1e-3)}
 
 
 def _embedded_types(
-    options: ModelConfig, stores: dict[NodeType, Any], is_left_alone: bool
+    options: ModelConfig, stores: dict[NodeType, Any], makes_own_inputs: bool
 ) -> list[NodeType]:
+    """Returns the node types that get learned embeddings."""
     named = options.embed if isinstance(options.embed, list) else []
     if unknown := [key for key in named if key not in stores]:
-        advice = "it has none: set it to true" if None in stores else f"it has {list(stores)}"
+        advice = "it has none. Set model.embed=true" if None in stores else f"it has {list(stores)}"
         raise ValueError(f"model.embed names {unknown[0]!r} among the graph's types, but {advice}.")
-    fills_gaps = options.embed is not False and not is_left_alone
+    embeds_featureless = options.embed is not False and not makes_own_inputs
     embedded = [
         key
         for key, store in stores.items()
-        if options.embed is True or key in named or (fills_gaps and "x" not in store)
+        if options.embed is True or key in named or (embeds_featureless and "x" not in store)
     ]
     if options.embedding_channels is not None and not embedded:
         raise ValueError(
@@ -155,12 +167,14 @@ def _embedded_types(
 
 
 def _is_ours(kind: type) -> bool:
+    """Tells whether a class comes from `salient.nn`."""
     return kind.__module__.startswith(nn.__name__)
 
 
 def _build_model(
-    kind: type[torch.nn.Module], task: Task, widths: dict[NodeType, int], host_copies: int
+    model_class: type[torch.nn.Module], task: Task, widths: dict[NodeType, int], host_copies: int
 ) -> torch.nn.Module:
+    """Instantiates the class, or its heterogeneous counterpart if the graph has types."""
     config, topology = task.config, task.training_graph._topology
     arguments: dict[str, Any] = {
         "hidden_channels": config.model.hidden_channels,
@@ -170,48 +184,54 @@ def _build_model(
         "in_channels": widths.get(None, widths),
     }
     if topology.is_hetero:
-        is_pygs = (
-            issubclass(kind, BasicGNN) and "metadata" not in inspect.signature(kind).parameters
+        is_basic_gnn = (
+            issubclass(model_class, BasicGNN)
+            and "metadata" not in inspect.signature(model_class).parameters
         )
-        if (is_pygs or _is_ours(kind)) and kind not in _FOR_SEVERAL_TYPES:
+        if (is_basic_gnn or _is_ours(model_class)) and model_class not in _HETERO_CLASSES:
             raise ValueError(
                 f"{config.model.name} takes a homogeneous graph, but this one has the node types "
                 f"{list(topology.num_nodes)}. Name GraphSAGE, GAT or your own class as model.name."
             )
-        kind = _FOR_SEVERAL_TYPES.get(kind, kind)
+        model_class = _HETERO_CLASSES.get(model_class, model_class)
         arguments["metadata"] = list(topology.num_nodes), list(topology.indexes)
     extra = config.model.args or {}
     if repeated := sorted(extra.keys() & arguments.keys()):
         raise ValueError(f"model.args has {repeated[0]}, which the data or another key decides.")
-    if kind is nn.TemporalSAGE:
+    if model_class is nn.TemporalSAGE:
         extra = _event_arguments(task) | extra
-    _check_arguments(kind, arguments, extra)
-    if not _is_ours(kind):
-        return kind(**arguments, **extra)
+    _check_arguments(model_class, arguments, extra)
+    if not _is_ours(model_class):
+        return model_class(**arguments, **extra)
     try:
-        _check_size(kind, arguments | extra, host_copies)
-        return kind(**arguments, **extra)
+        _check_size(model_class, arguments | extra, host_copies)
+        return model_class(**arguments, **extra)
     except TypeError as error:
         raise ValueError(f"In model.args, {error}") from None
 
 
-def _check_size(kind: type[torch.nn.Module], arguments: dict[str, Any], copies: int) -> None:
-    """Beforehand, since Linux grants too much memory and then kills the process that uses it."""
+def _check_size(model_class: type[torch.nn.Module], arguments: dict[str, Any], copies: int) -> None:
+    """Refuses a model if `copies` copies of its weights would not fit in memory.
+
+    This is checked beforehand, since Linux grants too much memory and then kills the process that
+    uses it.
+    """
     width = arguments["hidden_channels"]
     if width < _WIDEST:
         with torch.device("meta"):
-            weights = kind(**arguments).parameters()
-        if copies * sum(each.nbytes for each in weights) <= memory_share():
+            weights = model_class(**arguments).parameters()
+        if copies * sum(weight.nbytes for weight in weights) <= memory_share():
             return
     raise MemoryError(
-        f"With model.hidden_channels {width}, {kind.__name__} needs more than the "
+        f"With model.hidden_channels {width}, {model_class.__name__} needs more than the "
         f"{size_text(memory_share())} of memory that there is. Lower it."
     )
 
 
 def _import(place: str) -> ModuleType:
+    """Imports a module by its dotted name, or by the path of its file."""
     if not place.endswith(".py"):
-        if not all(part.isidentifier() for part in place.split(".")):
+        if not all(word.isidentifier() for word in place.split(".")):
             raise ValueError(f"model.name must start with a module or a .py file, not {place!r}.")
         try:
             return importlib.import_module(place)
@@ -248,8 +268,9 @@ def _feature_width(node_type: NodeType, store: Any) -> int:
     return int(x.shape[1])
 
 
-def _check_arguments(kind: type, arguments: dict[str, Any], extra: dict[str, Any]) -> None:
-    signature = inspect.signature(kind)
+def _check_arguments(model_class: type, arguments: dict[str, Any], extra: dict[str, Any]) -> None:
+    """Refuses keyword arguments that the class does not take, and suggests a near one."""
+    signature = inspect.signature(model_class)
     try:
         signature.bind(**arguments, **extra)
     except TypeError as error:
@@ -257,5 +278,6 @@ def _check_arguments(kind: type, arguments: dict[str, Any], extra: dict[str, Any
         near = difflib.get_close_matches(unknown[0], signature.parameters, n=1) if unknown else []
         hint = f" Did you mean model.args.{near[0]}?" if near else ""
         raise ValueError(
-            f"{kind.__name__} is made with the keywords {[*arguments, *extra]}, but {error}.{hint}"
+            f"{model_class.__name__} is made with the keywords {[*arguments, *extra]}, but "
+            f"{error}.{hint}"
         ) from None

@@ -1,4 +1,4 @@
-"""A model with what training adds: standardising and embeddings before, and a decoder after."""
+"""This module wraps a model in what training adds to it."""
 
 import copy
 from collections.abc import Callable, Mapping
@@ -18,6 +18,8 @@ _INITIAL_DEVIATION = 0.1
 
 
 class Network(torch.nn.Module):
+    """This standardises features and adds embeddings before a model, and decodes links after it."""
+
     def __init__(
         self,
         model: torch.nn.Module,
@@ -37,18 +39,21 @@ class Network(torch.nn.Module):
             table.detach().mul_(_INITIAL_DEVIATION)
 
     def forward(self, batch: Any, decode: Callable[[Any, Any, Any], Any] | None = None) -> Any:
-        """The model's output, or what `decode` makes of the decoder, that and the batch. DDP must
-        see all weights used within one call."""
+        """Returns the model's output, or `decode(decoder, output, batch)` if that is given.
+
+        Decoding happens here because DDP must see all weights used within one call.
+        """
         out = self.inputs.seed_rows(self.model, self.prepared_batch(batch))
         return out if decode is None else decode(self.decoder, out, batch)
 
-    @torch.compiler.disable  # type: ignore[untyped-decorator]  # It cannot compile sparse gradients.
+    @torch.compiler.disable  # type: ignore[untyped-decorator]  # Sparse gradients do not compile.
     def prepared_batch(self, batch: Any) -> Any:
+        """Returns a copy of the batch whose features are standardised and joined to embeddings."""
         batch = copy.copy(batch)
         if self.standardizer is not None:
             self.standardizer(batch)
         for store in batch.node_stores:
-            store.batch_size = store.num_sampled_nodes[0]  # As a node loader has it.
+            store.batch_size = store.num_sampled_nodes[0]  # Link batches lack this attribute.
         for node_type, table in zip(self.embedded_types, self.embeddings, strict=True):
             store = store_of(batch, node_type)
             store.x = _joined(store, table(store.n_id))
@@ -66,11 +71,15 @@ class Network(torch.nn.Module):
 
 
 def model_of(network: torch.nn.Module) -> torch.nn.Module:
-    """A model to which nothing is added is its own network, so its weights keep their names."""
+    """Returns the model inside a network.
+
+    A model to which nothing is added is its own network, so its weights keep their names.
+    """
     return network.model if isinstance(network, Network) else network
 
 
 def _joined(store: Any, rows: Tensor) -> Tensor:
+    """Returns the store's features, if it has any, followed by the columns of `rows`."""
     if "x" not in store:
         return rows
     return torch.cat([in_memory(store.x).to(rows.dtype), rows], 1)

@@ -1,4 +1,4 @@
-"""Which folder a job trains in, and whether it carries on from a checkpoint there."""
+"""This module decides which folder a job trains in, and whether it resumes a run there."""
 
 import contextlib
 import functools
@@ -15,7 +15,7 @@ from salient.training.config_file import flatten, load_config
 from salient.training.run_folder import RunFolder
 
 _RUNS = Path("runs")
-# The rest would make the second part of a run a different experiment from the first.
+# Changing any other key would make the resumed run a different experiment.
 _FREE_ON_RESUME = (
     *("device", "data.path", "data.source", "data.max_memory", "data.host_cache"),
     *("data.remote_cache", "loader.num_workers", "loader.prefetch_factor", "loader.feature_cache"),
@@ -27,7 +27,7 @@ _FREE_ON_RESUME = (
 
 @dataclass(frozen=True)
 class RunRequest:
-    """The command line, and who ran it."""
+    """This holds the arguments of `salient train`, and the ids of the job's launchers."""
 
     config_path: Path | None
     overrides: Sequence[str]
@@ -42,6 +42,8 @@ class RunRequest:
 
 @dataclass(frozen=True)
 class Placement:
+    """This says with which config and in which folder a job trains, and whether it resumes."""
+
     config: Config
     folder: RunFolder | None
     """None stands for a new folder under `runs`."""
@@ -49,17 +51,21 @@ class Placement:
 
 
 def place(request: RunRequest) -> Placement:
-    """Decides without writing, so that a job which fails to start leaves nothing behind."""
-    # Late, since overrides that suit a resumed run's own config may not suit the defaults.
+    """Returns the placement for a request.
+
+    It writes nothing, so that a job which fails to start leaves nothing behind.
+    """
+    # This loads lazily, since overrides that suit a resumed run may not suit the defaults.
     given = functools.cache(lambda: load_config(request.config_path, request.overrides))
     if request.out is None:
         earlier = _numbered_runs(request.name)
     else:
-        earlier = [folder] if (folder := RunFolder(request.out)).holds_run else []
+        folder = RunFolder(request.out)
+        earlier = [folder] if folder.holds_run else []
         if not earlier and not folder.is_vacant:
             raise ValueError(f"--out must be a new or an empty folder, but {request.out} is not.")
 
-    restarted = (each for each in earlier if _is_restart(each, given(), request.launchers))
+    restarted = (run for run in earlier if _is_restart(run, given(), request.launchers))
     chosen = next(iter(earlier) if request.resume else restarted, None)
     if chosen is None:
         if request.resume and request.out is not None and request.config_path is None:
@@ -67,8 +73,10 @@ def place(request: RunRequest) -> Placement:
         if request.out is not None:
             check_untrained(folder)
         return Placement(given(), None if request.out is None else folder)
-    is_own = request.resume and not request.config_path and (chosen.path / "config.yaml").exists()
-    config = chosen.config(request.overrides) if is_own else given()
+    uses_saved_config = (
+        request.resume and not request.config_path and (chosen.path / "config.yaml").exists()
+    )
+    config = chosen.config(request.overrides) if uses_saved_config else given()
     if not chosen.has_checkpoint("last"):
         check_untrained(chosen)
         return Placement(config, chosen)
@@ -78,7 +86,7 @@ def place(request: RunRequest) -> Placement:
             f"{change} in {chosen.path}. A resumed run can change only {list(_FREE_ON_RESUME)}."
         )
     # Configs in different folders may share a name, and differ only in their graph.
-    before, now = (flatten(each)["data.path"] for each in (chosen.config(), config))
+    before, now = flatten(chosen.config())["data.path"], flatten(config)["data.path"]
     if request.out is None and before != now:
         raise ValueError(
             f"data.path is {now}, but was {before} in {chosen.path}. If the graph is the same, "
@@ -88,7 +96,7 @@ def place(request: RunRequest) -> Placement:
 
 
 def check_untrained(folder: RunFolder) -> None:
-    """Training from the beginning there would replace its checkpoints."""
+    """Refuses a folder that has checkpoints, which training from the beginning would replace."""
     if folder.has_checkpoint("last"):
         raise ValueError(
             f"{folder.path} holds a run already. Carry it on with --resume, or choose another "
@@ -102,7 +110,7 @@ def check_untrained(folder: RunFolder) -> None:
 
 
 def new_folder(name: str) -> RunFolder:
-    """The next of `runs/name-1`, `runs/name-2` and so on, which no other job can then take."""
+    """Creates the next of `runs/name-1`, `runs/name-2` and so on, which no other job can take."""
     root = _root()
     root.mkdir(exist_ok=True)
     last = max((number for number, _ in _numbered(name)), default=0)
@@ -114,7 +122,7 @@ def new_folder(name: str) -> RunFolder:
 
 
 def _root() -> Path:
-    """The demo must run from a folder that is read-only too."""
+    """Returns `runs`, or a temporary folder if that cannot be written, so that the demo runs."""
     is_usable = os.access(_RUNS, os.W_OK) if _RUNS.is_dir() else os.access(".", os.W_OK)
     if is_usable and not _RUNS.is_file():
         return _RUNS
@@ -128,12 +136,13 @@ def _numbered(name: str) -> Iterator[tuple[int, Path]]:
 
 
 def _numbered_runs(name: str) -> list[RunFolder]:
-    """The newest first."""
+    """Returns the runs called `name-1`, `name-2` and so on, with the newest first."""
     folders = (RunFolder(path) for _, path in sorted(_numbered(name), reverse=True))
     return [folder for folder in folders if folder.holds_run]
 
 
 def _is_restart(folder: RunFolder, config: Config, launchers: frozenset[str]) -> bool:
+    """Tells whether the folder holds this job's own run, from before torchrun restarted it."""
     try:
         return bool(launchers and launchers & folder.launchers()) and not (
             folder.has_checkpoint("last") and _first_change(folder.config(), config)
@@ -143,6 +152,7 @@ def _is_restart(folder: RunFolder, config: Config, launchers: frozenset[str]) ->
 
 
 def _first_change(saved: Config, given: Config) -> str | None:
+    """Describes the first difference that forbids resuming, or returns None if there is none."""
     before, now = flatten(saved), flatten(given.with_choices_of(saved))
     changed = (key for key in now if key not in _FREE_ON_RESUME and now[key] != before[key])
     return next((f"{key} is {now[key]}, but was {before[key]}" for key in changed), None)

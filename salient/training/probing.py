@@ -1,4 +1,4 @@
-"""Finding out whether a user's model knows nodes by their numbers."""
+"""This module finds out whether a user's model identifies nodes by their numbers."""
 
 import copy
 from collections.abc import Callable
@@ -14,7 +14,10 @@ from salient.training.network import Network, model_of
 def reads_node_numbers(
     network: torch.nn.Module, inputs: Inputs, first_batch: Callable[[], Any]
 ) -> bool:
-    """Such a model fits only a store that numbers its nodes as the training graph does."""
+    """Tells whether the model reads `n_id`, by its signature or by watching a forward pass.
+
+    Such a model fits only a store that numbers its nodes as the training graph does.
+    """
     model = model_of(network)
     if not inputs.takes_batch:
         return any(name.startswith("n_id") for name in (*inputs.positional, *inputs.keywords))

@@ -1,4 +1,4 @@
-"""Torch's generators, which decide dropout."""
+"""This module seeds, saves and restores torch's generators, which decide dropout."""
 
 import numpy as np
 import torch
@@ -6,7 +6,10 @@ from torch import Tensor
 
 
 def seed_epoch(seed: int, epoch: int, rank: int) -> None:
-    """An epoch then depends on no earlier draw, so it can start on any number of ranks."""
+    """Seeds torch for one epoch on one rank.
+
+    The epoch then depends on no earlier draw, so it can start on any number of ranks.
+    """
     sequence = np.random.SeedSequence(seed, spawn_key=(epoch, rank))
     torch.manual_seed(int(sequence.generate_state(1, np.uint64)[0]))
 

@@ -1,4 +1,4 @@
-"""Keeping the run folder in step with training."""
+"""This module keeps the run folder up to date during training."""
 
 import time
 from typing import Any
@@ -11,9 +11,9 @@ _SECONDS_BETWEEN_PLOTS = 30
 
 
 class Recorder:
-    """`last.pt` is the record. The other files follow from it, and are written after it.
+    """This writes `last.pt`, and then the other files of the run, which are derived from it.
 
-    So whenever a job is killed, resuming from `last.pt` puts them all right again.
+    So whenever a job is killed, resuming from `last.pt` repairs all the others.
     """
 
     def __init__(self, folder: RunFolder, *, has_tensorboard: bool = False) -> None:
@@ -27,6 +27,7 @@ class Recorder:
         self.derive(checkpoint)
 
     def derive(self, checkpoint: dict[str, Any]) -> None:
+        """Updates `best.pt`, the metrics and the plot from the contents of `last.pt`."""
         history = History.from_state_dict(checkpoint["history"])
         if history.best_epoch != self._best_epoch:
             best = {
@@ -48,7 +49,7 @@ class Recorder:
             self._plotted_at = time.monotonic()
 
     def finish(self, history: History, outcome: dict[str, Any] | None) -> None:
-        """There is no outcome if the run was stopped."""
+        """Writes the final plot and the result. `outcome` is None if the run was stopped."""
         self._folder.write_plot(history.epochs)
         if self._board is not None:
             self._board.close()

@@ -1,4 +1,4 @@
-"""The folder in which a run keeps its config, its metrics and its checkpoints."""
+"""This module reads and writes the folder that has a run's config, metrics and checkpoints."""
 
 import contextlib
 import io
@@ -23,7 +23,7 @@ _MANIFEST = "run.json"
 
 
 class RunFolder:
-    """Only the first rank touches it, so machines need not share a disk."""
+    """This is a run's folder. Only the first rank uses it, so machines need no common disk."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -34,14 +34,17 @@ class RunFolder:
 
     @property
     def is_vacant(self) -> bool:
-        """Whether it is missing or empty, apart from what a killed start leaves."""
-        litter = ".lock", ".training.lock", f".{_MANIFEST}."
+        """Tells whether the folder is missing or empty, apart from what a killed start leaves."""
+        leftovers = ".lock", ".training.lock", f".{_MANIFEST}."
         return not self.path.exists() or (
-            self.path.is_dir() and all(each.name.startswith(litter) for each in self.path.iterdir())
+            self.path.is_dir()
+            and all(entry.name.startswith(leftovers) for entry in self.path.iterdir())
         )
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
+        """Locks the folder for this job, and fails if another job has locked it."""
+
         def refuse() -> None:
             raise ValueError(f"Another job is training in {self.path}.")
 
@@ -50,25 +53,26 @@ class RunFolder:
             yield
 
     def start(self, config: Config, launchers: Iterable[str]) -> None:
+        """Writes the manifest and the config, and removes the result of an earlier job."""
         self._write_json(_MANIFEST, [{"version": VERSION, "launchers": sorted(launchers)}])
         with replacing(self.path / "config.yaml") as file:
             file.write(dump_config(config).encode())
         (self.path / "result.json").unlink(missing_ok=True)
 
     def launchers(self) -> set[str]:
-        """The torchrun processes that last trained here."""
+        """Returns the ids of the torchrun processes that last trained here."""
         return set(self._manifest().get("launchers", ()))
 
     def config(
         self, overrides: Iterable[str] = (), changes: dict[str, Any] | None = None
     ) -> Config:
-        """A run keeps the settings that it recorded, so nothing is left to choose."""
+        """Returns the run's recorded config with any changes, leaving no setting to choose."""
         self._manifest()
         return load_config(self.path / "config.yaml", overrides, changes).settled()
 
     @property
     def refitted(self) -> "RunFolder":
-        """This holds the run on all the data that `train.refit` asks for."""
+        """Returns the folder of the run on all the data that `train.refit` asks for."""
         return RunFolder(self.path / "refit")
 
     @property
@@ -79,8 +83,9 @@ class RunFolder:
         return (self.path / f"{name}.pt").exists()
 
     def save_checkpoint(self, name: CheckpointName, contents: dict[str, Any]) -> None:
-        # Through memory, since torch turns a full disk's error into one that hides the cause.
-        torch.save({"version": VERSION, **contents}, buffer := io.BytesIO())
+        # Saving goes through memory, since torch would hide the cause if the disk were full.
+        buffer = io.BytesIO()
+        torch.save({"version": VERSION, **contents}, buffer)
         with replacing(self.path / f"{name}.pt") as file:
             file.write(buffer.getbuffer())
 

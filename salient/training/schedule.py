@@ -1,4 +1,4 @@
-"""The learning rate of each step."""
+"""This module computes the learning rate of each step."""
 
 import math
 from typing import Any
@@ -8,12 +8,15 @@ from torch import Tensor
 
 from salient.training.config import TrainConfig
 
-# A loss must fall by this share to count as lower.
+# A loss must fall by this fraction to count as lower.
 _THRESHOLD = 1e-4
 
 
 class RateSchedule:
-    """What follows the loss stays on the device, so that no step waits to read it."""
+    """This warms the rate up, and then keeps it constant or lowers it by a cosine or on plateaus.
+
+    The state that depends on the loss stays on the device, so that no step waits to read it.
+    """
 
     _least_loss: Tensor
     _stalled: Tensor
@@ -32,16 +35,17 @@ class RateSchedule:
         return self._options.schedule == "plateau"
 
     def next_rate(self, total_steps: int) -> Tensor:
+        """Advances by one step, and returns that step's learning rate."""
         options, step = self._options, self._steps
         self._steps += 1
-        share = min(1, (step + 1) / max(options.warmup_steps, 1))
+        fraction = min(1, (step + 1) / max(options.warmup_steps, 1))
         if options.schedule == "cosine" and step >= options.warmup_steps:
             progress = (step - options.warmup_steps) / max(total_steps - options.warmup_steps, 1)
-            share = (1 + math.cos(math.pi * min(progress, 1))) / 2
-        return self._factor * (options.learning_rate * share)
+            fraction = (1 + math.cos(math.pi * min(progress, 1))) / 2
+        return self._factor * (options.learning_rate * fraction)
 
     def observe(self, loss: Tensor) -> None:
-        """The last step's, which must be the same on all ranks."""
+        """Lowers the rate if the loss has stalled. `loss` must be the same on all ranks."""
         if self._steps <= self._options.warmup_steps:
             return
         is_lower = loss < self._least_loss * (1 - _THRESHOLD)

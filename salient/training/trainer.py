@@ -1,4 +1,4 @@
-"""The training loop, the same on one process and on every rank of a job."""
+"""This module has the training loop, which is the same on one process and on every rank."""
 
 import contextlib
 import functools
@@ -29,11 +29,11 @@ from salient.training.choosing import choose_settings
 from salient.training.config import Config
 from salient.training.fingerprint import (
     Calling,
+    check_fingerprint,
     check_labels,
-    check_meaning,
     feature_names,
+    graph_fingerprint,
     label_form,
-    meaning_of,
     split_digest,
     weights_for,
 )
@@ -58,29 +58,36 @@ def _ignore(*_: Any) -> None:
 
 @dataclass(frozen=True)
 class Hooks:
+    """The trainer calls these functions while it runs."""
+
     wants_stop: Callable[[], bool] = lambda: False
-    """Asked at every step. If any rank says so, all stop together, within three steps."""
+    """This is called at every step. If it is true on any rank, all stop within three steps."""
     save: Callable[[dict[str, Any]], None] = _ignore
-    """Gets each checkpoint, on the first rank."""
+    """This is called with each checkpoint, on the first rank."""
     progress: Callable[[str, int, int], None] = _ignore
-    """Hears a pass's name, the steps done and the steps to do."""
+    """This is called with the name of a pass, its finished steps and its total steps."""
     report: Callable[[EpochResult], None] = _ignore
+    """This is called with the result of each epoch."""
 
 
 class Trainer:
+    """This trains a model on a graph, validates it after each epoch, and tests the best one."""
+
     def __init__(
         self, graph: Graph, config: Config, ranks: Ranks, calling: Calling | None = None
     ) -> None:
-        """A run that is resumed gives the `calling` with which it began."""
+        """Builds the task, the model and the loaders. A resumed run passes its saved `calling`."""
         config, self.choices = choose_settings(config, graph)
         self.config = config
         self._ranks = ranks
         self.device = choose_device(config.device)
         self.task = task = make_task(graph, config)
-        # Before the model, whose errors are less telling.
-        self.seed_counts = {a: len(task.seeds(a)) for a in SPLITS if a == "train" or task.has(a)}
+        # The seeds are read before the model is built, since their errors are more helpful.
+        self.seed_counts = {
+            split: len(task.seeds(split)) for split in SPLITS if split == "train" or task.has(split)
+        }
         torch.manual_seed(config.seed)
-        # The weights, their gradients and Adam's two averages.
+        # On a CPU, the host holds the weights, their gradients and Adam's two averages.
         copies = 4 if self.device.type == "cpu" else 1
         optional = None if calling is None else calling.optional_inputs
         network, inputs = build_network(task, optional, host_copies=copies)
@@ -98,12 +105,12 @@ class Trainer:
             self._fanout = self._fanout_with_degrees(network)
         calling = Calling(inputs.optional, len(self._fanout) > len(config.loader.fanout))
         self.training_loader = self._training_loader(network)
-        self.coverage = coverage_with(_given_features(network), self.training_loader)
+        self.coverage = coverage_with(_feature_consumer(network), self.training_loader)
         self._scoring = self._scoring_inference(network, calling)
         self._scoring_job = Job.for_model(
             network, ranks, config.loader.batch_size, config.loader.num_workers
         )
-        self._meaning: dict[str, Any] = meaning_of(graph, network) | {
+        self._fingerprint: dict[str, Any] = graph_fingerprint(graph, network) | {
             "calling": calling._asdict(),
             "labels": label_form(task),
             "split": split_digest(task),
@@ -111,7 +118,7 @@ class Trainer:
             "seen": seen_in_training(task),
         }
         if reads_node_numbers(network, inputs, lambda: self._first_batch(network)):
-            self._meaning["embedded"] = list(graph._topology.num_nodes)
+            self._fingerprint["embedded"] = list(graph._topology.num_nodes)
         self._captured = None
         if config.train.capture and isinstance(task, NodeTask):
             if graph.split_attributes:
@@ -128,16 +135,22 @@ class Trainer:
 
     @property
     def training_batches(self) -> Any:
-        """What `step` takes."""
+        """Returns the iterable of the batches that `step` takes."""
         return self.training_loader if self._captured is None else self._captured.batches
 
     def baselines(self) -> dict[str, float]:
-        """Scores a plain rule on each held-out split, and so refuses a score that means nothing."""
+        """Returns the baseline's score on each held-out split.
+
+        This also refuses, before any training, a split on which the metric means nothing.
+        """
         held_out = [split for split in self.seed_counts if split != "train"]
         return {split: self.task.baseline(split, self._ranks) for split in held_out}
 
     def run(self, hooks: Hooks) -> float | None:
-        """Returns the best epoch's test score, or None if it has none or the run `was_stopped`."""
+        """Trains, and returns the best epoch's test score.
+
+        Returns None if there is no test split, or if the run `was_stopped`.
+        """
         self._hooks = hooks
         try:
             self._run_epochs()
@@ -153,45 +166,47 @@ class Trainer:
 
     @property
     def has_stalled(self) -> bool:
+        """Tells whether `train.patience` epochs have passed without a better score."""
         patience, history = self.config.train.patience, self.history
         return patience is not None and len(history.epochs) - history.best_epoch >= patience
 
     def start_from(self, best: dict[str, Any]) -> None:
-        """Takes another run's weights, and nothing else of it."""
+        """Loads only the weights of another run, unless they may have trained on held-out seeds."""
         task, earlier = self.task, best.get("meaning", {})
-        check_meaning(best, task.graph)
+        check_fingerprint(best, task.graph)
         self._check_task(best, "train.warm_start")
         for split in list(self.seed_counts)[1:]:
-            if count := count_seen(earlier, task, split, self._meaning["split"]):
+            if count := count_seen(earlier, task, split, self._fingerprint["split"]):
                 raise ValueError(
                     f"The run of train.warm_start may have trained on {count:,} {task.noun} of "
                     f"this graph's {split} split. Keep its split, split by time, or start afresh."
                 )
         load_weights(self.learner.model, weights_for(best, task.graph))
         seen = [earlier["seen"]] if "seen" in earlier else []
-        self._meaning["seen"] = seen_in_training(task, seen)
+        self._fingerprint["seen"] = seen_in_training(task, seen)
 
     def take_validated(self, best: dict[str, Any]) -> None:
-        """Takes from the run that a refit follows what only validation can set."""
+        """Copies item-kNN's weight, which only validation can set, from the run before a refit."""
         tuned = {
             name: value for name, value in best["model"].items() if name.endswith("knn_weight")
         }
         self.learner.model.load_state_dict(tuned, strict=False)
 
     def load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        check_meaning(checkpoint, self.task.graph)
+        """Resumes from a checkpoint, after checking that the graph and the task still fit it."""
+        check_fingerprint(checkpoint, self.task.graph)
         recorded = checkpoint.get("meaning", {})
-        self._meaning["seen"] = recorded.get("seen", self._meaning["seen"])
+        self._fingerprint["seen"] = recorded.get("seen", self._fingerprint["seen"])
         self._check_task(checkpoint, "The run")
         if any(
-            recorded.get(key) not in (None, self._meaning[key]) for key in ("split", "held_out")
+            recorded.get(key) not in (None, self._fingerprint[key]) for key in ("split", "held_out")
         ):
             raise ValueError(
                 f"This graph holds out other {self.task.noun} than the run's, which may have "
                 "trained on them. Start a new run."
             )
         self.training_loader.plan.load_state_dict(checkpoint["loader"])
-        tables = zip(recorded.get("tables", ()), self._meaning.get("tables", ()), strict=False)
+        tables = zip(recorded.get("tables", ()), self._fingerprint.get("tables", ()), strict=False)
         if not all(torch.equal(then, now) for (_, then), (_, now) in tables):
             raise ValueError(
                 "This graph's ids differ from the run's. Start a new run with train.warm_start."
@@ -208,12 +223,13 @@ class Trainer:
             self._resumed_generators = checkpoint["generators"][self._ranks.rank]
 
     def _check_task(self, checkpoint: dict[str, Any], subject: str) -> None:
+        """Refuses a checkpoint of another task or other classes. `subject` starts the message."""
         if (name := checkpoint["task"]["name"]) != self.task.name:
             raise ValueError(f"{subject} has the task {name}, but this one is {self.task.name}.")
         check_labels(checkpoint, self.task)
         theirs, ours = (
-            each.get("targets", each).get("class_names")
-            for each in (checkpoint["task"], self.task.record)
+            record.get("targets", record).get("class_names")
+            for record in (checkpoint["task"], self.task.record)
         )
         if theirs != ours:
             raise ValueError(
@@ -222,7 +238,7 @@ class Trainer:
             )
 
     def _shape_lazy_layers(self, network: torch.nn.Module) -> None:
-        """They take their sizes from a batch, and DDP needs those beforehand."""
+        """Runs one batch to give lazy layers their sizes, which DDP needs beforehand."""
         with evaluating(network):
             self._inputs.seed_rows(network.to(self.device), self._first_batch(network))
 
@@ -231,7 +247,10 @@ class Trainer:
             return next(iter(loader))
 
     def _fanout_with_degrees(self, network: torch.nn.Module) -> Any:
-        """GCN divides by the degrees of a batch's furthest nodes, which one more hop samples."""
+        """Returns the fanout, with one more hop if the model needs the furthest nodes' degrees.
+
+        GCN is such a model, since it divides by them.
+        """
         task, seeds = self.task, self.task.seeds("train")
         request = Request(network, self._inputs, self._fanout, neighbors=task.neighbors)
         with evaluating(network):
@@ -245,7 +264,7 @@ class Trainer:
         request = Request(network, self._inputs, fanout, False, samples_degrees, task.neighbors)
         device = loader.options(DeviceOptions, device=self.device, sample_on=loader.eval_sample_on)
         sampling = Sampling(self.config.seed, device, loader.prefetch_factor)
-        return SampledInference(request, task.scoring_graph, sampling, _given_features(network))
+        return SampledInference(request, task.scoring_graph, sampling, _feature_consumer(network))
 
     def _training_loader(self, network: torch.nn.Module) -> BatchSource:
         config, task, shard = self.config, self.task, (self._ranks.rank, self._ranks.count)
@@ -254,7 +273,7 @@ class Trainer:
         order = loader.options(OrderOptions, seed=config.seed, shard=shard, shuffle=True)
         workers = loader.options(WorkerOptions, num_workers=count_workers(loader.num_workers))
         device = loader.options(DeviceOptions, device=self.device)
-        model, seeding = _given_features(network), task.training_seeds(sampling, self.device)
+        model, seeding = _feature_consumer(network), task.training_seeds(sampling, self.device)
         return source_for(model, task.training_graph, seeding, order, workers, device, capture)
 
     def _run_epochs(self) -> None:
@@ -272,7 +291,7 @@ class Trainer:
             self._hooks.report(self.history.epochs[-1])
 
     def _train(self) -> None:
-        """What remains of the current epoch."""
+        """Trains for what remains of the current epoch."""
         loader, tally = self.training_loader, self.history.current
         number = len(self.history.epochs) + 1
         randomness.seed_epoch(self.config.seed, number, self._ranks.rank)
@@ -299,15 +318,18 @@ class Trainer:
                 self._save()
 
     def step(self, batch: Any, all_seeds: int) -> Tensor:
-        """This rank's summed loss. `all_seeds` counts those of every rank."""
-        own = self.count_seeds(batch)
-        # Gradients are averaged over ranks, which this makes an average over seeds.
+        """Trains on a batch, and returns this rank's summed loss.
+
+        `all_seeds` is the number of seeds that all ranks have in this step.
+        """
+        own_seeds = self.count_seeds(batch)
+        # This weight turns the mean of the ranks' gradients into a mean over seeds.
         weight = self._ranks.count / all_seeds
         self.learner.set_rate(self.config.train.epochs * len(self.training_loader))
         if self._captured is not None:
-            loss_sum = self._captured.step(own, weight)
+            loss_sum = self._captured.step(own_seeds, weight)
         else:
-            loss_sum = self.task.losses(self._forward, batch)[:own].sum()
+            loss_sum = self.task.losses(self._forward, batch)[:own_seeds].sum()
             self.learner.step(loss_sum * weight)
         self.learner.observe(loss_sum.detach() / all_seeds)
         return loss_sum.detach()
@@ -342,21 +364,29 @@ class Trainer:
         return score
 
     def _close_epoch(self, score: float | None) -> None:
+        """Adds the epoch to the history, and keeps its weights if its score is the best so far."""
         history, tally = self.history, self.history.current
         number = len(history.epochs) + 1
         _check_finite(score or 0, number)
         best = history.best.valid_score if history.epochs else None
         if score is None or best is None or self.task.metric.improves(score, on=best):
             history.best_epoch, self._best_weights = number, self.learner.weights()
-        loss, wait_share = tally.loss_sum / tally.seeds, tally.wait_seconds / tally.seconds
+        loss, wait_fraction = tally.loss_sum / tally.seeds, tally.wait_seconds / tally.seconds
         history.epochs.append(
             EpochResult(
-                number, loss, self.task.metric.name, score, tally.seeds, tally.seconds, wait_share
+                number,
+                loss,
+                self.task.metric.name,
+                score,
+                tally.seeds,
+                tally.seconds,
+                wait_fraction,
             )
         )
         history.current = Tally()
 
     def _save(self) -> None:
+        """Gathers every rank's generator states, and has the first rank save a checkpoint."""
         generators = self._ranks.collect(randomness.generator_states(self.device))
 
         def save() -> None:
@@ -364,7 +394,7 @@ class Trainer:
                 "best_model": self._best_weights,
                 "task": self.task.record,
                 "feature_names": feature_names(self.task.graph),
-                "meaning": self._meaning,
+                "meaning": self._fingerprint,
                 "history": self.history.state_dict(),
                 "loader": self.training_loader.plan.state_dict(),
                 "generators": generators,
@@ -374,8 +404,8 @@ class Trainer:
         self._ranks.from_first(save)
 
 
-def _given_features(network: torch.nn.Module) -> torch.nn.Module:
-    """The module that gets a batch's `x` as the loader made it."""
+def _feature_consumer(network: torch.nn.Module) -> torch.nn.Module:
+    """Returns the module that gets a batch's `x` as the loader made it."""
     changes_x = isinstance(network, Network) and (network.embedded_types or network.standardizer)
     return network if changes_x else model_of(network)
 
