@@ -63,8 +63,8 @@ class LightGCN(torch.nn.Module):
         """Returns a row for each seed, in a dict by node type if the batch has types."""
         stores = node_stores(batch)
         x = {
-            key: lin(stores[key].x.float())
-            for key, lin in zip(self.node_types, self.inputs, strict=True)
+            key: projection(stores[key].x.float())
+            for key, projection in zip(self.node_types, self.inputs, strict=True)
         }
         seeds = {key: store.num_sampled_nodes[0] for key, store in stores.items()}
         totals: dict[Any, Tensor] = {

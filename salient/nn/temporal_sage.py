@@ -1,4 +1,4 @@
-"""A model that reads when each neighbour happened, how many there are, and the edges' features."""
+"""This module implements a model that reads its neighbours' ages, counts and edge features."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -18,13 +18,13 @@ from salient.nn.typed import by_type, node_stores, typed_layers, untyped
 EDGE_INPUTS = ("edge_attr", "edge_weight", "edge_history")
 """The model reads these attributes of the edges, side by side."""
 
-# Each head weighs an event by its age and by its rank among the latest. These are the first decays.
+# Each head weighs an event by its age and by its rank among the latest. The decays start at these.
 _AGE_DECAYS, _RANK_DECAYS = (0.0, 0.5, 1.5, 0.0), (0.0, 0.5, 0.5, 2.0)
 _TIME_CHANNELS, _MOST_LOG_AGE = 2, 10.0
 
 
 class TemporalSAGE(Module):
-    """GraphSAGE for events. It takes a batch whose graph has `node_time`, `edge_time`, or neither.
+    """This is GraphSAGE for events, on a graph with `node_time`, `edge_time`, or neither.
 
     A message is a hidden layer over the source's row, the edge's features and the event's age at
     the seed's time. Each edge type gives a node the number of its messages and four weighted means,
@@ -33,8 +33,8 @@ class TemporalSAGE(Module):
     Args:
         in_channels: The width of `x`, or a dict of them by node type. With 0 there is no `x`.
         hidden_channels: The width of the messages and of the nodes' rows.
-        num_layers: One for each hop of the batches.
-        out_channels: By default, `hidden_channels`.
+        num_layers: The number of layers, which must equal the batches' number of hops.
+        out_channels: The width of the output, which defaults to `hidden_channels`.
         dropout: The chance that training zeroes an entry of a layer's output.
         metadata: The node types and the edge types, if the graph has any.
         edge_channels: The width of `edge_attr`, `edge_weight` and `edge_history` together, or a
@@ -71,14 +71,16 @@ class TemporalSAGE(Module):
             self.norms.append(ModuleList(LayerNorm(hidden) for _ in inputs))
             self.messages.append(
                 ModuleList(
-                    EventMessages(inputs[key and key[0]], edge_channels.get(key, 0), hidden)
+                    EventMessages(
+                        inputs[None if key is None else key[0]], edge_channels.get(key, 0), hidden
+                    )
                     for key in self.edge_types
                 )
             )
         self.hidden, self.output = Linear(hidden, hidden), Linear(hidden, out_channels or hidden)
 
     def forward(self, batch: Any) -> Any:
-        """Returns a row for each seed, in a dict by node type if the batch has types."""
+        """Returns a row for each seed of `batch`, in a dict by node type if the batch has types."""
         return untyped({key: self.output(rows) for key, rows in self._states(batch).items()})
 
     def embed(self, batch: Any) -> Any:
@@ -98,17 +100,20 @@ class TemporalSAGE(Module):
             roots: Any = self.roots[depth]
             norms: Any = self.norms[depth]
             messages: Any = self.messages[depth]
-            own = {key: roots[self.node_types.index(key)](x[key][:n]) for key, n in counts.items()}
-            totals = dict(own)
+            root_rows = {
+                key: roots[self.node_types.index(key)](x[key][:count])
+                for key, count in counts.items()
+            }
+            totals = dict(root_rows)
             for key, edges in neighbors.items():
-                if key not in events:  # Later layers have the first of these edges.
+                if key not in events:  # Later layers use a prefix of the first layer's edges.
                     events[key] = self.read_events(batch, key, edges)
                 inputs, ages = (rows[: len(edges.sources)] for rows in events[key])
                 source, target = (None, None) if key is None else (key[0], key[2])
                 message = messages[self.edge_types.index(key)]
                 totals[target] = totals[target] + message(x[source], inputs.to(dtype), ages, edges)
             x = {
-                key: own[key]
+                key: root_rows[key]
                 + F.dropout(
                     norms[self.node_types.index(key)](total).relu(), self.dropout, self.training
                 )
@@ -119,14 +124,15 @@ class TemporalSAGE(Module):
     def read_events(self, batch: Any, edge_type: Any, edges: Neighbors) -> tuple[Tensor, Tensor]:
         """Returns the inputs of `edges`, and the logarithms of their ages and their ranks by age.
 
-        They are the first edges of `edge_type` in `batch`.
+        `edges` must be the first edges of `edge_type` in `batch`.
         """
         store, source = (
             (batch, batch) if edge_type is None else (batch[edge_type], batch[edge_type[0]])
         )
         count = len(edges.sources)
         times = [store.edge_time[:count]] if "edge_time" in store else []
-        times += [source.node_time[edges.sources]] if "node_time" in source else []
+        if "node_time" in source:
+            times.append(source.node_time[edges.sources])
         ages = edges.sources.new_zeros((count, 2), dtype=torch.float32)
         if times and (seed_times := _seed_times(batch)) is not None:
             trees = source.batch[edges.sources] % len(seed_times)
@@ -143,7 +149,7 @@ class TemporalSAGE(Module):
 
 
 class EventMessages(Module):
-    """What one edge type adds to its targets in one layer."""
+    """This computes what one edge type adds to its targets in one layer."""
 
     def __init__(self, in_channels: int, edge_channels: int, channels: int) -> None:
         super().__init__()
@@ -177,18 +183,21 @@ class EventMessages(Module):
             logits = F.pad(-ages @ self.decays, (0, 0, count, 0), value=-1e30)
         places = torch.arange(count, len(messages), dtype=edges.sources.dtype, device=x.device)
         by_edge = dataclasses.replace(edges, sources=places)
-        nothing = logits.new_zeros(count, logits.size(1))
-        means = attend(messages, logits, nothing, by_edge, 1.0, Dropout(None, 0.0), messages.dtype)
+        target_logits = logits.new_zeros(count, logits.size(1))
+        means = attend(
+            messages, logits, target_logits, by_edge, 1.0, Dropout(None, 0.0), messages.dtype
+        )
         out: Tensor = self.of_means(means) + self.of_count(counts.to(means.dtype).log1p())
         return out
 
 
 def _seed_times(batch: Any) -> Tensor | None:
+    """Returns the times of the batch's seed nodes or seed links, or None if it has none."""
     found = (store.get(name) for store in batch.stores for name in ("seed_time", "edge_label_time"))
     return next((times for times in found if times is not None), None)
 
 
 def _ranks(log_ages: Tensor, edges: Neighbors) -> Tensor:
-    """Counts, for each edge, the more recent ones of its target."""
+    """Counts, for each edge, the more recent edges that have the same target."""
     keys = edges.targets.double() * (2 * _MOST_LOG_AGE) + log_ages
     return (torch.searchsorted(keys.sort().values, keys) - edges.bounds[edges.targets]).float()
