@@ -5,6 +5,7 @@ import statistics
 import sys
 import time
 from pathlib import Path
+from unittest import mock
 
 import torch
 from torch_geometric.data import Data
@@ -21,19 +22,28 @@ from salient.convert.options import ConvertOptions
 def run(settings: Settings) -> None:
     require_peer()
     source, store = products_like(settings.work, settings.scale), settings.work / "products-store"
-    peer, ours = [], []
+    peer, ours, by_arrow = [], [], []
     for _ in range(settings.rounds):
         peer.append(in_new_process(_read_with_ogb, source))
+        by_arrow.append(in_new_process(_convert_by_arrow, source, store))
         ours.append(in_new_process(_convert, source, store))
     (peer_seconds, peer_edges), (seconds, edges) = map(statistics.median_low, (peer, ours))
     print_table(
         "From csv.gz to an indexed graph",
-        ("ogb + PyG, s", "SALIENT, s", "Ratio", "Edges", "Load to first batch, s"),
+        (
+            "ogb + PyG, s",
+            "SALIENT, s",
+            "Ratio",
+            "With Arrow's parser, s",
+            "Edges",
+            "Load to first batch, s",
+        ),
         [
             [
                 f"{peer_seconds:.1f}",
                 f"{seconds:.1f}",
                 f"{peer_seconds / seconds:.2f}x",
+                f"{statistics.median_low(by_arrow):.1f}",
                 f"{peer_edges:,} / {edges:,}",
                 f"{in_new_process(time_first_batch, store):.2f}",
             ]
@@ -62,6 +72,12 @@ def _convert(source: Path, store: Path) -> tuple[float, int]:
     convert_ogb(str(source), store, ConvertOptions())
     graph = salient.load(store)
     return time.perf_counter() - started, graph.num_edges
+
+
+def _convert_by_arrow(source: Path, store: Path) -> float:
+    """Converts without the C++ parser of numbers, to show whether that is worth keeping."""
+    with mock.patch("salient.convert.ogb.matrices.parse_plain", return_value=None):
+        return _convert(source, store)[0]
 
 
 def _read_with_ogb(source: Path) -> tuple[float, int]:

@@ -6,7 +6,7 @@ Every other module is private, and may change in any release.
 
 from typing import TYPE_CHECKING, Any
 
-from salient import loader, nn
+from salient import _migrations, loader, nn
 from salient.graph.graph import Graph
 from salient.inference.api import infer
 from salient.lazy.api import accelerate, explain
@@ -37,6 +37,8 @@ __all__ = [
     "patch",
     "save",
 ]
+
+_migrations.alias_moved_classes()
 
 
 def __getattr__(name: str) -> Any:

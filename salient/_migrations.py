@@ -5,6 +5,10 @@ from typing import Any
 
 LOADER_PICKLE_VERSION = 1
 _ORDER_ARGUMENTS = ("seed", "shard", "shuffle_block")
+_MOVED_CLASSES = (
+    ("salient.sampling.links", "LinkSampling", "salient.sampling.link_sampling", "LinkSampling"),
+    ("salient.nn.gat", "_GatLayer", "salient.nn.gat", "GatLayer"),
+)
 
 
 def loader_pickle(state: dict[str, Any]) -> dict[str, Any]:
@@ -86,6 +90,12 @@ def alias_store_modules(package: str) -> None:
     for name, module in list(sys.modules.items()):
         if name.startswith("salient.store"):
             sys.modules[name.replace("salient", package, 1)] = module
+
+
+def alias_moved_classes() -> None:
+    """Makes classes importable under the names by which stored pickles know them."""
+    for old_module, old_name, module, name in _MOVED_CLASSES:
+        setattr(sys.modules[old_module], old_name, getattr(sys.modules[module], name))
 
 
 def graph_pickle(state: dict[str, Any]) -> dict[str, Any]:

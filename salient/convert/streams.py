@@ -24,6 +24,7 @@ R = TypeVar("R")
 GZIP_MAGIC = b"\x1f\x8b"
 _OTHER_CODECS = {".bz2": "bz2", ".lz4": "lz4", ".zst": "zstd"}
 _MOST_INFLATION = 1032  # The deflate format cannot expand data by a larger factor.
+_MOST_OTHER_INFLATION = 50_000_000  # bzip2 comes near this on a run of one byte.
 # zipfile raises NotImplementedError for a compression method that it lacks.
 _DAMAGE: tuple[Any, ...] = (
     *(EOFError, zlib.error, isal_zlib.error, gzip.BadGzipFile, igzip.BadGzipFile),
@@ -94,7 +95,8 @@ def size_of(location: Location) -> int:
 
 def most_content(location: Location) -> int:
     """Returns a generous bound on the bytes that `open_bytes` gives, to check a header against."""
-    return size_of(location) * _MOST_INFLATION
+    has_other_codec = Path(location.name).suffix in _OTHER_CODECS
+    return size_of(location) * (_MOST_OTHER_INFLATION if has_other_codec else _MOST_INFLATION)
 
 
 def whole_lines(file: IO[bytes], size: int) -> Iterator[bytes]:

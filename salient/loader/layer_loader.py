@@ -117,7 +117,7 @@ class NeighborSampler(PlainLoader, torch_geometric.loader.NeighborSampler):
 
     def collate_fn(self, index: Any) -> Any:
         """Makes the batch of `index`, which holds entries of `node_idx`."""
-        return self.sample(index)
+        return super().collate_fn(index) if hasattr(index, "planned") else self.sample(index)
 
     @property
     def _overrides_sample(self) -> bool:

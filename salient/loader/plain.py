@@ -26,13 +26,17 @@ class PlainLoader(ThreadedLoader):
 
     def collate_fn(self, index: Any) -> Any:
         """Makes the batch of `index`, which holds entries of `dataset`."""
+        source = self._configured_source()
+        planned = getattr(index, "planned", None)  # Accelerate's loader passes our own plan.
+        batch = planned or source.plan.lone_batch(self._positions_of(index))
+        return source.make(self._describe(), batch)
+
+    def _positions_of(self, index: Any) -> Array:
         seeds = values.seed_ids("index", index)
         if not np.isin(seeds, self._seeds).all():
             raise ValueError(f"index must hold entries of the loader's dataset, but is {index}.")
         order = np.argsort(self._seeds, kind="stable")
-        positions = order[np.searchsorted(self._seeds, seeds, sorter=order)]
-        source = self._configured_source()
-        return source.make(self._describe(), source.plan.lone_batch(positions))
+        return order[np.searchsorted(self._seeds, seeds, sorter=order)]
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in self._FIXED_NAMES and "_source" in vars(self):

@@ -121,6 +121,3 @@ class GAT(LayeredModel):
 
     def _activation(self, depth: int) -> ReluDropout | None:
         return None if depth == self.num_layers - 1 else self.activation
-
-
-_GatLayer = GatLayer  # Stored pickles refer to the class by this name.

@@ -1,7 +1,6 @@
 """This module reads and checks the links that a loader takes as seeds."""
 
 import functools
-import importlib
 from dataclasses import dataclass
 from typing import Any
 
@@ -139,10 +138,3 @@ def _read_labels(labels: Any, count: int) -> Tensor:
         )
     tensor: Tensor = labels.cpu()
     return tensor
-
-
-def __getattr__(name: str) -> Any:
-    """Finds `LinkSampling` for stored pickles of loaders, which name it in this module."""
-    if name != "LinkSampling":
-        raise AttributeError(name)
-    return importlib.import_module("salient.sampling.link_sampling").LinkSampling

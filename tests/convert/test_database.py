@@ -133,7 +133,7 @@ def test_xml_is_refused_as_what_it_is(convert):
 
 @pytest.mark.parametrize("header", ["src,dst", "user,item"])
 def test_a_short_header_names_the_first_columns(convert, header):
-    rows = [(number, number + 20) for number in range(1, 13)]
+    rows = [(number, number + 20) for number in range(1 if header == "src,dst" else 3, 15)]
     graph = convert("\n".join([header, *(f"{a},{b},0.5" for a, b in rows)]))
     assert edge_rows(graph) == rows
 

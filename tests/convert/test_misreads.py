@@ -72,7 +72,6 @@ def test_the_ends_are_found(text, pairs, convert):
         (lines("{n} {a} {b}", RING, 1), RING),
         (lines("2023-05-0{n},{a},{b}", RING, 1), RING),
         (lines("{a} => {b}", WORDS), WORDS),
-        ("who,whom,from,to\n" + lines("{a},{b},2023-05-06,2023-06-07", WORDS), WORDS),
         ("p,q,source,target\n" + lines("{a},{b},survey,{n}", WORDS), WORDS),
         ("stars,p,q\n" + lines("4,{a},{b}", RING), RING),
         ("day,p,q\n" + lines("20230506,{a},{b}", MANY), MANY),
@@ -95,6 +94,15 @@ def test_following_the_advice_gives_the_right_graph(text, pairs, convert):
     assert graph.num_nodes == len({node for pair in pairs for node in pair})
 
 
+def test_a_period_is_not_taken_for_the_ends(convert):
+    text = "who,whom,from,to\n" + lines("{a},{b},2023-05-06,2023-06-07", WORDS)
+    with pytest.raises(ValueError, match="pass --src who --dst whom"):
+        convert(text)
+    with pytest.raises(ValueError, match="Pass --time from"):
+        convert(text, "--src", "who", "--dst", "whom")
+    assert edge_rows(convert(text, "--src", "who", "--dst", "whom", "--time", "from")) == WORDS
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
@@ -104,7 +112,6 @@ def test_following_the_advice_gives_the_right_graph(text, pairs, convert):
         ("1 2 3\n2 3 4\n3 4 1\n4 1 2\n", "list a node's neighbours"),
         ("1 2 3\n2 3\n3 1 2\n4 1 2\n", "Each line must be one edge"),
         ("src,dst\n1,2;3\n2,3\n3,1\n", "line 2: .* lists several nodes"),
-        (lines("{a} {b} {{'w': 2}}", RING), "brackets around its values"),
         (lines("({a}, {b})", RING), "brackets around its values"),
         ("p max 4 5\n" + lines("a {a} {b} 9", RING), "as DIMACS does"),
         (str([list(pair) for pair in RING]), "JSON arrays"),

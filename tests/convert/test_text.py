@@ -206,10 +206,10 @@ def test_whatever_is_left_out_is_reported(convert, capsys):
 @pytest.mark.parametrize(
     ("nodes", "message"),
     [
-        ("label\n0\n\n1\n2\n", "line 3: without ids, it is unclear"),
-        ("label\n3000000001\n3000000002\n", "line 2: .* would merge it"),
+        ("label\n0\n\n1\n2\n", ", line 3: without ids, it is unclear"),
+        ("label\n3000000001\n3000000002\n", ": .* float32 would merge some"),
     ],
 )
 def test_labels_are_neither_shifted_nor_merged(nodes, message, convert):
-    with pytest.raises(ValueError, match=rf"nodes\.csv, {message}"):
+    with pytest.raises(ValueError, match=rf"nodes\.csv{message}"):
         convert("0,1\n", "--id", "", nodes=nodes)

@@ -237,6 +237,16 @@ def test_accelerate_skips_to_the_rest_of_the_loaders_own_epoch(accelerator, kind
     assert any(worker_threads() for _ in resumed)
 
 
+def test_accelerate_skips_among_the_older_samplers_own_seeds(accelerator):
+    edges, seeds = random_graph().edge_index, torch.arange(30, 60)
+    whole, resumed = (
+        salient.loader.NeighborSampler(edges, [2], seeds, batch_size=8, shuffle=True, seed=1)
+        for _ in "ab"
+    )
+    rest = accelerator.skip_first_batches(accelerator.prepare(resumed), 1)
+    assert [n_id.tolist() for _, n_id, _ in rest] == [n_id.tolist() for _, n_id, _ in whole][1:]
+
+
 @pytest.mark.parametrize("skipped", [None, 2])
 @pytest.mark.parametrize("workers", [0, 2])
 def test_accelerate_applies_accumulated_gradients_at_an_epochs_end(accelerator, workers, skipped):

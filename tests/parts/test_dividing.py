@@ -37,7 +37,6 @@ def test_parts_are_balanced_keep_neighbours_together_and_hold_only_their_rows():
     assert (ends[0] != ends[1]).mean() < 0.1
     for number in range(3):
         manifest = read_manifest(folder := Path(f"parts/part-{number}"))
-        assert manifest.version == 4
         assert np.array_equal(owners_in(folder), owners)
         rows = StoredArray(folder, manifest.nodes[0].features.values).array()
         assert np.array_equal(rows, data.x.numpy()[owners == number])

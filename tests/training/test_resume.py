@@ -34,7 +34,7 @@ WATCHED = settings(f"model.name={USER_MODELS}:Watched")
         ("TERM train 13", "step 7 of epoch 2"),
         ("TERM train 14", "step 7 of epoch 2"),
         ("TERM eval 2", "step 7 of epoch 1"),
-        ("INT eval 10", "after epoch 3"),
+        ("INT eval 12", "after epoch 3"),
     ],
 )
 def test_a_stopped_run_resumes_to_the_same_weights(config, monkeypatch, moment, position):

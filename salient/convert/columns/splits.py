@@ -8,7 +8,7 @@ from salient._arrays import Array
 from salient.convert.columns import numbers
 from salient.convert.formats.table import Cells
 
-PART_NAMES = {
+SPLIT_NAMES = {
     "train": ("train", "training"),
     "valid": ("valid", "val", "validation", "dev"),
     "test": ("test", "testing"),
@@ -45,5 +45,5 @@ def read_mask(cells: Cells) -> Array:
 def _masks(cells: Cells) -> dict[str, Array]:
     text = pc.utf8_lower(cells.values)
     return {
-        split: np.asarray(pc.is_in(text, pa.array(names))) for split, names in PART_NAMES.items()
+        split: np.asarray(pc.is_in(text, pa.array(names))) for split, names in SPLIT_NAMES.items()
     }

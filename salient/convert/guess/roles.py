@@ -254,11 +254,16 @@ def _given_split(source: OpenTable) -> SplitPlan:
     elif given is not None or (picker.called({"split"})):
         return SplitPlan(picker.usual("--split") if given is None else picker.one("--split", given))
     masks_by_split = []
-    for split, names in splits.PART_NAMES.items():
+    for split, names in splits.SPLIT_NAMES.items():
         mask_names = {f"{name}mask" for name in names} | {f"is{name}" for name in names}
         column = picker.usual("--split", mask_names)
         if column is not None:
             masks_by_split.append((split, column))
+    if given and picker.free:
+        raise ValueError(
+            f"{source.table.path}: --split names {picker.listing(picker.free)}, but masks must say "
+            "which split they mark, with names such as train_mask or is_test."
+        )
     return SplitPlan(masks=tuple(masks_by_split))
 
 

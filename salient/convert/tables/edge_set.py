@@ -6,7 +6,7 @@ An edge cannot be stored until every node is numbered, so the parsed rows wait i
 import dataclasses
 import functools
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -170,7 +170,7 @@ class EdgeSet:
         self,
         edge_type: EdgeType,
         count: int,
-        readers: list[Callable[[], Iterator[Array]]],
+        readers: Sequence[Callable[[], Iterator[Array]]],
         dtypes: dict[str, Any],
         columns: Columns,
     ) -> None:

@@ -98,7 +98,7 @@ class NodeFile:
         if self.count == 0:
             raise ValueError(f"{table.path} has no rows.")
         self.values = {name: np.concatenate(kept.pop(name)) for name in list(kept)}
-        for name in splits.PART_NAMES:
+        for name in splits.SPLIT_NAMES:
             if split.column is not None and not self.values[name].any():
                 del self.values[name]
 

@@ -168,7 +168,8 @@ class NodeSet:
         )
         self._y, self._ids, self._seeds = None, None, {}
         for file in self.files:
-            builder.hold(file, 0 if self.times is None else self.times.nbytes, "The times")
+            builder.hold(file, 0, "")
+        builder.hold(self, 0 if self.times is None else self.times.nbytes, "The times")
 
     def _training_nodes(self, horizon: int | None) -> Array:
         """Returns a mask of the nodes from which feature statistics may come."""
