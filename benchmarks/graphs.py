@@ -30,7 +30,7 @@ def yardstick_recipe(scale: float) -> GraphRecipe:
         num_links=int(61_859_140 * scale),
         num_features=100,
         num_classes=47,
-        community_size=4096,
+        community_size=min(4096, int(2_449_029 * scale) // 4),
         mixing=0.1,
         signal=0.15,
         num_train=int(196_615 * scale),
@@ -47,7 +47,7 @@ def like_papers_file(settings: Settings) -> Path:
     nodes, links, train = (
         int(count * settings.scale) for count in (2_221_199, 32_313_717, 1_207_179)
     )
-    recipe = GraphRecipe(nodes, links, 128, 172, 4096, 0.1, 0.15, train)
+    recipe = GraphRecipe(nodes, links, 128, 172, min(4096, nodes // 4), 0.1, 0.15, train)
     return _generated_file("like-papers", recipe, settings)
 
 
