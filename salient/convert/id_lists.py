@@ -3,7 +3,7 @@
 import contextlib
 import re
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -12,59 +12,68 @@ import pyarrow as pa
 from salient._arrays import Array
 from salient._text import from_cell
 from salient.convert.columns.ids import IdReader
-from salient.convert.columns.numbers import are_missing
+from salient.convert.columns.times import read_times
 from salient.convert.formats.decoding import TextFile
 from salient.convert.formats.opening import open_table
 from salient.convert.formats.records import USUAL_MARKERS
-from salient.convert.formats.table import Cells
+from salient.convert.formats.table import Cells, Table
 from salient.convert.guess.files import find_encoding, plan_files
 from salient.convert.guess.header import UnclearHeaderError
 from salient.convert.guess.options import TableOptions
 from salient.convert.guess.picker import ColumnPicker
+from salient.convert.guess.times import plan_time
 from salient.convert.names import USUAL_NAMES, simplify
 from salient.convert.plan import Dialect, FilePlan, RowKind
 from salient.convert.reporting import Reporter
 from salient.convert.workspace import Workspace, working_memory
+from salient.graph.moments import TICKS_PER_DAY
 from salient.store.naming import NodeIds
 
 _NO_DELIMITER = "\x1f"
 
 
 def read_nodes(
-    path: Path, ends: Sequence[NodeIds], read_time: Callable[[str], int] | None = None
+    path: Path, ends: Sequence[NodeIds], *, reads_times: bool, unit: str | None
 ) -> tuple[Array, Array | None]:
     """Returns the nodes that the table names, as `[len(ends), rows]`, and perhaps their times.
 
-    `ends` has the store's ids for each of the one or two columns. Times are returned if the table
-    has a column named `time` and `read_time` is given.
+    `ends` has the store's ids for each of the one or two columns. With `reads_times`, a column
+    named `time` gives the times, which are returned in `unit`.
     """
     if path.suffix == ".npy" and (beside := path.with_suffix(".ids.npy")).is_file():
         path = beside
-    nodes, times = [], []
+    nodes, times = [], None
     with contextlib.ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         workspace = Workspace(scratch, working_memory(None), Reporter())
         table = open_table(path, _plan(path, ends, workspace.report), workspace, stack)
         picker = ColumnPicker(table)
         columns = picker.take("ids", _columns(picker, ends))
-        time_columns = picker.take("times", picker.called({"time"})[:1]) if read_time else []
+        time_columns = picker.take("times", picker.called({"time"})[:1]) if reads_times else []
         if picker.free:
             workspace.report.note(picker.summary(()))
-        for batch in table.batches(columns + time_columns):
+        for batch in table.batches(columns):
             pairs = zip(columns, ends, strict=True)
             nodes.append([_nodes(batch[column], names) for column, names in pairs])
-            if read_time is not None and time_columns:
-                times.append(_times(batch[time_columns[0]], read_time))
+        if nodes and time_columns:
+            times = _times(table, time_columns[0], unit, workspace.report)
     if not nodes:
         raise ValueError(f"{path} has no rows.")
-    return np.hstack(nodes), np.concatenate(times) if times else None
+    return np.hstack(nodes), times
 
 
-def _times(cells: Cells, read_time: Callable[[str], int]) -> Array:
-    cells.require(~are_missing(cells), "but every row needs a time. For one time, pass --at.")
-    coded = cells.as_text().dictionary_encode()
-    distinct = np.array(list(map(read_time, coded.dictionary.to_pylist())), np.int64)
-    return distinct.take(np.asarray(coded.indices))
+def _times(table: Table, column: int, unit: str | None, report: Reporter) -> Array:
+    """Reads dates as the converter does. Numbers are taken to be in the store's `unit`."""
+    date_format = plan_time(table, column, TableOptions(), None).date_format
+    blocks = [read_times(batch[column], date_format, report) for batch in table.batches([column])]
+    times = np.concatenate(blocks)
+    if date_format is None:
+        return times
+    if unit is None:
+        raise ValueError(f"{table.path} has dates, but the store's times are numbers. Use numbers.")
+    if unit == "day":
+        return times // TICKS_PER_DAY["s"]
+    return times * (TICKS_PER_DAY[unit] // TICKS_PER_DAY["s"])
 
 
 def _plan(path: Path, ends: Sequence[NodeIds], report: Reporter) -> tuple[FilePlan, ...]:

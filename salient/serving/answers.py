@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from salient._arrays import Array
-from salient.graph.moments import read_moment
 from salient.graph.topology import NodeType
 from salient.inference.files import IdColumn, OutputRows
 from salient.serving.trained import TrainedModel
@@ -115,6 +114,7 @@ def _seeds(task: Task, question: Question, at: int | None) -> tuple[Seeds, bool]
         reads_times = at is None and task.neighbors.time_attr is not None
         nodes, times = _read(task, path, *task.seed_types, reads_times=reads_times)
         if times is not None:
+            task.require_history(f"Every time in {path}", int(times.max()))
             return Seeds(nodes, times), True
     else:
         nodes = _nodes(task, task.seed_types[0], question)[None]
@@ -193,7 +193,4 @@ def _read(
     ends = ["src", "dst"] if node_types[0] == task.seed_types[0] else ["dst"]
     named = zip(node_types, ends, strict=False)
     names = [NodeIds(task.graph, key, roles.get(end, ())) for key, end in named]
-    read_time = functools.partial(
-        read_moment, f"A time in {path}", unit=task.graph._made("time_unit")
-    )
-    return read_nodes(path, names, read_time if reads_times else None)
+    return read_nodes(path, names, reads_times=reads_times, unit=task.graph._made("time_unit"))

@@ -148,9 +148,11 @@ class TrainedModel:
 
     def moment(self, name: str, value: Any) -> int | None:
         """Returns the argument `name` as a time in the store's unit, or None if it is None."""
-        return (
-            None if value is None else read_moment(name, value, self.task.graph._made("time_unit"))
-        )
+        if value is None:
+            return None
+        moment = read_moment(name, value, self.task.graph._made("time_unit"))
+        self.task.require_history(name, moment)
+        return moment
 
     def check_exact(self) -> None:
         """Refuses exact inference for a model that sums over neighbours and saw only samples.

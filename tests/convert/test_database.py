@@ -159,3 +159,9 @@ def test_like_takes_the_schema_and_the_statistics(converted):
     second = converted("--schema shop.yaml --like first")
     assert torch.equal(second["customer"].x[:-1], first["customer"].x)
     assert salient.load("store")["customer"].x[-1] > 10
+
+
+def test_labels_without_ids_are_refused(converted):
+    write("e.csv", "src,dst\na,b\n"), write("labels.csv", "date,label\n2024-01-13,1\n")
+    with pytest.raises(ValueError, match="need a column of node ids"):
+        converted("--edges e.csv --labels labels.csv")

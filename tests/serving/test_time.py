@@ -54,9 +54,10 @@ def test_an_answer_as_of_a_moment_does_not_depend_on_what_came_then_or_later():
         assert np.array_equal(chances("a.csv"), chances("b.csv")) == is_same
 
 
-def test_each_listed_id_is_answered_as_of_its_own_time():
+@pytest.mark.parametrize("form", ["%Y-%m-%d", "%d.%m.%Y"])
+def test_each_listed_id_is_answered_as_of_its_own_time(form):
     dates = ["2020-03-01", "2020-10-15"]
-    table("ids.csv", id=["c3", "c3"], time=dates)
+    table("ids.csv", id=["c3", "c3"], time=pd.to_datetime(dates).strftime(form))
     succeeds("infer run --ids ids.csv --out out.csv")
     run = salient.load_run("run")
     expected = [float(run.predict(["c3"], at=date)[0, 1]) for date in dates]
@@ -71,7 +72,7 @@ def test_a_splits_predictions_can_be_asked_for_again():
     assert chances("again.csv") == pytest.approx(chances("first.csv"), abs=1e-5)
 
 
-@pytest.mark.parametrize("moment", ["2020", "20200601", "June"])
+@pytest.mark.parametrize("moment", ["2020", "20200601", "June", "43983"])
 def test_an_unclear_moment_is_refused(moment):
     assert refuses("2024-01-31", f"infer run --at {moment}")
 

@@ -5,6 +5,7 @@ import hashlib
 import importlib.util
 import os
 import subprocess
+import sys
 import threading
 from pathlib import Path
 
@@ -15,6 +16,7 @@ _CACHE = Path(os.environ.get("STANDIN_CACHE", _HERE.parents[1] / "build" / "stan
 def load_backend():
     torch = Path(importlib.util.find_spec("torch").origin).parent
     flags = ["-std=c++20", f"-I{torch}/include", f"-L{torch}/lib", f"-Wl,-rpath,{torch}/lib"]
+    flags.append(f"-Wl,-rpath,{sys.prefix}/lib")  # A conda environment has its own C++ library.
     command = ["c++", "-xc++", "-", *flags, "-ltorch_cpu", "-lc10"]
     source, version = (_HERE / "backend.cpp").read_text(), (torch / "version.py").read_text()
     backend = _load(command, source, version)

@@ -155,7 +155,10 @@ def plan_label_rows(source: OpenTable, node_type: Any, id_names: Sequence[str]) 
         named = named or called_after(picker, node_type or "node")
         id_column = picker.take("--id", named[:1])[0] if named else picker.usual("--id")
     if id_column is None:
-        id_column = picker.take("--id", picker.free[:1] or [0])[0]
+        others = picker.called(USUAL_NAMES["--time"] | USUAL_NAMES["--label"])
+        if not (candidates := [column for column in picker.free if column not in others]):
+            raise ValueError(f"{picker.contents()}. The labels need a column of node ids too.")
+        id_column = picker.take("--id", candidates[:1])[0]
     planned_time = _plan_time(source, time, [id_column])
     if options.label is None:
         columns = _find_labels(source)

@@ -205,6 +205,22 @@ class Task(abc.ABC):
         ]
         return [values.to_numpy(attribute.label, attribute.value).ravel() for attribute in named]
 
+    def require_history(self, subject: str, moment: int) -> None:
+        """Refuses a moment before all events, which is most likely in another unit."""
+        if self._start is not None and moment < self._start:
+            raise ValueError(
+                f"{subject} is earlier than the store's first time, {self._start}. Give a date "
+                "such as 2024-01-31, or a number in the store's unit."
+            )
+
+    @functools.cached_property
+    def _start(self) -> int | None:
+        """Returns the time of the store's first event, if the run uses times."""
+        if self.neighbors.time_attr is None:
+            return None
+        stored = self.all_times(self.serving_graph)
+        return min((int(times.min()) for times in stored if len(times)), default=None)
+
     @functools.cached_property
     def _now(self) -> int:
         """Returns the time just after the graph's latest event."""
