@@ -33,7 +33,9 @@ def info(
         read_whole(store, functools.partial(_inspect, store, verify)) for store in stores or [path]
     ]
     if len({summary.get("part", {}).get("whole") for summary in summaries}) > 1:
-        raise ValueError(f"{path} holds parts of different stores.")
+        raise ValueError(
+            f"{path} holds parts of different stores. Copy all parts from one conversion."
+        )
     if as_json:
         whole = {"parts": summaries} if stores else summaries[0]
         print(json.dumps(whole | {"verified": verify}, indent=2))

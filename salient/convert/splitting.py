@@ -40,7 +40,8 @@ def split_rows(y: Array, times: Array | None, plan: SplitPlan) -> dict[str, Arra
         for name, split, fraction in zip(SPLITS, members, _all_three(fractions), strict=True):
             if fraction > 0 and len(split) == 0:
                 raise ValueError(
-                    f"--make-split leaves {name} none of the {len(rows)} labelled nodes."
+                    f"--make-split leaves {name} none of the {len(rows)} labelled nodes. "
+                    "Raise its fraction, or label more nodes."
                 )
     return {
         name: np.sort(split) for name, split in zip(SPLITS, members, strict=True) if len(split) > 0

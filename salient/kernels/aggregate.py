@@ -33,8 +33,20 @@ def aggregate(
         return
     pieces = None if neighbors is None else empty_pieces(neighbors[0], out.size(1))
     if pieces is not None:  # With a gate, the activation applies to a whole sum and not to a value.
-        _launch(x, neighbors, weights, activation if gate is None else None, pieces, True)
-    _launch(x, neighbors, weights, activation, out, False, pieces, mean, added, gate)
+        of_values = activation if gate is None else None
+        _launch(x, neighbors, weights, of_values, pieces, sums_pieces=True)
+    _launch(
+        x,
+        neighbors,
+        weights,
+        activation,
+        out,
+        sums_pieces=False,
+        pieces=pieces,
+        mean=mean,
+        added=added,
+        gate=gate,
+    )
 
 
 def _launch(

@@ -169,7 +169,7 @@ def _gather_reduced(
             )  # fmt: skip
             if BFLOAT16:
                 value = (word.to(tl.int32) << 16).to(tl.float32, bitcast=True)
-            elif word.dtype == tl.int16 or word.dtype == tl.float16:
+            elif word.dtype.primitive_bitwidth == 16:
                 value = word.to(tl.float16, bitcast=True).to(tl.float32)
             else:
                 value = word.to(tl.float32, bitcast=True)

@@ -116,7 +116,7 @@ class Aggregation(Node):
 
 
 class Product(NamedTuple):
-    """This describes the matrix product of the rows of `x` with a constant weight."""
+    """This describes the matrix product of the rows of `x` with one weight for all."""
 
     x: Node
     weight: Node

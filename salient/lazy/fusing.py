@@ -223,6 +223,7 @@ def _is_degree(node: Node, scatter: Scatter) -> bool:
 
 
 def _find_product(node: Node) -> Product | None:
+    """Returns the node as rows of `x` times a weight, if it is that. The caller adds any bias."""
     if node.name not in ("linear", "matmul") or node.sample.dim() != 2:
         return None
     x, weight, *biases = node.operands

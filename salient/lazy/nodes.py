@@ -71,7 +71,7 @@ class Node:
     options: tuple[Any, ...] = ()
     """These are the operation's arguments that are not tensors."""
     is_constant = False
-    """A constant, such as a weight, has no rows, so whoever reads it needs all of it."""
+    """A constant has no rows, so its readers need all of it. It may be a trainable weight."""
     layer: LayerReport | None = None
     """This is the report of the layer in whose call the node was made."""
     is_layer_result = False

@@ -73,7 +73,7 @@ class ClusterData(torch_geometric.loader.ClusterData):
             if WITH_METIS or WITH_TORCH_SPARSE:
                 return super()._metis(edge_index, num_nodes)  # type: ignore[no-any-return]
             raise ImportError(
-                "ClusterData needs METIS. Install it with `pip install salient-gnn[metis]`."
+                "ClusterData needs METIS. Install it with `pip install 'salient-gnn[metis]'`."
             ) from None
         if self.num_parts >= num_nodes:  # METIS would complain, and put them all together.
             return torch.arange(num_nodes, device=edge_index.device)

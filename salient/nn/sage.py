@@ -34,7 +34,7 @@ class SageLayer(torch.nn.Module):
     ) -> Tensor:
         if isinstance(neighbors, Block):  # This calls the submodules, which a user may replace.
             dtype = next(self.parameters()).dtype
-            joined = mean_beside_own(x, Neighbors.of(neighbors), activation, 0, dtype)
+            joined = mean_beside_own(x, Neighbors.of(neighbors), activation, ones=0, dtype=dtype)
             mean, root = joined.chunk(2, 1)
             out: Tensor = self.lin_l(mean) + self.lin_r(root)
             return out

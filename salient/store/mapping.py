@@ -55,7 +55,9 @@ class StoredArray:
     def __setstate__(self, state: dict[str, object]) -> None:
         vars(self).update(state)
         if _entries_in(self.folder, _stamp(self.folder)).get(self.entry.file) != self.entry:
-            raise ValueError(f"{self.path} has been replaced since the graph was loaded from it.")
+            raise ValueError(
+                f"{self.path} has been replaced since the graph was loaded from it. Load it again."
+            )
 
     def _map(self, *, is_writable: bool) -> Array:
         self.check_size()

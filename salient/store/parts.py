@@ -42,7 +42,10 @@ def list_parts(folder: Path) -> dict[Part, Path]:
     found = {}
     for path in parts_in(folder) or [folder]:
         if (part := read_manifest(path).part) is None:
-            raise ValueError(f"{path} is a whole store, and not a part that --parts wrote.")
+            raise ValueError(
+                f"{path} is a whole store, and not a part that --parts wrote. "
+                "Load it by its own path, or move it out of the folder of parts."
+            )
         found[part] = path
     return found
 
@@ -65,7 +68,8 @@ def choose_parts(seen: Sequence[dict[Part, Path]]) -> list[Part]:
     if missing := sorted(set(range(first.count)) - {part.number for part in everywhere}):
         raise FileNotFoundError(
             f"The store has {first.count} parts, but no rank finds "
-            f"{', '.join(f'part-{number}' for number in missing)}."
+            f"{', '.join(f'part-{number}' for number in missing)}. "
+            "Copy each into the store's folder on a machine that runs a rank."
         )
     chosen = []
     for rank, visible in enumerate(seen):

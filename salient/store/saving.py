@@ -126,7 +126,10 @@ def _write_graph(writer: StoreWriter, graph: Graph) -> Manifest:
     }
     for key, store in ({None: graph._own_store()} | stores_of(graph._attributes)).items():
         if key is not None and ("node", key) not in sections and ("edge", key) not in sections:
-            raise ValueError(f"{store_label(key)} was added after the graph was indexed.")
+            raise ValueError(
+                f"{store_label(key)} was added after the graph was indexed. "
+                "Build a new Graph that includes it, and save that."
+            )
         for name, value in store.items():
             label = f"{store_label(key)}.{name}"
             if name == "num_nodes":

@@ -137,7 +137,7 @@ ACTIVATIONS = [
     lambda x: F.normalize(x, dim=-1),
     lambda x: x.log_softmax(-1),
     lambda x: x - x.detach().amax(1, keepdim=True),
-    lambda x: torch.fft.fft(x).real,
+    lambda x: torch.fft.fft(x + 1).real,  # A normalised row sums to 0, which would tie in a max.
     lambda x: x.reshape(-1, 2).softmax(1).view(-1, W),
     lambda x: (
         x.view(-1, 2, 4)

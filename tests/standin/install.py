@@ -12,7 +12,7 @@ import warnings
 
 import torch
 
-from tests.standin import collectives, counting, kernels, operators, torch_cuda
+from tests.standin import collectives, counting, kernels, operators, recurrent, torch_cuda
 
 _libraries = {name: torch.library.Library(name, "IMPL") for name in ("_", "aten", "c10d")}
 
@@ -28,6 +28,8 @@ def _register_operators():
     for name in ("allgather_", "allreduce_", "alltoall_base_", "broadcast_"):
         run = functools.partial(operators.run, getattr(torch.ops.c10d, name).default)
         _libraries["c10d"].impl(name, run, "CUDA")
+    _libraries["aten"].impl("_thnn_fused_lstm_cell", recurrent.lstm_cell, "AutogradCUDA")
+    _libraries["aten"].impl("_thnn_fused_gru_cell", recurrent.gru_cell, "AutogradCUDA")
 
 
 @atexit.register
@@ -43,6 +45,8 @@ def _report():
 with warnings.catch_warnings():
     warnings.simplefilter("ignore")  # torch warns when a kernel is overridden.
     _register_operators()
+# The CPU builds of these refuse every tensor on a card, so PyG must do without them.
+sys.modules.update(dict.fromkeys(("pyg_lib", "torch_scatter", "torch_sparse")))
 torch_cuda.install()
 collectives.install()
 kernels.install()

@@ -189,7 +189,10 @@ def _aligned(
         else:
             left_out.append((name, f"{list(file.shape)} does not have {rows} rows"))
     if not columns:
-        raise ValueError(f"{path} has no array that could be its table.")
+        raise ValueError(
+            f"{path} has no array that could be its table. "
+            "Save one with a row for each node or edge."
+        )
     table = ArrayTable(path, columns, rows, workspace)
     table.left_out = left_out
     return table

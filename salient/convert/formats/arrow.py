@@ -42,7 +42,10 @@ class ArrowTable(Table):
         if not self.names:
             raise ValueError(f"{path} is empty: it has no columns.")
         if len(set(self.names)) < len(self.names):
-            raise ValueError(f"{path} has several columns of one name: {self.names}.")
+            raise ValueError(
+                f"{path} has several columns of one name: {self.names}. "
+                "Give each column its own name."
+            )
         self._widths: dict[int, int] = {}
         self._cell_bytes: dict[int, int] = {}
         self._measure(

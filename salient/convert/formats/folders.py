@@ -45,7 +45,10 @@ def files_in(path: Path) -> dict[Path, dict[str, str]]:
     # Spark writes empty files for empty partitions.
     files = {file: keys for file, keys in files.items() if file.stat().st_size > 0}
     if not files:
-        raise ValueError(f"{path} is no ordinary file, and holds none that has rows.")
+        raise ValueError(
+            f"{path} is no ordinary file, and holds none that has rows. "
+            "Name a file, a folder or a pattern. Save a pipe to a file first."
+        )
     return files
 
 

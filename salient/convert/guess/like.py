@@ -123,7 +123,10 @@ class EarlierStore:
         elif plain:
             width = plain.shape[-1]
         if width not in (None, sum(recipe.width for recipe in columns.features)):
-            raise ValueError(f"--like {self._path} does not record how its x was made.")
+            raise ValueError(
+                f"--like {self._path} does not record how its x was made. "
+                "Name a store that was converted from tables."
+            )
         return columns
 
 

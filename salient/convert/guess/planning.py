@@ -180,7 +180,8 @@ class _Planner:
         for position, recipe in enumerate(like.features if like else ()):
             if not sources:
                 raise ValueError(
-                    f"--like has features for {title_of(node_type)}, but no table has them."
+                    f"--like has features for {title_of(node_type)}, but no table has them. "
+                    "Give a table of those nodes, or leave --like out."
                 )
             owner = next(
                 (source for source in sources if all(map(source.picker.has, recipe.columns))),

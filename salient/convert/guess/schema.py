@@ -60,7 +60,10 @@ def read_schema(path: Path, shared: TableOptions, like: Path | None = None) -> S
     ]
     edges = [entry for table in _items(sections.get("edges")) for entry in reader.edges(table)]
     if not (edges or any(entry.options.keys for entry in nodes)):
-        raise ValueError(f"{path} lists no edges, and its nodes have no keys.")
+        raise ValueError(
+            f"{path} lists no edges. List a table under edges, or give a table of nodes foreign "
+            "keys, as in keys: {user_id: user}."
+        )
     labels = reader.labels(sections["labels"]) if sections.get("labels") else None
     like = like or next(iter(reader.files(sections, "like")), None)
     return Schema(nodes, edges, shared, like, labels)

@@ -181,7 +181,7 @@ def _setitem(operation: Operation) -> None:
     else:
         index = index_of(operation, rows)
         require(index.fits(len(x)))
-    replace_rows(operation, x, 0, index, value)
+    replace_rows(operation, x, axis=0, index=index, source=value)
 
 
 @rule("narrow select")

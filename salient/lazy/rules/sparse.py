@@ -72,7 +72,12 @@ def _segment_csr(operation: Operation) -> Any:
     require(is_deferred(messages) and out is None)
     reduce = operation.name.split("_")[-2]
     return _by_segment(
-        operation, messages, offsets, reduce, 0, lambda *given: function(*given, None)
+        operation,
+        messages,
+        offsets,
+        reduce,
+        initial=0,
+        combine=lambda *given: function(*given, None),
     )
 
 
@@ -81,7 +86,12 @@ def _segment_extreme(operation: Operation) -> Any:
     (messages, offsets, out), function = operation.args, operation.function
     require(is_deferred(messages) and out is None)
     values = _by_segment(
-        operation, messages, offsets, "", 0, lambda *given: function(*given, None)[0]
+        operation,
+        messages,
+        offsets,
+        reduce="",
+        initial=0,
+        combine=lambda *given: function(*given, None)[0],
     )
     offsets = offsets.clone()
     return values, _positions(operation, values, lambda whole: function(whole, offsets, None)[1])
@@ -102,7 +112,9 @@ def _scatter_extreme(operation: Operation) -> Any:
         return function(whole, targets, 0, None, size)[1]
 
     start = _zeros(operation, messages, size)
-    values = operation.result(scatter_node(operation, "", start, messages, 0, index, combine))
+    values = operation.result(
+        scatter_node(operation, "", start, messages, axis=0, index=index, combine=combine)
+    )
     return values, _positions(operation, values, find)
 
 
@@ -213,7 +225,7 @@ def _by_segment(
 
     start, index = _zeros(operation, messages, size), index_of(operation, targets)
     return operation.result(
-        scatter_node(operation, "", start, messages, 0, index, combine_selected)
+        scatter_node(operation, "", start, messages, axis=0, index=index, combine=combine_selected)
     )
 
 
