@@ -66,7 +66,7 @@ def _times(table: Table, column: int, unit: str | None, report: Reporter) -> Arr
     """Reads dates as the converter does. Numbers are taken to be in the store's `unit`."""
     date_format = plan_time(table, column, TableOptions(), None).date_format
     blocks = [read_times(batch[column], date_format, report) for batch in table.batches([column])]
-    times = np.concatenate(blocks)
+    times: Array = np.concatenate(blocks)
     if date_format is None:
         return times
     if unit is None:

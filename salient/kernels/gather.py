@@ -169,10 +169,10 @@ def _gather_reduced(
             )  # fmt: skip
             if BFLOAT16:
                 value = (word.to(tl.int32) << 16).to(tl.float32, bitcast=True)
-            elif word.dtype.primitive_bitwidth == 16:
-                value = word.to(tl.float16, bitcast=True).to(tl.float32)
-            else:
+            elif word.dtype == tl.int32:
                 value = word.to(tl.float32, bitcast=True)
+            else:
+                value = word.to(tl.float16, bitcast=True).to(tl.float32)
             total += tl.where(step < degree, value, 0.0)
             step += 1
         if MEAN:
