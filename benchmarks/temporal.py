@@ -72,7 +72,8 @@ class _PlainModel(torch.nn.Module):
                 if key in events:
                     totals[key[2]] = totals[key[2]] + conv(x[key[0]], *events[key], len(x[key[2]]))
             x = {
-                key: own[key] + F.dropout(norm(totals[key]).relu(), model.dropout, self.training)
+                key: own[key]
+                + F.dropout(norm(totals[key]).relu(), model.activation.p, self.training)
                 for key, norm in zip(model.node_types, norms, strict=True)
             }
         return model.output(model.hidden(x["driver"][: batch["driver"].batch_size]).relu())
@@ -83,7 +84,7 @@ def run(settings: Settings) -> None:
     if settings.data is None:
         raise SystemExit("This suite needs --data, a folder that holds f1/.")
     graph = salient.load(f1_store(f1_tables(settings.data, settings.work), "dnf"))
-    rows = (_row(graph, fanout, settings) for fanout in ([32], [16, 4]))
+    rows = (_row(graph, fanout, settings) for fanout in ([32, 2], [32]))
     print_table(
         "Milliseconds for a step, with its batch", ("Fanout", "PyG", "SALIENT", "Ratio"), rows
     )

@@ -1,6 +1,7 @@
 """This module implements a model that reads its neighbours' ages, counts and edge features."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ from torch import Tensor
 from torch.nn import LayerNorm, Linear, Module, ModuleList, Parameter
 
 from salient._checks import integer
+from salient.nn.activation import ReluDropout
 from salient.nn.aggregation import attend, working_dtype
 from salient.nn.backends import Dropout
 from salient.nn.neighbors import Neighbors
@@ -62,7 +64,8 @@ class TemporalSAGE(Module):
         self.edge_types = [None] if metadata is None else sorted(metadata[1])
         if not isinstance(edge_channels, dict):
             edge_channels = dict.fromkeys(self.edge_types, edge_channels)
-        self.edge_channels, self.in_channels, self.dropout = edge_channels, widths, dropout
+        self.edge_channels, self.in_channels = edge_channels, widths
+        self.activation = ReluDropout(dropout)
         self.register_buffer("time_scale", torch.tensor(float(time_scale)))
         self.roots, self.norms, self.messages = ModuleList(), ModuleList(), ModuleList()
         for depth in range(num_layers):
@@ -113,10 +116,7 @@ class TemporalSAGE(Module):
                 message = messages[self.edge_types.index(key)]
                 totals[target] = totals[target] + message(x[source], inputs.to(dtype), ages, edges)
             x = {
-                key: root_rows[key]
-                + F.dropout(
-                    norms[self.node_types.index(key)](total).relu(), self.dropout, self.training
-                )
+                key: root_rows[key] + self.activation(norms[self.node_types.index(key)](total))
                 for key, total in totals.items()
             }
         return {key: self.hidden(rows).relu() for key, rows in x.items()}
@@ -161,24 +161,16 @@ class EventMessages(Module):
         torch.nn.init.uniform_(self.of_count.weight, -0.1, 0.1)
 
     def forward(self, x: Tensor, inputs: Tensor, ages: Tensor, edges: Neighbors) -> Tensor:
-        count, counts = edges.num_targets, edges.bounds.diff().unsqueeze(1)
-        # The kernel lets target t attend to row t as well, so the first rows are zeros.
-        if x.size(1) < self.of_source.out_features:  # Narrow rows are cheaper to gather first.
-            rows = F.pad(
-                torch.cat(
-                    [x.index_select(0, edges.sources), inputs, inputs.new_ones(len(inputs), 1)], 1
-                ),
-                (0, 0, count, 0),
-            )
-            weight = torch.cat(
-                [self.of_source.weight, self.of_edge.weight, self.of_source.bias[:, None]], 1
-            )
-            messages = F.linear(rows, weight).relu_()
-        else:
-            rows = self.of_source(x).index_select(0, F.pad(edges.sources, (count, 0)))
-            rows[:count] = 0
-            weight = self.of_edge.weight.to(rows.dtype)
-            messages = rows.addmm_(F.pad(inputs, (0, 0, count, 0)).to(rows.dtype), weight.T).relu_()
+        """Returns a row for each target of `edges`, whose sources' rows are in `x`."""
+        degrees = edges.bounds.diff().unsqueeze(1)
+        # On a GPU the host would have to wait for the answer.
+        if x.is_cpu and len(edges.sources) <= edges.num_targets and degrees.max() <= 1:
+            return self._from_single_events(x, inputs, edges)
+        # The kernel lets target t attend to row t as well, so the first rows get no weight.
+        count = edges.num_targets
+        messages = self._messages(
+            x, F.pad(edges.sources, (count, 0)), F.pad(inputs, (0, 0, count, 0))
+        )
         with torch.autocast(ages.device.type, enabled=False):
             logits = F.pad(-ages @ self.decays, (0, 0, count, 0), value=-1e30)
         places = torch.arange(count, len(messages), dtype=edges.sources.dtype, device=x.device)
@@ -187,8 +179,30 @@ class EventMessages(Module):
         means = attend(
             messages, logits, target_logits, by_edge, 1.0, Dropout(None, 0.0), messages.dtype
         )
-        out: Tensor = self.of_means(means) + self.of_count(counts.to(means.dtype).log1p())
+        sums = self.of_means(means) + self.of_count(degrees.to(means.dtype).log1p())
+        out: Tensor = sums * (degrees > 0)  # A target without events has attended to itself.
         return out
+
+    def _from_single_events(self, x: Tensor, inputs: Tensor, edges: Neighbors) -> Tensor:
+        """Does the same where no target has two events, as with a foreign key.
+
+        Every head's mean is then the one message, so their weights can be added up beforehand.
+        """
+        weight = self.of_means.weight.unflatten(1, (len(_AGE_DECAYS), -1)).sum(1)
+        bias = self.of_count.weight[:, 0] * math.log(2)
+        rows = F.linear(self._messages(x, edges.sources, inputs), weight, bias)
+        if len(rows) == edges.num_targets:
+            return rows
+        return rows.new_zeros(edges.num_targets, rows.size(1)).index_add_(0, edges.targets, rows)
+
+    def _messages(self, x: Tensor, sources: Tensor, inputs: Tensor) -> Tensor:
+        if x.size(1) < self.of_source.out_features:  # Narrow rows are cheaper to gather first.
+            rows = torch.cat([x.index_select(0, sources), inputs], 1)
+            weight = torch.cat([self.of_source.weight, self.of_edge.weight], 1)
+            return F.linear(rows, weight, self.of_source.bias).relu_()
+        messages: Tensor = self.of_source(x).index_select(0, sources)
+        weight = self.of_edge.weight.to(messages.dtype)
+        return messages.addmm_(inputs.to(messages.dtype), weight.T).relu_()
 
 
 def _seed_times(batch: Any) -> Tensor | None:
