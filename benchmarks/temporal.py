@@ -84,7 +84,7 @@ def run(settings: Settings) -> None:
     if settings.data is None:
         raise SystemExit("This suite needs --data, a folder that holds f1/.")
     graph = salient.load(f1_store(f1_tables(settings.data, settings.work), "dnf"))
-    rows = (_row(graph, fanout, settings) for fanout in ([32, 2], [32]))
+    rows = (_row(graph, fanout, settings) for fanout in ([16, 2, 2], [32, 2], [32]))
     print_table(
         "Milliseconds for a step, with its batch", ("Fanout", "PyG", "SALIENT", "Ratio"), rows
     )

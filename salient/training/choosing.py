@@ -198,13 +198,18 @@ class _Chooser:
         """Returns the fanout for TemporalSAGE.
 
         The fewer neighbours the seeds have, as an order has one customer, the wider the second hop
-        is.
+        is. Among several node types a third hop follows, since the second often ends at a row that
+        a key names, such as a team, whose own latest events are what describes it.
         """
         if len(task.seed_types) == 2:
             return [_LATEST_EVENTS]
-        degrees = self._graph._topology.in_degrees(task.seed_types[0], task.seeds("train").nodes[0])
-        first_hop = max(float(np.minimum(degrees, _LATEST_EVENTS).mean()), 1)
-        return [_LATEST_EVENTS, int(np.clip(2 * _LATEST_EVENTS // first_hop, 2, _LATEST_EVENTS))]
+        topology = self._graph._topology
+        is_relational = len(topology.num_nodes) > 1
+        latest = _LATEST_EVENTS // 2 if is_relational else _LATEST_EVENTS
+        degrees = topology.in_degrees(task.seed_types[0], task.seeds("train").nodes[0])
+        sampled = max(float(np.minimum(degrees, latest).mean()), 1)
+        second_hop = int(np.clip(2 * latest // sampled, 2, _LATEST_EVENTS))
+        return [latest, second_hop, 2] if is_relational else [latest, second_hop]
 
     def _tune_light_gcn(self, count: int) -> None:
         is_timed, batch_size = bool(self.config.loader.time_attr), 1024

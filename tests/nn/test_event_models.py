@@ -7,6 +7,8 @@ from torch_geometric.data import Data
 from torch_geometric.utils import scatter
 
 import salient
+from salient.nn.neighbors import Neighbors, bounds_of
+from salient.nn.temporal_sage import EventMessages
 
 
 def whole_batch(data, hops, **options):
@@ -55,3 +57,23 @@ def test_temporal_sage_weighs_each_event_by_its_age_and_rank(width):
         torch.autograd.grad(out.sum(), [*model.parameters()]) for out in (actual, expected)
     )
     torch.testing.assert_close(*gradients)
+
+
+@pytest.mark.parametrize("degrees", [[1, 1, 1], [1, 0, 1]])
+def test_single_events_give_the_rows_that_attention_gives(degrees):
+    """A last target with two events sends the same edges through the attention."""
+    torch.manual_seed(0)
+    layer, x = EventMessages(5, 1, 8), torch.randn(9, 5)
+    sources, inputs, ages = torch.randint(9, (5,)), torch.randn(5, 3), torch.rand(5, 2)
+
+    def first_rows(degrees):
+        targets = torch.repeat_interleave(torch.tensor(degrees))
+        count = len(targets)
+        edges = Neighbors(sources[:count], targets, bounds_of(targets, len(degrees)))
+        rows = layer(x, inputs[:count], ages[:count], edges)[:3]
+        gradients = torch.autograd.grad(
+            rows.square().sum(), [*layer.parameters()], materialize_grads=True
+        )
+        return rows, gradients
+
+    torch.testing.assert_close(first_rows(degrees), first_rows([*degrees, 2]))
