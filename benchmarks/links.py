@@ -1,7 +1,6 @@
 """The configs for links, beside the same models written in plain PyG. One scorer judges both."""
 
 import copy
-import functools
 import statistics
 import tempfile
 from collections.abc import Iterator
@@ -74,7 +73,7 @@ def _convert(data: Path, folder: Path) -> Iterator[str]:
     for name, words in {
         "cora-links": [data / "cora", "--hold-out", "0.05,0.1"],
         "movielens": ["--schema", schema],
-        "collegemsg": ["--edges", messages, "--keep-parallel", "--hold-out", "0.1,0.1"],
+        "collegemsg": ["--edges", messages, "--hold-out", "0.1,0.1"],
     }.items():
         app(["convert", "--undirected", *map(str, [*words, folder / name])], standalone_mode=False)
         yield name
@@ -96,7 +95,9 @@ def _row(name: str, folder: Path, settings: Settings) -> list[str]:
 
 def _plain_pyg(task: Any) -> float:
     """PyG admits edges at the seed's own time, so that is taken one earlier."""
-    config, links, data = task.config, task.links, task.graph.to_pyg().clone()
+    config, links, data = task.config, task.links, task.training_graph.to_pyg().clone()
+    # With times, held-out links carry messages once they have passed, as they do for us.
+    history = task.scoring_graph.to_pyg().clone()
     times, is_in_batch = (
         store_of(data, links.type).get(links.time_attr),
         config.train.negatives == "in_batch",
@@ -120,7 +121,7 @@ def _plain_pyg(task: Any) -> float:
     model(next(iter(loader)))
     optimizer = torch.optim.Adam(model.parameters(), config.train.learning_rate)
     sampler = pyg.sampler.NeighborSampler(
-        data,
+        history,
         config.loader.scoring_fanout,
         **{k: v for k, v in options.items() if k != "batch_size"},
     )
@@ -130,7 +131,7 @@ def _plain_pyg(task: Any) -> float:
         seeds, at = torch.from_numpy(nodes), None if at is None else torch.from_numpy(at) - 1
         seeds = seeds if node_type is None else (node_type, seeds)
         batches = pyg.loader.NeighborLoader(
-            data, [], seeds, at, neighbor_sampler=sampler, **options
+            history, [], seeds, at, neighbor_sampler=sampler, **options
         )
         return torch.cat(
             [
@@ -139,10 +140,10 @@ def _plain_pyg(task: Any) -> float:
             ]
         )
 
-    score = functools.partial(
-        task.score, scorer=Scorer(encode, model.decoder, Ranks(), torch.device("cpu"))
-    )
-    history = []
+    def score(split: str) -> Any:
+        return task.score(split, Scorer(encode, model.decoder, Ranks(), torch.device("cpu")))
+
+    epochs = []
     for _ in range(config.train.epochs):
         model.train()
         for batch in loader:
@@ -150,8 +151,8 @@ def _plain_pyg(task: Any) -> float:
             _loss(model, _recent(batch, task), task).backward()
             optimizer.step()
         model.eval()
-        history.append((score("valid").value, copy.deepcopy(model.state_dict())))
-    model.load_state_dict(max(history, key=lambda each: each[0])[1])
+        epochs.append((score("valid").value, copy.deepcopy(model.state_dict())))
+    model.load_state_dict(max(epochs, key=lambda epoch: epoch[0])[1])
     return score("test").value
 
 

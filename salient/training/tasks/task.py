@@ -40,7 +40,10 @@ LINK_KEYS = ("train.negatives", "train.num_negatives", "train.eval_negatives", "
 
 @dataclass(frozen=True)
 class Scorer:
-    """This gives a task what it needs of a model in order to score it."""
+    """This gives a task what it needs of a model in order to score it.
+
+    A task caches a scorer's embeddings, so make a new one whenever the weights have changed.
+    """
 
     encode: Encode
     decoder: Any
