@@ -107,7 +107,9 @@ class EarlierStore:
         """Returns the first section's record of columns, and raises if it cannot be reused."""
         if not sections:
             known = [edges.type for edges in self._manifest.edges][:20]
-            problem = "has types, but these tables have none" if kind is None else f"has no type {kind!r}"
+            problem = (
+                "has types, but these tables have none" if kind is None else f"has no type {kind!r}"
+            )
             raise ValueError(
                 f"--like {self._path} {problem}. Its edges are {known}. "
                 "Name the types with --edge-type and --node-type."
