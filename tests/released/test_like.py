@@ -1,4 +1,4 @@
-"""Stores of earlier releases as `--like`. 03e8f24 wrote versions 1 and 2, and 1fed462 the others."""
+"""Stores that 03e8f24 and 1fed462 wrote, as `--like`."""
 
 from pathlib import Path
 
