@@ -79,15 +79,15 @@ def test_loaders_share_their_buffers_until_the_last_is_closed():
     first, second = (
         loader_of(data, input_nodes=[0] * 6, batch_size=1, num_workers=0) for _ in "ab"
     )
-    resident = psutil.Process().memory_info
-    before = resident().rss
     addresses = {batch.x.data_ptr() for batch in first}
     assert {batch.x.data_ptr() for batch in first} == addresses
     assert {batch.x.data_ptr() for batch in second} == addresses
     first.close()
-    assert resident().rss > before + 30e6
+    # Only the drop is measured, since malloc may keep what the epochs used on the side.
+    resident = psutil.Process().memory_info
+    held = resident().rss
     del second
-    assert resident().rss < before + 15e6
+    assert resident().rss < held - 30e6 * len(addresses)
 
 
 def test_idle_buffers_are_bounded(monkeypatch):
