@@ -116,18 +116,22 @@ class Scratch {
 // Returns the dot product of two rows of scratch. It adds in a fixed number of lanes, so that every
 // instruction set adds in the same order.
 inline float dot(const float* left, const float* right, int64_t size) {
-  constexpr int64_t kLanes = 16;
+  // The lanes make up two vectors, since with AVX2 a wider one would be kept in memory.
+  constexpr int64_t kLanes = 8;
   using Lanes [[gnu::vector_size(kLanes * sizeof(float))]] = float;
-  Lanes totals = {};
-  for (int64_t i = 0; i < size; i += kLanes) {  // Rows of scratch are padded with zeros.
+  Lanes low = {}, high = {};
+  const auto add_products = [&](int64_t first, Lanes& totals) {
     Lanes a, b;
-    std::memcpy(&a, left + i, sizeof a);
-    std::memcpy(&b, right + i, sizeof b);
+    std::memcpy(&a, left + first, sizeof a);
+    std::memcpy(&b, right + first, sizeof b);
     totals += a * b;
+  };
+  for (int64_t i = 0; i < size; i += 2 * kLanes) {  // Rows of scratch are padded with zeros.
+    add_products(i, low);
+    add_products(i + kLanes, high);
   }
   float total = 0;
-  for (int i = 0; i < 4; ++i)
-    total += (totals[i] + totals[i + 4]) + (totals[i + 8] + totals[i + 12]);
+  for (int i = 0; i < 4; ++i) total += (low[i] + low[i + 4]) + (high[i] + high[i + 4]);
   return total;
 }
 
