@@ -9,25 +9,26 @@
 namespace salient {
 namespace {
 
-constexpr int64_t kLookahead = 8;
+// Of the node that is so many rows ahead, the first edges are prefetched, a cache line at a time.
+constexpr int64_t kLookahead = 4, kMostPrefetchedEdges = 256, kEdgesPerLine = 8;
 
 // Writes the positions in `range` whose sources are members, and returns how many there are. Every
 // position is written to the next free place, which only one that is kept then takes.
-int64_t keep_members(const Csc& csc, Range range, const TakenFlags& members, int64_t* out) {
+int64_t keep_members(const Csc& csc, Range range, const Members& members, int64_t* out) {
   int64_t size = 0;
   for (int64_t position = range.begin; position < range.end; ++position) {
     out[size] = position;
-    size += members.test(csc.source_at(position));
+    size += members.contains(csc.source_at(position));
   }
   return size;
 }
 
 }  // namespace
 
-Inducer::Inducer(const Csc& csc, int64_t max_size) : csc_(csc), max_size_(max_size) {
+Inducer::Inducer(const Csc& csc, int64_t max_size)
+    : csc_(csc), max_size_(max_size), members_(csc.num_sources) {
   if (csc.num_sources != csc.num_targets()) throw std::invalid_argument("the index is not square");
   if (max_size >= std::numeric_limits<Row>::max()) throw std::invalid_argument("max_size is large");
-  members_.cover(csc.num_sources);
 }
 
 void Inducer::induce(Ids nodes, std::span<const int64_t> bounds, bool sorts) {
@@ -54,40 +55,31 @@ void Inducer::induce(Ids nodes, std::span<const int64_t> bounds, bool sorts) {
 
 void Inducer::add_subgraph(Ids nodes, Range rows) {
   const Csc csc = csc_;  // The writes below cannot alias a copy.
-  rows_.clear(rows.size());
-  for (int64_t row = rows.begin; row < rows.end; ++row) {
-    members_.set(nodes[row]);
-    rows_.insert(static_cast<uint64_t>(nodes[row]), static_cast<Row>(row));
-  }
+  members_.assign(nodes, rows);
   const int64_t first = edges_.ids.size();
   int64_t size = first;
   for (int64_t row = rows.begin; row < rows.end; ++row) {
     if (row + kLookahead < rows.end) {
       const Range ahead = candidates_[row + kLookahead];
-      for (int64_t at = ahead.begin; at < std::min(ahead.end, ahead.begin + 256); at += 16) {
-        csc.sources.prefetch(at);
-      }
+      const int64_t end = std::min(ahead.end, ahead.begin + kMostPrefetchedEdges);
+      for (int64_t at = ahead.begin; at < end; at += kEdgesPerLine) csc.prefetch(at);
     }
     const Range range = candidates_[row];
     edges_.ids.resize(size + range.size());
-    int64_t* const positions = edges_.ids.data();
-    const int64_t before = size;
-    size += keep_members(csc, range, members_, positions + size);
+    int64_t* const kept = edges_.ids.data() + size;
+    const int64_t count = keep_members(csc, range, members_, kept);
+    size += count;
     edges_.ids.resize(size);
     if (size > max_size_ - nodes.size()) throw BatchTooLarge(max_size_);
-    std::fill_n(edges_.targets.extend(size - before), size - before, static_cast<Row>(row));
-    Row* sources = edges_.sources.extend(size - before);
-    for (int64_t i = before; i < size; ++i) {
-      *sources++ = rows_.find(static_cast<uint64_t>(csc.sources[positions[i]]));
+    std::fill_n(edges_.targets.extend(count), count, static_cast<Row>(row));
+    Row* const sources = edges_.sources.extend(count);
+    for (int64_t i = 0; i < count; ++i) {
+      sources[i] = members_.slot_of(csc.source_at(kept[i]));
+      kept[i] = csc.edge_id_at(kept[i]);
     }
   }
-  // In a loop of their own, many of these scattered reads are under way at once.
-  int64_t* const positions = edges_.ids.data();
-  for (int64_t i = first; i < size && !csc.edge_ids.empty(); ++i) {
-    csc.edge_ids.prefetch(positions[std::min(i + 8 * kLookahead, size - 1)]);
-    positions[i] = csc.edge_id_at(positions[i]);
-  }
-  for (int64_t row = rows.begin; row < rows.end; ++row) members_.clear_around(nodes[row]);
+  // In a loop of their own, these scattered reads do not share the cache with the graph's edges.
+  for (int64_t i = first; i < size; ++i) edges_.sources[i] = members_.row_in(edges_.sources[i]);
 }
 
 }  // namespace salient

@@ -7,16 +7,12 @@
 #include "column.h"
 #include "index/csc.h"
 #include "sample/edge_set.h"
-#include "sample/node_table.h"
-#include "sample/picking.h"
+#include "sample/members.h"
 
 namespace salient {
 
 // Finds every edge among some nodes. It keeps its scratch space and its last result, so it serves
 // one thread at a time.
-//
-// Most edges of a node lead out of the subgraph. A bit for each node of the graph, which mostly
-// stays in the processor's cache, rejects those before any row is looked up.
 class Inducer {
  public:
   Inducer(const Csc& csc, int64_t max_size);
@@ -32,8 +28,7 @@ class Inducer {
 
   const Csc csc_;
   const int64_t max_size_;
-  TakenFlags members_;
-  HashTable<uint64_t> rows_;
+  Members members_;
   Buffer<Range> candidates_;
   EdgeSet edges_;
 };

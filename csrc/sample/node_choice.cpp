@@ -11,6 +11,8 @@
 namespace salient {
 namespace {
 
+constexpr size_t kLookahead = 16;
+
 void make_distinct(std::vector<int64_t>& nodes) {
   std::ranges::sort(nodes);
   nodes.erase(std::unique(nodes.begin(), nodes.end()), nodes.end());
@@ -43,10 +45,15 @@ std::vector<int64_t> walk_nodes(const Csc& outgoing, int64_t count, int64_t leng
   for (size_t first = 0; length > 0 && first < nodes.size(); --length) {
     positions.clear();
     for (; first < nodes.size(); ++first) {
+      const int64_t ahead = nodes[std::min(first + kLookahead, nodes.size() - 1)];
+      __builtin_prefetch(outgoing.offsets.data() + ahead);
       const Range range = outgoing.edges_into(nodes[first]);
       if (range.size() > 0) positions.push_back(range[random.below(range.size())]);
     }
-    for (const int64_t position : positions) nodes.push_back(outgoing.source_at(position));
+    for (size_t i = 0; i < positions.size(); ++i) {
+      outgoing.sources.prefetch(positions[std::min(i + kLookahead, positions.size() - 1)]);
+      nodes.push_back(outgoing.source_at(positions[i]));
+    }
   }
   make_distinct(nodes, outgoing.num_sources);
   return nodes;
@@ -62,7 +69,10 @@ std::vector<int64_t> edge_sources(const Csc& outgoing, int64_t count, Random ran
   nodes.resize(positions.size());
   for (int64_t span = std::ssize(starts); span > 1; span -= span / 2) {
     for (size_t i = 0; i < nodes.size(); ++i) {
-      nodes[i] += starts.data()[nodes[i] + span / 2] <= positions[i] ? span / 2 : 0;
+      const int64_t ahead = nodes[std::min(i + kLookahead, nodes.size() - 1)];
+      __builtin_prefetch(starts.data() + ahead + span / 2);
+      // This is a product, since a branch would be mispredicted half of the time.
+      nodes[i] += (starts.data()[nodes[i] + span / 2] <= positions[i]) * (span / 2);
     }
   }
   make_distinct(nodes, outgoing.num_targets());
