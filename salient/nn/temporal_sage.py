@@ -1,6 +1,5 @@
 """This module implements a model that reads its neighbours' ages, counts and edge features."""
 
-import dataclasses
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -12,9 +11,9 @@ from torch.nn import LayerNorm, Linear, Module, ModuleList, Parameter
 
 from salient._checks import integer
 from salient.nn.activation import ReluDropout
-from salient.nn.aggregation import attend, working_dtype
-from salient.nn.backends import Dropout
-from salient.nn.neighbors import Neighbors
+from salient.nn.aggregation import working_dtype
+from salient.nn.neighbors import Neighbors, bounds_of
+from salient.nn.softmax_means import softmax_means
 from salient.nn.typed import by_type, node_stores, typed_layers, untyped
 
 EDGE_INPUTS = ("edge_attr", "edge_weight", "edge_history")
@@ -162,38 +161,35 @@ class EventMessages(Module):
 
     def forward(self, x: Tensor, inputs: Tensor, ages: Tensor, edges: Neighbors) -> Tensor:
         """Returns a row for each target of `edges`, whose sources' rows are in `x`."""
-        degrees = edges.bounds.diff().unsqueeze(1)
-        # On a GPU the host would have to wait for the answer.
-        if x.is_cpu and len(edges.sources) <= edges.num_targets and degrees.max() <= 1:
-            return self._from_single_events(x, inputs, edges)
-        # The kernel lets target t attend to row t as well, so the first rows get no weight.
-        count = edges.num_targets
-        messages = self._messages(
-            x, F.pad(edges.sources, (count, 0)), F.pad(inputs, (0, 0, count, 0))
-        )
-        with torch.autocast(ages.device.type, enabled=False):
-            logits = F.pad(-ages @ self.decays, (0, 0, count, 0), value=-1e30)
-        places = torch.arange(count, len(messages), dtype=edges.sources.dtype, device=x.device)
-        by_edge = dataclasses.replace(edges, sources=places)
-        target_logits = logits.new_zeros(count, logits.size(1))
-        means = attend(
-            messages, logits, target_logits, by_edge, 1.0, Dropout(None, 0.0), messages.dtype
-        )
-        sums = self.of_means(means) + self.of_count(degrees.to(means.dtype).log1p())
-        out: Tensor = sums * (degrees > 0)  # A target without events has attended to itself.
-        return out
+        messages = self._messages(x, edges.sources, inputs)
+        # On a GPU, the host would have to wait to learn which targets have events.
+        if not x.is_cpu or len(messages) > edges.num_targets:
+            return self._from_events(messages, ages, edges)
+        reached, targets = edges.targets.unique_consecutive(return_inverse=True)
+        if len(reached) == len(messages):
+            rows = self._from_single_events(messages)
+        else:
+            among_reached = Neighbors(edges.sources, targets, bounds_of(targets, len(reached)))
+            rows = self._from_events(messages, ages, among_reached)
+        if len(rows) == edges.num_targets:
+            return rows
+        return rows.new_zeros(edges.num_targets, rows.size(1)).index_add_(0, reached, rows)
 
-    def _from_single_events(self, x: Tensor, inputs: Tensor, edges: Neighbors) -> Tensor:
-        """Does the same where no target has two events, as with a foreign key.
+    def _from_events(self, messages: Tensor, ages: Tensor, edges: Neighbors) -> Tensor:
+        with torch.autocast(ages.device.type, enabled=False):
+            logits = ages @ -self.decays
+        means = softmax_means(messages, logits, edges)
+        log_counts = edges.bounds.diff().unsqueeze(1).to(means.dtype).log1p()
+        rows: Tensor = self.of_means(means) + self.of_count(log_counts)
+        return rows
+
+    def _from_single_events(self, messages: Tensor) -> Tensor:
+        """Returns the rows of targets that have one event each, as with a foreign key.
 
         Every head's mean is then the one message, so their weights can be added up beforehand.
         """
         weight = self.of_means.weight.unflatten(1, (len(_AGE_DECAYS), -1)).sum(1)
-        bias = self.of_count.weight[:, 0] * math.log(2)
-        rows = F.linear(self._messages(x, edges.sources, inputs), weight, bias)
-        if len(rows) == edges.num_targets:
-            return rows
-        return rows.new_zeros(edges.num_targets, rows.size(1)).index_add_(0, edges.targets, rows)
+        return F.linear(messages, weight, self.of_count.weight[:, 0] * math.log(2))
 
     def _messages(self, x: Tensor, sources: Tensor, inputs: Tensor) -> Tensor:
         if x.size(1) < self.of_source.out_features:  # Narrow rows are cheaper to gather first.

@@ -13,6 +13,7 @@ from salient.nn import aggregation
 from salient.nn.activation import BatchNorm
 from salient.nn.backends import Activation, Dropout, backend_for, triton_on_cpu
 from salient.nn.neighbors import Neighbors, bounds_of
+from salient.nn.softmax_means import softmax_means
 from tests.support import assert_same_batches, random_graph
 
 ROWS = 40
@@ -42,6 +43,10 @@ def by_head(x, scores, neighbors, dropout):
     return out + x.sum()
 
 
+def events(x, scores, neighbors, dropout):
+    return softmax_means(x[neighbors.sources], scores[neighbors.sources], neighbors)
+
+
 def results(layer, degrees, device, width=6, dtype=torch.float32):
     torch.manual_seed(0)
     inputs = [
@@ -54,7 +59,7 @@ def results(layer, degrees, device, width=6, dtype=torch.float32):
     return [a.cpu() for a in (out, *gradients)]
 
 
-@pytest.mark.parametrize("layer", [mean, attention, by_head])
+@pytest.mark.parametrize("layer", [mean, attention, by_head, events])
 def test_long_rows_give_the_hosts_results(device, layer):
     degrees = [300, 0, 127, 128, 129, 3, 0, 256, 257, 700, 1]
     expected = results(layer, degrees, "cpu")
@@ -66,7 +71,7 @@ def test_long_rows_give_the_hosts_results(device, layer):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("layer", [mean, attention, by_head])
+@pytest.mark.parametrize("layer", [mean, attention, by_head, events])
 def test_a_hub_is_no_serial_loop(standin, layer):
     results(layer, [2, 30_000, 5], "cuda")
     assert 128 <= max(standin.longest_loops.values()) <= 128 + 30_000 // 128

@@ -8,6 +8,7 @@ from torch_geometric.utils import scatter
 
 import salient
 from salient.nn.neighbors import Neighbors, bounds_of
+from salient.nn.softmax_means import softmax_means
 from salient.nn.temporal_sage import EventMessages
 
 
@@ -77,3 +78,38 @@ def test_single_events_give_the_rows_that_attention_gives(degrees):
         return rows, gradients
 
     torch.testing.assert_close(first_rows(degrees), first_rows([*degrees, 2]))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("offset", [0, 500, -500])
+def test_softmax_means_follow_their_formula(dtype, offset):
+    """The offset would overflow a softmax that did not subtract each target's greatest logit."""
+    torch.manual_seed(0)
+    degrees = [3, 0, 1, 20, 0]
+    targets = torch.repeat_interleave(torch.tensor(degrees))
+    edges = Neighbors(targets, targets, bounds_of(targets, len(degrees)))
+    messages = torch.randn(24, 19, dtype=dtype, requires_grad=True)
+    logits = (torch.randn(24, 4, dtype=dtype) + offset).requires_grad_()
+    by_target = zip(messages.split(degrees), logits.split(degrees), strict=True)
+    expected = torch.stack([(scores.softmax(0).T @ rows).flatten() for rows, scores in by_target])
+
+    actual, grad_output = softmax_means(messages, logits, edges), torch.randn_like(expected)
+    torch.testing.assert_close(actual, expected)
+    gradients = (
+        torch.autograd.grad(out, [messages, logits], grad_output) for out in (actual, expected)
+    )
+    torch.testing.assert_close(*gradients)
+
+
+def test_targets_without_events_leave_the_others_rows_alone():
+    """With more targets than events, the layer first leaves out the targets that have none."""
+    torch.manual_seed(0)
+    layer, x = EventMessages(5, 1, 8), torch.randn(9, 5)
+    sources, inputs, ages = torch.randint(9, (5,)), torch.randn(5, 3), torch.rand(5, 2)
+    targets = torch.tensor([0, 0, 0, 2, 2])
+    few, many = (
+        layer(x, inputs, ages, Neighbors(sources, targets, bounds_of(targets, count)))
+        for count in (3, 7)
+    )
+    torch.testing.assert_close(many, F.pad(few, (0, 0, 0, 4)))
+    assert not few[1].any()

@@ -120,11 +120,13 @@ def test_the_operators_are_well_formed():
     x, seed = torch.randn(SOURCES, 6, requires_grad=True), torch.tensor(SEED)
     edges = some_neighbors().edges
     scores = [torch.randn(count, 2, requires_grad=True) for count in (SOURCES, TARGETS)]
+    by_edge = [rows[edges[0]].detach().requires_grad_() for rows in (x, scores[0])]
     for operator, arguments in [
         (operators.aggregate, (x, *edges, seed, 0.3, 0.1, 1, torch.float32)),
         (operators.join, (x.detach(), x.detach(), 1, torch.bfloat16)),
         (operators.project, (x, x[:4])),
         (operators.attend, (x, *scores, *edges, seed, 0.3, 0.2, torch.float32)),
+        (torch.ops.salient.softmax_means, (*by_edge, *edges[1:])),
     ]:
         checks = "test_schema", "test_faketensor", "test_autograd_registration"
         results = torch.library.opcheck(operator, arguments, test_utils=checks)
