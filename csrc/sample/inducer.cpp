@@ -9,7 +9,7 @@
 namespace salient {
 namespace {
 
-// Of the node that is so many rows ahead, the first edges are prefetched, a cache line at a time.
+// While one node's edges are scanned, those of the node `kLookahead` rows later are prefetched.
 constexpr int64_t kLookahead = 4, kMostPrefetchedEdges = 256, kEdgesPerLine = 8;
 
 // Writes the positions in `range` whose sources are members, and returns how many there are. Every

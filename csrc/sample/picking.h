@@ -59,7 +59,6 @@ class TakenFlags {
   }
   bool test(int64_t i) const { return (words_.data()[i >> 6] >> (i & 63)) & 1; }
   void set(int64_t i) { words_.data()[i >> 6] |= uint64_t{1} << (i & 63); }
-  void clear_around(int64_t i) { words_.data()[i >> 6] = 0; }
 
   // Takes `first`, or else `second`, which must be free. Tells whether it was the second.
   bool take_either(int64_t first, int64_t second) {
@@ -72,7 +71,7 @@ class TakenFlags {
   template <typename Candidates>
   void resolve(const Candidates& candidates, int64_t* taken, int64_t count) {
     for (int64_t i = 0; i < count; ++i) {
-      clear_around(taken[i]);
+      words_.data()[taken[i] >> 6] = 0;
       taken[i] = candidates[taken[i]];
     }
   }

@@ -176,6 +176,7 @@ class EventMessages(Module):
         return rows.new_zeros(edges.num_targets, rows.size(1)).index_add_(0, reached, rows)
 
     def _from_events(self, messages: Tensor, ages: Tensor, edges: Neighbors) -> Tensor:
+        """Returns each target's row, from its messages' weighted means and their number."""
         with torch.autocast(ages.device.type, enabled=False):
             logits = ages @ -self.decays
         means = softmax_means(messages, logits, edges)
