@@ -22,7 +22,7 @@ from tests.standin.order import (
     backend,
     capture_on,
     clocks,
-    downloads,
+    deliver_later,
     issue,
     lock,
     merge,
@@ -47,17 +47,18 @@ generators = [torch.Generator().manual_seed(device) for device in range(2)]
 
 
 def note(stream, name, used, written, again):
-    """After some work, which `again` repeats."""
-    issue(stream, name, used, written)
+    """Records some work, which `again` repeats, and returns its tick on `stream`."""
+    tick = issue(stream, name, used, written)
     totals["launches"] += not name.startswith("aten.empty")
     if (capture := state.capture) is None:
-        return
+        return tick
     if stream in capture.streams:
         capture.steps.append(again)
         capture.used |= used
         capture.written |= written
     elif capture.thread is threading.current_thread() or torch._C._current_graph_task_id() >= 0:
         raise FaultError(f"{name} runs on stream {stream}, which the capture leaves out.")
+    return tick
 
 
 def save_for_capture(stream, blocks):
@@ -208,15 +209,14 @@ def copy(to, source, non_blocking=False):
         again()
         of_target = clocks[backend.current_stream(to.device.index) if to.is_cuda else stream]
         merge(clocks[stream], of_target)  # A copy between devices makes each wait for the other.
-        note(stream, "copy_", blocks_of([to, source]), written, again)
+        tick = note(stream, "copy_", blocks_of([to, source]), written, again)
         merge(of_target, clocks[stream])
         if host is not None and not (non_blocking and (is_pinned or host is source)):
             wait_within(stream, "copy_")
         elif host is to and to.nbytes == to.untyped_storage().nbytes():
-            with lock:
-                arrival = stream, clocks[stream][stream], to, to.untyped_storage().clone()
-                downloads.append(arrival)
-                spoil(to)
+            content = to.untyped_storage().clone()
+            spoil(to)
+            deliver_later(stream, tick, to.untyped_storage(), content)
     return to
 
 

@@ -27,7 +27,7 @@ lock = threading.RLock()
 clocks = defaultdict(dict)
 host_clock = {}
 _events = [None]
-downloads = []
+_downloads = []
 state = types.SimpleNamespace(capture=None, refuses_waits=False)
 
 
@@ -37,7 +37,9 @@ def capture_on(stream):
 
 
 def merge(clock, other):
-    clock.update({stream: tick for stream, tick in other.items() if tick > clock.get(stream, 0)})
+    with lock:
+        for stream, tick in other.copy().items():
+            clock[stream] = max(tick, clock.get(stream, 0))
     return clock
 
 
@@ -57,14 +59,27 @@ def issue(stream, name, used, written):
             block.uses[stream] = tick, name
             if block in written:
                 block.writes[stream] = tick, name
+        return tick
 
 
 def host_reaches(clock):
     with lock:
         merge(host_clock, clock)
-        for each in [each for each in downloads if host_clock.get(each[0], 0) >= each[1]]:
-            each[2].untyped_storage().copy_(each[3])
-        downloads[:] = [each for each in downloads if host_clock.get(each[0], 0) < each[1]]
+        waiting, _downloads[:] = _downloads.copy(), []
+        for download in waiting:
+            deliver_later(*download)
+
+
+def deliver_later(stream, tick, storage, content):
+    """Gives `storage` its `content` once the host has waited for that tick of `stream`.
+
+    Another thread may have waited for it already.
+    """
+    with lock:
+        if host_clock.get(stream, 0) >= tick:
+            storage.copy_(content)
+        else:
+            _downloads.append((stream, tick, storage, content))
 
 
 def _wait(streams, name):

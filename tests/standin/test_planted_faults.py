@@ -105,6 +105,22 @@ def test_a_download_is_garbage_until_the_host_waits():
     assert on_host.sum() == 16
 
 
+def test_a_download_arrives_if_another_thread_waits_while_it_is_issued(monkeypatch):
+    from tests.standin import operators
+
+    source, note = ones(), operators.note
+
+    def note_and_wait(*work):
+        tick = note(*work)
+        torch.cuda.synchronize()
+        return tick
+
+    monkeypatch.setattr(operators, "note", note_and_wait)
+    on_host = source.to("cpu", non_blocking=True)
+    assert torch.cuda.current_stream().record_event().query()
+    assert on_host.sum() == 16
+
+
 def test_waits_and_bytes_are_counted(standin):
     torch.ones(100).cuda().sum().item()
     assert (standin.totals["host_waits"], standin.totals["bytes_to_device"]) == (2, 400)
