@@ -15,8 +15,8 @@ from salient.lazy.fused_nodes import (
 )
 from salient.lazy.indexes import ID_DTYPES
 from salient.lazy.nodes import Dropped, Filled, Gather, Node, Rowwise, Scatter
-from salient.lazy.operators import has_kernels_for
 from salient.lazy.rows import Rows
+from salient.nn.backends import has_kernels_for
 
 # Fetching a value along an edge takes about as long as so many steps of a matrix product.
 _COST_OF_FETCHING = 16

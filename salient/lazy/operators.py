@@ -9,18 +9,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from salient.features.aggregation import DTYPES
 from salient.lazy.indexes import Selection
 from salient.lazy.rows import RowBlock, Rows
 from salient.nn import operators
-from salient.nn.backends import Activation, backend_for, has_kernels
+from salient.nn.backends import Activation, backend_for, has_kernels_for
 
 # From this many values on, a CPU spends longer on a result's fresh pages than on a call in Python.
 _LEAST_POOLED_VALUES = 1 << 18
-
-
-def has_kernels_for(tensor: Tensor) -> bool:
-    return tensor.dtype in DTYPES and has_kernels(tensor.device)
 
 
 def take(block: RowBlock, rows: Rows) -> Tensor:

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from salient.features.aggregation import DTYPES
 from salient.nn import operators
-from salient.nn.backends import Activation, Dropout, has_kernels
+from salient.nn.backends import Activation, Dropout, has_kernels, has_kernels_for
 from salient.nn.neighbors import Neighbors, Reduced
 
 
@@ -30,7 +30,7 @@ def activate(x: Tensor, activation: Activation | None) -> Tensor:
     if activation is None:
         return x
     slope, (seed, p) = activation.slope, activation.dropout
-    if seed is not None and is_fused(x, x.dtype):
+    if seed is not None and has_kernels_for(x):
         rows = x.reshape(-1, x.size(-1))
         out: Tensor = operators.aggregate(rows, None, None, None, seed, p, slope, None, x.dtype)
         return out.view(x.shape)
@@ -44,7 +44,7 @@ def sum_with_own(
     """Activates `x`, and returns each target's row plus the sum of its sources' rows."""
     if isinstance(neighbors, Reduced):
         return (neighbors.rows + x).to(dtype)
-    if is_fused(x, dtype):
+    if has_kernels_for(x, dtype):
         return _aggregate(x, neighbors, activation, None, dtype)
     x = _widened(activate(x, activation), dtype)
     return (_plain_sum(x, neighbors) + x[: neighbors.num_targets]).to(dtype)
@@ -52,7 +52,7 @@ def sum_with_own(
 
 def mean(x: Tensor, neighbors: Neighbors, dtype: torch.dtype) -> Tensor:
     """Returns the mean of each target's sources. The targets need no rows in `x`."""
-    if is_fused(x, dtype):
+    if has_kernels_for(x, dtype):
         out: Tensor = operators.mean(x, *neighbors.edges, dtype)
         return out
     return _plain_mean(_widened(x, dtype), neighbors).to(dtype)
@@ -69,10 +69,10 @@ def mean_beside_own(
     `ones` columns of ones, side by side."""
     if isinstance(neighbors, Reduced):
         means = neighbors.rows
-        if not (x.requires_grad or means.requires_grad):
+        if has_kernels(x.device) and not (x.requires_grad or means.requires_grad):
             joined: Tensor = operators.join(means, x, ones, dtype)
             return joined
-    elif is_fused(x, dtype):
+    elif has_kernels_for(x, dtype):
         return _aggregate(x, neighbors, activation, ones, dtype)
     else:
         x = _widened(activate(x, activation), dtype)
@@ -102,7 +102,7 @@ def attend(
 
     `as_source` and `as_target` hold each node's score for each head, at either end of an edge.
     """
-    if is_fused(x, dtype):
+    if has_kernels_for(x, dtype):
         scores = as_source.float(), as_target.float()
         out: Tensor = operators.attend(x, *scores, *neighbors.edges, *dropout, slope, dtype)[0]
         return out
@@ -123,11 +123,6 @@ def attend(
         for weights, self_weight in zip(edge_weights.T, self_weights.T, strict=True)
     ]
     return torch.cat(heads, 1).to(dtype)
-
-
-def is_fused(x: Tensor, dtype: torch.dtype) -> bool:
-    """Returns whether the kernels can read `x` on its device, and write a result in `dtype`."""
-    return x.dtype in DTYPES and dtype in DTYPES and has_kernels(x.device)
 
 
 def _aggregate(

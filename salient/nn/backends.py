@@ -13,6 +13,7 @@ from torch import Tensor
 
 from salient import _native
 from salient._arrays import Array, as_array
+from salient.features.aggregation import DTYPES
 from salient.nn.neighbors import bounds_of
 from salient.pipeline.accelerator import Accelerator
 from salient.pipeline.buffers import BufferPool
@@ -176,9 +177,16 @@ def backend_for(x: Tensor) -> Native | Triton:
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def has_kernels(device: torch.device) -> bool:
-    if torch._C._are_functorch_transforms_active():  # `torch.func` refuses custom operators.
+    # `torch.func` refuses custom operators, and forward-mode autograd drops their tangents.
+    if torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0:
         return False
     return device.type == "cpu" or (device.type == "cuda" and _runs_triton(device))
+
+
+def has_kernels_for(x: Tensor, dtype: torch.dtype | None = None) -> bool:
+    """Returns whether the kernels can read `x` on its device, and write a result in `dtype`, which
+    defaults to that of `x`."""
+    return x.dtype in DTYPES and (dtype is None or dtype in DTYPES) and has_kernels(x.device)
 
 
 @contextlib.contextmanager

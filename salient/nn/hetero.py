@@ -20,9 +20,9 @@ from salient._checks import brief, integer
 from salient.nn.activation import ReluDropout
 from salient.nn.aggregation import mean, project, working_dtype
 from salient.nn.gat import GatLayer, head_width
-from salient.nn.layer_blocks import blocks
+from salient.nn.layer_blocks import block_of_type, blocks
 from salient.nn.layered import reset_submodules
-from salient.nn.neighbors import Neighbors, bounds_of
+from salient.nn.neighbors import Neighbors
 
 _EdgeType = tuple[str, str, str]
 Metadata = tuple[Sequence[str], Sequence[_EdgeType]]
@@ -106,8 +106,7 @@ class HeteroModel(Module):
         for edge_type, message in zip(self.edge_types, messages, strict=True):
             source, _, target = edge_type
             if target == node_type and block.edge_index[edge_type].size(1) > 0:
-                sources, targets = block.edge_index[edge_type].contiguous()
-                neighbors = Neighbors(sources, targets, bounds_of(targets, count))
+                neighbors = Neighbors.of(block_of_type(block, edge_type))
                 inputs = self._input(depth, source, x), target_input
                 out = message(out, x[source], target_rows, neighbors, *inputs)
         return out if depth == self.num_layers - 1 else self.activation(out)

@@ -74,6 +74,10 @@ def blocks(batch: Data | HeteroData) -> list[Any]:
     return layers
 
 
+def block_of_type(block: HeteroBlock, edge_type: _EdgeType) -> Block:
+    return Block(block.edge_index[edge_type], block.size[edge_type], block.edge_slice[edge_type])
+
+
 def _blocks_between(sources: Any, links: Any, targets: Any) -> list[Block]:
     inputs, outputs = (_hop_ends(store, "num_sampled_nodes") for store in (sources, targets))
     edges = _hop_ends(links, "num_sampled_edges")

@@ -63,7 +63,7 @@ class LightGCN(torch.nn.Module):
         """Returns a row for each seed, in a dict by node type if the batch has types."""
         stores = node_stores(batch)
         x = {
-            key: projection(stores[key].x.float())
+            key: projection(stores[key].x.to(self.length.dtype))
             for key, projection in zip(self.node_types, self.inputs, strict=True)
         }
         seeds = {key: store.num_sampled_nodes[0] for key, store in stores.items()}

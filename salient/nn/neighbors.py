@@ -26,6 +26,7 @@ class Neighbors:
 
     @classmethod
     def of(cls, block: Block) -> "Neighbors":
+        """Returns the block's edges, after checking their order."""
         sources, targets = block.edge_index[0].contiguous(), block.edge_index[1].contiguous()
         torch._assert_async((targets[1:] >= targets[:-1]).all(), _UNORDERED)
         if not sources.is_cpu:  # Only the native kernels check what they read.

@@ -9,8 +9,7 @@ import torch
 from torch import Tensor
 from torch_geometric.utils import scatter, softmax
 
-from salient.nn.aggregation import is_fused
-from salient.nn.backends import backend_for
+from salient.nn.backends import backend_for, has_kernels_for
 from salient.nn.neighbors import Neighbors
 
 
@@ -19,7 +18,7 @@ def softmax_means(messages: Tensor, logits: Tensor, edges: Neighbors) -> Tensor:
 
     `logits` has a row for each edge and a column for each head. A target without edges gets zeros.
     """
-    if is_fused(messages, messages.dtype):
+    if has_kernels_for(messages):
         means: Tensor = _means(messages, logits.float(), edges.targets, edges.bounds)[0]
         return means
     targets, count = edges.targets.long(), edges.num_targets

@@ -178,7 +178,8 @@ class EventMessages(Module):
     def _from_events(self, messages: Tensor, ages: Tensor, edges: Neighbors) -> Tensor:
         """Returns each target's row, from its messages' weighted means and their number."""
         with torch.autocast(ages.device.type, enabled=False):
-            logits = ages @ -self.decays
+            dtype = torch.promote_types(ages.dtype, self.decays.dtype)
+            logits = ages.to(dtype) @ -self.decays.to(dtype)
         means = softmax_means(messages, logits, edges)
         log_counts = edges.bounds.diff().unsqueeze(1).to(means.dtype).log1p()
         rows: Tensor = self.of_means(means) + self.of_count(log_counts)

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from torch import Tensor
 from torch_geometric.data import HeteroData
 
-from salient.nn.layer_blocks import blocks
-from salient.nn.neighbors import Neighbors, bounds_of
+from salient.nn.layer_blocks import Block, block_of_type, blocks
+from salient.nn.neighbors import Neighbors
 
 
 class TypedLayer(NamedTuple):
@@ -33,15 +33,14 @@ def typed_layers(batch: Any, num_layers: int) -> Iterator[TypedLayer]:
     }
     for depth, block in enumerate(layers):
         counts = {key: ends[-2 - depth] for key, ends in hop_ends.items() if ends[-2 - depth] > 0}
-        edges = block.edge_index if isinstance(batch, HeteroData) else {None: block.edge_index}
-        neighbors = {}
-        for key, edge_index in edges.items():
-            if edge_index.size(1) > 0:
-                sources, targets = edge_index.contiguous()
-                target_type = None if key is None else key[2]
-                neighbors[key] = Neighbors(
-                    sources, targets, bounds_of(targets, counts[target_type])
-                )
+        typed_blocks: dict[Any, Block] = {None: block}
+        if isinstance(batch, HeteroData):
+            typed_blocks = {key: block_of_type(block, key) for key in block.size}
+        neighbors = {
+            key: Neighbors.of(typed_block)
+            for key, typed_block in typed_blocks.items()
+            if typed_block.edge_index.size(1) > 0
+        }
         yield TypedLayer(counts, neighbors)
 
 

@@ -3,8 +3,9 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.autograd import forward_ad
 from torch_geometric.data import Data
-from torch_geometric.utils import scatter
+from torch_geometric.utils import scatter, sort_edge_index
 
 import salient
 from salient.nn.neighbors import Neighbors, bounds_of
@@ -27,6 +28,40 @@ def test_light_gcn_adds_up_repeated_means():
     torch.testing.assert_close(
         model(whole_batch(data, 2)), 2 * F.normalize(data.x + first + second)
     )
+
+
+@pytest.fixture(params=["TemporalSAGE", "LightGCN"])
+def model_and_batch(request):
+    torch.manual_seed(0)
+    data = Data(x=torch.randn(20, 5), edge_index=torch.randint(20, (2, 80)))
+    return getattr(salient.nn, request.param)(5, 8, 2).eval(), whole_batch(data, 2)
+
+
+def test_edges_in_another_order_are_refused(model_and_batch):
+    model, batch = model_and_batch
+    batch.edge_index = sort_edge_index(batch.edge_index)
+    with pytest.raises(RuntimeError, match="in the loader's order"):
+        model(batch)
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float16, torch.bfloat16], ids=str)
+def test_a_model_may_be_cast(model_and_batch, dtype):
+    model, batch = model_and_batch
+    expected = model(batch).to(dtype)
+    tolerance = max(1e-5, 8 * torch.finfo(dtype).eps)
+    torch.testing.assert_close(model.to(dtype)(batch), expected, atol=tolerance, rtol=tolerance)
+
+
+@pytest.mark.parametrize("model_and_batch", ["TemporalSAGE"], indirect=True)
+def test_both_modes_of_autograd_give_the_same_derivative(model_and_batch):
+    model, batch = model_and_batch
+    x, direction = batch.x, torch.randn_like(batch.x)
+    with forward_ad.dual_level():
+        batch.x = forward_ad.make_dual(x, direction)
+        tangent = forward_ad.unpack_dual(model(batch).sum()).tangent
+    batch.x = x.clone().requires_grad_()
+    (gradient,) = torch.autograd.grad(model(batch).sum(), batch.x)
+    torch.testing.assert_close(tangent, (gradient * direction).sum())
 
 
 @pytest.mark.parametrize("width", [3, 12])

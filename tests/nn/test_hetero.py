@@ -81,3 +81,11 @@ def test_reset_parameters_starts_afresh(case):
         tensor.fill_(7)
     model.reset_parameters()
     assert all(tensor.abs().max() < 2 for tensor in model.state_dict().values())
+
+
+def test_edges_in_another_order_are_refused(case):
+    data, model = case
+    batch = next(iter(salient.NeighborLoader(data, [-1] * 3, "paper", batch_size=20)))
+    batch[TYPES[1]].edge_index = batch[TYPES[1]].edge_index.flip(1)
+    with pytest.raises(RuntimeError, match="in the loader's order"):
+        model(batch)

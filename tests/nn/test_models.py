@@ -2,6 +2,7 @@ import copy
 
 import pytest
 import torch
+from torch.autograd import forward_ad
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch_geometric.data import HeteroData
@@ -150,6 +151,17 @@ def test_one_compiled_graph_serves_every_batch(name, backend):
         with torch.compiler.set_stance("fail_on_recompile" if number else "default"):
             out = compiled(batch)
         assert_close(gradients(model, out, batch), expected, atol=1e-4, rtol=1e-3)
+
+
+@every_model
+@pytest.mark.parametrize("is_frozen", [False, True])
+def test_forward_mode_autograd_is_refused(name, is_frozen):
+    """A fused operator would drop the tangent, and torch's `embedding_bag` has no rule for it."""
+    model, batch = make_model(name).requires_grad_(not is_frozen), batches()[0]
+    with forward_ad.dual_level():
+        batch.x = forward_ad.make_dual(batch.x, torch.ones_like(batch.x))
+        with pytest.raises(NotImplementedError, match="forward AD"):
+            model(batch)
 
 
 @every_model
