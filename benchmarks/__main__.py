@@ -64,4 +64,5 @@ def main() -> None:
         importlib.import_module(f"benchmarks.{name}").run(Settings(**arguments))
 
 
-main()
+if __name__ == "__main__":
+    main()

@@ -14,9 +14,9 @@ from benchmarks import graphs
 from benchmarks.harness import Settings, print_table, require_peer, torch_threads
 from benchmarks.training import HIDDEN
 from salient.cli.main import app
-from salient.inference.api import DEFAULT_FANOUT
 
 _CALLS = 1000
+_FANOUT = [20, 20, 20]
 
 
 def run(settings: Settings) -> None:
@@ -31,6 +31,8 @@ def run(settings: Settings) -> None:
         salient.save(graph, store := Path(folder, "store"))
         changes = ["device=cpu", "data.name=store", f"data.path={store}", "train.epochs=1"]
         changes += [f"model.hidden_channels={HIDDEN}", f"loader.fanout={graphs.FANOUT}"]
+        # A run predicts with the fanout of its validation, which must therefore be the peer's.
+        changes += [f"loader.eval_fanout={_FANOUT}"]
         app(
             ["train", "--out", f"{folder}/run", *(f"--set={e}" for e in changes)],
             standalone_mode=False,
@@ -47,9 +49,9 @@ def run(settings: Settings) -> None:
 
 
 def _peer(data: pyg.data.Data, ids: list[str]) -> Callable[[list[str]], torch.Tensor]:
-    fanout, numbers = [DEFAULT_FANOUT] * len(graphs.FANOUT), {k: n for n, k in enumerate(ids)}
-    loader = pyg.loader.NeighborLoader(data, fanout, is_sorted=True)
-    model = pyg.nn.GraphSAGE(data.num_features, HIDDEN, len(fanout), int(data.y.max()) + 1).eval()
+    numbers = {key: number for number, key in enumerate(ids)}
+    loader = pyg.loader.NeighborLoader(data, _FANOUT, is_sorted=True)
+    model = pyg.nn.GraphSAGE(data.num_features, HIDDEN, len(_FANOUT), int(data.y.max()) + 1).eval()
 
     @torch.no_grad()
     def predict(asked: list[str]) -> torch.Tensor:
@@ -62,7 +64,7 @@ def _peer(data: pyg.data.Data, ids: list[str]) -> Callable[[list[str]], torch.Te
 
 
 def _percentiles(predict: Callable[[list[str]], object], ids: list[str], threads: int) -> list[str]:
-    """Of the second pass, when the pages are mapped."""
+    """Times the second pass over the ids, by when the store's pages are mapped."""
     seconds = []
     with torch_threads(threads):
         for each in ids * 2:

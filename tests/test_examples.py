@@ -1,3 +1,4 @@
+import importlib
 import json
 import os
 import runpy
@@ -10,6 +11,7 @@ import pytest
 import torch
 
 from benchmarks import gpu, gpu_check, gpu_epochs, graphs
+from benchmarks.__main__ import SUITES
 from benchmarks.convert_inputs import in_products_layout
 from benchmarks.harness import Settings
 from benchmarks.script import as_plain_pyg
@@ -76,6 +78,11 @@ def test_the_products_example_learns_tolokers(score_of, real_data, tmp_path):
 def test_the_link_example_learns(score_of, real_data):
     folder = real_data / "movielens_small"
     assert score_of(EXAMPLES / "temporal_links.py", folder, "--epochs", 1) > 0.75
+
+
+@pytest.mark.parametrize("suite", SUITES)
+def test_every_benchmark_suite_imports(suite):
+    assert callable(importlib.import_module(f"benchmarks.{suite}").run)
 
 
 @pytest.mark.slow
