@@ -85,7 +85,8 @@ def tiny_graph() -> Graph:
 
 def train(graph: Graph, ranks: Ranks, seeds: int, epochs: int) -> Trainer:
     nodes = graphs.shuffled(graph.split["train"])
-    graph.split = {"train": nodes[:seeds], "valid": nodes[-_HELD_OUT:], "test": nodes[-_HELD_OUT:]}
+    valid, test, rest = nodes.tensor_split([_HELD_OUT, 2 * _HELD_OUT])
+    graph.split = {"train": rest[:seeds], "valid": valid, "test": test}
     config = Config(
         device="cpu",
         model=ModelConfig(hidden_channels=HIDDEN, dropout=DROPOUT),

@@ -12,7 +12,7 @@ from salient._arrays import Array
 from salient.catalogue.synthetic import GraphRecipe, draw_appeal
 from salient.convert.options import ConvertOptions
 from salient.convert.recoding import recode
-from salient.store.manifest import Edges, Manifest, Nodes
+from salient.store.manifest import Edges, Manifest, Nodes, StoredSeeds
 from salient.store.publishing import publish
 from salient.store.writing import StoreWriter, provenance
 
@@ -60,7 +60,7 @@ def _stream(recipe: GraphRecipe, writer: StoreWriter) -> Manifest:
         None,
         {},
     )
-    split = {"train": writer.write("train", "int64", [np.sort(train)])}
+    split = {"train": StoredSeeds(writer.write("train", "int64", [np.sort(train)]), {})}
     return Manifest(provenance(), [Nodes(None, count, {}, split, None)], [edges])
 
 
