@@ -101,10 +101,11 @@ def torchrun(ranks: int) -> list[Any]:
     ]
 
 
-def on_ranks(count: int, module: str, *arguments: Any) -> Any:
+def on_ranks(count: int, module: str, *arguments: Any, **variables: str) -> Any:
     """Runs a module under torchrun, with a thread for each rank. Its last line is JSON."""
     command = list(map(str, (*torchrun(count), "-m", module, *arguments)))
-    output = subprocess.check_output(command, env=LOOPBACK | {"OMP_NUM_THREADS": "1"}, text=True)
+    environment = LOOPBACK | {"OMP_NUM_THREADS": "1"} | variables
+    output = subprocess.check_output(command, env=environment, text=True)
     return json.loads(output.splitlines()[-1])
 
 

@@ -15,7 +15,6 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import numpy as np
 import psutil
@@ -60,8 +59,8 @@ def run(settings: Settings) -> None:
             recode(folder / "whole", folder / str(count), ConvertOptions(parts=count))
         header = "Remote cache", "Held, of the whole", "Remote rows per batch", "Fewer by"
         # Or blocks that were freed would count as held.
-        with mock.patch.dict(os.environ, MALLOC_MMAP_THRESHOLD_=str(128 << 10)):
-            caches = on_ranks(4, __name__, "caches", folder, settings.batches // 4)
+        malloc = {"MALLOC_MMAP_THRESHOLD_": str(128 << 10)}
+        caches = on_ranks(4, __name__, "caches", folder, settings.batches // 4, **malloc)
         none = caches["none"][1]
         rows = [
             [k, f"{held:.3f}", f"{n:,.0f}", f"{none / n:.2f}x"] for k, (held, n) in caches.items()

@@ -52,7 +52,7 @@ def run(settings: Settings) -> None:
         [name, f"{alone:.2f}", f"{seconds:.2f}", f"{alone / seconds:.2f}x faster"]
         for name, seconds in (("Epoch, s", two["seconds"]), ("As two separate jobs, s", apart))
     ]
-    for key, name in (("graph", "for the graph"), ("total", "with Python and torch")):
+    for key, name in (("graph", "for the graph"), ("total", "in all")):
         added = f"{(two[key] - one[key]) / size:+.1%} of the store"
         rows.append([f"PSS {name}, MB", *(f"{each[key] / 1e6:,.0f}" for each in (one, two)), added])
     title = f"{steps * graphs.BATCH_SIZE:,} seeds, a store of {size / 1e6:,.0f} MB"
@@ -75,8 +75,11 @@ def _as_rank(store: str, first_core: int, steps: int, epochs: int) -> None:
         graph.x.sum(), graph._topology.indexes[None].sources.sum()
         total = _machines_pss(ranks)
         seconds = statistics.median(each.seconds for each in trainer.history.epochs)
+        # The loaders and the model keep their buffers for the next step until they are dropped.
+        del trainer
+        for_graph = _machines_pss(ranks) - bare
         if ranks.is_first:
-            print(json.dumps({"seconds": seconds, "graph": total - bare, "total": total}))
+            print(json.dumps({"seconds": seconds, "graph": for_graph, "total": total}))
 
 
 def tiny_graph() -> Graph:
@@ -99,7 +102,7 @@ def train(graph: Graph, ranks: Ranks, seeds: int, epochs: int) -> Trainer:
 
 
 def _machines_pss(ranks: Ranks) -> float:
-    """Between epochs, with the memory that batches used given back."""
+    """Returns the ranks' summed PSS, once malloc has given its free memory back."""
     gc.collect()
     ctypes.CDLL(None).malloc_trim(0)
     ranks.wait()
