@@ -102,7 +102,10 @@ def torchrun(ranks: int) -> list[Any]:
 
 
 def on_ranks(count: int, module: str, *arguments: Any, **variables: str) -> Any:
-    """Runs a module under torchrun, with a thread for each rank. Its last line is JSON."""
+    """Runs a module under torchrun, and returns the JSON that it prints as its last line.
+
+    Each rank has one thread, and `variables` are added to its environment.
+    """
     command = list(map(str, (*torchrun(count), "-m", module, *arguments)))
     environment = LOOPBACK | {"OMP_NUM_THREADS": "1"} | variables
     output = subprocess.check_output(command, env=environment, text=True)

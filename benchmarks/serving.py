@@ -64,7 +64,7 @@ def _peer(data: pyg.data.Data, ids: list[str]) -> Callable[[list[str]], torch.Te
 
 
 def _percentiles(predict: Callable[[list[str]], object], ids: list[str], threads: int) -> list[str]:
-    """Times the second pass over the ids, by when the store's pages are mapped."""
+    """Times the second pass over the ids, since the first one maps the store's pages."""
     seconds = []
     with torch_threads(threads):
         for each in ids * 2:

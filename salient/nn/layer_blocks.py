@@ -75,6 +75,7 @@ def blocks(batch: Data | HeteroData) -> list[Any]:
 
 
 def block_of_type(block: HeteroBlock, edge_type: _EdgeType) -> Block:
+    """Returns one edge type of a heterogeneous block, as a bipartite block of its own."""
     return Block(block.edge_index[edge_type], block.size[edge_type], block.edge_slice[edge_type])
 
 
